@@ -1,0 +1,30 @@
+"""The environment of a process that we start. A key reaches only the program that it is for."""
+
+import os
+import re
+from collections.abc import Collection, Mapping
+
+from pytest_abgate.errors import RunError
+
+
+def inherited(withheld: Collection[str]) -> dict[str, str]:
+    """Ours, without any API key."""
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if name not in withheld
+        and not name.endswith("API_KEY")
+        # It doubles vLLM's start-up CPU.
+        and name != "PYTHONDONTWRITEBYTECODE"
+    }
+
+
+def expand(settings: Mapping[str, str]) -> dict[str, str]:
+    """Fills in `${NAME}`, which is how a leg hands a key to a server without writing it down."""
+
+    def value_of(found: re.Match[str]) -> str:
+        if found[1] not in os.environ:
+            raise RunError(f"env needs ${{{found[1]}}}, which is not set. Export it.")
+        return os.environ[found[1]]
+
+    return {name: re.sub(r"\$\{(\w+)\}", value_of, value) for name, value in settings.items()}

@@ -1,0 +1,83 @@
+"""What an arm kind provides, and the launch plan that it returns."""
+
+import shlex
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import ClassVar, Generic, TypeVar
+
+from pytest_abgate.host.ports import LOOPBACK
+from pytest_abgate.legs.schema import Arm
+
+Keys = TypeVar("Keys", bound=Arm)
+
+
+@dataclass(frozen=True)
+class Place:
+    """What the host gives an arm."""
+
+    source: str
+    """The weights: a folder, or a model id. In a scripted run, the generated folder."""
+    gpus: tuple[str, ...]
+    new_port: Callable[[], int]
+    scripted: bool = False
+    without_vllm: bool = False
+    """The other arm is `scripted`, so this one should not need vLLM either."""
+
+
+@dataclass(frozen=True)
+class Step:
+    """One process. The next step starts once this one's port is open and its `ready_path` gives 200."""
+
+    name: str
+    argv: tuple[str, ...]
+    port: int
+    env: Mapping[str, str] = field(default_factory=dict)
+    ready_path: str | None = None
+    stop_command: tuple[str, ...] = ()
+    package: str | None = None
+    """The distribution whose version is this program's. Without one, the program is never asked for it."""
+
+    def shell(self) -> str:
+        """As one line for a shell. `${NAME}` in a value is left for the shell to fill in, as it is for us."""
+        settings = [f"{name}={_quote(value)}" for name, value in self.env.items()]
+        return " ".join([*settings, shlex.join(self.argv)])
+
+
+def _quote(value: str) -> str:
+    if "${" not in value:
+        return shlex.quote(value)
+    escaped = "".join(f"\\{char}" if char in '\\"`$' else char for char in value)
+    return '"' + escaped.replace("\\${", "${") + '"'
+
+
+@dataclass(frozen=True)
+class Launch:
+    url: str
+    steps: tuple[Step, ...] = ()
+    dropped: tuple[str, ...] = ()
+    """The leg's flags that a scripted run leaves out."""
+
+
+def local_url(port: int) -> str:
+    return f"http://{LOOPBACK}:{port}/v1"
+
+
+def own_program(module: str, *arguments: str) -> tuple[str, ...]:
+    return (sys.executable, "-P", "-m", f"pytest_abgate.{module}", *arguments)
+
+
+class Kind(Generic[Keys]):
+    name: ClassVar[str]
+    keys: type[Keys]
+    """The arm's table: `Arm`, or a subclass with the kind's own keys."""
+    loads_weights: ClassVar[bool] = False
+    """It runs an engine, so it needs weights and GPUs, or else the scripted model."""
+
+    def launch(self, arm: Keys, place: Place) -> Launch:
+        raise NotImplementedError
+
+    def parsers(self, step: Step, program: Path) -> Mapping[str, list[str]]:
+        """The valid names for `tool_parser` and `reasoning_parser`, where this step's program tells them quickly."""
+        return {}

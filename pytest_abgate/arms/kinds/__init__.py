@@ -1,0 +1,10 @@
+"""The built-in arm kinds."""
+
+from typing import Any
+
+from pytest_abgate.arms.kind import Kind
+from pytest_abgate.arms.kinds import command, scripted, smg, url, vllm
+
+
+def pytest_abgate_arm_kinds() -> list[Kind[Any]]:
+    return [vllm.Vllm(), smg.Smg(), command.Command(), url.Url(), scripted.Scripted()]

@@ -1,0 +1,65 @@
+"""SMG in front of a vLLM gRPC worker."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
+
+from pytest_abgate.arms.engine import EngineArm, engine_environment, flag, script_environment, serve_command
+from pytest_abgate.arms.kind import Kind, Launch, Place, Step, local_url, own_program
+from pytest_abgate.host import programs
+from pytest_abgate.host.ports import LOOPBACK
+from pytest_abgate.legs import values as v
+
+_PARSER_FLAGS = {"tool_parser": "--tool-call-parser", "reasoning_parser": "--reasoning-parser"}
+
+
+class SmgArm(EngineArm):
+    gateway_args: v.Arguments = ()
+    gateway_command: v.Arguments = Field(("smg", "launch"), min_length=1)
+    scripted_worker: Literal["auto", "vllm", "builtin"] = "auto"
+
+
+class Smg(Kind[SmgArm]):
+    name = "smg"
+    keys = SmgArm
+    loads_weights = True
+
+    def launch(self, arm: SmgArm, place: Place) -> Launch:
+        worker, dropped = _worker(arm, place)
+        port = place.new_port()
+        command = arm.gateway_command
+        if len(command) == 1 and Path(command[0]).name == "smg":
+            command += ("launch",)
+        argv = (
+            *(*command, "--model-path", place.source, "--worker-urls", f"grpc://{LOOPBACK}:{worker.port}"),
+            *("--host", LOOPBACK, "--port", str(port)),
+            # The metrics port otherwise listens everywhere, and collides between runs.
+            *("--prometheus-host", LOOPBACK, "--prometheus-port", str(place.new_port())),
+            *flag("--tool-call-parser", arm.tool_parser),
+            *flag("--reasoning-parser", arm.reasoning_parser),
+            *("--shutdown-grace-period-secs", "0", *arm.gateway_args),
+        )
+        # SMG answers /health before it has a worker. It notices a late worker only after 30 s, so it starts second.
+        package = "smg" if Path(command[0]).name == "smg" else None
+        gateway = Step("smg", argv, port, arm.env, ready_path="/readiness", package=package)
+        return Launch(local_url(port), (worker, gateway), dropped)
+
+    def parsers(self, step: Step, program: Path) -> Mapping[str, list[str]]:
+        usage = (programs.ask(program, "launch", "--help") if step.package == "smg" else None) or ""
+        found = {key: re.search(rf"{name}\s+\{{([^}}]+)\}}", usage) for key, name in _PARSER_FLAGS.items()}
+        return {key: choices[1].split(",") for key, choices in found.items() if choices}
+
+
+def _worker(arm: SmgArm, place: Place) -> tuple[Step, tuple[str, ...]]:
+    port = place.new_port()
+    builtin = arm.scripted_worker == "builtin" or (arm.scripted_worker == "auto" and place.without_vllm)
+    if place.scripted and builtin:
+        argv = own_program("scripted.grpc_worker", place.source, "--served-model-name", arm.model, "--port", str(port))
+        return Step("worker", argv, port, script_environment(arm)), ()
+    command, dropped = serve_command(arm, place, port, "--grpc")
+    # The worker otherwise opens a ZMQ publisher on every interface, whatever --host says.
+    environment = engine_environment(arm, place) | {"SMG_VLLM_SERVICER_KV_EVENTS": "0"}
+    return Step("worker", command, port, environment, package="vllm"), dropped

@@ -1,0 +1,150 @@
+"""Starts, watches and stops an arm of any kind."""
+
+import asyncio
+import os
+import time
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NoReturn
+
+from pytest_abgate.arms.environment import expand
+from pytest_abgate.arms.kind import Launch, Step
+from pytest_abgate.arms.logs import fatal_line
+from pytest_abgate.errors import RunError
+from pytest_abgate.host import programs
+from pytest_abgate.host.ports import LOOPBACK
+from pytest_abgate.host.server import Server
+from pytest_abgate.tap.client import Client
+from pytest_abgate.tap.health import Health
+
+_POLL_SECONDS = 0.1
+_REFUSING_FOR = 30.0
+"""A server that is up but answers the probe with an error for this long will not get better."""
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    environment: Mapping[str, str]
+    log_prefix: Path
+    secrets: Collection[str]
+    venv: Path | None = None
+    locks: Collection[int] = ()
+    grace: float = 10.0
+    """Between SIGTERM and SIGKILL. With a stop command's 15 s, the tree is gone within 30 s."""
+
+
+@dataclass(frozen=True)
+class _Process:
+    step: Step
+    server: Server
+    log: Path
+    log_start: int
+    """A resumed run appends to the log, and an earlier night's error is not this one's."""
+
+    def last_words(self) -> str:
+        return f"{fatal_line(self.log, self.log_start)} (log: {self.log})"
+
+
+class RunningArm:
+    def __init__(self, launch: Launch, health: Health, client: Client, surroundings: Surroundings) -> None:
+        self.health = health
+        self.launch = launch
+        self._client = client
+        self._surroundings = surroundings
+        self._processes: list[_Process] = []
+        self._waiting_for = ""
+
+    async def start(self, timeout: float) -> None:
+        """Returns once a real completion has come back."""
+        try:
+            async with asyncio.timeout(timeout or None):
+                for step in self.launch.steps:
+                    await self._spawn(step)
+                    await self._until_listening(step)
+                await self._until_answering()
+        except TimeoutError:
+            words = f" Its log says: {self._processes[-1].last_words()}." if self._processes else ""
+            raise RunError(
+                f"was not ready within {timeout:g} s: {self._waiting_for}.{words} Raise startup_timeout if it is slow."
+            ) from None
+
+    async def _spawn(self, step: Step) -> None:
+        around = self._surroundings
+        program = programs.find(step.argv[0], around.venv)
+        environment = {**around.environment, **expand(step.env)}
+        if program and step.package:
+            # vLLM runs ninja by name, from beside itself.
+            environment["PATH"] = os.pathsep.join((str(program.parent), environment.get("PATH", os.defpath)))
+        log = around.log_prefix.with_name(f"{around.log_prefix.name}-{step.name}.log")
+        log_start = log.stat().st_size if log.exists() else 0
+        server = await Server.start(
+            (str(program or step.argv[0]), *step.argv[1:]),
+            environment,
+            log,
+            grace=around.grace,
+            stop_command=step.stop_command,
+            secrets=around.secrets,
+            locks=around.locks,
+        )
+        self._processes.append(_Process(step, server, log, log_start))
+
+    async def _until_listening(self, step: Step) -> None:
+        self._waiting_for = f"{step.name} has not opened port {step.port}"
+        while not await _is_open(step.port):
+            await self._pause(_POLL_SECONDS)
+        url = f"http://{LOOPBACK}:{step.port}{step.ready_path}"
+        while step.ready_path and (status := await self._client.status(url)) != 200:
+            self._waiting_for = f"{step.name} answers {step.ready_path} with {status or 'nothing'}"
+            await self._pause(_POLL_SECONDS)
+
+    async def _until_answering(self) -> None:
+        self._waiting_for = "it has not answered a completion request"
+        deadline = time.monotonic() + _REFUSING_FOR
+        while not (answer := await self.health.probe(None)).ok:
+            self._waiting_for = f"a completion request gives {answer.error}"
+            if answer.retryable or answer.status in (429, 502, 503):
+                deadline = time.monotonic() + _REFUSING_FOR
+            if answer.key_refused or time.monotonic() > deadline:
+                remedy = "Check api_key_env." if answer.key_refused else "Check its model and its flags."
+                raise RunError(f"is up, but {self._waiting_for}. {remedy}")
+            await self._pause(max(answer.retry_after or 0, 5 * _POLL_SECONDS))
+
+    async def _pause(self, seconds: float) -> None:
+        await asyncio.sleep(seconds)
+        if ending := await self._ending():
+            raise RunError(f"did not start: {ending}")
+
+    async def _ending(self) -> str | None:
+        for process in self._processes:
+            if process.server.ended.done():
+                # The supervisor may still be copying the last lines.
+                await asyncio.sleep(0.3)
+                return f"{process.step.name} {process.server.ended.result()}: {process.last_words()}"
+        return None
+
+    async def watch(self) -> NoReturn:
+        """Raises when a process exits, with any code, or when probes fail outright."""
+        probes = asyncio.create_task(self.health.watch())
+        try:
+            endings = [process.server.ended for process in self._processes]
+            await asyncio.wait([probes, *endings], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            probes.cancel()
+        if ending := await self._ending():
+            raise RunError(f"died: {ending}")
+        logs = "".join(f"; {process.step.name}'s log says: {process.last_words()}" for process in self._processes[:1])
+        raise RunError(f"died: a known-good request gives {probes.result().error}{logs}")
+
+    async def stop(self) -> None:
+        self.health.close()
+        await asyncio.gather(*(process.server.stop() for process in self._processes))
+
+
+async def _is_open(port: int) -> bool:
+    try:
+        _, writer = await asyncio.open_connection(LOOPBACK, port)
+    except OSError:
+        return False
+    writer.close()
+    return True

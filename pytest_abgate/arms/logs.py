@@ -1,0 +1,27 @@
+"""Finds the line of a server's log that says why it died."""
+
+import os
+import re
+from pathlib import Path
+
+_TAIL_BYTES = 256 << 10
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+# vLLM starts lines with the process, and then often with the level, time and source.
+_PREFIX = re.compile(r"^(\([\w:-]+ pid=\d+\)\s*)?((ERROR|CRITICAL) [\d-]+ [\d:]+ \[[^\]]+\]\s*)?")
+_CAUSE = re.compile(r"^[\w.]*(Error|Exception)\b.*: |\berror: |\bpanicked at\b|^fatal\b", re.IGNORECASE)
+_SUSPECT = re.compile(r"\b(error|fatal|critical|failed|out of memory|killed)\b", re.IGNORECASE)
+_ECHO = re.compile(r"see root cause above|see stack trace|Engine core initialization failed|EngineDeadError", re.I)
+
+
+def fatal_line(log: Path, start: int = 0) -> str:
+    """The last line after byte `start` that states an error, rather than pointing at an earlier one."""
+    try:
+        with log.open("rb") as file:
+            file.seek(max(start, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
+            text = _COLOUR.sub("", file.read().decode(errors="replace"))
+    except OSError:
+        text = ""
+    lines = [line for raw in reversed(text.splitlines()) if (line := _PREFIX.sub("", raw).strip())]
+    original = [line for line in lines if not _ECHO.search(line)]
+    ranked = (*filter(_CAUSE.search, original), *filter(_SUSPECT.search, original), *lines, "it printed nothing")
+    return ranked[0][:500]

@@ -1,0 +1,1 @@
+"""The `abgate` command: one file for each subcommand."""

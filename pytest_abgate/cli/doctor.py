@@ -1,0 +1,50 @@
+"""`abgate doctor NAME`"""
+
+import argparse
+import asyncio
+import contextlib
+import tempfile
+from pathlib import Path
+
+from pytest_abgate.arms.environment import inherited
+from pytest_abgate.cli import leg
+from pytest_abgate.errors import InputError
+from pytest_abgate.records import ROLES
+from pytest_abgate.run.manifest import notices
+from pytest_abgate.run.preflight import Check, Preflight
+from pytest_abgate.run.setup import Setup
+from pytest_abgate.run.simulators import Simulators
+from pytest_abgate.suites.suite import Task
+from pytest_abgate.tap.client import Client
+
+
+def run(arguments: argparse.Namespace) -> int:
+    setup = leg.load(arguments)
+    checks = leg.run_until_signal(_examine(setup))
+    for check in checks:
+        for problem in check.problems or [""]:
+            leg.say(setup.secrets.redact(f"FAIL  {check.name}: {problem}" if problem else f"ok    {check.name}"))
+    count = sum(len(check.problems) for check in checks)
+    leg.say(f"{setup.leg.name}: {count} problem(s)" if count else f"{setup.leg.name} is ready to run")
+    return int(count > 0)
+
+
+async def _examine(setup: Setup) -> list[Check]:
+    async with contextlib.AsyncExitStack() as cleanup:
+        logs = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="abgate-doctor-")))
+        client = Client(setup.secrets)
+        simulators = Simulators(setup, client, logs)
+        cleanup.push_async_callback(client.close)
+        cleanup.push_async_callback(simulators.close)
+        preflight = Preflight(setup, client, simulators, Path.cwd(), lambda note: None)
+        try:
+            tasks = [setup.tasks[key.task_key] for key in setup.pairs for _ in ROLES]
+        except InputError as error:
+            # Without tasks, the user simulator is still worth a call.
+            checks = preflight.run(ROLES, [Task("", "", parties=("user",))] * bool(setup.simulator("user")), ())
+            return [*await checks, Check("harness", [str(error)])]
+        for notice in await asyncio.to_thread(lambda: list(notices(setup, setup.leg.domains))):
+            leg.say(f"note  {notice}")
+        player = setup.suite.player(setup.leg, inherited(setup.key_variables), logs / "harness.log")
+        cleanup.push_async_callback(player.stop)
+        return await preflight.run(ROLES, tasks, [player])

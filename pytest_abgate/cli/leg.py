@@ -1,0 +1,45 @@
+"""What the subcommands that take a leg have in common."""
+
+import argparse
+import asyncio
+import os
+import signal
+from collections.abc import Coroutine
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pytest_abgate.report.text import one_line
+from pytest_abgate.run.setup import Choice, Setup
+from pytest_abgate.run.tasks import first_error
+
+Result = TypeVar("Result")
+
+
+def choice(arguments: argparse.Namespace, name: str) -> Choice:
+    file = Path(os.path.abspath(os.path.expanduser(arguments.legs_file)))
+    return Choice(file, name, tuple(arguments.leg_set), arguments.leg_smoke, arguments.leg_scripted)
+
+
+def load(arguments: argparse.Namespace) -> Setup:
+    return Setup.load(choice(arguments, arguments.name))
+
+
+def say(line: str) -> None:
+    print(one_line(line), flush=True)
+
+
+def run_until_signal(work: Coroutine[Any, Any, Result]) -> Result:
+    """Ctrl-C and SIGTERM cancel the work, so that it stops what it started, and then raise KeyboardInterrupt."""
+
+    async def main() -> Result:
+        task = asyncio.ensure_future(work)
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+        return await task
+
+    try:
+        return asyncio.run(main())
+    except asyncio.CancelledError:
+        raise KeyboardInterrupt from None
+    except ExceptionGroup as group:
+        raise first_error(group) from None

@@ -1,0 +1,60 @@
+"""`abgate legs [NAME]`"""
+
+import argparse
+import dataclasses
+import os
+import shutil
+from collections.abc import Iterator
+
+from pytest_abgate.arms.kind import Step
+from pytest_abgate.cli import leg
+from pytest_abgate.host import programs
+from pytest_abgate.legs.file import read_legs
+from pytest_abgate.legs.schema import Arm
+from pytest_abgate.report.text import columns, one_line
+from pytest_abgate.run import launches
+from pytest_abgate.run.registry import load_registry
+from pytest_abgate.run.setup import Setup
+from pytest_abgate.store.secrets import looks_secret
+
+
+def run(arguments: argparse.Namespace) -> int:
+    if arguments.name:
+        setup = leg.load(arguments)
+        print(setup.secrets.redact("\n".join(_commands(setup))))
+        return 0
+    chosen = leg.choice(arguments, "")
+    registry = load_registry(chosen.file)
+    rows = [["leg", "model", "runner", "baseline", "candidate", "tasks", "mode"]]
+    for name in read_legs(chosen.file, chosen.label):
+        each = Setup(dataclasses.replace(chosen, name=name), registry).leg
+        arms = [each.baseline.name, each.candidate.name]
+        rows.append([name, each.candidate.model, each.runner or "-", *arms, str(each.tasks or "all"), each.mode])
+    print("\n".join(columns(rows, left=len(rows[0]))))
+    return 0
+
+
+def _commands(setup: Setup) -> Iterator[str]:
+    """All but the commands are comments, so the whole output can go into a shell."""
+    order = "one arm after the other" if setup.leg.mode == "sequential" else "both arms at once"
+    yield f"# {setup.leg.name}: {order}. Each command stays in the foreground. A run picks free ports."
+    for role, arm in setup.leg.arms.items():
+        plan = launches.preview(setup, role)
+        yield one_line(f"# {role} ({arm.name}) answers at {plan.url}")
+        if plan.dropped:
+            yield one_line(f"# dropped, since they need a GPU or weights: {', '.join(plan.dropped)}")
+        yield from (_for_a_shell(step, arm).shell() for step in plan.steps)
+
+
+def _for_a_shell(step: Step, arm: Arm) -> Step:
+    env = {
+        name: f"${{{name}}}" if looks_secret(name) and "${" not in value else value for name, value in step.env.items()
+    }
+    if step.env.get("CUDA_VISIBLE_DEVICES"):
+        # A run names its GPUs by UUID. With this, the numbers are nvidia-smi's here too.
+        env.setdefault("CUDA_DEVICE_ORDER", "PCI_BUS_ID")
+    program = programs.find(step.argv[0], arm.venv)
+    folder = arm.venv / "bin" if arm.venv else program.parent if program and not shutil.which(step.argv[0]) else None
+    if folder:
+        env["PATH"] = f"{folder}{os.pathsep}${{PATH}}"
+    return dataclasses.replace(step, env=env)

@@ -1,0 +1,41 @@
+"""`abgate up NAME`"""
+
+import argparse
+import asyncio
+from pathlib import Path
+
+from pytest_abgate.cli import leg
+from pytest_abgate.errors import InputError
+from pytest_abgate.records import ROLES
+from pytest_abgate.run import held, launches
+from pytest_abgate.run.setup import Setup
+from pytest_abgate.run.standing import claimed_fleet
+from pytest_abgate.run.tasks import first_of
+from pytest_abgate.store.writer import RUNS, new_folder
+
+
+def run(arguments: argparse.Namespace) -> int:
+    setup = leg.load(arguments)
+    if setup.leg.mode == "sequential" and any(launches.gpus_wanted(setup, role) for role in ROLES):
+        with setup.placing_errors():
+            raise InputError("it is sequential, so both arms cannot be up at once. Try --set mode=concurrent.")
+    if already := held.find(setup)[0]:
+        raise InputError(f"these arms are already up, held by pid {already.owner.pid}.")
+    try:
+        leg.run_until_signal(_hold(setup, new_folder(Path.cwd() / RUNS / setup.leg.name / "up")))
+    except KeyboardInterrupt:
+        leg.say("stopped")
+    return 0
+
+
+async def _hold(setup: Setup, logs: Path) -> None:
+    leg.say(f"logs: {logs}")
+    async with claimed_fleet(setup, ROLES, logs, leg.say) as (fleet, _):
+        async with asyncio.TaskGroup() as group:
+            starting = {role: group.create_task(fleet.start(role)) for role in ROLES}
+        urls = {role: task.result().launch.url for role, task in starting.items()}
+        with held.announce(setup, urls, {role: fleet.describe(role) for role in ROLES}):
+            for role, url in urls.items():
+                leg.say(f"{role} ({setup.leg.arm(role).name}) is ready at {url}")
+            leg.say(f"`pytest --leg {setup.leg.name}` with the same arm settings now attaches. Ctrl-C stops both arms.")
+            await first_of(*map(fleet.watch, ROLES))

@@ -1,0 +1,1 @@
+"""Finds faults on the wire, and the place where two arms parted (docs/finding-a-cause.md)."""

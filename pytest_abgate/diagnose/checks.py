@@ -1,0 +1,187 @@
+"""The faults that one reply shows by itself. Each check returns what it saw, or None."""
+
+import functools
+import json
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from pytest_abgate.diagnose import markup
+from pytest_abgate.diagnose.chat import Request, arguments_of
+from pytest_abgate.records import Call, Exchange, Fault, Reply
+
+_OVERFLOW = re.compile(
+    r"context[_ ](length|window)|maximum (model|input) length|max_model_len|prompt is too long", re.IGNORECASE
+)
+
+
+def excerpt(text: str, start: int = 0, length: int = 120) -> str:
+    return json.dumps(text[start : start + length], ensure_ascii=False) + "…" * (len(text) > start + length)
+
+
+def _own(pattern: re.Pattern[str], text: str, request: Request) -> re.Match[str] | None:
+    """The first match that the model did not merely repeat from the user or a tool."""
+    supplied = [message.content for message in request.messages if message.role in ("user", "tool")]
+    return next((found for found in pattern.finditer(text) if not any(found[0] in each for each in supplied)), None)
+
+
+def _json_call(text: str, request: Request) -> re.Match[str] | None:
+    found = _own(markup.JSON_CALL, text, request)
+    return found if found and (request.tools is None or (found[1] or found[2]) in request.tools) else None
+
+
+def _strings(value: Any) -> Iterator[str]:
+    pending = [value]
+    while pending:
+        each = pending.pop()
+        if isinstance(each, str):
+            yield each
+        elif isinstance(each, list | dict):
+            pending += each.values() if isinstance(each, dict) else each
+
+
+def markup_in_content(request: Request, reply: Reply) -> str | None:
+    found = _own(markup.CALL, reply.content, request) or _json_call(reply.content, request)
+    return f"the content holds {excerpt(reply.content, found.start())}" if found else None
+
+
+def call_in_reasoning(request: Request, reply: Reply) -> str | None:
+    # Models draft calls while they think, so only a reply with nothing else in it counts.
+    if reply.calls or reply.content or reply.finish == "length":
+        return None
+    found = markup.WHOLE_CALL.search(reply.reasoning) or _json_call(reply.reasoning, request)
+    return f"the reply is empty, and its reasoning holds {excerpt(reply.reasoning, found.start())}" if found else None
+
+
+def reasoning_in_content(request: Request, reply: Reply) -> str | None:
+    found = _own(markup.REASONING, reply.content, request)
+    return f"the content holds {excerpt(reply.content, found.start())}" if found else None
+
+
+def empty_reply(request: Request, reply: Reply) -> str | None:
+    if reply.content or reply.calls or reply.finish in ("length", "tool_calls") or call_in_reasoning(request, reply):
+        return None
+    return "no content and no calls" + ", only reasoning" * bool(reply.reasoning)
+
+
+def unknown_tool(request: Request, reply: Reply) -> str | None:
+    for call in reply.calls:
+        if not call.name or (request.tools is not None and call.name not in request.tools):
+            inside = next((name for name in request.tools or () if name in re.split(r"[^\w-]+", call.name)), None)
+            mended = f"; it is {inside} with markup around it, so the parser is at fault" if inside else ""
+            return f"{excerpt(call.name)} was not offered{mended}"
+    return None
+
+
+def bad_arguments(request: Request, reply: Reply) -> str | None:
+    for call in reply.calls if reply.finish != "length" else ():
+        if arguments_of(call) is None:
+            if isinstance(call.arguments, str):
+                return f"{call.name}'s arguments are not one JSON object: {excerpt(call.arguments)}"
+            return f"{call.name}'s arguments are not a string"
+    return None
+
+
+@functools.lru_cache(maxsize=512)
+def _validator(schema: str) -> Any:
+    import jsonschema
+    import referencing
+
+    parsed = json.loads(schema)
+    kind = jsonschema.validators.validator_for(parsed, default=jsonschema.Draft202012Validator)
+    # With a registry of its own, a $ref is never fetched.
+    return kind(parsed, registry=referencing.Registry())
+
+
+def schema_mismatch(request: Request, reply: Reply) -> str | None:
+    for call in reply.calls:
+        schema, arguments = (request.tools or {}).get(call.name), arguments_of(call)
+        if isinstance(schema, dict) and arguments is not None:
+            try:
+                error = next(_validator(json.dumps(schema)).iter_errors(arguments), None)
+            except Exception:  # A schema that cannot be applied, for any reason, is not the arm's fault.
+                continue
+            if error is not None:
+                return f"{'.'.join(map(str, (call.name, *error.absolute_path)))}: {error.message[:160]}"
+    return None
+
+
+def altered_value(request: Request, reply: Reply) -> str | None:
+    for call in reply.calls:
+        for value in _strings(arguments_of(call)):
+            if _own(markup.CALL, value, request) or _own(markup.REASONING, value, request):
+                return f"an argument of {call.name} holds markup: {excerpt(value)}"
+    return None
+
+
+def finish_mismatch(request: Request, reply: Reply) -> str | None:
+    if reply.finish == "tool_calls" and not reply.calls:
+        return "finish_reason is tool_calls, with no calls"
+    if reply.finish == "stop" and reply.calls and not isinstance(request.tool_choice, dict):
+        return "finish_reason is stop, with calls"
+    return None
+
+
+def bad_call_id(request: Request, reply: Reply) -> str | None:
+    seen = {call.id for message in request.messages for call in message.calls}
+    for call in reply.calls:
+        if not call.id:
+            return f"the call of {call.name} has no id"
+        if call.id in seen:
+            return f"the id {excerpt(call.id)} is used twice in this conversation"
+        seen.add(call.id)
+    return None
+
+
+def truncated(request: Request, reply: Reply) -> str | None:
+    if reply.finish == "length":
+        return "finish_reason is length"
+    found = _own(markup.END_TOKEN, reply.content, request)
+    return f"the content holds the end token {found[0]}" if found else None
+
+
+def call_loop(request: Request, reply: Reply) -> str | None:
+    def meaning(calls: tuple[Call, ...]) -> list[tuple[str, Any]]:
+        return [(call.name, arguments_of(call)) for call in calls]
+
+    size = len(reply.calls) + 1
+    earlier, last = request.messages[-2 * size : -size], request.messages[-size:]
+    if not reply.calls or len(earlier) < size:
+        return None
+    repeated = meaning(earlier[0].calls) == meaning(last[0].calls) == meaning(reply.calls)
+    same_result = [each.content for each in earlier[1:]] == [each.content for each in last[1:]]
+    return f"{reply.calls[0].name} again, after it gave the same result twice" if repeated and same_result else None
+
+
+def ignored_control(request: Request, reply: Reply) -> str | None:
+    choice, names = request.tool_choice, [call.name for call in reply.calls]
+    named = choice.get("function", {}).get("name") if isinstance(choice, dict) else None
+    unmet = (choice == "required" and not names) or (named and set(names) != {named})
+    if (choice == "none" and names) or (unmet and reply.finish != "length"):
+        return f"tool_choice is {named or choice}, and the reply calls {', '.join(names) or 'nothing'}"
+    if not request.parallel_calls and len(names) > 1:
+        return f"parallel_tool_calls is false, and the reply has {len(names)} calls"
+    return None
+
+
+CHECKS: tuple[Callable[[Request, Reply], str | None], ...] = (
+    *(call_in_reasoning, markup_in_content, empty_reply, bad_arguments, unknown_tool, schema_mismatch, altered_value),
+    *(reasoning_in_content, finish_mismatch, bad_call_id, ignored_control, truncated, call_loop),
+)
+"""Named after their faults. Where a reply shows several, the first is the likeliest reason for a loss."""
+
+
+def reply_faults(request: Request, reply: Reply) -> tuple[Fault, ...]:
+    return tuple(Fault(name=check.__name__, detail=seen) for check in CHECKS if (seen := check(request, reply)))
+
+
+def is_overflow(exchange: Exchange) -> bool:
+    return exchange.status in (400, 413) and _OVERFLOW.search(exchange.response) is not None
+
+
+def failure_faults(exchange: Exchange) -> tuple[Fault, ...]:
+    """For an exchange without a reply. A conversation that outgrew the context is no fault of the stack."""
+    if is_overflow(exchange):
+        return ()
+    detail = exchange.error or f"HTTP 200 without a completion: {excerpt(exchange.response)}"
+    return (Fault(name="timeout" if exchange.timed_out else "http_error", detail=detail),)

@@ -1,0 +1,21 @@
+"""The markup of the model families, as patterns."""
+
+import re
+
+CALL = re.compile(
+    r"</?(minimax:)?tool_call>|<function=|</function>|<parameter[= ]|</parameter>|</?arg_(key|value)>|</?invoke[ >]"
+    r"|</?｜DSML｜|<｜tool▁|<\|tool_call|\[TOOL_CALLS\]|<\|python_tag\|>|to=functions\."
+)
+WHOLE_CALL = re.compile(
+    r"<tool_call>.*</tool_call>|<function=.*</function>|invoke name=.*invoke>"
+    r"|<\|tool_call_begin\|>.*<\|tool_call_end\|>"
+    r"|<｜tool▁call▁begin｜>.*<｜tool▁call▁end｜>|to=functions\..*\}",
+    re.DOTALL,
+)
+JSON_CALL = re.compile(
+    r"""\{\s*"name"\s*:\s*"([^"]*)"\s*,\s*"arguments"\s*:|"arguments"\s*:\s*\{.{0,4000}?\}\s*,\s*"name"\s*:\s*"([^"]*)\"""",
+    re.DOTALL,
+)
+# The last alternatives are what harmony leaves once its special tokens are stripped.
+REASONING = re.compile(r"</?think>|<\|channel\|>|<\|message\|>|assistant(final|analysis|commentary)")
+END_TOKEN = re.compile(r"<\|(im_end|endoftext|eot_id|return|call|observation)\|>|<｜end▁of▁sentence｜>|\[e~\[")

@@ -1,0 +1,130 @@
+"""A pair: both episodes, where they first differed, and why the candidate lost, if it did."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from pytest_abgate.diagnose.contrast import contrast, prompt_gap, same_reply
+from pytest_abgate.records import ROLES, Episode, Fault, PairKey, Role, Turn
+
+Outcome = Literal["even", "both 0", "won", "lost", "unscored"]
+CHOSE_DIFFERENTLY = "the arms chose differently"
+INPUTS_DIFFERED = "the user or a tool answered differently"
+NO_DIFFERENCE = "no difference on the wire"
+OVERFLOW = "context overflow"
+
+
+@dataclass(frozen=True)
+class Divergence:
+    turn: int
+    """Counted from 1, as the arm's replies are."""
+    baseline: Turn | None
+    candidate: Turn | None
+    """None where that arm's episode had already ended."""
+    by_arms: bool
+    """Both arms were asked the same, so the difference is theirs."""
+
+
+@dataclass(frozen=True)
+class Cause:
+    name: str
+    """A fault, or one of the phrases above."""
+    turn: int | None = None
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Sighting:
+    turn: int
+    fault: Fault
+
+
+@dataclass(frozen=True)
+class Pair:
+    key: PairKey
+    baseline: Episode | None
+    candidate: Episode | None
+    sightings: dict[Role, tuple[Sighting, ...]] = field(default_factory=lambda: dict.fromkeys(ROLES, ()))
+    divergence: Divergence | None = None
+    cause: Cause | None = None
+    """Only of a lost pair."""
+
+    def episode(self, role: Role) -> Episode | None:
+        return self.baseline if role == "baseline" else self.candidate
+
+    def reward(self, role: Role) -> float | None:
+        episode = self.episode(role)
+        return episode.reward if episode else None
+
+    @property
+    def outcome(self) -> Outcome:
+        baseline, candidate = map(self.reward, ROLES)
+        if baseline is None or candidate is None:
+            return "unscored"
+        if baseline == candidate:
+            return "both 0" if baseline == 0 else "even"
+        return "won" if candidate > baseline else "lost"
+
+    def fault_counts(self, role: Role) -> Counter[str]:
+        return Counter(sighting.fault.name for sighting in self.sightings[role])
+
+
+def side_by_side(baseline: Sequence[Turn], candidate: Sequence[Turn]) -> tuple[list[Turn], list[Turn], int | None]:
+    """Both sides with the faults that each shows beside the other, and the index at which they part."""
+    left, right = list(baseline), list(candidate)
+    for index, (ours, theirs) in enumerate(zip(baseline, candidate, strict=False)):
+        if not _same_input(ours, theirs) or bool(ours.reply) != bool(theirs.reply):
+            return left, right, index
+        if ours.reply and theirs.reply:
+            left[index] = ours.model_copy(update={"faults": contrast(ours.reply, ours.faults, theirs.reply)})
+            faults = contrast(theirs.reply, theirs.faults, ours.reply)
+            # Only the first requests are the same to the byte. Later ones hold each arm's own call ids.
+            if index == 0 and (gap := prompt_gap(ours.reply, theirs.reply)):
+                faults += (Fault(name="prompt_drift", detail=f"{gap:+} prompt tokens for the same first request"),)
+            right[index] = theirs.model_copy(update={"faults": faults})
+            if not same_reply(ours.reply, theirs.reply):
+                return left, right, index
+    return left, right, None if len(left) == len(right) else min(len(left), len(right))
+
+
+def _same_input(first: Turn, second: Turn) -> bool:
+    said = [[(message.role, message.content.strip()) for message in turn.incoming] for turn in (first, second)]
+    return said[0] == said[1]
+
+
+def diagnose(baseline: Episode, candidate: Episode, turns: tuple[Sequence[Turn], Sequence[Turn]]) -> Pair:
+    left, right, index = side_by_side(*turns)
+    divergence = None
+    if index is not None:
+        ours, theirs = (side[index] if index < len(side) else None for side in (left, right))
+        divergence = Divergence(index + 1, ours, theirs, by_arms=bool(ours and theirs and _same_input(ours, theirs)))
+    sightings = {
+        role: tuple(Sighting(number, fault) for number, turn in enumerate(side, start=1) for fault in turn.faults)
+        for role, side in zip(ROLES, (left, right), strict=True)
+    }
+    lost = Pair(baseline.key, baseline, candidate).outcome == "lost"
+    cause = _cause(candidate, right, sightings, divergence) if lost else None
+    return Pair(baseline.key, baseline, candidate, sightings, divergence, cause)
+
+
+def _cause(
+    candidate: Episode,
+    turns: Sequence[Turn],
+    sightings: dict[Role, tuple[Sighting, ...]],
+    divergence: Divergence | None,
+) -> Cause:
+    """The fault that ended the episode; else the first that only the candidate shows, from where the arms parted."""
+    seen = [sighting for sighting in sightings["candidate"] if sighting.fault.name != "prompt_drift"]
+    if candidate.blame == "arm" and turns:
+        if last := next((sighting for sighting in seen if sighting.turn == len(turns)), None):
+            return Cause(last.fault.name, last.turn, last.fault.detail)
+        if turns[-1].error:
+            return Cause(OVERFLOW, len(turns), turns[-1].error.removeprefix(f"{OVERFLOW}: "))
+    if divergence is None:
+        return Cause(NO_DIFFERENCE)
+    shared = {(each.fault.name, each.fault.detail) for each in sightings["baseline"]}
+    for sighting in seen:
+        if sighting.turn >= divergence.turn and (sighting.fault.name, sighting.fault.detail) not in shared:
+            return Cause(sighting.fault.name, sighting.turn, sighting.fault.detail)
+    return Cause(CHOSE_DIFFERENTLY if divergence.by_arms else INPUTS_DIFFERED, divergence.turn)

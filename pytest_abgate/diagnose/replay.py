@@ -1,0 +1,88 @@
+"""Which recorded requests are sent again, in what form, and what their answers show."""
+
+import hashlib
+import heapq
+import json
+import statistics
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from pytest_abgate.diagnose.chat import Json, loads, parse_reply
+from pytest_abgate.diagnose.checks import excerpt
+from pytest_abgate.diagnose.contrast import call_meanings, prompt_gap, same_reply
+from pytest_abgate.records import Episode, Exchange, Fault, Replayed, ReplayMode, Reply, Sample
+
+# τ² never streams and never sends reasoning back, so a share of the sample does each.
+_MODES: tuple[ReplayMode, ...] = ("whole", "stream", "reasoning", "whole")
+_STAND_IN_REASONING = "Let me work out what to do next."
+
+
+def draw(episodes: Iterable[Episode], size: int) -> list[Sample]:
+    """A fixed sample of the baseline's answered requests: the same episodes always give the same one."""
+    # The request on which an episode ended may be one that no arm can answer.
+    requests = [
+        (episode.key, turn)
+        for episode in episodes
+        if episode.reward is not None
+        for turn in range(1, episode.turns + 1 - (episode.blame == "arm"))
+    ]
+    chosen = heapq.nsmallest(size, requests, key=lambda request: hashlib.sha256(json.dumps(request).encode()).digest())
+    return sorted(Sample(key, turn, _MODES[rank % len(_MODES)]) for rank, (key, turn) in enumerate(chosen))
+
+
+def request_for(sample: Sample, exchanges: Sequence[Exchange], model: str) -> Json:
+    """The sample's request, not streamed. `exchanges` are its episode's, with the arm."""
+    body: Json = {**loads(exchanges[sample.turn - 1].request), "model": model}
+    if sample.mode == "reasoning":
+        said = [message for message in body["messages"] if message.get("role") == "assistant"]
+        earlier = [parse_reply(exchange.response) for exchange in exchanges[: sample.turn - 1]]
+        for message, reply in zip(reversed(said), reversed(earlier), strict=False):
+            # vLLM reads the first name and SMG the second.
+            thought = (reply.reasoning if reply else "") or _STAND_IN_REASONING
+            message.update(reasoning=thought, reasoning_content=thought)
+    return body
+
+
+def streamed(request: Json) -> Json:
+    return {**request, "stream": True, "stream_options": {"include_usage": True}}
+
+
+def stream_difference(whole: Reply, stream: Reply) -> Fault | None:
+    if call_meanings(whole.calls) != call_meanings(stream.calls):
+        ours, theirs = (json.dumps(call_meanings(reply.calls), ensure_ascii=False) for reply in (stream, whole))
+        detail = f"streamed, the calls are {ours[:160]}; whole, they are {theirs[:160]}"
+    elif not same_reply(whole, stream):
+        detail = f"streamed, the content is {excerpt(stream.content)}; whole, it is {excerpt(whole.content)}"
+    elif whole.reasoning != stream.reasoning:
+        detail = f"streamed, the reasoning is {excerpt(stream.reasoning)}; whole, it is {excerpt(whole.reasoning)}"
+    elif whole.finish != stream.finish:
+        detail = f"streamed, finish_reason is {stream.finish}; whole, it is {whole.finish}"
+    else:
+        return None
+    return Fault(name="stream_mismatch", detail=detail)
+
+
+def drift_gaps(answers: Iterable[tuple[Replayed, Replayed]]) -> list[tuple[Replayed, int]]:
+    """For each control and candidate's answer whose prompt tokens are known: the latter, and its gap."""
+    gaps = [(candidate, prompt_gap(control.reply, candidate.reply)) for control, candidate in answers]
+    return [(candidate, gap) for candidate, gap in gaps if gap is not None]
+
+
+def describe_drift(gaps: Sequence[tuple[Replayed, int]]) -> str | None:
+    """Says which part of the prompt differs, from how the gap changes along a conversation."""
+    drifting = [gap for _, gap in gaps if gap]
+    if not drifting:
+        return None
+    counted = (
+        f"prompt_drift: {len(drifting)} of {len(gaps)} replayed requests have other prompt tokens on the candidate"
+    )
+    plain = [(answer, gap) for answer, gap in gaps if answer.mode != "reasoning"]
+    # A domain has one system text and one set of tools, so only history can make its gap vary.
+    per_domain = Counter(domain for domain, _ in {(answer.domain, gap) for answer, gap in plain})
+    if any(count > 1 for count in per_domain.values()):
+        where = f"the gap grows with the history, to {max(drifting, key=abs):+}, so earlier turns or calls are"
+    elif any(gap for _, gap in plain):
+        where = f"the gap is constant, about {statistics.median_low(drifting):+}, so the system text or the tools are"
+    else:
+        where = "only those with earlier reasoning do, so that is"
+    return f"{counted}; {where} rendered differently; check the candidate's chat template"

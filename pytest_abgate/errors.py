@@ -1,0 +1,28 @@
+"""The errors that users see. Each message names the place, the cause and the remedy."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class AbgateError(Exception):
+    """The base of all our errors."""
+
+
+class InputError(AbgateError, ValueError):
+    """A file, option or folder that cannot be used. Nothing was started, and the exit code is 4."""
+
+
+class RunError(AbgateError):
+    """Something that a run depends on failed, so the run stops and is incomplete."""
+
+    def __init__(self, message: str, *, arm: str | None = None) -> None:
+        super().__init__(message)
+        self.arm = arm
+        """The role of the arm at fault, if it was an arm."""
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """The remedy for a name that is not among `known`: the nearest one, or else all of them."""
+    names = list(known)
+    near = difflib.get_close_matches(word.lower(), names, n=1)
+    return f'Did you mean "{near[0]}"?' if near else f"Choose from: {', '.join(names) or '(none)'}."

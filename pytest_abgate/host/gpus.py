@@ -1,0 +1,50 @@
+"""Which GPUs a leg's numbers mean on this host."""
+
+import os
+from collections.abc import Sequence
+
+from pytest_abgate.errors import RunError
+from pytest_abgate.host import nvml
+from pytest_abgate.records import Gpu
+
+
+def visible_gpus() -> list[Gpu] | None:
+    """None where nothing says which GPUs there are."""
+    devices = nvml.devices()
+    setting = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if setting is None:
+        return None if devices is None else [Gpu(*device) for device in devices]
+    entries = [entry.strip() for entry in setting.split(",")]
+    if devices and any(entry.isdigit() for entry in entries):
+        entries = nvml.cuda_visible_uuids() or entries
+    gpus: list[Gpu] = []
+    for entry in entries:
+        device = next((each for each in devices or () if _names(entry, each)), None)
+        if device:
+            gpus.append(Gpu(len(gpus), device.uuid, device.name))
+        elif entry.startswith("MIG-") or (devices is None and (entry.isdigit() or entry.startswith("GPU-"))):
+            gpus.append(Gpu(len(gpus), entry))
+        else:
+            break  # CUDA too stops at the first entry that names no device.
+    return gpus
+
+
+def _names(entry: str, device: nvml.Device) -> bool:
+    return entry == str(device.number) or (entry.startswith("GPU-") and device.uuid.startswith(entry))
+
+
+def numbered(numbers: Sequence[int], visible: Sequence[Gpu] | None) -> list[Gpu]:
+    """Without a driver to ask, the numbers are taken on trust."""
+    if visible is None:
+        return [Gpu(number, str(number)) for number in numbers]
+    known = {gpu.number: gpu for gpu in visible}
+    if absent := [number for number in numbers if number not in known]:
+        raise RunError(f'names GPU {absent[0]}, but {describe(visible)}. List GPUs that exist, or use gpus = "auto".')
+    return [known[number] for number in numbers]
+
+
+def describe(visible: Sequence[Gpu] | None) -> str:
+    if visible is None:
+        return "no NVIDIA driver answers here and CUDA_VISIBLE_DEVICES is not set"
+    where = "CUDA_VISIBLE_DEVICES holds" if "CUDA_VISIBLE_DEVICES" in os.environ else "this host has"
+    return f"{where} {len(visible)} GPU{'s' * (len(visible) != 1)}, counted from 0"

@@ -1,0 +1,134 @@
+"""The small process above each server. It ends the server's whole tree when the run goes away, however that happens.
+
+It reads one JSON order from stdin, and reports the server's exit as one JSON line on stdout. Closing stdin stops it.
+It holds the GPU locks that it inherited until the last descendant is gone. The server inherits none of them.
+"""
+
+import contextlib
+import ctypes
+import json
+import os
+import select
+import signal
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+from typing import IO, Any
+
+import psutil
+
+from pytest_abgate.host import ledger
+
+_PR_SET_CHILD_SUBREAPER = 36
+_STOP_COMMAND_SECONDS = 15
+_LONGEST_LINE = 1 << 20
+
+
+def _report(**event: object) -> None:
+    with contextlib.suppress(OSError):
+        os.write(1, json.dumps(event).encode() + b"\n")
+
+
+def _copy_log(output: IO[bytes], path: str, secrets: list[bytes]) -> None:
+    """Keeps reading when the disk is full, or the server would block on its own output."""
+    while line := output.readline(_LONGEST_LINE):
+        for secret in secrets:
+            line = line.replace(secret, b"[redacted]")
+        with contextlib.suppress(OSError), open(path, "ab") as log:
+            log.write(line)
+
+
+def _descendants() -> list[int]:
+    return [child.pid for child in psutil.Process().children(recursive=True)]
+
+
+def _signal(pids: list[int], number: int) -> None:
+    for pid in pids:
+        with contextlib.suppress(OSError):
+            os.kill(pid, number)
+
+
+def _reap() -> tuple[dict[int, int], bool]:
+    """The exit codes of the children that have ended, and whether any is left."""
+    codes: dict[int, int] = {}
+    try:
+        while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+            codes[ended[0]] = os.waitstatus_to_exitcode(ended[1])
+    except ChildProcessError:
+        return codes, False
+    return codes, True
+
+
+def _watch(server: int, parent: int, stop: threading.Event, record: Path) -> int | None:
+    """Wait until the server exits, with its code, or until it has to go."""
+    known: list[int] = []
+    for tick in range(sys.maxsize):
+        if tick % 10 == 0 and (pids := _descendants()) != known:
+            with contextlib.suppress(OSError):
+                ledger.write(record, known := pids)
+        # A forked child of the run can keep the pipe open, so the parent's pid is watched too.
+        if select.select([0], [], [], 0.1)[0] or os.getppid() != parent or stop.is_set():
+            break
+        if (code := _reap()[0].get(server)) is not None:
+            return code
+    return None
+
+
+def _end_tree(order: dict[str, Any], output: int) -> None:
+    if order["stop_command"]:
+        with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+            subprocess.run(
+                order["stop_command"],
+                env=order["env"],
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                timeout=_STOP_COMMAND_SECONDS,
+            )
+    _signal(_descendants(), signal.SIGTERM)
+    deadline = time.monotonic() + order["grace"]
+    while _reap()[1]:
+        if time.monotonic() >= deadline:
+            _signal(_descendants(), signal.SIGKILL)
+        time.sleep(0.03)
+
+
+def main() -> None:
+    stop = threading.Event()
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda *_: stop.set())
+    if not (line := sys.stdin.buffer.readline()).endswith(b"\n"):
+        return
+    order = json.loads(line)
+    # Orphans of the tree become our children, so none escapes by forking twice or by starting a session.
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    me = ledger.identify(os.getpid())
+    assert me is not None
+    record = ledger.path_for(me)
+    source, sink = os.pipe()
+    try:
+        server = subprocess.Popen(
+            order["argv"], env=order["env"], stdin=subprocess.DEVNULL, stdout=sink, stderr=sink, process_group=0
+        )
+    except OSError as error:
+        _report(error=f"{order['argv'][0]}: {error.strerror}")
+        return
+    secrets = [secret.encode() for secret in order["secrets"]]
+    copier = threading.Thread(target=_copy_log, args=(os.fdopen(source, "rb"), order["log"], secrets), daemon=True)
+    copier.start()
+    try:
+        if (code := _watch(server.pid, order["parent"], stop, record)) is not None:
+            _report(exit=code)
+    finally:
+        _end_tree(order, sink)
+        os.close(sink)
+        copier.join(2)
+        record.unlink(missing_ok=True)
+        # Popen would otherwise wait for a child that we have reaped.
+        server.returncode = 0
+
+
+if __name__ == "__main__":
+    main()

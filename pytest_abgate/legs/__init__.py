@@ -1,0 +1,1 @@
+"""legs.toml: its schema, and how a file becomes a leg."""

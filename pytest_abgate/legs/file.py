@@ -1,0 +1,104 @@
+"""Reads a legs file, however an editor saved it, into one merged table per leg."""
+
+import codecs
+import re
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from pytest_abgate.errors import InputError, suggest
+from pytest_abgate.legs.schema import SHARED_ARM_KEYS
+from pytest_abgate.records import ROLES
+
+Raw = dict[str, Any]
+_SECTIONS = ("defaults", "runners", "leg")
+_BOMS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+def decode(data: bytes) -> str:
+    """The text of a file that Notepad, PowerShell or an old Mac may have saved."""
+    encoding = next((name for bom, name in _BOMS if data.startswith(bom)), "utf-8-sig")
+    if encoding == "utf-8-sig" and b"\0" in data[:2]:
+        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError:
+        text = data.decode("cp1252", errors="replace")
+    return re.sub(r"\r*\n|\r", "\n", text).rstrip("\x1a\0")
+
+
+def read_toml(path: Path, label: str) -> Raw:
+    try:
+        text = decode(path.read_bytes())
+    except OSError as error:
+        raise InputError(f"{label}: cannot be read: {error.strerror}.") from None
+    try:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{label}: not valid TOML: {error}.{_toml_remedy(text, str(error))}") from None
+
+
+def _toml_remedy(text: str, error: str) -> str:
+    at = re.search(r"at line (\d+)", error)
+    line = text.split("\n")[int(at[1]) - 1] if at else ""
+    if re.search("[“”‘’]", line):
+        return ' Replace the curly quotes with plain ones (").'
+    if re.search("[\u00a0\u200b\ufeff]", line):
+        return " That line holds an invisible character, such as a no-break space: retype it."
+    if re.search(r"=\s*(True|False)\b", line):
+        return " Write true and false in lower case."
+    if "\\" in line:
+        return " Use forward slashes, or single quotes around a value with backslashes."
+    return ' Text needs quotes: key = "value".' if "Invalid value" in error else ""
+
+
+def merge(under: Raw, over: Raw) -> Raw:
+    """`over` on top of `under`, table by table."""
+    merged = dict(under)
+    for key, value in over.items():
+        both = isinstance(value, dict) and isinstance(merged.get(key), dict)
+        merged[key] = merge(merged[key], value) if both else value
+    return merged
+
+
+def overlay(under: Raw, layer: Raw) -> Raw:
+    """One more layer of a leg. Its shared arm keys go down to both arms first, so that the later layer always wins."""
+    shared = {key: value for key, value in layer.items() if key in SHARED_ARM_KEYS}
+    own = {key: value for key, value in layer.items() if key not in shared}
+    for key in ("user", "judge"):
+        if isinstance(own.get(key), str):
+            own[key] = {"model": own[key]}
+    return merge(merge(under, dict.fromkeys(ROLES, shared)), own)
+
+
+def read_legs(path: Path, label: str) -> dict[str, Raw]:
+    """Every leg of the file by name, on top of its runner's table and the defaults."""
+    if not path.exists():
+        raise InputError(f"{label}: no such file. Write a starter with `abgate init`, or name one with --legs-file.")
+    document = read_toml(path, label)
+    for key in document:
+        if key not in _SECTIONS:
+            raise InputError(f'{label}: unknown section or key "{key}". {suggest(key, _SECTIONS)}')
+    defaults, runners, tables = document.get("defaults", {}), document.get("runners", {}), document.get("leg", [])
+    if not isinstance(defaults, dict):
+        raise InputError(f"{label}: defaults must be one table. Write [defaults].")
+    if not isinstance(runners, dict) or not all(isinstance(table, dict) for table in runners.values()):
+        raise InputError(f"{label}: each runner must be a table. Write [runners.NAME].")
+    if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
+        raise InputError(f"{label}: each leg starts with [[leg]], in double brackets.")
+
+    legs: dict[str, Raw] = {}
+    for number, table in enumerate(tables, start=1):
+        name = table.get("name")
+        if not isinstance(name, str) or not (name := name.strip()):
+            raise InputError(f'{label}: leg number {number} has no name. Give it one: name = "my-leg".')
+        if name in legs:
+            raise InputError(f'{label}: two legs are named "{name}". Rename leg number {number}.')
+        runner = runners.get(str(table.get("runner", defaults.get("runner"))), {})
+        legs[name] = overlay(overlay(overlay({}, defaults), runner), table)
+    return legs

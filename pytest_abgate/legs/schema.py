@@ -1,0 +1,102 @@
+"""The keys of a leg and of its arms. Kinds and suites add their own by subclassing (docs/legs.md)."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, JsonValue, SerializeAsAny
+
+from pytest_abgate.legs import values as v
+from pytest_abgate.records import ROLES, Role
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+
+class Quirks(Table):
+    """Things that real models write and that a frontend should cope with, as rates per tool call."""
+
+    unclosed_think: v.Share = 0.0
+    text_before_call: v.Share = 0.0
+
+
+class Script(Table):
+    """How the scripted model behaves. By default it is faultless."""
+
+    seed: int = 0
+    wrong_action: v.Share = 0.0
+    quirks: Quirks = Quirks()
+    delay: v.Seconds = 0.0
+    family: v.Word | None = None
+
+
+class Simulator(Table):
+    model: v.Word
+    url: v.Url | None = None
+    api_key_env: v.Variable | None = None
+
+
+class Arm(Table):
+    kind: v.Word
+    name: v.Word
+    model: v.Word
+    gpus: v.Gpus = ()
+    tool_parser: v.Parser = None
+    reasoning_parser: v.Parser = None
+    venv: v.Location | None = None
+    tp: v.Positive = 1
+    max_model_len: v.Word = "auto"
+    gpu_memory_utilization: v.Share = 0.9
+    engine_args: v.Arguments = ()
+    env: v.Env = {}
+    model_cache: v.Location | None = None
+    startup_timeout: v.Seconds = 600
+    script: Script = Script()
+    api_key_env: v.Variable | None = None
+
+    @property
+    def gpus_needed(self) -> int:
+        return self.tp
+
+
+SHARED_ARM_KEYS = (
+    *("model", "venv", "tp", "max_model_len", "gpu_memory_utilization"),
+    *("engine_args", "env", "model_cache", "startup_timeout", "script"),
+)
+"""The arm keys that may stand on the leg, for both arms."""
+
+
+class Leg(Table):
+    name: v.Word
+    suite: v.Word
+    runner: v.Word | None = None
+    baseline: SerializeAsAny[Arm]
+    candidate: SerializeAsAny[Arm]
+    domains: v.Words = ()
+    tasks: v.Count = 0
+    sample: Literal["first", "spread"] = "first"
+    trials: v.Positive = 2
+    concurrency: v.Positive = 16
+    request_timeout: v.Seconds = 300
+    domain_timeout: v.Seconds = 5400
+    tolerance: v.Share = 0.02
+    max_unscored: v.Share = 0.0
+    known_faults: v.Words = ()
+    sampling: dict[str, JsonValue] = {}
+    max_steps: v.Positive = 200
+    mode: Literal["concurrent", "sequential"] = "concurrent"
+    harness_venv: v.Location | None = None
+    user: Simulator = Simulator(model="gpt-5.2")
+    judge: Simulator = Simulator(model="gpt-4.1-2025-04-14")
+    replay_turns: v.Count = 200
+    stop_early: bool = False
+    checks: v.Locations = ()
+    lock_timeout: v.Seconds = 9000
+    host_lock: v.Location | None = None
+    clear_gpus: bool = False
+
+    def arm(self, role: Role) -> Arm:
+        return self.baseline if role == "baseline" else self.candidate
+
+    @property
+    def arms(self) -> dict[Role, Arm]:
+        return {role: self.arm(role) for role in ROLES}

@@ -1,0 +1,121 @@
+"""Value types that accept what people type: `"0,1"` for a list, one string for arguments, `~` in a path."""
+
+import os
+import re
+import shlex
+from pathlib import Path
+from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit, urlunsplit
+
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
+
+_KEY_FLAG = re.compile(r"--(api[-_]key|hf[-_]token)(=|$)")
+
+
+def _number(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("must be a number, not true or false")
+    return value
+
+
+def _text(value: Any) -> Any:
+    if isinstance(value, str) and "\0" in value:
+        raise ValueError("must not hold a NUL character")
+    return str(value) if isinstance(value, int | float) and not isinstance(value, bool) else value
+
+
+def _trimmed(value: Any) -> Any:
+    return value.strip() if isinstance(value, str) else value
+
+
+def _commas(value: Any) -> Any:
+    return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
+
+
+def _unique(values: tuple[Any, ...]) -> tuple[Any, ...]:
+    if twice := next((value for value in values if values.count(value) > 1), None):
+        raise ValueError(f"lists {twice} twice. List it once")
+    return values
+
+
+def _gpus(value: Any) -> Any:
+    if isinstance(value, str) and value.strip().lower() == "auto":
+        return "auto"
+    parts = value if isinstance(value, list | tuple) else re.split(r"[,\s]+", re.sub(r"\s*-\s*", "-", str(value)))
+    numbers: list[int] = []
+    for part in filter(None, (str(part).strip() for part in parts)):
+        span = re.fullmatch(r"([0-9]{1,3})(?:-([0-9]{1,3}))?", part)
+        if not span or int(span[2] or span[1]) < int(span[1]):
+            raise ValueError(f'has "{part}", which is not a GPU number. Write [0, 1], "0-3" or "auto"')
+        numbers += range(int(span[1]), int(span[2] or span[1]) + 1)
+    if len(set(numbers)) < len(numbers):
+        raise ValueError("lists a GPU twice. List each once")
+    return tuple(numbers)
+
+
+def _arguments(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    try:
+        return shlex.split(re.sub(r"\\\r?\n", " ", value))
+    except ValueError:
+        raise ValueError("has a quote that is never closed. Close it, or write a list of arguments") from None
+
+
+def _clean_arguments(arguments: tuple[str, ...]) -> tuple[str, ...]:
+    for argument in arguments:
+        if found := _KEY_FLAG.match(argument):
+            raise ValueError(f"has --{found[1]}, which would show the key to anyone who runs ps. Use the environment")
+    return tuple(os.path.expanduser(argument) for argument in arguments)
+
+
+def _path(value: Any, info: ValidationInfo) -> Any:
+    """Relative paths count from the legs file, so that a leg means the same from any folder."""
+    if not isinstance(value, str):
+        return value
+    base = (info.context or {}).get("base", ".")
+    return os.path.abspath(os.path.join(base, os.path.expanduser(_text(value).strip())))
+
+
+def _url(value: str) -> str:
+    parts = urlsplit(value if "://" in value else f"http://{value}")
+    if parts.username or parts.password or parts.query:
+        raise ValueError("must not hold a password or a query. Name the key's variable in api_key_env")
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or " " in value:
+        raise ValueError("is not an HTTP address. Write it like http://127.0.0.1:8000/v1")
+    path = parts.path.rstrip("/").removesuffix("/chat/completions")
+    versioned = re.search(r"/v\d+[a-z\d]*(/|$)", path)
+    return urlunsplit((parts.scheme, parts.netloc, path if versioned else f"{path}/v1", "", ""))
+
+
+def _variable(value: str) -> str:
+    name = value.removeprefix("$")
+    # The value is not quoted back, since the usual mistake is to paste the key itself.
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name) or re.match(r"(hf|gsk|sk)_[A-Za-z0-9]{20}", name):
+        raise ValueError("must be the name of an environment variable, not the key itself")
+    return name
+
+
+def _parser(value: Any) -> Any:
+    return None if isinstance(value, str) and value.strip().lower() in ("", "none") else _trimmed(value)
+
+
+def _env_value(value: Any) -> Any:
+    return str(int(value)) if isinstance(value, bool) else _text(value)
+
+
+Text = Annotated[str, BeforeValidator(_text)]
+Word = Annotated[str, Field(min_length=1), BeforeValidator(_text), BeforeValidator(_trimmed)]
+Words = Annotated[tuple[Word, ...], BeforeValidator(_commas), AfterValidator(_unique)]
+Count = Annotated[int, Field(ge=0), BeforeValidator(_number)]
+Positive = Annotated[int, Field(ge=1, le=100_000_000), BeforeValidator(_number)]
+Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_number)]
+Share = Annotated[float, Field(ge=0, le=1), BeforeValidator(_number)]
+Gpus = Annotated[tuple[int, ...] | Literal["auto"], BeforeValidator(_gpus)]
+Arguments = Annotated[tuple[Text, ...], BeforeValidator(_arguments), AfterValidator(_clean_arguments)]
+Location = Annotated[Path, BeforeValidator(_path)]
+Locations = Annotated[tuple[Location, ...], BeforeValidator(_commas)]
+Url = Annotated[Word, AfterValidator(_url)]
+Variable = Annotated[Word, AfterValidator(_variable)]
+Parser = Annotated[str | None, BeforeValidator(_parser)]
+Env = dict[Variable, Annotated[str, BeforeValidator(_env_value)]]

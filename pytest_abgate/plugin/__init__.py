@@ -1,0 +1,1 @@
+"""The pytest front door. Only this package imports pytest."""

@@ -1,0 +1,65 @@
+"""Works out from the command line which leg is meant, and registers the plugins that run it."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import pytest
+
+from pytest_abgate.errors import InputError
+from pytest_abgate.legs.file import read_legs
+from pytest_abgate.plugin.entry import PLUGIN_NAME
+from pytest_abgate.plugin.fixtures import Fixtures
+from pytest_abgate.plugin.options import option_path, usage_errors
+from pytest_abgate.plugin.selection import Selection
+from pytest_abgate.run.setup import Choice, Setup
+
+
+def _choice(config: pytest.Config, named: Sequence[re.Match[str]]) -> Choice | None:
+    option = config.option
+    files = {option_path(config, found["file"]) for found in named}
+    if not option.leg and named and not any(map(_has_legs, files)):
+        return None  # Another plugin's node ids, in a TOML file of its own.
+    names = {found["leg"] for found in named} | ({option.leg} if option.leg else set())
+    files |= {option_path(config, option.legs_file)} if option.legs_file else set()
+    if not names:
+        # Options that only say how to run a leg may stand in addopts. These ask for a run.
+        if option.leg_set or option.leg_smoke or option.leg_resume:
+            raise InputError("no leg is named. Add --leg NAME; `abgate legs` lists them.")
+        return None
+    if len(names) > 1 or len(files) > 1:
+        raise InputError(
+            f"one run takes one leg of one file, but this names {', '.join(sorted(names))}. Run each alone."
+        )
+    if not files:
+        defaults = [config.invocation_params.dir / "legs.toml", config.rootpath / "legs.toml"]
+        files = {next((path for path in defaults if path.exists()), defaults[0])}
+    return Choice(files.pop(), names.pop(), tuple(option.leg_set), option.leg_smoke, option.leg_scripted)
+
+
+def _has_legs(path: Path) -> bool:
+    try:
+        return bool(read_legs(path, path.name))
+    except InputError:
+        return path.name == "legs.toml" or (path.is_file() and b"[[leg]]" in path.read_bytes())
+
+
+def activate(config: pytest.Config, named: Sequence[re.Match[str]]) -> None:
+    if config.option.help or config.option.version:
+        return
+    with usage_errors():
+        if (choice := _choice(config, named)) is None:
+            return
+        setup = Setup.load(choice, config.pluginmanager.get_plugins())
+        selection = Selection(config, setup, named)
+    config.pluginmanager.register(selection, "abgate-selection")
+    if hasattr(config, "workerinput"):
+        from pytest_abgate.plugin.workers import RemoteDesk
+
+        config.pluginmanager.register(Fixtures(RemoteDesk(config), setup), PLUGIN_NAME)
+    else:
+        from pytest_abgate.plugin.owner import Owner
+
+        owner = Owner(config, setup, selection)
+        config.pluginmanager.register(owner, "abgate-owner")
+        config.pluginmanager.register(Fixtures(owner.desk, setup), PLUGIN_NAME)

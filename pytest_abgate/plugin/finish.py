@@ -1,0 +1,86 @@
+"""The finish of a session, of whatever kind: stop the arms, write the reports, and print the table."""
+
+from collections.abc import Generator
+
+import pytest
+
+from pytest_abgate.plugin.desk import LocalDesk
+from pytest_abgate.plugin.nodes import PairItem
+from pytest_abgate.plugin.pages import Pages
+from pytest_abgate.plugin.selection import Selection
+from pytest_abgate.plugin.ticker import Ticker
+from pytest_abgate.report import html, markdown, terminal
+from pytest_abgate.report.outline import outline
+from pytest_abgate.report.summary import Summary
+from pytest_abgate.report.text import one_line
+from pytest_abgate.run.setup import Setup
+
+_ERRORS_SHOWN = 3
+
+
+class Finish:
+    def __init__(self, config: pytest.Config, setup: Setup, selection: Selection, desk: LocalDesk) -> None:
+        self.ticker: Ticker | None = None
+        self._selection = selection
+        self._desk = desk
+        self._pages = Pages(config, f"abgate: {setup.leg.name}")
+        config.pluginmanager.register(self._pages, "abgate-pages")
+        self._summary: Summary | None = None
+        self._pair_ids: set[str] = set()
+        self._unwritten: OSError | None = None
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, None, None]:
+        if (run := self._desk.run) is None:
+            self._pages.abandon()
+            return (yield)
+        run.close()
+        if self.ticker:
+            self.ticker.stop()
+        summary = self._summary = self._desk.summary()
+        self._pages.top = html.summary_fragment(summary)
+        self._pages.point_at(run.writer.path)
+        try:
+            try:
+                run.writer.write(run.writer.path / "summary.json", summary.model_dump_json(indent=1) + "\n")
+                run.writer.write(run.writer.path / "summary.md", markdown.render(summary))
+            finally:
+                yield
+            self._pages.finish(run.writer)
+        except OSError as error:
+            self._unwritten = error
+            session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
+        pairs = [item for item in session.items if isinstance(item, PairItem)]
+        self._pair_ids = {item.nodeid for item in pairs}
+        again = (item for item in pairs if run.results.pair(item.key).outcome in ("lost", "unscored"))
+        self._selection.remember_failed(item.nodeid for item in again)
+
+    def pytest_report_teststatus(self, report: pytest.TestReport) -> tuple[str, str, str] | None:
+        if report.when == "call" and report.passed and ("outcome", "both 0") in report.user_properties:
+            return "passed", ".", "PASSED (both 0)"
+        return None
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True, specname="pytest_terminal_summary")
+    def pytest_terminal_summary_briefly(self, terminalreporter: pytest.TerminalReporter) -> Generator[None, None, None]:
+        """An arm that dies makes hundreds of pairs errors with one cause. A few are shown, and all are counted."""
+        errors = terminalreporter.stats.get("error", [])
+        hidden = [report for report in errors if report.nodeid in self._pair_ids][_ERRORS_SHOWN:]
+        if not hidden:
+            return (yield)
+        identities = set(map(id, hidden))
+        terminalreporter.stats["error"] = [report for report in errors if id(report) not in identities]
+        try:
+            return (yield)
+        finally:
+            terminalreporter.stats["error"] = errors
+            terminalreporter.write_line(f"and {len(hidden)} more unscored pairs, listed in junit.xml")
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        if (summary := self._summary) and self._desk.run and summary.coverage.pairs:
+            terminalreporter.write_sep("=", one_line(outline(summary).title))
+            for text, colour in terminal.lines(summary):
+                terminalreporter.write_line(text, **({colour: True, "bold": True} if colour else {}))
+            terminalreporter.write_line(f"\nreports: {self._desk.run.writer.path}")
+        if self._unwritten:
+            terminalreporter.write_line(f"abgate: not all reports could be written: {self._unwritten}", red=True)

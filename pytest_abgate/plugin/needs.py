@@ -1,0 +1,43 @@
+"""What a user's test needs of the leg, which decides when it can run."""
+
+from typing import NamedTuple
+
+import pytest
+
+from pytest_abgate.plugin import entry
+from pytest_abgate.records import ROLES, Role
+
+
+class Needs(NamedTuple):
+    arms: tuple[Role, ...]
+    summary: bool
+
+    @property
+    def rank(self) -> tuple[bool, bool]:
+        """The order in which no test waits for a later one, on a sequential leg too."""
+        return self.summary, "candidate" in self.arms
+
+    def conflict(self, *, sequential: bool) -> str | None:
+        if sequential and "baseline" in self.arms and any(self.rank):
+            later = "the summary" if self.summary else "the candidate"
+            return f"this leg is sequential, so the baseline is gone before {later} is there. Split the test in two."
+        return None
+
+
+def needs_of(item: pytest.Item) -> Needs:
+    names = _our_fixtures(item)
+    parameters = getattr(getattr(item, "callspec", None), "params", {})
+    # A test that looks a fixture up with getfixturevalue usually has its name as a parameter.
+    names |= {value for value in parameters.values() if isinstance(value, str) and value.endswith("_arm")}
+    arms = [role for role in ROLES if f"{role}_arm" in names or ("arm" in names and parameters.get("arm") == role)]
+    return Needs(tuple(arms), "abgate_summary" in names)
+
+
+def _our_fixtures(item: pytest.Item) -> set[str]:
+    """Not the ones of the same name that a user has defined."""
+    definitions = getattr(getattr(item, "_fixtureinfo", None), "name2fixturedefs", {})
+    return {
+        name
+        for name, found in definitions.items()
+        if found[-1].func.__module__ == entry.__name__ or name in found[-1].argnames
+    }

@@ -1,0 +1,93 @@
+"""A leg as pytest nodes: `legs.toml::<leg>::<domain>::task-<id>.t<trial>`, and `legs.toml::<leg>::verdict`.
+
+The items do no work. Each is told its result, and only then run, so pytest-timeout never charges it for the wait.
+"""
+
+import itertools
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Literal
+
+import pytest
+
+from pytest_abgate.records import PairKey, slug
+from pytest_abgate.run.setup import Setup
+
+VERDICT = "verdict"
+Status = Literal["passed", "xfailed", "failed", "skipped", "error"]
+
+
+class LegsFile(pytest.File):
+    def __init__(self, *, setup: Setup, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self.leg = LegNode.from_parent(self, name=setup.leg.name, leg_setup=setup)
+
+    @classmethod
+    def of(cls, session: pytest.Session, setup: Setup) -> "LegsFile":
+        """Under the session and with a fixed name, so that no folder or file name can match `-k retail`."""
+        path = setup.choice.file
+        nodeid = os.path.relpath(path, session.config.rootpath)
+        return cls.from_parent(session, path=path, name="legs.toml", nodeid=nodeid, setup=setup)
+
+    def collect(self) -> Iterator[pytest.Collector]:
+        yield self.leg
+
+
+class LegNode(pytest.Collector):
+    def __init__(self, *, leg_setup: Setup, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self._pairs = leg_setup.pairs
+        self.verdict = VerdictItem.from_parent(self, name=VERDICT)
+
+    def collect(self) -> Iterator[pytest.Item | pytest.Collector]:
+        for domain, keys in itertools.groupby(self._pairs, key=lambda key: key.domain):
+            yield DomainNode.from_parent(self, name=slug(domain), keys=list(keys))
+        yield self.verdict
+
+
+class DomainNode(pytest.Collector):
+    def __init__(self, *, keys: list[PairKey], **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self._keys = keys
+
+    def collect(self) -> Iterator[pytest.Item]:
+        return (PairItem.from_parent(self, name=key.name, key=key) for key in self._keys)
+
+
+class LegItem(pytest.Item):
+    status: Status = "error"
+    text = "this item has no result, since another plugin ran it by itself"
+    html = ""
+    seconds = 0.0
+
+    def tell(self, status: Status, reason: str, details: list[str], properties: dict[str, object]) -> None:
+        self.status, self.text = status, "\n".join([reason, *details])
+        self.user_properties += properties.items()
+        if status == "xfailed":
+            # Not pytest.xfail(), which --runxfail would turn into a pass.
+            self.add_marker(pytest.mark.xfail(reason=reason, strict=False))
+        elif status == "skipped":
+            self.add_marker(pytest.mark.skip(reason=reason))
+
+    def setup(self) -> None:
+        if self.status == "error":
+            pytest.fail(self.text, pytrace=False)
+
+    def runtest(self) -> None:
+        if self.status != "passed":
+            pytest.fail(self.text, pytrace=False)
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        # pytest -v would print the dots of a name that ends the node id as "::".
+        return self.path, 0, " ".join(node.name for node in self.listchain()[2:])
+
+
+class PairItem(LegItem):
+    def __init__(self, *, key: PairKey, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self.key = key
+
+
+class VerdictItem(LegItem):
+    pass

@@ -1,0 +1,179 @@
+"""The process that the user started: it owns the arms and the episodes, and reports the pairs, under xdist too."""
+
+import contextlib
+import itertools
+import signal
+import threading
+from collections.abc import Generator, Iterator, Sequence
+from types import FrameType
+from typing import Any, NoReturn
+
+import pytest
+
+from pytest_abgate.plugin.desk import LocalDesk
+from pytest_abgate.plugin.finish import Finish
+from pytest_abgate.plugin.needs import needs_of
+from pytest_abgate.plugin.nodes import LegItem, PairItem
+from pytest_abgate.plugin.options import leg_dir, usage_errors
+from pytest_abgate.plugin.outcomes import PairQueue, tell_verdict
+from pytest_abgate.plugin.selection import Selection
+from pytest_abgate.plugin.ticker import Ticker
+from pytest_abgate.plugin.workers import DeskServer
+from pytest_abgate.records import ROLES
+from pytest_abgate.run.handle import Run
+from pytest_abgate.run.manifest import describe_run
+from pytest_abgate.run.opening import open_run
+from pytest_abgate.run.setup import Setup
+
+
+def _interrupt(number: int, frame: FrameType | None) -> NoReturn:
+    raise KeyboardInterrupt(signal.Signals(number).name)
+
+
+@contextlib.contextmanager
+def _signals_interrupt() -> Iterator[None]:
+    """Left alone, SIGTERM would skip teardown and the reports. A signal that nohup ignores stays ignored."""
+    main = threading.current_thread() is threading.main_thread()
+    numbers = [each for each in (signal.SIGTERM, signal.SIGHUP) if main and signal.getsignal(each) == signal.SIG_DFL]
+    for number in numbers:
+        signal.signal(number, _interrupt)
+    try:
+        yield
+    finally:
+        for number in numbers:
+            signal.signal(number, signal.SIG_DFL)
+
+
+class Owner:
+    def __init__(self, config: pytest.Config, setup: Setup, selection: Selection) -> None:
+        self.desk = LocalDesk()
+        self._config = config
+        self._setup = setup
+        self._selection = selection
+        self._finish = Finish(config, setup, selection, self.desk)
+        config.pluginmanager.register(self._finish, "abgate-finish")
+        self._cleanup = contextlib.ExitStack()
+        config.add_cleanup(self._cleanup.close)
+        self._session: pytest.Session | None = None
+        self._server: DeskServer | None = None
+        self._pairs: PairQueue | None = None
+        self._verdict_due = False
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionstart(self, session: pytest.Session) -> None:
+        self._session = session
+        if self._config.pluginmanager.has_plugin("dsession"):
+            self._server = DeskServer(self.desk)
+            self._config.pluginmanager.register(self._server, "abgate-desk")
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_collection(self, session: pytest.Session) -> Generator[None, object, object]:
+        result = yield
+        if self._server:
+            session.perform_collect()  # xdist's controller collects nothing by itself.
+        return result
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
+        option, items = self._config.option, session.items
+        if session.testsfailed and not option.continue_on_collection_errors:
+            raise session.Interrupted(f"{session.testsfailed} error(s) during collection")
+        if option.collectonly or option.setuponly:
+            session.items = [] if option.setuponly else items
+            return (yield)
+        own = [item for item in items if not isinstance(item, LegItem)]
+        self._cleanup.enter_context(_signals_interrupt())
+        self._start([item for item in items if isinstance(item, PairItem)], own)
+        try:
+            # pytest's own loop is left nothing to do, and xdist's only the users' tests.
+            session.items = []
+            try:
+                result = yield
+            finally:
+                session.items, session.testscollected = items, len(items)
+            self._loop(session, [] if self._server else own)
+        except KeyboardInterrupt as interrupt:
+            self._on_interrupt(session, interrupt)
+            raise
+        return result
+
+    def _start(self, pairs: Sequence[PairItem], own: Sequence[pytest.Item]) -> None:
+        config, setup = self._config, self._setup
+        sequential = setup.leg.mode == "sequential"
+        needs = {item.nodeid: needs_of(item) for item in own}
+        possible = {name: each for name, each in needs.items() if not each.conflict(sequential=sequential)}
+        users = {role: [name for name, each in possible.items() if role in each.arms] for role in ROLES}
+        if pairs or any(users.values()):
+            chosen = {item.key for item in pairs}
+            self._verdict_due = self._selection.judged and bool(pairs)
+            with usage_errors():
+                manifest = describe_run(setup, [key for key in setup.pairs if key in chosen], judged=self._verdict_due)
+                writer = open_run(
+                    setup, manifest, config.invocation_params.dir, leg_dir(config), resume=config.option.leg_resume
+                )
+                self._cleanup.callback(writer.close)
+                # The command line's alone: a timeout in the ini file is meant for unit tests.
+                run = self.desk.run = Run(setup, writer, config.getoption("timeout", None) or None, users)
+            self._pairs = PairQueue(pairs, run, self.desk)
+            for line in (f"writing to {writer.path}", *manifest.notices):
+                run.progress.notes.put(line)
+            if terminal := config.pluginmanager.get_plugin("terminalreporter"):
+                self._finish.ticker = Ticker(terminal, setup, run.progress)
+                config.pluginmanager.register(self._finish.ticker, "abgate-ticker")
+            run.start()
+        if self._server:
+            self._server.start()
+
+    def _loop(self, session: pytest.Session, own: Sequence[pytest.Item]) -> None:
+        late = [item for item in own if needs_of(item).summary]
+        early = own[: len(own) - len(late)]
+        # Which pair is next is not known yet. Any item of the leg keeps the users' session fixtures alive.
+        anchor = self._selection.verdict if self._pairs and self._pairs.waiting else None
+        after_leg = late[0] if late else None
+        for item, following in itertools.zip_longest(early, early[1:], fillvalue=anchor or after_leg):
+            self._run(session, item, following)
+        if anchor and self._pairs:
+            for pair in self._pairs:
+                self._run(session, pair, anchor if self._pairs.waiting or self._verdict_due else after_leg)
+            if self._verdict_due:
+                self._run(session, self._told_verdict(), after_leg)
+        for item, following in itertools.zip_longest(late, late[1:]):
+            self._run(session, item, following)
+
+    def _told_verdict(self) -> pytest.Item:
+        assert self._selection.verdict is not None
+        tell_verdict(self._selection.verdict, self.desk.summary(), gate=self._config.option.leg_gate)
+        self._verdict_due = False
+        return self._selection.verdict
+
+    def _run(self, session: pytest.Session, item: Any, following: pytest.Item | None) -> None:
+        self._config.hook.pytest_runtest_protocol(item=item, nextitem=following)
+        if session.shouldfail:
+            raise session.Failed(session.shouldfail)
+        if session.shouldstop:
+            raise session.Interrupted(session.shouldstop)
+
+    def _on_interrupt(self, session: pytest.Session, interrupt: KeyboardInterrupt) -> None:
+        """Reports what had finished, and the verdict, so that the junit of half a run does not read as a pass."""
+        if not (run := self.desk.run) or session.shouldfail or session.shouldstop:
+            return
+        run.interrupt(
+            f"interrupted by {interrupt.args[0] if interrupt.args else 'Ctrl-C'}; finish it with --leg-resume"
+        )
+        run.wait_until_settled()
+        # A test that the interrupt cut short has not been torn down.
+        session._setupstate.teardown_exact(None)
+        for item in self._pairs.scored() if self._pairs else ():
+            self._config.hook.pytest_runtest_protocol(item=item, nextitem=self._selection.verdict)
+        if self._verdict_due:
+            self._config.hook.pytest_runtest_protocol(item=self._told_verdict(), nextitem=None)
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if run := self.desk.run:
+            # xdist reports the test of a crashed worker once, in no known phase.
+            if report.when not in ("setup", "call"):
+                run.done(report.nodeid)
+            # Workers that wait for an arm or the summary would otherwise keep -x from ending the session.
+            if self._session and (reason := self._session.shouldfail or self._session.shouldstop):
+                run.interrupt(f"pytest stopped the session ({reason}); finish it with --leg-resume")

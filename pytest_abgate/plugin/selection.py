@@ -1,0 +1,106 @@
+"""Collects the leg, and decides which of its items run and in what order."""
+
+import re
+from collections.abc import Generator, Iterable, Sequence
+from pathlib import Path
+
+import pytest
+
+from pytest_abgate.errors import InputError
+from pytest_abgate.plugin.needs import needs_of
+from pytest_abgate.plugin.nodes import VERDICT, LegItem, LegsFile, PairItem, VerdictItem
+from pytest_abgate.plugin.options import leg_dir, option_path
+from pytest_abgate.records import PairKey
+from pytest_abgate.run.opening import folder_to_resume
+from pytest_abgate.run.setup import Setup
+from pytest_abgate.store.folder import RunFolder
+
+_LAST_FAILED = "cache/lastfailed"
+
+
+class Selection:
+    def __init__(self, config: pytest.Config, setup: Setup, named: Sequence[re.Match[str]]) -> None:
+        self._config = config
+        self._setup = setup
+        self._file: LegsFile | None = None
+        if not setup.pairs:
+            raise InputError(f'{setup.choice.label}: leg "{setup.leg.name}" has no tasks.')
+        # The verdict is on all the pairs, so its node id stands for the leg.
+        whole = not named or any(found["rest"] in (None, "", VERDICT) for found in named)
+        self.judged = whole and not config.getoption("lf", False)
+        self._resumed: set[PairKey] | None = None
+        if config.option.leg_resume:
+            earlier = RunFolder(folder_to_resume(setup, config.invocation_params.dir, leg_dir(config))).manifest()
+            self._resumed, self.judged = set(earlier.pairs), earlier.judged
+            if earlier.leg != setup.leg.name:
+                raise InputError(f'cannot resume: that run is of leg "{earlier.leg}", not "{setup.leg.name}".')
+        self._asked_for = self._rewrite_arguments(named, whole=whole)
+
+    def _rewrite_arguments(self, named: Sequence[re.Match[str]], *, whole: bool) -> bool:
+        """Makes pytest collect the leg, and says whether the command line asks for its pairs."""
+        config, setup = self._config, self._setup
+        if config.args_source != pytest.Config.ArgsSource.ARGS:
+            if absent := next((path for path in setup.leg.checks if not path.exists()), None):
+                with setup.placing_errors():
+                    raise InputError(f"checks names {absent}, which does not exist.")
+            config.args = [*map(str, setup.leg.checks), str(setup.choice.file)]
+            return True
+        paths = [option_path(config, argument.partition("::")[0]) for argument in config.args]
+        asked_for = any(path == setup.choice.file or path in setup.choice.file.parents for path in paths)
+        if named and whole:
+            config.args = [argument for argument in config.args if argument not in {found[0] for found in named}]
+        if not asked_for or (named and whole):
+            config.args.append(str(setup.choice.file))
+        return asked_for
+
+    def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> LegsFile | None:
+        if file_path != self._setup.choice.file:
+            return None
+        self._file = self._file or LegsFile.of(parent.session, self._setup)
+        return self._file
+
+    @property
+    def verdict(self) -> VerdictItem | None:
+        return self._file.leg.verdict if self._file else None
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None, None, None]:
+        # The verdict is out of sight while -k and -m choose.
+        items[:] = [item for item in items if not isinstance(item, VerdictItem)]
+        yield
+        # Test files that are named run alone, unless one of their tests asks for the leg's figures.
+        if not self._asked_for and not any(needs_of(item).summary for item in items):
+            items[:] = [item for item in items if not isinstance(item, LegItem)]
+        if self._config.getoption("lf", False):
+            # pytest would select everything where its cache names nothing of this leg: hours on the GPUs.
+            failed = self._config.cache.get(_LAST_FAILED, {})
+            self._deselect(items, (item for item in items if item.nodeid not in failed))
+        if self._resumed is not None:
+            self._deselect(items, (i for i in items if isinstance(i, PairItem) and i.key not in self._resumed))
+        if self.judged and self.verdict and any(isinstance(item, PairItem) for item in items):
+            items.append(self.verdict)
+
+    def _deselect(self, items: list[pytest.Item], unwanted: Iterable[pytest.Item]) -> None:
+        if dropped := set(unwanted):
+            self._config.hook.pytest_deselected(items=[item for item in items if item in dropped])
+            items[:] = [item for item in items if item not in dropped]
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        """After every plugin's reordering: arms' tests, pairs, the verdict, and the tests that read the summary."""
+
+        def rank(item: pytest.Item) -> tuple[bool, int]:
+            summary, candidate = needs_of(item).rank
+            return summary, 3 if isinstance(item, VerdictItem) else 2 if isinstance(item, PairItem) else candidate
+
+        session.items.sort(key=rank)
+        if hasattr(self._config, "workerinput"):
+            # The process that owns the episodes reports them, so a worker's crash cannot touch a pair.
+            session.items[:] = [item for item in session.items if not isinstance(item, LegItem)]
+
+    def remember_failed(self, nodeids: Iterable[str]) -> None:
+        """pytest forgets xfails and skips, but those are what `--lf` should rerun. The verdict cannot be rerun."""
+        if (cache := getattr(self._config, "cache", None)) and self.verdict:
+            failed = cache.get(_LAST_FAILED, {}) | dict.fromkeys(nodeids, True)
+            failed.pop(self.verdict.nodeid, None)
+            cache.set(_LAST_FAILED, failed)

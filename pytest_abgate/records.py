@@ -1,0 +1,261 @@
+"""The frozen values that cross layers. Most are also the rows of a run's folder (docs/run-folder.md)."""
+
+import hashlib
+import re
+from typing import Literal, NamedTuple
+
+from pydantic import BaseModel, ConfigDict, JsonValue
+
+Role = Literal["baseline", "candidate"]
+ROLES: tuple[Role, Role] = ("baseline", "candidate")
+
+Party = Literal["agent", "user", "judge"]
+"""Whom a harness calls: the arm, the user simulator or the judge."""
+
+
+def other(role: Role) -> Role:
+    return "candidate" if role == "baseline" else "baseline"
+
+
+def slug(text: str) -> str:
+    """A name that is safe in a shell and as one path component. A long or odd one keeps a hash, to stay unique."""
+    if re.fullmatch(r"\w[\w-]{0,39}", text, re.ASCII):
+        return text
+    words = re.sub(r"[^A-Za-z0-9_]+", "-", text).strip("-")[:40].strip("-")
+    digest = hashlib.sha256(text.encode(errors="replace")).hexdigest()[:8]
+    return f"{words}-{digest}" if words else digest
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class PairKey(NamedTuple):
+    domain: str
+    task: str
+    trial: int
+
+    @property
+    def name(self) -> str:
+        """The last part of the pair's node id."""
+        return f"task-{slug(self.task)}.t{self.trial}"
+
+    @property
+    def task_key(self) -> tuple[str, str]:
+        return self.domain, self.task
+
+    def __str__(self) -> str:
+        return f"{self.domain} {self.name}"
+
+
+class Exchange(Record):
+    """One model call as the tap saw it. Its retries are counted, and only the last answer is kept."""
+
+    party: Party
+    request: str
+    status: int | None = None
+    response: str = ""
+    error: str | None = None
+    """Why no usable answer came: set for every status but 200, and for no status at all."""
+    timed_out: bool = False
+    seconds: float = 0.0
+    retries: int = 0
+    shared: bool = False
+    """The answer was the one that the other arm's episode got, so it cost nothing."""
+
+
+class Call(Record):
+    name: str
+    arguments: JsonValue
+    """As it came, which should be a string that holds a JSON object."""
+    id: str | None = None
+
+
+class Message(Record):
+    role: str
+    content: str = ""
+    calls: tuple[Call, ...] = ()
+
+
+class Reply(Record):
+    """An arm's answer, with the harmless differences between servers taken out."""
+
+    content: str = ""
+    reasoning: str = ""
+    calls: tuple[Call, ...] = ()
+    finish: str | None = None
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+
+
+class Fault(Record):
+    name: str
+    detail: str
+
+
+class Turn(Record):
+    """One request to the arm: what was new in it, and what came back."""
+
+    incoming: tuple[Message, ...] = ()
+    reply: Reply | None = None
+    error: str | None = None
+    faults: tuple[Fault, ...] = ()
+
+
+class Transcript(Record):
+    turns: tuple[Turn, ...] = ()
+    harness: JsonValue = None
+    """The harness's own record, in its own format. An episode that ended in an exception has none."""
+
+
+class Usage(Record):
+    calls: int = 0
+    prompt: int | None = None
+    completion: int | None = None
+
+
+Blame = Literal["arm", "outage", "user", "judge", "harness", "deadline"]
+"""Who ended an episode early. Only `arm`, a live arm that answered badly, leads to a score."""
+
+
+class Keyed(Record):
+    arm: Role
+    domain: str
+    task: str
+    trial: int
+
+    @property
+    def key(self) -> PairKey:
+        return PairKey(self.domain, self.task, self.trial)
+
+
+class Episode(Keyed):
+    """One attempt at a task and trial on one arm."""
+
+    attempt: int = 1
+    reward: float | None = None
+    """None where the episode is unscored."""
+    blame: Blame | None = None
+    cause: str | None = None
+    failed_checks: tuple[str, ...] = ()
+    seconds: float = 0.0
+    turns: int = 0
+    retries: int | None = None
+    """Of requests to the arm. Results that we did not record do not say."""
+    simulator_retries: int = 0
+    agent: Usage = Usage()
+    user: Usage = Usage()
+    judge: Usage = Usage()
+
+
+ReplayMode = Literal["whole", "stream", "reasoning"]
+
+
+class Sample(NamedTuple):
+    """One of the baseline's recorded requests, and how to send it again."""
+
+    key: PairKey
+    turn: int
+    mode: ReplayMode
+
+
+class Replayed(Keyed):
+    """What one arm answered to a sample."""
+
+    turn: int
+    mode: ReplayMode
+    reply: Reply | None = None
+    faults: tuple[Fault, ...] = ()
+    changed: bool = False
+    """Its calls are not the recorded ones, for whatever reason."""
+
+    @property
+    def sample(self) -> Sample:
+        return Sample(self.key, self.turn, self.mode)
+
+
+class Ending(Record):
+    """Why a run stopped before its work was done."""
+
+    reason: str
+    arm: Role | None = None
+    phase: str = ""
+    stopped_after: int | None = None
+    """The number of tasks that made the verdict clear, where the run was stopped on purpose."""
+
+
+class Harness(Record):
+    name: str
+    version: str
+    fingerprint: str
+
+
+class Program(Record):
+    """One server process of an arm."""
+
+    name: str
+    command: str
+    version: str | None = None
+
+
+class Gpu(NamedTuple):
+    number: int
+    """As the leg counts: within CUDA_VISIBLE_DEVICES if that is set, and otherwise as nvidia-smi does."""
+    id: str
+    """For locks and for CUDA. The UUID where it is known, since CUDA and NVML can order GPUs differently."""
+    name: str | None = None
+    """None where NVML does not know this GPU."""
+
+    def __str__(self) -> str:
+        return f"GPU {self.number}" + (f" ({self.name}, {self.id})" if self.name else "")
+
+
+class ArmRecord(Record):
+    name: str
+    kind: str
+    programs: tuple[Program, ...] = ()
+    gpus: tuple[Gpu, ...] = ()
+
+
+class Rules(Record):
+    """The leg's keys that the verdict depends on."""
+
+    trials: int
+    tolerance: float = 0.02
+    max_unscored: float = 0.0
+    known_faults: tuple[str, ...] = ()
+    stop_early: bool = False
+    replay_turns: int = 0
+    all_zero_from: int | None = None
+    """From this many tasks on, rewards of 0 throughout on both arms mean a broken set-up."""
+
+
+FORMAT = 1
+
+
+class Manifest(Record):
+    format: int = FORMAT
+    leg: str
+    settings: dict[str, JsonValue]
+    """The resolved leg."""
+    rules: Rules
+    started: str
+    abgate: str
+    harness: Harness
+    tasks: dict[str, str]
+    """Each domain's fingerprint."""
+    baseline: ArmRecord
+    candidate: ArmRecord
+    pairs: tuple[PairKey, ...]
+    judged: bool = True
+    """False for a selection by node id or by outcome, which gets no verdict."""
+    scripted: bool = False
+    notices: tuple[str, ...] = ()
+    rerun: str
+    """The command that reruns a pair, with `{node}` for the end of its node id."""
+
+    def arm(self, role: Role) -> ArmRecord:
+        return self.baseline if role == "baseline" else self.candidate
+
+    def rerun_command(self, key: PairKey) -> str:
+        return self.rerun.replace("{node}", f"{slug(key.domain)}::{key.name}")

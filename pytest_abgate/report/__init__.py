@@ -1,0 +1,1 @@
+"""One summary value, and one file for each way of showing it."""

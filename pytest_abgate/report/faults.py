@@ -1,0 +1,62 @@
+"""Counts a run's faults, and groups its losses by cause."""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from pytest_abgate.diagnose.catalogue import suspect
+from pytest_abgate.diagnose.pairs import CHOSE_DIFFERENTLY, Pair
+from pytest_abgate.diagnose.replay import describe_drift, drift_gaps
+from pytest_abgate.records import ROLES, Fault, PairKey, Replayed, Role
+
+
+@dataclass
+class FaultTally:
+    """Of scored pairs, and of requests that both arms replayed, so that both are counted over the same."""
+
+    by_task: dict[Role, dict[str, Counter[Hashable]]] = field(
+        default_factory=lambda: {role: defaultdict(Counter) for role in ROLES}
+    )
+    first: dict[str, str] = field(default_factory=dict)
+    """Where the candidate first shows each fault, and what was seen."""
+    drift: str | None = None
+
+    def add(self, role: Role, key: PairKey, turn: int, fault: Fault, how: str = "") -> None:
+        self.by_task[role][fault.name][key.task_key] += 1
+        if role == "candidate":
+            self.first.setdefault(fault.name, f"first at {key}, turn {turn}{how} ({fault.detail})")
+
+    def totals(self, role: Role) -> dict[str, int]:
+        return {name: tasks.total() for name, tasks in sorted(self.by_task[role].items())}
+
+    def example(self, name: str) -> str:
+        return f"{name}: {self.first[name]}; check {suspect(name)}"
+
+
+def tally(pairs: Sequence[Pair], answers: Sequence[tuple[Replayed, Replayed]]) -> FaultTally:
+    faults = FaultTally()
+    for pair in pairs:
+        for role, sightings in pair.sightings.items():
+            for sighting in sightings:
+                faults.add(role, pair.key, sighting.turn, sighting.fault)
+    for answer in (answer for both in answers for answer in both):
+        for fault in answer.faults:
+            faults.add(answer.arm, answer.key, answer.turn, fault, f", replayed ({answer.mode})")
+    gaps = drift_gaps(answers)
+    for answer, gap in gaps:
+        if gap:
+            faults.add(
+                "candidate", answer.key, answer.turn, Fault(name="prompt_drift", detail=f"{gap:+} prompt tokens")
+            )
+    faults.drift = describe_drift(gaps)
+    return faults
+
+
+def loss_causes(pairs: Sequence[Pair]) -> Iterator[tuple[str, str]]:
+    """Each cause of a loss, the commonest first, with its sentence."""
+    lost = [(pair, pair.cause) for pair in pairs if pair.cause]
+    for name, count in Counter(cause.name for _, cause in lost).most_common():
+        pair, cause = next(each for each in lost if each[1].name == name)
+        where = f"first at {pair.key}" + (f", turn {cause.turn}" if cause.turn else "")
+        remedy = f"; check {suspect(name)}" if suspect(name) else "; no fault was seen" * (name == CHOSE_DIFFERENTLY)
+        yield name, f"{name}: {count} of {len(lost)} lost pairs; {where}{remedy}"

@@ -1,0 +1,116 @@
+"""What every rendering of a summary says, as plain text and in order. None of it is escaped yet."""
+
+from dataclasses import dataclass
+
+from pytest_abgate.records import ROLES, PairKey
+from pytest_abgate.report.summary import Figures, Loss, Summary
+from pytest_abgate.stats.figures import Figure
+from pytest_abgate.stats.verdict import BARE_RULE_DROP, interval, points
+
+_UNSCORED_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class Outline:
+    title: str
+    notices: tuple[str, ...]
+    coverage: list[str]
+    table: list[list[str]]
+    """Its first row is the header."""
+    state: str
+    reasons: list[str]
+    findings: tuple[str, ...]
+    details: list[str]
+    lost: list[tuple[str, str]]
+    """Each lost pair's description and rerun command."""
+
+
+def outline(summary: Summary) -> Outline:
+    harness, verdict = summary.harness, summary.verdict
+    return Outline(
+        title=f"{summary.leg}: {summary.baseline.name} against {summary.candidate.name}",
+        notices=summary.notices,
+        coverage=_coverage(summary),
+        table=_table(summary),
+        state=verdict.state or "none",
+        reasons=[*verdict.reasons, *verdict.causes],
+        findings=verdict.findings,
+        details=[*_details(summary), f"harness: {harness.name} {harness.version} ({harness.fingerprint})"],
+        lost=[(_loss(loss), loss.rerun) for loss in summary.lost],
+    )
+
+
+def _coverage(summary: Summary) -> list[str]:
+    coverage = summary.coverage
+    left_out = "; the others are left out of both arms' figures" * (coverage.scored < coverage.pairs)
+    lines = [f"{coverage.scored} of {coverage.pairs} pairs scored{left_out}"]
+    lines += [f"unscored on {each.arm}: {each.episodes}, {each.cause}" for each in coverage.unscored[:_UNSCORED_SHOWN]]
+    if more := coverage.unscored[_UNSCORED_SHOWN:]:
+        lines.append(f"unscored for other causes: {sum(each.episodes for each in more)}, listed in summary.json")
+    return lines
+
+
+def _table(summary: Summary) -> list[list[str]]:
+    rows = [
+        [
+            "domain",
+            "tasks",
+            "metric",
+            summary.baseline.name,
+            summary.candidate.name,
+            "delta",
+            "95% interval",
+            "won/lost",
+        ]
+    ]
+    groups: list[tuple[str, int, Figures]] = [
+        (each.domain, each.n["baseline"].tasks, each) for each in summary.per_domain
+    ]
+    if len(groups) > 1:
+        groups.append(("overall", summary.overall.tasks, summary.overall))
+    for name, tasks, figures in groups:
+        for k, figure in figures.pass_at.items():
+            first, metric = k == 1, f"pass^{k}" if summary.binary else "mean"
+            wins = f"{figures.wins}/{figures.losses}"
+            rows.append([name * first, str(tasks) * first, metric, *_cells(figure), wins * first])
+    return rows
+
+
+def _cells(figure: Figure) -> list[str]:
+    if figure.baseline is None or figure.candidate is None or figure.delta is None:
+        return ["n/a"] * 4
+    return [points(figure.baseline), points(figure.candidate), f"{figure.delta * 100:+.1f}", interval(figure)]
+
+
+def _count(value: int | None) -> str:
+    return "unknown" if value is None else f"{value:,}"
+
+
+def _details(summary: Summary) -> list[str]:
+    lines = []
+    if summary.verdict.bare_rule is not None:
+        answer = "regression" if summary.verdict.bare_rule else "no regression"
+        lines.append(f"the bare rule (any drop over {points(BARE_RULE_DROP)} points, untested) would say: {answer}")
+    for arm in map(summary.arm, ROLES) if summary.coverage.scored else ():
+        faults = ", ".join(f"{name} {count}" for name, count in arm.faults.items()) or "none"
+        late = f"; out of time in {', '.join(arm.timed_out)}" if arm.timed_out else ""
+        lines.append(
+            f"{arm.name}: faults: {faults}; retries: {_count(arm.retries)}; tokens: {_count(arm.tokens.total)}{late}"
+        )
+    if (simulator := summary.simulator).calls:
+        lines.append(
+            f"simulator: calls: {simulator.calls:,}; retries: {simulator.retries:,}; "
+            f"tokens: {_count(simulator.tokens.total)}"
+        )
+    if replay := summary.replay:
+        lines.append(
+            f"replay: {replay.requests} requests; calls other than the recorded ones: {replay.changed['candidate']} on "
+            f"{summary.candidate.name}, {replay.changed['baseline']} on {summary.baseline.name} (the control)"
+        )
+    return lines
+
+
+def _loss(loss: Loss) -> str:
+    turn = f" at turn {loss.turn}" if loss.turn else ""
+    check = f"; {loss.failed_checks[0]}" if loss.failed_checks else ""
+    return f"{PairKey(loss.domain, loss.task, loss.trial)}: {loss.cause}{turn}{check}"

@@ -1,0 +1,121 @@
+"""The summary of a run. Its fields are the keys of summary.json, which are never renamed. Unknown is None, never 0."""
+
+from pytest_abgate.records import FORMAT, ArmRecord, Harness, Record, Role
+from pytest_abgate.stats.figures import Figure
+from pytest_abgate.stats.verdict import State
+
+
+class VerdictSummary(Record):
+    state: State | None
+    """None for a selection by node id or by outcome."""
+    reasons: tuple[str, ...]
+    causes: tuple[str, ...] = ()
+    findings: tuple[str, ...] = ()
+    p: float | None = None
+    bare_rule: bool | None = None
+
+
+class Tokens(Record):
+    prompt: int | None = None
+    completion: int | None = None
+    total: int | None = None
+
+
+class ArmScores(Record):
+    pass1: float | None
+    passk: float | None
+    n_tasks: int
+    n_sims: int
+
+
+class ArmSummary(ArmRecord):
+    scores: dict[str, ArmScores]
+    timed_out: tuple[str, ...]
+    faults: dict[str, int]
+    retries: int | None
+    tokens: Tokens
+
+
+class Size(Record):
+    tasks: int
+    sims: int
+
+
+class Figures(Record):
+    pass1: Figure
+    passk: Figure
+    pass_at: dict[int, Figure]
+    wins: int
+    losses: int
+
+
+class DomainSummary(Figures):
+    domain: str
+    n: dict[Role, Size]
+
+
+class Overall(Figures):
+    n: dict[Role, int]
+    tasks: int
+
+
+class Unscored(Record):
+    arm: str
+    cause: str
+    episodes: int
+
+
+class Coverage(Record):
+    pairs: int
+    scored: int
+    unscored: tuple[Unscored, ...] = ()
+    allowed: bool = True
+    """Whether the unscored pairs, if any, leave the run complete."""
+
+
+class Loss(Record):
+    domain: str
+    task: str
+    trial: int
+    cause: str
+    turn: int | None
+    detail: str
+    failed_checks: tuple[str, ...]
+    rerun: str
+
+
+class SimulatorSummary(Record):
+    calls: int = 0
+    retries: int = 0
+    tokens: Tokens = Tokens()
+
+
+class ReplaySummary(Record):
+    requests: int
+    changed: dict[Role, int]
+    """Answers whose calls are not the recorded ones. The baseline's are the control."""
+
+
+class Summary(Record):
+    format: int = FORMAT
+    leg: str
+    verdict: VerdictSummary
+    baseline: ArmSummary
+    candidate: ArmSummary
+    incomplete: dict[str, str]
+    per_domain: tuple[DomainSummary, ...]
+    overall: Overall
+    k: int
+    binary: bool
+    """Every reward is 0 or 1. Otherwise pass1 is the mean reward, and passk is unknown."""
+    tolerance: float
+    scripted: bool
+    harness: Harness
+    notices: tuple[str, ...]
+    coverage: Coverage
+    lost: tuple[Loss, ...]
+    simulator: SimulatorSummary
+    replay: ReplaySummary | None = None
+
+    def arm(self, role: Role) -> ArmSummary:
+        return self.baseline if role == "baseline" else self.candidate

@@ -1,0 +1,33 @@
+"""The summary as lines for a terminal. The verdict comes last, where the eye lands."""
+
+from collections.abc import Iterator
+
+from pytest_abgate.report.outline import outline
+from pytest_abgate.report.summary import Summary
+from pytest_abgate.report.text import columns, one_line
+
+Line = tuple[str, str | None]
+"""Its text, and its colour."""
+_COLOURS = {"regression": "yellow", "incomplete": "red", "parity": "green", "inconclusive": "green"}
+
+
+def _lines(summary: Summary) -> Iterator[Line]:
+    parts = outline(summary)
+    if parts.lost:
+        yield "lost pairs:", None
+        for description, rerun in parts.lost:
+            yield f"  {description}", None
+            if rerun:
+                yield f"    {rerun}", None
+        yield "", None
+    yield from ((notice, "yellow") for notice in parts.notices)
+    yield from ((line, None) for line in parts.coverage)
+    yield from ((line, None) for line in ("", *columns(parts.table), "", *parts.details))
+    yield from ((f"finding: {finding}", None) for finding in parts.findings)
+    yield "", None
+    yield f"verdict: {parts.state}", _COLOURS.get(parts.state)
+    yield from ((f"  {line}", None) for line in parts.reasons)
+
+
+def lines(summary: Summary) -> list[Line]:
+    return [(one_line(text), colour) for text, colour in _lines(summary)]

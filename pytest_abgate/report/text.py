@@ -1,0 +1,42 @@
+"""Keeps what a model or a log said from acting on a terminal, a workflow or a Markdown page."""
+
+import re
+from collections.abc import Sequence
+
+# C0 and C1 controls but for tab and newline, line and direction marks, and what XML cannot hold.
+_UNPRINTABLE = re.compile(
+    "[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
+)
+
+
+def printable(text: str) -> str:
+    shown = _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+    # GitHub's runner obeys the second anywhere in a line, and the first at its start.
+    return re.sub(r"(?m)^(\s*):(?=:)", r"\1: ", shown).replace("##[", "## [")
+
+
+def one_line(text: str, limit: int = 0) -> str:
+    line = printable(text.replace("\n", "\\n").replace("\t", " "))
+    return line if not limit or len(line) <= limit else f"{line[: limit - 1]}…"
+
+
+def markdown(text: str) -> str:
+    """An underscore inside a word is left alone, so that fault names can be searched for."""
+    line = one_line(text).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    return re.sub(r"[\\`*\[\]|~$]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])|(?<=\w):(?=//)|(?<=www)\.", r"\\\g<0>", line)
+
+
+def markdown_code(text: str) -> str:
+    line = one_line(text)
+    fence = "`" * (1 + max(map(len, re.findall("`+", line)), default=0))
+    return f"{fence} {line} {fence}" if "`" in line else f"`{line}`"
+
+
+def columns(rows: Sequence[Sequence[str]], left: int = 1) -> list[str]:
+    """A table for a terminal. The first `left` columns are aligned left, and the others right."""
+    cells = [[one_line(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return [
+        "  ".join([*map(str.ljust, row[:left], widths), *map(str.rjust, row[left:], widths[left:])]).rstrip()
+        for row in cells
+    ]

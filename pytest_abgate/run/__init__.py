@@ -1,0 +1,1 @@
+"""Running a leg: its phases, slots and deadlines (docs/how-it-works.md)."""

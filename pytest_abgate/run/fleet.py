@@ -1,0 +1,144 @@
+"""A leg's arms on this host: their weights, GPUs and processes."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import Callable, Collection, Iterator
+from pathlib import Path
+
+from pytest_abgate.arms import weights
+from pytest_abgate.arms.environment import expand, inherited
+from pytest_abgate.arms.kind import Launch
+from pytest_abgate.arms.lifecycle import RunningArm, Surroundings
+from pytest_abgate.errors import RunError
+from pytest_abgate.host import gpus as host_gpus
+from pytest_abgate.host import programs
+from pytest_abgate.host.claim import Claim
+from pytest_abgate.host.ports import Ports
+from pytest_abgate.records import ArmRecord, Gpu, Role
+from pytest_abgate.run import launches
+from pytest_abgate.run.held import Held
+from pytest_abgate.run.setup import Setup
+from pytest_abgate.tap.client import Client
+from pytest_abgate.tap.endpoint import Endpoint
+from pytest_abgate.tap.health import Health
+from pytest_abgate.tap.providers import key_from
+
+_PROBE_TOKENS = 8
+
+
+def arm_health(setup: Setup, role: Role, url: str, client: Client) -> Health:
+    arm = setup.leg.arm(role)
+    endpoint = Endpoint(arm.model, url, key_from(arm.api_key_env))
+    return Health(client, endpoint, setup.leg.request_timeout, max_tokens=_PROBE_TOKENS)
+
+
+@contextlib.contextmanager
+def naming_arm(setup: Setup, role: Role) -> Iterator[None]:
+    """Puts the arm in front of an error that was raised without knowing it."""
+    try:
+        yield
+    except RunError as error:
+        raise RunError(f"{role} ({setup.leg.arm(role).name}) {error}", arm=role) from None
+
+
+class Fleet:
+    def __init__(
+        self, setup: Setup, client: Client, logs: Path, note: Callable[[str], None], held: Held | None
+    ) -> None:
+        self._setup = setup
+        self._client = client
+        self._logs = logs
+        self._note = note
+        self._held = held
+        self._ports = Ports()
+        self._claim = Claim(f'abgate leg "{setup.leg.name}"', setup.leg.lock_timeout, note)
+        self._downloads: dict[str, str] = {}
+        self._gpus: dict[Role, list[Gpu]] = {}
+        self._running: dict[Role, RunningArm] = {}
+
+    async def fetch_weights(self, roles: Collection[Role]) -> None:
+        """Before any GPU is locked, since a download can take an hour."""
+        for role in roles if not self._held else ():
+            arm = self._setup.leg.arm(role)
+            if (
+                launches.needs_weights(self._setup, role)
+                and not weights.staged(arm)
+                and arm.model not in self._downloads
+            ):
+                self._note(f"downloading {arm.model}, once for both arms")
+                environment = inherited(self._setup.key_variables) | expand(arm.env)
+                log = self._logs / "download.log"
+                folder = await weights.download(arm.model, environment, log, self._setup.secrets.values)
+                self._downloads[arm.model] = str(folder)
+
+    async def claim(self, roles: Collection[Role]) -> None:
+        """Both arms' GPUs at once, so that a sequential leg keeps them across the gap."""
+        leg = self._setup.leg
+        wanted = {role: () if self._held else launches.gpus_wanted(self._setup, role) for role in roles}
+        visible = await asyncio.to_thread(host_gpus.visible_gpus) if any(wanted.values()) else None
+        counts = {role: count for role, count in wanted.items() if isinstance(count, int)}
+        self._gpus = {
+            role: host_gpus.numbered(each, visible) for role, each in wanted.items() if not isinstance(each, int)
+        }
+        listed = [gpu for each in self._gpus.values() for gpu in each]
+        in_turn = leg.mode == "sequential"
+        more = max(max(counts.values(), default=0) - len(listed), 0) if in_turn else sum(counts.values())
+        host_lock = None if self._held or self._setup.choice.scripted else leg.host_lock
+        picked = await self._claim.take(listed, more, visible or (), host_lock)
+        for role, count in counts.items():
+            self._gpus[role] = (listed + picked if in_turn else picked)[:count]
+            picked = picked if in_turn else picked[count:]
+
+    async def start(self, role: Role) -> RunningArm:
+        arm, gpus = self._setup.leg.arm(role), self._gpus[role]
+        await self._claim.wait_until_idle(gpus, clear=self._setup.leg.clear_gpus)
+        if self._held:
+            plan = Launch(self._held.urls[role])
+        else:
+            downloaded = self._downloads.get(arm.model, "")
+            plan = launches.launch(self._setup, role, [gpu.id for gpu in gpus], self._ports.take, downloaded)
+        environment = inherited(self._setup.key_variables)
+        environment["PATH"] = programs.search_path(arm.venv)
+        if arm.api_key_env and arm.api_key_env in os.environ:
+            environment[arm.api_key_env] = os.environ[arm.api_key_env]
+        surroundings = Surroundings(
+            environment,
+            self._logs / role,
+            self._setup.secrets.values,
+            venv=arm.venv,
+            locks=self._claim.descriptors(gpus),
+            # Without weights there is nothing to wind down.
+            grace=2.0 if self._setup.scripted else 10.0,
+        )
+        if plan.steps:
+            where = f" on GPU {', '.join(str(gpu.number) for gpu in gpus)}" if gpus else ""
+            self._note(f"starting {role} ({arm.name}){where}")
+        with naming_arm(self._setup, role):
+            health = arm_health(self._setup, role, plan.url, self._client)
+            running = self._running[role] = RunningArm(plan, health, self._client, surroundings)
+            await running.start(arm.startup_timeout)
+        return running
+
+    async def watch(self, role: Role) -> None:
+        """Raises when the arm dies."""
+        with naming_arm(self._setup, role):
+            await self._running[role].watch()
+
+    def describe(self, role: Role) -> ArmRecord:
+        """Of an arm that has started."""
+        if self._held:
+            return self._held.arms[role]
+        return launches.describe(self._setup.leg.arm(role), self._running[role].launch, self._gpus[role])
+
+    async def stop(self, role: Role) -> None:
+        """Gives back the GPUs that the other arm will not need."""
+        if role in self._running:
+            await self._running[role].stop()
+        self._gpus.pop(role, None)
+        self._claim.keep_only([gpu for gpus in self._gpus.values() for gpu in gpus])
+
+    async def close(self) -> None:
+        await asyncio.gather(*(running.stop() for running in self._running.values()))
+        self._claim.release()
+        self._ports.release()

@@ -1,0 +1,119 @@
+"""Runs the engine on a thread of its own, for callers that are not async. Every method is safe from any thread."""
+
+import asyncio
+import contextlib
+import queue
+import threading
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass
+
+from pytest_abgate.errors import RunError
+from pytest_abgate.records import ROLES, PairKey, Role
+from pytest_abgate.run.engine import Engine, Listener
+from pytest_abgate.run.results import Results
+from pytest_abgate.run.setup import Setup
+from pytest_abgate.store.writer import RunWriter
+
+
+@dataclass(frozen=True)
+class Lease:
+    """An arm that is up."""
+
+    name: str
+    base_url: str
+    model: str
+    gpus: list[int]
+    api_key_env: str | None
+
+
+class Run:
+    def __init__(
+        self, setup: Setup, writer: RunWriter, episode_timeout: float | None, users: Mapping[Role, Collection[str]]
+    ) -> None:
+        """`users` names the tests that will ask for each arm. It stays up until the last of them is done."""
+        self.writer = writer
+        self.results = Results.load(writer)
+        self._setup = setup
+        self._users = {role: set(users.get(role, ())) for role in ROLES}
+        self._leases: dict[Role, Lease] = {}
+        self._pairs: queue.SimpleQueue[PairKey | None] = queue.SimpleQueue()
+        self._changed = threading.Condition()
+        self._settled = self._over = False
+        listener = Listener(self._arm_ready, self._pairs.put, self._settle)
+        self._engine = Engine(setup, writer, self.results, episode_timeout, listener)
+        self.progress = self._engine.progress
+        self._planned = {role for role in ROLES if self._users[role] or self.results.has_work(role)}
+        for role in ROLES:
+            if not self._users[role]:
+                self._engine.unleased[role].set()
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._main, name="abgate-engine", daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def _main(self) -> None:
+        try:
+            with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
+                runner.run(self._engine.run())
+        finally:
+            with self._changed:
+                self._over = True
+            self._settle()
+
+    def _arm_ready(self, role: Role, url: str) -> None:
+        arm, gpus = self._setup.leg.arm(role), self.results.manifest.arm(role).gpus
+        with self._changed:
+            self._leases[role] = Lease(arm.name, url, arm.model, [gpu.number for gpu in gpus], arm.api_key_env)
+            self._changed.notify_all()
+
+    def _settle(self) -> None:
+        with self._changed:
+            self._settled = True
+            self._changed.notify_all()
+        self._pairs.put(None)
+
+    def _tell(self, action: Callable[[], object]) -> None:
+        with contextlib.suppress(RuntimeError):  # The loop has closed, so there is nobody left to tell.
+            self._loop.call_soon_threadsafe(action)
+
+    def lease(self, role: Role) -> Lease:
+        """Waits until the arm is ready."""
+        with self._changed:
+            if role in self._planned:
+                self._changed.wait_for(lambda: role in self._leases or self._engine.failure or self._over)
+            if self._engine.failure:
+                raise RunError(self._engine.failure)
+            if role not in self._leases or role in self._engine.stopping:
+                raise RunError(
+                    f"the {role} is not up. Name {role}_arm among the test's arguments, so that the run waits for it."
+                )
+            return self._leases[role]
+
+    def done(self, user: str) -> None:
+        for role in ROLES:
+            if user in self._users[role]:
+                self._users[role].discard(user)
+                if not self._users[role]:
+                    self.release(role)
+
+    def release(self, role: Role) -> None:
+        self._tell(self._engine.unleased[role].set)
+
+    def pairs(self) -> Iterator[PairKey]:
+        """Each pair as it completes, until the results are final."""
+        while not (self._settled and self._pairs.empty()):
+            if key := self._pairs.get():
+                yield key
+
+    def wait_until_settled(self) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: self._settled)
+
+    def interrupt(self, reason: str) -> None:
+        self._tell(lambda: self._engine.interrupt(reason))
+
+    def close(self) -> None:
+        """Returns when everything that the run started is gone."""
+        self.interrupt("the session ended")
+        self._thread.join()

@@ -1,0 +1,179 @@
+"""One arm's episodes: its slots, the second chances of unscored ones, and the point at which to give up."""
+
+import asyncio
+import dataclasses
+import time
+import weakref
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from pytest_abgate.diagnose.turns import read_turns, usage_of
+from pytest_abgate.errors import RunError
+from pytest_abgate.records import Episode, PairKey, Party, Role, Transcript, other
+from pytest_abgate.run.blame import Blamed, blame
+from pytest_abgate.run.clocks import DomainClocks
+from pytest_abgate.run.fleet import naming_arm
+from pytest_abgate.run.progress import Tally
+from pytest_abgate.run.results import Results
+from pytest_abgate.run.setup import Setup
+from pytest_abgate.run.simulators import NAMES, Simulators
+from pytest_abgate.store.secrets import MASK
+from pytest_abgate.store.writer import RunWriter
+from pytest_abgate.suites.suite import Order, Played, Player
+from pytest_abgate.tap.client import Client
+from pytest_abgate.tap.health import Health
+from pytest_abgate.tap.line import Line
+from pytest_abgate.tap.server import Tap
+from pytest_abgate.tap.sharing import SharedTurns
+
+ATTEMPTS = 3
+_HOPELESS_STREAK = 12
+"""So many episodes in a row without a score are an outage, even where the probes pass."""
+_DYING_SECONDS = 2.0
+"""A server that is going down can fail a request and still answer the probe right after it."""
+
+
+@dataclass(frozen=True)
+class Stage:
+    """What both arms' lanes share."""
+
+    setup: Setup
+    client: Client
+    tap: Tap
+    simulators: Simulators
+    writer: RunWriter
+    results: Results
+    episode_timeout: float | None
+    finished: Callable[[Episode], Awaitable[None]]
+    """Hears of each episode's last attempt, once that is on disk."""
+    shared: "weakref.WeakValueDictionary[PairKey, SharedTurns]" = field(default_factory=weakref.WeakValueDictionary)
+
+
+class Lane:
+    def __init__(self, stage: Stage, role: Role, arm: Health, player: Player, tally: Tally) -> None:
+        self._stage = stage
+        self._role = role
+        self._player = player
+        self._tally = tally
+        self._parties: Mapping[Party, Health] = {"agent": arm, **stage.simulators.parties}
+        self._slots = asyncio.Semaphore(stage.setup.leg.concurrency)
+        self._clocks = DomainClocks(stage.setup.leg.domain_timeout)
+        self._streak = 0
+
+    async def run(self, keys: Sequence[PairKey]) -> None:
+        """One queue for all domains, so that slots stay full across their boundaries."""
+        async with asyncio.TaskGroup() as group:
+            ticking = group.create_task(self._clocks.tick())
+            async with asyncio.TaskGroup() as episodes:
+                for key in keys:
+                    await self._slots.acquire()
+                    episodes.create_task(self._episode(key))
+            ticking.cancel()
+
+    async def _episode(self, key: PairKey) -> None:
+        """Starts with a slot."""
+        for attempts_left in reversed(range(ATTEMPTS)):
+            episode = await self._attempt(key)
+            if episode.reward is not None:
+                self._streak = 0
+            if episode.reward is not None or episode.blame == "deadline" or not attempts_left:
+                break
+            await self._slots.acquire()
+        self._tally.done += 1
+        await self._stage.finished(episode)
+        if episode.reward is None and episode.blame != "deadline":
+            self._streak += 1
+            if self._streak >= _HOPELESS_STREAK:
+                raise RunError(f"{self._streak} episodes in a row stayed unscored; the last because {episode.cause}")
+
+    async def _attempt(self, key: PairKey) -> Episode:
+        stage, started = self._stage, time.monotonic()
+        self._tally.in_flight += 1
+        try:
+            line = self._line(key)
+            played = await self._play(key, line)
+            seconds, ended = time.monotonic() - started, time.monotonic()
+            turns = await asyncio.to_thread(read_turns, line.wire)
+            blamed = None
+            if played is None:
+                blamed = Blamed("deadline", f"{key.domain} ran out of time (domain_timeout)")
+            elif played.reward is None or line.failed:
+                blamed = blame(played, line.failed, line.wire, turns)
+                # While this holds its slot, so that an outage does not use up the queue.
+                await self._rule_out_outage(blamed, line)
+        finally:
+            self._tally.in_flight -= 1
+            self._slots.release()
+        if blamed and blamed.blame == "arm":
+            blamed = await self._confirm(blamed, ended)
+
+        earlier = stage.results.episodes.get((self._role, key))
+        reward = played.reward if played and not blamed else 0.0 if blamed and blamed.blame == "arm" else None
+        episode = Episode(
+            arm=self._role,
+            **key._asdict(),
+            attempt=earlier.attempt + 1 if earlier else 1,
+            reward=reward,
+            blame=blamed.blame if blamed else None,
+            cause=blamed.cause if blamed else None,
+            failed_checks=played.failed_checks if played else (),
+            seconds=round(seconds, 3),
+            turns=len(turns),
+            retries=sum(each.retries for each in line.wire if each.party == "agent"),
+            simulator_retries=sum(each.retries for each in line.wire if each.party != "agent"),
+            agent=usage_of(line.wire, "agent"),
+            user=usage_of(line.wire, "user"),
+            judge=usage_of(line.wire, "judge"),
+        )
+        transcript = Transcript(turns=turns, harness=played.record if played else None)
+        await asyncio.to_thread(stage.writer.add_episode, episode, line.wire, transcript)
+        stage.results.episodes[self._role, key] = episode
+        return episode
+
+    def _line(self, key: PairKey) -> Line:
+        stage = self._stage
+        shared = stage.shared.get(key)
+        if shared is None:
+            shared = stage.shared[key] = SharedTurns()
+            if theirs := stage.results.scored(other(self._role), key):
+                shared.recall(theirs.arm, stage.writer.wire(theirs))
+        task = stage.setup.tasks[key.task_key]
+        parties = {party: self._parties[party] for party in task.parties}
+        timeout = stage.setup.leg.request_timeout or None
+        return Line(
+            self._role, stage.client, parties, shared, timeout, stage.episode_timeout, stage.simulators.headers(task)
+        )
+
+    async def _play(self, key: PairKey, line: Line) -> Played | None:
+        """None if the domain's time ran out."""
+        models = {party: health.endpoint.model for party, health in line.parties.items()}
+        with self._stage.tap.open(line) as address:
+            order = Order(self._stage.setup.tasks[key.task_key], key.trial, {p: address.url(p) for p in models}, models)
+            try:
+                async with self._clocks.running(key.domain):
+                    played = await self._player.play(order)
+            except TimeoutError:
+                return None
+        return dataclasses.replace(played, error=played.error and played.error.replace(address.token, MASK))
+
+    async def _rule_out_outage(self, blamed: Blamed, line: Line) -> None:
+        """Stops the run if whoever failed cannot answer a known-good request either."""
+        if blamed.blame in ("arm", "outage"):
+            await require_alive(self._parties["agent"], self._stage.setup, self._role)
+        elif blamed.blame in ("user", "judge"):
+            line.shared.forget(line.wire[-1].request)
+            if not (answer := await self._parties[blamed.blame].check()).ok:
+                raise RunError(f"the {NAMES[blamed.blame]} is down: a known-good request gives {answer.error}")
+
+    async def _confirm(self, blamed: Blamed, ended: float) -> Blamed:
+        """A bad answer scores 0 only if the arm was alive around it, and not merely back by now."""
+        arm = self._parties["agent"]
+        await asyncio.sleep(_DYING_SECONDS)
+        await require_alive(arm, self._stage.setup, self._role)
+        return Blamed("outage", f"the arm was down: {blamed.cause}") if arm.last_down >= ended else blamed
+
+
+async def require_alive(arm: Health, setup: Setup, role: Role) -> None:
+    if not (answer := await arm.check()).ok:
+        with naming_arm(setup, role):
+            raise RunError(f"is down: a known-good request gives {answer.error}")

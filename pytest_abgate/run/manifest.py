@@ -1,0 +1,110 @@
+"""Describes a run, and says how it differs from the one that a folder holds."""
+
+import datetime
+import importlib.metadata
+import json
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any
+
+from pytest_abgate.records import ROLES, Manifest, PairKey, Rules
+from pytest_abgate.run import launches
+from pytest_abgate.run.setup import SCRIPTED, Setup
+from pytest_abgate.suites import sample
+
+_MAY_CHANGE = (
+    *("gpus", "runner", "checks", "startup_timeout", "domain_timeout"),
+    *("lock_timeout", "host_lock", "clear_gpus"),
+)
+"""The keys that cannot alter a score. A night that ran out of time or GPUs is resumed with other values for them."""
+
+
+def settings_of(setup: Setup) -> dict[str, Any]:
+    settings: dict[str, Any] = json.loads(setup.secrets.redact(setup.leg.model_dump_json()))
+    return settings | {"scripted": setup.scripted}
+
+
+def describe_run(setup: Setup, pairs: Sequence[PairKey], *, judged: bool) -> Manifest:
+    leg, catalog = setup.leg, setup.catalog
+    domains = dict.fromkeys(key.domain for key in pairs)
+    arms = {role: launches.describe(leg.arm(role), launches.preview(setup, role)) for role in ROLES}
+    return Manifest(
+        leg=leg.name,
+        settings=settings_of(setup),
+        rules=Rules(
+            trials=leg.trials,
+            tolerance=leg.tolerance,
+            max_unscored=leg.max_unscored,
+            known_faults=leg.known_faults,
+            stop_early=leg.stop_early,
+            replay_turns=leg.replay_turns if judged else 0,
+            all_zero_from=setup.suite.all_zero_from,
+        ),
+        started=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
+        abgate=importlib.metadata.version("pytest-abgate"),
+        harness=catalog.harness,
+        tasks={domain: catalog.fingerprints[domain] for domain in domains},
+        baseline=arms["baseline"],
+        candidate=arms["candidate"],
+        pairs=tuple(pairs),
+        judged=judged,
+        scripted=_unreal(setup),
+        notices=tuple(notices(setup, domains if judged else ())),
+        rerun=setup.secrets.redact(setup.choice.rerun_template()),
+    )
+
+
+def _unreal(setup: Setup) -> bool:
+    return setup.scripted or setup.simulator("user") is None
+
+
+def notices(setup: Setup, domains: Collection[str]) -> Iterator[str]:
+    """What every report of this run has to say."""
+    if _unreal(setup):
+        yield "This run used the scripted model: no real model was scored."
+    elif setup.catalog.warning:
+        yield f"Warning: {setup.catalog.warning}"
+    dropped = dict.fromkeys(flag for role in ROLES for flag in launches.preview(setup, role).dropped)
+    if dropped:
+        yield f"Dropped, since they need a GPU or weights: {', '.join(dropped)}."
+    for role, arm in setup.leg.arms.items():
+        if setup.choice.scripted and not setup.kinds[role].loads_weights and arm.kind != SCRIPTED:
+            yield f"The {role} is a {arm.kind} arm, so --leg-scripted leaves its model as it is."
+    for domain in domains:
+        kept = [task for task in setup.tasks.values() if task.domain == domain]
+        if notice := sample.left_out(domain, setup.catalog.tasks[domain], kept, setup.leg.sample):
+            yield notice
+
+
+def changed_settings(old: Mapping[str, Any], new: Mapping[str, Any], ignored: Collection[str] = ()) -> list[str]:
+    """A key that only one release has is no change, so only the tables that users fill are compared whole."""
+
+    def walk(before: Mapping[str, Any], after: Mapping[str, Any], place: str) -> Iterator[str]:
+        free_form = place.endswith("env.") or "sampling." in place
+        for key in {**before, **after}:
+            if not free_form and (key in ignored or key not in before or key not in after):
+                continue
+            was, now = before.get(key), after.get(key)
+            if isinstance(was, dict) and isinstance(now, dict):
+                yield from walk(was, now, f"{place}{key}.")
+            elif was != now:
+                yield f"{place}{key} was {json.dumps(was)} and is now {json.dumps(now)}"
+
+    return list(walk(old, new, ""))
+
+
+def differences(old: Manifest, new: Manifest) -> list[str]:
+    """Why `new` cannot finish `old`."""
+    found = changed_settings(old.settings, new.settings, _MAY_CHANGE)
+    if old.harness != new.harness:
+        was, now = (f"{each.name} {each.version} ({each.fingerprint})" for each in (old.harness, new.harness))
+        found.append(f"the harness was {was} and is now {now}")
+    found += [f"the {name} tasks have changed" for name, was in old.tasks.items() if new.tasks.get(name, was) != was]
+    for role in ROLES:
+        versions = {program.name: program.version for program in new.arm(role).programs}
+        for program in old.arm(role).programs:
+            version = versions.get(program.name)
+            if program.version and version and version != program.version:
+                found.append(f"the {role}'s {program.name} was version {program.version} and is now {version}")
+    if not found and set(old.pairs) != set(new.pairs):
+        found.append(f"it has {len(old.pairs)} pairs, of which this selection has {len({*old.pairs} & {*new.pairs})}")
+    return found

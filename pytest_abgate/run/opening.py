@@ -1,0 +1,38 @@
+"""Takes a folder for a new run, or for the one that it holds."""
+
+from pathlib import Path
+
+from pytest_abgate.errors import InputError
+from pytest_abgate.records import Manifest
+from pytest_abgate.run.manifest import differences
+from pytest_abgate.run.setup import Setup
+from pytest_abgate.store.writer import LATEST, RUNS, RunWriter, new_folder, point_latest
+
+
+def folder_to_resume(setup: Setup, cwd: Path, named: Path | None) -> Path:
+    latest = cwd / RUNS / setup.leg.name / LATEST
+    if named is None and not latest.exists():
+        raise InputError(f"there is no run to resume at {latest}. Name one with --leg-dir, or leave --leg-resume out.")
+    return named or latest.resolve()
+
+
+def open_run(setup: Setup, manifest: Manifest, cwd: Path, named: Path | None, *, resume: bool) -> RunWriter:
+    home = cwd / RUNS / setup.leg.name
+    path = folder_to_resume(setup, cwd, named) if resume else named or new_folder(home)
+    writer = RunWriter(path, setup.secrets, resume=resume)
+    try:
+        if resume:
+            earlier = writer.manifest()
+            if changes := differences(earlier, manifest):
+                raise InputError(f"cannot resume {path}: {'; '.join(changes)}. Undo that, or start a new run.")
+            # Damage is reported before anything changes.
+            writer.episodes()
+            manifest = earlier
+        writer.begin(manifest)
+    except InputError:
+        writer.close()
+        raise
+    # Someone who always names the folder gets no abgate-runs.
+    if manifest.judged and home.is_dir():
+        point_latest(home, path.resolve())
+    return writer

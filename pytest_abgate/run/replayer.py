@@ -1,0 +1,84 @@
+"""Sends a sample of the baseline's recorded requests to one arm."""
+
+import asyncio
+import itertools
+import json
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+
+from pytest_abgate.diagnose import replay
+from pytest_abgate.diagnose.chat import Json, parse_reply
+from pytest_abgate.diagnose.contrast import call_meanings, contrast
+from pytest_abgate.diagnose.turns import read_turn
+from pytest_abgate.errors import RunError
+from pytest_abgate.records import Exchange, PairKey, Replayed, Role, Sample, Turn
+from pytest_abgate.run.lane import ATTEMPTS, require_alive
+from pytest_abgate.run.setup import Setup
+from pytest_abgate.tap.client import Client
+from pytest_abgate.tap.health import Health
+from pytest_abgate.tap.line import to_exchange
+
+
+@dataclass(frozen=True)
+class Replayer:
+    setup: Setup
+    client: Client
+    role: Role
+    arm: Health
+    wire_of: Callable[[PairKey], Sequence[Exchange]]
+    """The baseline's recording of a pair."""
+    answered: Callable[[Replayed], Awaitable[None]]
+
+    async def run(self, samples: Sequence[Sample]) -> None:
+        slots = asyncio.Semaphore(self.setup.leg.concurrency)
+
+        async def one(sample: Sample, exchanges: Sequence[Exchange]) -> None:
+            try:
+                await self.answered(await self._replay(sample, exchanges))
+            finally:
+                slots.release()
+
+        async with asyncio.TaskGroup() as group:
+            for key, of_pair in itertools.groupby(samples, key=lambda sample: sample.key):
+                exchanges = [each for each in await asyncio.to_thread(self.wire_of, key) if each.party == "agent"]
+                for sample in of_pair:
+                    await slots.acquire()
+                    group.create_task(one(sample, exchanges))
+
+    async def _replay(self, sample: Sample, exchanges: Sequence[Exchange]) -> Replayed:
+        request = replay.request_for(sample, exchanges, self.arm.endpoint.model)
+        recorded = parse_reply(exchanges[sample.turn - 1].response)
+        whole = await self._ask(request)
+        faults = contrast(whole.reply, whole.faults, recorded) if whole.reply and recorded else whole.faults
+        if sample.mode == "stream" and whole.reply:
+            stream = await self._ask(replay.streamed(request))
+            faults += stream.faults
+            if stream.reply and (mismatch := replay.stream_difference(whole.reply, stream.reply)):
+                # A model that does not repeat itself whole proves nothing by differing when streamed.
+                again = (await self._ask(request)).reply
+                faults += (mismatch,) if again and not replay.stream_difference(whole.reply, again) else ()
+        return Replayed(
+            arm=self.role,
+            **sample.key._asdict(),
+            turn=sample.turn,
+            mode=sample.mode,
+            reply=whole.reply,
+            faults=tuple({fault.name: fault for fault in reversed(faults)}.values())[::-1],
+            changed=not (
+                whole.reply and recorded and call_meanings(whole.reply.calls) == call_meanings(recorded.calls)
+            ),
+        )
+
+    async def _ask(self, request: Json) -> Turn:
+        """A failure is a fault only on an arm that was alive, as in an episode."""
+        body, timeout = json.dumps(request).encode(), self.setup.leg.request_timeout or None
+        for _ in range(ATTEMPTS):
+            down_before = self.arm.last_down
+            answer = await self.client.send(self.arm.endpoint, body, timeout, heard=self.arm.heard)
+            turn = read_turn(to_exchange("agent", body, answer))
+            if turn.reply:
+                return turn
+            await require_alive(self.arm, self.setup, self.role)
+            if self.arm.last_down == down_before and not answer.key_refused and answer.status != 429:
+                return turn
+        raise RunError(f"the {self.role} keeps refusing replayed requests: {answer.error}", arm=self.role)

@@ -1,0 +1,81 @@
+"""What a run has found so far. It is read from the folder, so a live run and a saved one report alike."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+from pytest_abgate.diagnose.pairs import Pair, diagnose
+from pytest_abgate.records import ROLES, Ending, Episode, Manifest, PairKey, Replayed, Role, Sample, Turn
+from pytest_abgate.stats.figures import TaskRewards
+from pytest_abgate.store.folder import RunFolder
+
+
+@dataclass
+class Results:
+    manifest: Manifest
+    episodes: dict[tuple[Role, PairKey], Episode]
+    turns_of: Callable[[Episode], tuple[Turn, ...]]
+    samples: list[Sample] | None = None
+    replays: dict[tuple[Role, Sample], Replayed] = field(default_factory=dict)
+    ending: Ending | None = None
+    _diagnosed: dict[PairKey, Pair] = field(default_factory=dict)
+
+    @classmethod
+    def load(cls, folder: RunFolder) -> "Results":
+        return cls(
+            manifest=folder.manifest(),
+            episodes=folder.episodes(),
+            turns_of=lambda episode: folder.transcript(episode).turns,
+            samples=folder.samples(),
+            replays=folder.replays(),
+            ending=folder.ending(),
+        )
+
+    def scored(self, role: Role, key: PairKey) -> Episode | None:
+        episode = self.episodes.get((role, key))
+        return episode if episode and episode.reward is not None else None
+
+    def missing(self, role: Role) -> list[PairKey]:
+        return [key for key in self.manifest.pairs if not self.scored(role, key)]
+
+    def unreplayed(self, role: Role) -> list[Sample]:
+        return [sample for sample in self.samples or () if (role, sample) not in self.replays]
+
+    def has_work(self, role: Role) -> bool:
+        undrawn = self.manifest.rules.replay_turns > 0 and self.samples is None
+        return bool(undrawn or self.missing(role) or self.unreplayed(role))
+
+    def turns(self, role: Role, key: PairKey) -> tuple[Turn, ...]:
+        episode = self.episodes.get((role, key))
+        return self.turns_of(episode) if episode else ()
+
+    def pair(self, key: PairKey) -> Pair:
+        if key not in self._diagnosed:
+            baseline, candidate = (self.scored(role, key) for role in ROLES)
+            if not baseline or not candidate:
+                return Pair(key, self.episodes.get(("baseline", key)), self.episodes.get(("candidate", key)))
+            self._diagnosed[key] = diagnose(baseline, candidate, (self.turns_of(baseline), self.turns_of(candidate)))
+        return self._diagnosed[key]
+
+    def trials(self) -> dict[tuple[str, str], list[PairKey]]:
+        """Each task's pairs, in the leg's order."""
+        tasks: dict[tuple[str, str], list[PairKey]] = {}
+        for key in self.manifest.pairs:
+            tasks.setdefault(key.task_key, []).append(key)
+        return tasks
+
+    def rewards(self, keys: list[PairKey]) -> TaskRewards | None:
+        """One task's, from its scored pairs. An unscored pair is left out on both arms."""
+        rows = [[self._reward(role, key) for role in ROLES] for key in keys]
+        whole = [row for row in rows if None not in row]
+        return TaskRewards(*zip(*whole, strict=True)) if whole else None
+
+    def _reward(self, role: Role, key: PairKey) -> float | None:
+        episode = self.episodes.get((role, key))
+        return episode.reward if episode else None
+
+    def answered_samples(self) -> Iterator[tuple[Replayed, Replayed]]:
+        """The control's and the candidate's answer to each sample that has both."""
+        for sample in self.samples or ():
+            control, candidate = (self.replays.get((role, sample)) for role in ROLES)
+            if control and candidate:
+                yield control, candidate

@@ -1,0 +1,125 @@
+"""A leg as the user asked for it, with its kinds, its suite and its tasks."""
+
+import contextlib
+import functools
+import os
+import shlex
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pytest_abgate.arms.kind import Kind
+from pytest_abgate.diagnose.catalogue import FAULTS
+from pytest_abgate.errors import InputError, suggest
+from pytest_abgate.legs.file import overlay, read_legs
+from pytest_abgate.legs.overrides import SMOKE, parse_override
+from pytest_abgate.legs.resolve import resolve
+from pytest_abgate.legs.schema import Leg, Simulator
+from pytest_abgate.records import ROLES, PairKey, Party, Role
+from pytest_abgate.run.registry import Registry, load_registry
+from pytest_abgate.store.secrets import Secrets
+from pytest_abgate.suites import sample
+from pytest_abgate.suites.suite import Catalog, Suite, Task
+
+SCRIPTED = "scripted"
+
+
+@dataclass(frozen=True)
+class Choice:
+    """What the command line says."""
+
+    file: Path
+    name: str
+    overrides: tuple[str, ...] = ()
+    smoke: bool = False
+    scripted: bool = False
+
+    @property
+    def label(self) -> str:
+        relative = os.path.relpath(self.file)
+        return str(self.file) if relative.startswith("..") else relative
+
+    def rerun_template(self) -> str:
+        """`{node}` stands for the rest of a node id, which is always safe in a shell."""
+        options = ["--leg-smoke"] * self.smoke + ["--leg-scripted"] * self.scripted
+        options += [word for setting in self.overrides for word in ("--leg-set", setting)]
+        return " ".join(["pytest", f"{shlex.quote(self.label)}::{self.name}::{{node}}", *map(shlex.quote, options)])
+
+
+class Setup:
+    def __init__(self, choice: Choice, registry: Registry) -> None:
+        self.choice = choice
+        legs = read_legs(choice.file, choice.label)
+        if choice.name not in legs:
+            raise InputError(f'{choice.label}: no leg is named "{choice.name}". {suggest(choice.name, legs)}')
+        raw = overlay(legs[choice.name], SMOKE if choice.smoke else {})
+        for setting in choice.overrides:
+            raw = overlay(raw, parse_override(setting))
+        with self.placing_errors():
+            self.leg: Leg = resolve(
+                raw,
+                choice.file.parent,
+                {name: kind.keys for name, kind in registry.kinds.items()},
+                {name: suite.keys for name, suite in registry.suites.items()},
+            )
+            if unknown := next((name for name in self.leg.known_faults if name not in FAULTS), None):
+                raise InputError(f'known_faults has "{unknown}", which is no fault. {suggest(unknown, FAULTS)}')
+        self.suite: Suite[Any] = registry.suites[self.leg.suite]
+        self.kinds: dict[Role, Kind[Any]] = {role: registry.kinds[self.leg.arm(role).kind] for role in ROLES}
+
+    @classmethod
+    def load(cls, choice: Choice, plugins: Iterable[object] = ()) -> "Setup":
+        return cls(choice, load_registry(choice.file, plugins))
+
+    @contextlib.contextmanager
+    def placing_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            changed = " with --leg-set" if self.choice.overrides else ""
+            raise InputError(f'{self.choice.label}: leg "{self.choice.name}"{changed}: {error}') from None
+
+    @property
+    def has_scripted_arm(self) -> bool:
+        return any(arm.kind == SCRIPTED for arm in self.leg.arms.values())
+
+    @property
+    def scripted(self) -> bool:
+        """Scripted tokens take the place of weights. Beside a `scripted` arm, nothing else would make sense."""
+        return self.choice.scripted or self.has_scripted_arm
+
+    def simulator(self, party: Party) -> Simulator | None:
+        """None where the scripted model plays this party."""
+        given = self.leg.user if party == "user" else self.leg.judge
+        own_endpoint = given.url or given.api_key_env
+        if self.choice.scripted or (not own_endpoint and (self.scripted or given.model == SCRIPTED)):
+            return None
+        return given
+
+    @functools.cached_property
+    def catalog(self) -> Catalog:
+        with self.placing_errors():
+            return self.suite.catalog(self.leg)
+
+    @functools.cached_property
+    def tasks(self) -> dict[tuple[str, str], Task]:
+        """Those within the cap, in order."""
+        kept = (sample.capped(tasks, self.leg.tasks, self.leg.sample) for tasks in self.catalog.tasks.values())
+        return {(task.domain, task.id): task for tasks in kept for task in tasks}
+
+    @property
+    def pairs(self) -> list[PairKey]:
+        return [PairKey(*task, trial) for task in self.tasks for trial in range(self.leg.trials)]
+
+    @property
+    def key_variables(self) -> set[str]:
+        holders = (self.leg.user, self.leg.judge, self.leg.baseline, self.leg.candidate)
+        return {holder.api_key_env for holder in holders if holder.api_key_env}
+
+    @functools.cached_property
+    def secrets(self) -> Secrets:
+        literal = [
+            {name: value for name, value in arm.env.items() if "${" not in value} for arm in self.leg.arms.values()
+        ]
+        return Secrets.among([os.environ, *literal], self.key_variables)

@@ -1,0 +1,74 @@
+"""The user simulator and the judge: real endpoints, or the scripted model."""
+
+import asyncio
+import json
+from collections.abc import Collection
+from pathlib import Path
+
+from pytest_abgate.arms.environment import inherited
+from pytest_abgate.arms.kind import Launch, Step, local_url, own_program
+from pytest_abgate.arms.lifecycle import RunningArm, Surroundings
+from pytest_abgate.errors import RunError
+from pytest_abgate.host.ports import LOOPBACK, Ports
+from pytest_abgate.records import Party, slug
+from pytest_abgate.run.setup import SCRIPTED, Setup
+from pytest_abgate.scripted.cue import TASK_HEADER
+from pytest_abgate.suites.suite import Task
+from pytest_abgate.tap.client import Client
+from pytest_abgate.tap.endpoint import Endpoint
+from pytest_abgate.tap.health import Health
+from pytest_abgate.tap.providers import endpoint_for
+
+NAMES: dict[Party, str] = {"user": "user simulator", "judge": "judge"}
+
+
+def _task_name(task: Task) -> str:
+    return f"{slug(task.domain)}/{slug(task.id)}"
+
+
+class Simulators:
+    def __init__(self, setup: Setup, client: Client, logs: Path) -> None:
+        self.parties: dict[Party, Health] = {}
+        self._setup = setup
+        self._client = client
+        self._logs = logs
+        self._ports = Ports()
+        self._scripted: RunningArm | None = None
+
+    async def connect(self, party: Party) -> Health:
+        """For a real one. Nothing is sent yet."""
+        simulator = self._setup.simulator(party)
+        assert simulator is not None
+        self.parties[party] = self._health(await asyncio.to_thread(endpoint_for, simulator))
+        return self.parties[party]
+
+    async def start_scripted(self, parties: Collection[Party]) -> None:
+        playbooks = self._logs / "playbooks.json"
+        suite, port = self._setup.suite, self._ports.take()
+        playbooks.write_text(
+            json.dumps({_task_name(task): suite.playbook(task) for task in self._setup.tasks.values()})
+        )
+        step = Step(SCRIPTED, own_program("scripted.server", "--playbooks", str(playbooks), "--port", str(port)), port)
+        surroundings = Surroundings(inherited(self._setup.key_variables), self._logs / "simulator", (), grace=1)
+        health = self._health(Endpoint(SCRIPTED, local_url(port)))
+        self._scripted = RunningArm(Launch(local_url(port), (step,)), health, self._client, surroundings)
+        try:
+            await self._scripted.start(120)
+        except RunError as error:
+            raise RunError(f"the scripted user simulator {error}") from None
+        for party in parties:
+            self.parties[party] = self._health(Endpoint(SCRIPTED, f"http://{LOOPBACK}:{port}/{party}/v1"))
+
+    def _health(self, endpoint: Endpoint) -> Health:
+        # No token limit on the probe: providers disagree on that field's name.
+        return Health(self._client, endpoint, self._setup.leg.request_timeout, max_tokens=None)
+
+    def headers(self, task: Task) -> dict[str, str]:
+        return {TASK_HEADER: _task_name(task)} if self._scripted else {}
+
+    async def close(self) -> None:
+        for health in self.parties.values():
+            health.close()
+        if self._scripted:
+            await self._scripted.stop()
+        self._ports.release()

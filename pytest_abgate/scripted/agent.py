@@ -1,0 +1,61 @@
+"""What the scripted agent means to say, before any family's markup."""
+
+import json
+import os
+import random
+from dataclasses import dataclass, field
+
+from .cue import Cue, ToolCall
+
+SETTINGS_VARIABLE = "ABGATE_SCRIPT"
+
+
+@dataclass(frozen=True)
+class Settings:
+    """A leg's `script` table."""
+
+    seed: int = 0
+    wrong_action: float = 0.0
+    quirks: dict[str, float] = field(default_factory=dict)
+    delay: float = 0.0
+
+    @classmethod
+    def from_environment(cls) -> "Settings":
+        return cls(**json.loads(os.environ.get(SETTINGS_VARIABLE, "{}")))
+
+
+@dataclass(frozen=True)
+class Output:
+    reasoning: str = ""
+    text: str = ""
+    calls: tuple[ToolCall, ...] = ()
+    closes_think: bool = True
+
+
+def answer(cue: Cue | None, turns_taken: int, settings: Settings) -> Output:
+    """The agent's next output, after `turns_taken` replies to this cue."""
+    if cue is None:
+        return Output(text="OK")
+
+    def happens(event: str, rate: float, step: int) -> bool:
+        return random.Random(f"{settings.seed}/{cue.id}/{step}/{event}").random() < rate
+
+    if turns_taken >= len(cue.calls):
+        return Output(reasoning="That is everything that was asked for.", text=cue.say or "That is done.")
+    call = cue.calls[turns_taken]
+    if happens("wrong_action", settings.wrong_action, turns_taken):
+        call = _mistaken(call)
+    quirks = {name for name, rate in settings.quirks.items() if happens(name, rate, turns_taken)}
+    unclosed = "unclosed_think" in quirks
+    return Output(
+        reasoning=f"The next step is {call.name}.",
+        text="One moment, please." if "text_before_call" in quirks and not unclosed else "",
+        calls=(call,),
+        closes_think=not unclosed,
+    )
+
+
+def _mistaken(call: ToolCall) -> ToolCall:
+    """A well-formed call that does nothing: its first text argument names something that does not exist."""
+    first = next((name for name, value in call.arguments.items() if isinstance(value, str)), None)
+    return call if first is None else ToolCall(call.name, {**call.arguments, first: "unknown"})

@@ -1,0 +1,37 @@
+"""The scripted user and judge."""
+
+import itertools
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from .agent import Output
+from .cue import Cue, ToolCall
+
+_STOP = "###STOP###"
+
+
+def user_turn(playbook: Mapping[str, Any], cue_id: str, turns_taken: int) -> Output:
+    """Plays the task's expected actions in order: its own as tool calls, and the agent's as cues."""
+    steps: list[Output | tuple[ToolCall, ...]] = []
+    for by_user, group in itertools.groupby(playbook["actions"], key=lambda action: action["by_user"]):
+        calls = tuple(ToolCall(action["name"], action["arguments"]) for action in group)
+        steps += [Output(calls=(call,)) for call in calls] if by_user else [calls]
+    if not steps or isinstance(steps[-1], Output):
+        steps.append(())
+    if turns_taken >= len(steps):
+        return Output(text=f"Thank you. {_STOP}")
+    step = steps[turns_taken]
+    if isinstance(step, Output):
+        return step
+    say = " ".join(playbook["say"]) if turns_taken == len(steps) - 1 else ""
+    return Output(text=str(Cue(f"{cue_id}/{turns_taken}", step, say)))
+
+
+def judge_turn(playbook: Mapping[str, Any]) -> Output:
+    """Agrees with every assertion, so the harness's other checks decide the reward."""
+    results = [
+        {"expectedOutcome": assertion, "reasoning": "Scripted.", "metExpectation": True}
+        for assertion in playbook["assertions"]
+    ]
+    return Output(text=json.dumps({"results": results}))

@@ -1,0 +1,12 @@
+"""The model families, by name."""
+
+import re
+
+from ..family import Family
+from . import qwen
+
+FAMILIES: dict[str, Family] = {module.FAMILY.name: module.FAMILY for module in (qwen,)}
+
+
+def family_of(model: str) -> Family | None:
+    return next((family for family in FAMILIES.values() if re.search(family.matches, model, re.IGNORECASE)), None)

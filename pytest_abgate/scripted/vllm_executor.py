@@ -1,0 +1,73 @@
+"""Takes the place of vLLM's forward pass, and of nothing else. It reaches into vLLM 0.35; tests/real/ runs it."""
+
+import time
+from collections import deque
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Any
+
+from vllm.v1.executor.abstract import Executor
+from vllm.v1.outputs import ModelRunnerOutput
+
+from .model import Model
+
+_ANSWERS: dict[str, Any] = {
+    "get_kv_cache_spec": {},
+    "get_kv_cache_layer_configs": {},
+    "get_supported_kv_cache_layouts": ["LBNHC"],
+    "get_supported_tasks": ("generate",),
+}
+
+
+@dataclass
+class _Request:
+    unread: int
+    output: deque[int]
+    due: float
+
+
+class ScriptedExecutor(Executor):  # type: ignore[misc]
+    def _init_executor(self) -> None:
+        self._model = Model(self.model_config.model)
+        self._requests: dict[str, _Request] = {}
+
+    def check_health(self) -> None:
+        """There is no worker that could be ill."""
+
+    def compile_or_warm_up_model(self) -> list[Any]:
+        return []
+
+    def collective_rpc(self, method: Any, *_: Any, non_block: bool = False, **__: Any) -> Any:
+        return _deliver([_ANSWERS.get(method)], non_block)
+
+    def execute_model(self, scheduler_output: Any, non_block: bool = False) -> Any:
+        for finished in scheduler_output.finished_req_ids:
+            self._requests.pop(finished, None)
+        for new in scheduler_output.scheduled_new_reqs:
+            output = deque(self._model.generate(new.prompt_token_ids))
+            due = time.monotonic() + self._model.settings.delay
+            self._requests[new.req_id] = _Request(len(new.prompt_token_ids) - new.num_computed_tokens, output, due)
+
+        tokens: list[list[int]] = []
+        pause = 0.0
+        for name, count in scheduler_output.num_scheduled_tokens.items():
+            request = self._requests[name]
+            request.unread -= count
+            # The delay is spread over the tokens, so that other requests can join the batch meanwhile.
+            pause = max(pause, (request.due - time.monotonic()) / max(len(request.output), 1))
+            if request.unread > 0:
+                tokens.append([])
+            else:
+                tokens.append([request.output.popleft() if request.output else self._model.vocabulary.end])
+        if pause:
+            time.sleep(pause)
+        names = list(scheduler_output.num_scheduled_tokens)
+        return _deliver(ModelRunnerOutput(req_ids=names, sampled_token_ids=tokens), non_block)
+
+
+def _deliver(value: Any, non_block: bool) -> Any:
+    if not non_block:
+        return value
+    future: Future[Any] = Future()
+    future.set_result(value)
+    return future

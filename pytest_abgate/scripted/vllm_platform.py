@@ -1,0 +1,26 @@
+"""An out-of-tree vLLM platform without a device. It reaches into vLLM 0.35; tests/real/ runs it."""
+
+from typing import Any
+
+from vllm.platforms.interface import Platform, PlatformEnum
+
+
+class ScriptedPlatform(Platform):  # type: ignore[misc]
+    _enum = PlatformEnum.OOT
+    device_name = "cpu"
+    device_type = "cpu"
+    dispatch_key = "CPU"
+
+    @classmethod
+    def import_kernels(cls) -> None:
+        """There are none to import."""
+
+    @classmethod
+    def check_and_update_config(cls, vllm_config: Any) -> None:
+        vllm_config.parallel_config.distributed_executor_backend = f"{__package__}.vllm_executor.ScriptedExecutor"
+        vllm_config.cache_config.enable_prefix_caching = False
+        scheduler = vllm_config.scheduler_config
+        scheduler.async_scheduling = False
+        if vllm_config.model_config is not None:
+            # Without a KV cache there is no chunked prefill, so a prompt over this limit would wait for ever.
+            scheduler.max_num_batched_tokens = vllm_config.model_config.max_model_len

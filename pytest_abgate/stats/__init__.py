@@ -1,0 +1,1 @@
+"""Pure statistics. The task is the unit of every test and interval (docs/verdict.md)."""

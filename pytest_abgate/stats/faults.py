@@ -1,0 +1,60 @@
+"""Whether the candidate has more faults than chance explains."""
+
+from collections.abc import Collection, Hashable, Mapping
+from typing import NamedTuple
+
+from pytest_abgate.stats.signflip import p_value
+
+ALPHA = 0.01
+FINDINGS = ("prompt_drift", "call_loop", "truncated")
+"""Faults that are reported but decide nothing."""
+ANY = "any"
+
+FaultCounts = Mapping[str, Mapping[Hashable, int]]
+"""For each fault, the number of replies that show it, by task."""
+
+
+class Excess(NamedTuple):
+    fault: str
+    baseline: int
+    candidate: int
+    p: float
+
+
+def excess_faults(baseline: FaultCounts, candidate: FaultCounts, known: Collection[str] = ()) -> list[Excess]:
+    """The faults that the candidate has significantly more of, or `ANY` where only their total shows it.
+
+    Each fault is tested alone, so that a common one cannot hide a rare one, and so is the total. `ALPHA` is shared by
+    Tarone's rule: a test with too few differing tasks to reach its share takes none.
+    """
+    names = sorted({*baseline, *candidate} - {*FINDINGS, *known})
+    groups = {name: [name] for name in names} | {ANY: names}
+    tests: dict[frozenset[tuple[Hashable, int]], list[str]] = {}
+    for label, members in groups.items():
+        differences: dict[Hashable, int] = {}
+        for sign, counts in ((1, baseline), (-1, candidate)):
+            for name in members:
+                for task, count in counts.get(name, {}).items():
+                    differences[task] = differences.get(task, 0) + sign * count
+        # Faults that always come together, such as a lost call and the empty reply that it leaves, are one test.
+        tests.setdefault(_pattern(differences), []).append(label)
+
+    shares = 1
+    while sum(0.5 ** len(test) <= ALPHA / shares for test in tests) > shares:
+        shares += 1
+    found = [
+        Excess(label, _total(baseline, groups[label]), _total(candidate, groups[label]), p)
+        for test, labels in tests.items()
+        if (p := p_value([difference for _, difference in test])) <= ALPHA / shares
+        for label in labels
+    ]
+    return [excess for excess in found if excess.fault != ANY] or found
+
+
+def _pattern(differences: Mapping[Hashable, int]) -> frozenset[tuple[Hashable, int]]:
+    """Signs only: one looping conversation must not outweigh many tasks."""
+    return frozenset((task, 1 if difference > 0 else -1) for task, difference in differences.items() if difference)
+
+
+def _total(counts: FaultCounts, names: list[str]) -> int:
+    return sum(sum(counts.get(name, {}).values()) for name in names)

@@ -1,0 +1,68 @@
+"""All the figures of a comparison, per domain and overall, and the paired test on them."""
+
+import math
+
+from pytest_abgate.records import Record
+from pytest_abgate.stats.figures import Domains, Figure, column, figure, pass_k
+from pytest_abgate.stats.signflip import p_value
+
+
+class Scores(Record):
+    pass_at: dict[int, Figure]
+    """pass^1 to pass^k. Rewards other than 0 and 1 have only the first, their mean."""
+    tasks: int
+    baseline_episodes: int
+    candidate_episodes: int
+    wins: int
+    losses: int
+    """Tasks on which the candidate's mean reward is higher, and lower."""
+
+    @property
+    def pass1(self) -> Figure:
+        return self.pass_at[1]
+
+
+class Comparison(Record):
+    k: int
+    binary: bool
+    domains: dict[str, Scores]
+    overall: Scores
+    p: float
+    """Of the one-sided sign-flip test on the sum of pass^1 and pass^k."""
+    all_zero: bool
+
+    def passk(self, scores: Scores) -> Figure:
+        return scores.pass_at.get(self.k, Figure())
+
+    def label(self, k: int) -> str:
+        return f"pass^{k}" if self.binary else "mean reward"
+
+
+def score(domains: Domains, k: int) -> Comparison:
+    rewards = {reward for tasks in domains.values() for task in tasks for side in task for reward in side}
+    binary = rewards <= {0.0, 1.0}
+    top = k if binary else 1
+    span = max(rewards | {1.0}) - min(rewards | {0.0})
+    joined = sum(column(domains, each).weighted_differences for each in {1, top})
+    return Comparison(
+        k=k,
+        binary=binary,
+        domains={name: _scores({name: tasks}, top, span) for name, tasks in domains.items()},
+        overall=_scores(domains, top, span),
+        p=p_value(joined),
+        all_zero=rewards == {0.0},
+    )
+
+
+def _scores(domains: Domains, k: int, span: float) -> Scores:
+    tasks = [task for each in domains.values() for task in each]
+    means = [(pass_k(task.baseline, 1), pass_k(task.candidate, 1)) for task in tasks]
+    differing = [candidate > baseline for baseline, candidate in means if not math.isclose(baseline, candidate)]
+    return Scores(
+        pass_at={each: figure(column(domains, each), span) for each in range(1, k + 1)},
+        tasks=len(tasks),
+        baseline_episodes=sum(len(task.baseline) for task in tasks),
+        candidate_episodes=sum(len(task.candidate) for task in tasks),
+        wins=sum(differing),
+        losses=len(differing) - sum(differing),
+    )

@@ -1,0 +1,94 @@
+"""Reads a run's folder. This is the one place that knows its layout."""
+
+import json
+import lzma
+from pathlib import Path
+
+from pydantic import TypeAdapter
+
+from pytest_abgate.errors import InputError
+from pytest_abgate.records import (
+    FORMAT,
+    Ending,
+    Episode,
+    Exchange,
+    Manifest,
+    PairKey,
+    Replayed,
+    Role,
+    Sample,
+    Transcript,
+    slug,
+)
+from pytest_abgate.store import journal
+
+SAMPLES = TypeAdapter(list[Sample])
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.manifest_path = path / "manifest.json"
+        self.episodes_path = path / "episodes.jsonl"
+        self.samples_path = path / "replay-sample.json"
+        self.replays_path = path / "replay.jsonl"
+        self.ending_path = path / "ending.json"
+        self.logs = path / "logs"
+
+    def wire_path(self, episode: Episode) -> Path:
+        return self._episode_file("wire", episode, "jsonl.xz")
+
+    def transcript_path(self, episode: Episode) -> Path:
+        return self._episode_file("transcripts", episode, "json")
+
+    def _episode_file(self, part: str, episode: Episode, suffix: str) -> Path:
+        attempt = f".attempt{episode.attempt}" if episode.attempt > 1 else ""
+        return self.path / part / episode.arm / slug(episode.domain) / f"{episode.key.name}{attempt}.{suffix}"
+
+    def manifest(self) -> Manifest:
+        try:
+            data = json.loads(self.manifest_path.read_bytes())
+            written = data["format"]
+            if written <= FORMAT:
+                return Manifest.model_validate(data)
+        except (FileNotFoundError, NotADirectoryError):
+            raise InputError(f"{self.path} holds no run: it has no manifest.json.") from None
+        except (OSError, ValueError, KeyError, TypeError):
+            raise InputError(f"{self.manifest_path} is damaged, or is not one of ours.") from None
+        raise InputError(f"{self.path} has format {written}, and this release reads {FORMAT}. Upgrade pytest-abgate.")
+
+    def episodes(self) -> dict[tuple[Role, PairKey], Episode]:
+        """Each episode's last attempt."""
+        return {(row.arm, row.key): row for row in journal.read(self.episodes_path, Episode)}
+
+    def wire(self, episode: Episode) -> list[Exchange]:
+        path = self.wire_path(episode)
+        try:
+            return [Exchange.model_validate_json(line) for line in lzma.decompress(path.read_bytes()).splitlines()]
+        except (OSError, ValueError, lzma.LZMAError):
+            raise InputError(f"{path} is missing or damaged. Restore it, or start a new run.") from None
+
+    def transcript(self, episode: Episode) -> Transcript:
+        path = self.transcript_path(episode)
+        try:
+            return Transcript.model_validate_json(path.read_bytes())
+        except (OSError, ValueError):
+            raise InputError(f"{path} is missing or damaged. Restore it, or start a new run.") from None
+
+    def samples(self) -> list[Sample] | None:
+        """None until the baseline has finished and the sample is drawn."""
+        try:
+            return SAMPLES.validate_json(self.samples_path.read_bytes())
+        except FileNotFoundError:
+            return None
+        except ValueError:
+            raise InputError(f"{self.samples_path} is damaged. Delete it and replay.jsonl, and resume.") from None
+
+    def replays(self) -> dict[tuple[Role, Sample], Replayed]:
+        return {(row.arm, row.sample): row for row in journal.read(self.replays_path, Replayed)}
+
+    def ending(self) -> Ending | None:
+        try:
+            return Ending.model_validate_json(self.ending_path.read_bytes())
+        except (FileNotFoundError, ValueError):
+            return None

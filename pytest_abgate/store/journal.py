@@ -1,0 +1,47 @@
+"""An append-only file of JSON lines that survives being cut at any byte."""
+
+import os
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import ValidationError
+
+from pytest_abgate.errors import InputError
+from pytest_abgate.records import Record
+
+Row = TypeVar("Row", bound=Record)
+
+
+def read(path: Path, row: type[Row]) -> list[Row]:
+    """Every whole line. A last line without its newline was never reported, so it does not count."""
+    try:
+        lines = path.read_bytes().split(b"\n")[:-1]
+    except FileNotFoundError:
+        return []
+    rows = []
+    for number, line in enumerate(lines, start=1):
+        try:
+            rows += [row.model_validate_json(line)] if line.strip() else []
+        except ValidationError:
+            raise InputError(f"{path}: line {number} is damaged. Delete that line, and resume the run.") from None
+    return rows
+
+
+def mend(path: Path) -> None:
+    """Drop a torn last line, so that the next one does not join it."""
+    if path.exists():
+        os.truncate(path, path.read_bytes().rfind(b"\n") + 1)
+
+
+def append(path: Path, line: str) -> None:
+    """The line is on disk when this returns. If it cannot be, none of it stays."""
+    with path.open("ab", buffering=0) as file:
+        size = file.tell()
+        try:
+            data = f"{line}\n".encode()
+            while data:
+                data = data[file.write(data) :]
+            os.fdatasync(file.fileno())
+        except OSError:
+            file.truncate(size)
+            raise

@@ -1,0 +1,125 @@
+"""Writes a run's folder. One process at a time does, and nothing passes without being searched for keys."""
+
+import contextlib
+import fcntl
+import lzma
+import os
+import threading
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from pytest_abgate.errors import InputError
+from pytest_abgate.records import Ending, Episode, Exchange, Manifest, Replayed, Sample, Transcript
+from pytest_abgate.store import journal
+from pytest_abgate.store.folder import SAMPLES, RunFolder
+from pytest_abgate.store.secrets import Secrets
+
+RUNS = "abgate-runs"
+LATEST = "latest"
+_RESERVE_BYTES = 4 << 20
+
+
+def new_folder(parent: Path) -> Path:
+    """A folder named after the time, which no other run has."""
+    stamp = time.strftime("%Y%m%d-%H%M%S")
+    for suffix in ("", *(f"-{number}" for number in range(2, 1000))):
+        try:
+            (parent / f"{stamp}{suffix}").mkdir(parents=True)
+        except FileExistsError:
+            continue
+        except OSError as error:
+            raise InputError(f"cannot make a folder in {parent}: {error.strerror}. Name one with --leg-dir.") from None
+        return parent / f"{stamp}{suffix}"
+    raise InputError(f"cannot make a new folder in {parent}. Name one with --leg-dir.")
+
+
+def point_latest(parent: Path, run: Path) -> None:
+    """A convenience, so a file system without links does not stop the run."""
+    with contextlib.suppress(OSError):
+        draft = parent / f".{LATEST}-{os.getpid()}"
+        draft.symlink_to(run.name if run.parent == parent.resolve() else run)
+        draft.replace(parent / LATEST)
+
+
+class RunWriter(RunFolder):
+    def __init__(self, path: Path, secrets: Secrets, *, resume: bool) -> None:
+        """Takes the folder, and changes nothing in it yet."""
+        super().__init__(path)
+        self.secrets = secrets
+        self._appending = threading.Lock()
+        self._reserve = path / ".reserve"
+        try:
+            if resume:
+                self.manifest()
+            path.mkdir(parents=True, exist_ok=True)
+            self._lock = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+        except OSError as error:
+            raise InputError(f"cannot use {path} as the run's folder: {error.strerror}.") from None
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            self.close()
+            raise InputError(f"another run is writing {path}. Wait for it, or name another --leg-dir.") from None
+        if not resume and (self.manifest_path.exists() or self.episodes_path.exists()):
+            self.close()
+            raise InputError(f"{path} already holds a run. Finish it with --leg-resume, or name another --leg-dir.")
+
+    def begin(self, manifest: Manifest) -> None:
+        try:
+            self.logs.mkdir(exist_ok=True)
+            self.write_manifest(manifest)
+            self.ending_path.unlink(missing_ok=True)
+            journal.mend(self.episodes_path)
+            journal.mend(self.replays_path)
+            self.episodes_path.touch()
+        except OSError as error:
+            raise InputError(f"cannot write to {self.path}: {error.strerror}. Name another --leg-dir.") from None
+        # Room for the reports, should the disk fill up.
+        with contextlib.suppress(OSError), self._reserve.open("wb") as reserve:
+            os.posix_fallocate(reserve.fileno(), 0, _RESERVE_BYTES)
+
+    def free_reserve(self) -> None:
+        self._reserve.unlink(missing_ok=True)
+
+    def write_manifest(self, manifest: Manifest) -> None:
+        self.write(self.manifest_path, manifest.model_dump_json(indent=1))
+
+    def add_episode(self, episode: Episode, wire: Sequence[Exchange], transcript: Transcript) -> None:
+        """The journal's line comes last, so an episode that it names is whole."""
+        lines = self.secrets.redact("\n".join(exchange.model_dump_json() for exchange in wire))
+        # Each request repeats the one before, which gzip's window is too small to see.
+        self._replace(self.wire_path(episode), lzma.compress(lines.encode(), preset=0))
+        self.write(self.transcript_path(episode), transcript.model_dump_json())
+        self._append(self.episodes_path, episode.model_dump_json())
+
+    def write_samples(self, samples: list[Sample]) -> None:
+        self.write(self.samples_path, SAMPLES.dump_json(samples).decode())
+
+    def add_replay(self, replayed: Replayed) -> None:
+        self._append(self.replays_path, replayed.model_dump_json())
+
+    def write_ending(self, ending: Ending) -> None:
+        self.write(self.ending_path, ending.model_dump_json())
+
+    def write(self, path: Path, text: str) -> None:
+        self._replace(path, self.secrets.redact(text).encode(errors="replace"))
+
+    def _append(self, path: Path, line: str) -> None:
+        with self._appending:
+            journal.append(path, self.secrets.redact(line))
+
+    def _replace(self, path: Path, data: bytes) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = path.with_name(f".{path.name}.tmp")
+        try:
+            with draft.open("wb") as file:
+                file.write(data)
+                file.flush()
+                os.fdatasync(file.fileno())
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def close(self) -> None:
+        os.close(self._lock)

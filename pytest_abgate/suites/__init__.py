@@ -1,0 +1,10 @@
+"""The built-in suites. Each lists its tasks and plays one episode."""
+
+from typing import Any
+
+from pytest_abgate.suites.suite import Suite
+from pytest_abgate.suites.tau2.suite import Tau2
+
+
+def pytest_abgate_suites() -> list[Suite[Any]]:
+    return [Tau2()]

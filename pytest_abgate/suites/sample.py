@@ -1,0 +1,34 @@
+"""Which tasks a cap keeps."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from pytest_abgate.suites.suite import Task
+
+
+def capped(tasks: Sequence[Task], cap: int, sample: str) -> list[Task]:
+    if not cap or cap >= len(tasks):
+        return list(tasks)
+    if sample == "first":
+        return list(tasks[:cap])
+    families: dict[str, list[Task]] = {}
+    for task in tasks:
+        families.setdefault(task.family, []).append(task)
+    # One place for each family, and then each further place to the family that is furthest from its share.
+    places = Counter(list(families)[:cap])
+    while places.total() < cap:
+        places[max(families, key=lambda name: len(families[name]) / (places[name] + 1))] += 1
+    kept = {
+        families[name][place * len(families[name]) // count] for name, count in places.items() for place in range(count)
+    }
+    return [task for task in tasks if task in kept]
+
+
+def left_out(domain: str, tasks: Sequence[Task], kept: Sequence[Task], sample: str) -> str | None:
+    seen = {task.family for task in kept}
+    missing = Counter(task.family for task in tasks if task.family not in seen)
+    if not missing:
+        return None
+    families = " and ".join(f"all {count} {family} tasks" for family, count in missing.items())
+    remedy = 'Set sample = "spread" to cover each.' if sample == "first" else "Raise tasks to cover each."
+    return f"tasks = {len(kept)} leaves whole {domain} task families out: {families}. {remedy}"

@@ -1,0 +1,86 @@
+"""What a suite provides."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar, Generic, Protocol, TypeVar
+
+from pydantic import JsonValue
+
+from pytest_abgate.legs.schema import Leg
+from pytest_abgate.records import Harness, Party
+
+Keys = TypeVar("Keys", bound=Leg)
+
+
+@dataclass(frozen=True)
+class Task:
+    domain: str
+    id: str
+    family: str = ""
+    """Tasks that test the same thing. A cap that leaves a whole family out is reported."""
+    parties: tuple[Party, ...] = ("agent",)
+    """Whom its episodes call."""
+    data: Any = field(default=None, repr=False, compare=False)
+    """The suite's own."""
+
+
+@dataclass(frozen=True)
+class Catalog:
+    harness: Harness
+    tasks: Mapping[str, list[Task]]
+    """All of each of the leg's domains, before any cap."""
+    fingerprints: Mapping[str, str]
+    warning: str | None = None
+    """Shown when a real model is scored."""
+
+
+@dataclass(frozen=True)
+class Order:
+    task: Task
+    trial: int
+    urls: Mapping[Party, str] = field(repr=False)
+    """The tap's, for this episode alone."""
+    models: Mapping[Party, str]
+
+
+@dataclass(frozen=True)
+class Played:
+    reward: float | None = None
+    failed_checks: tuple[str, ...] = ()
+    record: JsonValue = None
+    error: str | None = None
+    """Why there is no reward."""
+    raised: bool = False
+    """The harness raised an exception. Otherwise its process died."""
+    on_reply: bool = False
+    """The harness could not use the last reply that it got, whoever gave it."""
+
+
+class Player(Protocol):
+    """Plays one arm's episodes, many at a time."""
+
+    async def start(self) -> None:
+        """Raises `RunError` if the harness cannot run."""
+
+    async def play(self, order: Order) -> Played: ...
+
+    async def stop(self) -> None: ...
+
+
+class Suite(Generic[Keys]):
+    name: ClassVar[str]
+    keys: type[Keys]
+    """The leg's table: `Leg`, or a subclass with the suite's own keys and defaults."""
+    all_zero_from: ClassVar[int | None] = None
+
+    def catalog(self, leg: Keys) -> Catalog:
+        """Called during collection, so it must be quick and import no harness. Raises `InputError`."""
+        raise NotImplementedError
+
+    def player(self, leg: Keys, environment: Mapping[str, str], log: Path) -> Player:
+        raise NotImplementedError
+
+    def playbook(self, task: Task) -> JsonValue:
+        """What the scripted user and judge need to play this task."""
+        return None

@@ -1,0 +1,61 @@
+"""A model's address, and what one request to it gave."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+CHAT = "chat/completions"
+MAX_BODY_BYTES = 32 << 20
+"""The largest request that the tap takes, and the largest answer."""
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    model: str
+    url: str | None
+    """The base that `chat/completions` goes after. A provider that litellm knows needs none."""
+    key: str | None = field(default=None, repr=False)
+    through_litellm: bool = False
+    """The provider does not speak OpenAI's protocol, so litellm translates."""
+    headers: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Answer:
+    status: int | None = None
+    """None where no whole answer came; `trouble` then says why."""
+    body: bytes = b""
+    content_type: str = "application/json"
+    retry_after: float | None = None
+    trouble: str = ""
+    timed_out: bool = False
+    retryable: bool = False
+    seconds: float = 0.0
+    """Spent waiting for the server, over all tries, and not counting the pauses between them."""
+    retries: int = 0
+
+    @property
+    def ok(self) -> bool:
+        return self.status == 200
+
+    @property
+    def key_refused(self) -> bool:
+        return self.status in (401, 403)
+
+    @property
+    def error(self) -> str | None:
+        if self.ok:
+            return None
+        words = self.trouble if self.status is None else f"HTTP {self.status}: {_message(self.body)}".rstrip(": ")
+        return f"{words} (after {self.retries} retries)" if self.retries else words
+
+
+def _message(body: bytes) -> str:
+    text = body.decode(errors="replace")
+    try:
+        parsed = json.loads(text)
+        error = parsed.get("error", parsed)
+        text = f"{error['message']} [{error['code']}]" if isinstance(error.get("code"), str) else str(error["message"])
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        pass
+    return " ".join(text.encode(errors="replace").decode().split())[:300]

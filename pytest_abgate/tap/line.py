@@ -1,0 +1,72 @@
+"""One episode's line through the tap: where its calls go, what they gave, and how much time it has left."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from pytest_abgate.records import Exchange, Party, Role
+from pytest_abgate.tap.client import RETRIED, Client
+from pytest_abgate.tap.endpoint import Answer
+from pytest_abgate.tap.health import Health
+from pytest_abgate.tap.sharing import SharedTurns
+
+# A simulator's own errors are no finding, and asking again is cheaper than playing the episode again.
+_SIMULATOR_RETRIED = (*RETRIED, 500, 504, 529)
+
+
+@dataclass
+class Line:
+    role: Role
+    client: Client
+    parties: Mapping[Party, Health]
+    shared: SharedTurns
+    request_timeout: float | None
+    time_limit: float | None = None
+    """For the whole episode, counting only the arm's own time."""
+    simulator_headers: Mapping[str, str] = field(default_factory=dict)
+    wire: list[Exchange] = field(default_factory=list)
+    failed: Exchange | None = None
+    """The request that ended the episode."""
+
+    async def call(self, party: Party, path: str, body: bytes) -> Answer:
+        health, shared = self.parties[party], False
+        if party == "agent":
+            answer = await self._call_arm(health, path, body)
+        else:
+            headers = {**health.endpoint.headers, **self.simulator_headers}
+            endpoint = dataclasses.replace(health.endpoint, headers=headers)
+            answer, shared = await self.shared.ask(
+                self.role,
+                body,
+                lambda: self.client.send(
+                    endpoint, body, self.request_timeout, path=path, retried=_SIMULATOR_RETRIED, heard=health.heard
+                ),
+            )
+        self.wire.append(to_exchange(party, body, answer, shared=shared))
+        if not answer.ok:
+            self.failed = self.failed or self.wire[-1]
+        return answer
+
+    async def _call_arm(self, health: Health, path: str, body: bytes) -> Answer:
+        timeout, left = self.request_timeout, None
+        if self.time_limit:
+            left = max(self.time_limit - sum(each.seconds for each in self.wire if each.party == "agent"), 0.001)
+            timeout = min(timeout or left, left)
+        answer = await self.client.send(health.endpoint, body, timeout, path=path, heard=health.heard)
+        if answer.timed_out and timeout == left:
+            return dataclasses.replace(answer, trouble=f"the episode's {self.time_limit:g} s (--timeout) ran out")
+        return answer
+
+
+def to_exchange(party: Party, body: bytes, answer: Answer, *, shared: bool = False) -> Exchange:
+    return Exchange(
+        party=party,
+        request=body.decode(errors="replace"),
+        status=answer.status,
+        response=answer.body.decode(errors="replace"),
+        error=answer.error,
+        timed_out=answer.timed_out,
+        seconds=0.0 if shared else round(answer.seconds, 4),
+        retries=0 if shared else answer.retries,
+        shared=shared,
+    )

@@ -1,0 +1,80 @@
+"""The tap's HTTP side: `/<token>/<party>/v1/...`, where the token names one running episode."""
+
+import asyncio
+import contextlib
+import secrets
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from aiohttp import web
+
+from pytest_abgate.host.ports import LOOPBACK
+from pytest_abgate.records import Party
+from pytest_abgate.tap.endpoint import MAX_BODY_BYTES, Answer
+from pytest_abgate.tap.line import Line
+
+
+@dataclass(frozen=True)
+class Address:
+    origin: str
+    token: str = field(repr=False)
+
+    def url(self, party: Party) -> str:
+        return f"{self.origin}/{self.token}/{party}/v1"
+
+
+class Tap:
+    def __init__(self) -> None:
+        self._lines: dict[str, tuple[Line, set[asyncio.Task[Answer]]]] = {}
+        app = web.Application(client_max_size=MAX_BODY_BYTES)
+        app.router.add_post("/{token}/{party}/v1/{path:chat/completions|completions|responses}", self._handle)
+        self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+
+    async def start(self) -> None:
+        await self._runner.setup()
+        await web.TCPSite(self._runner, LOOPBACK, 0, backlog=1024).start()
+
+    async def stop(self) -> None:
+        await self._runner.cleanup()
+
+    @contextlib.contextmanager
+    def open(self, line: Line) -> Iterator[Address]:
+        """Closing the line fails its requests, which is how an episode is ended from outside."""
+        token = secrets.token_hex(16)
+        self._lines[token] = (line, set())
+        try:
+            yield Address(f"http://{LOOPBACK}:{self._runner.addresses[0][1]}", token)
+        finally:
+            for call in self._lines.pop(token)[1]:
+                call.cancel()
+
+    async def _handle(self, request: web.Request) -> web.Response:
+        token = request.match_info["token"]
+        if token not in self._lines:
+            return _refusal(403, "no running episode has this token")
+        line, calls = self._lines[token]
+        party = next((party for party in line.parties if party == request.match_info["party"]), None)
+        if party is None:
+            return _refusal(404, "this episode has no such party")
+        try:
+            body = await request.read()
+        except web.HTTPRequestEntityTooLarge:
+            return _refusal(413, f"the request is larger than the tap's limit of {MAX_BODY_BYTES >> 20} MiB")
+        if line.failed or token not in self._lines:
+            return _refusal(410, "this episode has ended")
+
+        call = asyncio.create_task(line.call(party, request.match_info["path"], body))
+        calls.add(call)
+        await asyncio.wait((call,))
+        calls.discard(call)
+        if call.cancelled():
+            return _refusal(410, "this episode has ended")
+        answer = call.result()
+        if not answer.ok:
+            # The real answer is on record. This status is one that no client retries or sleeps on.
+            return _refusal(400, f"the {party} failed: {answer.error}")
+        return web.Response(body=answer.body, headers={"Content-Type": answer.content_type})
+
+
+def _refusal(status: int, message: str) -> web.Response:
+    return web.json_response({"error": {"message": message, "type": "abgate_tap"}}, status=status)

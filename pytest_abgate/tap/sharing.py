@@ -1,0 +1,57 @@
+"""One simulator call for both arms while their conversations agree, so that the first difference is the arms' own."""
+
+import asyncio
+import hashlib
+import json
+from collections.abc import Awaitable, Callable, Iterable
+
+from pytest_abgate.records import Exchange, Role
+from pytest_abgate.tap.endpoint import Answer
+
+
+class SharedTurns:
+    """The simulator's answers within one task and trial."""
+
+    def __init__(self) -> None:
+        self._answers: dict[bytes, tuple[Role, asyncio.Future[Answer | None]]] = {}
+
+    def recall(self, role: Role, wire: Iterable[Exchange]) -> None:
+        """Take up the answers that a finished episode got."""
+        for exchange in wire:
+            if exchange.party != "agent" and exchange.error is None:
+                answer: asyncio.Future[Answer | None] = asyncio.Future()
+                answer.set_result(Answer(status=200, body=exchange.response.encode()))
+                self._answers.setdefault(_identity(exchange.request.encode()), (role, answer))
+
+    def forget(self, request: str) -> None:
+        """Drop an answer that the harness could not use, so that the next attempt asks afresh."""
+        self._answers.pop(_identity(request.encode()), None)
+
+    async def ask(self, role: Role, request: bytes, send: Callable[[], Awaitable[Answer]]) -> tuple[Answer, bool]:
+        """The answer, and whether it is the one that the other arm got."""
+        identity = _identity(request)
+        asker, earlier = self._answers.get(identity, (role, None))
+        if earlier and asker != role and (answer := await asyncio.shield(earlier)):
+            return answer, True
+        mine: asyncio.Future[Answer | None] = asyncio.Future()
+        self._answers[identity] = (role, mine)
+        usable = None
+        try:
+            answer = await send()
+            usable = answer if answer.ok else None
+            return answer, False
+        finally:
+            mine.set_result(usable)
+
+
+def _identity(request: bytes) -> bytes:
+    """The same for two requests that differ only in whitespace around what was said."""
+    try:
+        body = json.loads(request)
+        for message in body["messages"]:
+            if isinstance(message.get("content"), str):
+                message["content"] = message["content"].strip()
+        request = json.dumps(body, sort_keys=True).encode()
+    except (ValueError, LookupError, TypeError, AttributeError):
+        pass
+    return hashlib.sha256(request).digest()
