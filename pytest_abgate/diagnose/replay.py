@@ -37,9 +37,8 @@ def request_for(sample: Sample, exchanges: Sequence[Exchange], model: str) -> Js
         said = [message for message in body["messages"] if message.get("role") == "assistant"]
         earlier = [parse_reply(exchange.response) for exchange in exchanges[: sample.turn - 1]]
         for message, reply in zip(reversed(said), reversed(earlier), strict=False):
-            # vLLM reads the first name and SMG the second.
-            thought = (reply.reasoning if reply else "") or _STAND_IN_REASONING
-            message.update(reasoning=thought, reasoning_content=thought)
+            # vLLM and SMG both read this name. SMG refuses a message that has `reasoning` as well.
+            message["reasoning_content"] = (reply.reasoning if reply else "") or _STAND_IN_REASONING
     return body
 
 
