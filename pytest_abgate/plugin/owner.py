@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 
 import pytest
 
+from pytest_abgate.plugin.crashes import CrashGuard
 from pytest_abgate.plugin.desk import LocalDesk
 from pytest_abgate.plugin.finish import Finish
 from pytest_abgate.plugin.needs import needs_of
@@ -120,6 +121,8 @@ class Owner:
             if terminal := config.pluginmanager.get_plugin("terminalreporter"):
                 self._finish.ticker = Ticker(terminal, setup, run.progress)
                 config.pluginmanager.register(self._finish.ticker, "abgate-ticker")
+            if self._server and sequential:
+                config.pluginmanager.register(CrashGuard(lambda: run.release("baseline")), "abgate-crashes")
             run.start()
         if self._server:
             self._server.start()

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import pytest
+from _pytest.junitxml import LogXML, xml_key
 
 from pytest_abgate.plugin.nodes import LegItem
 from pytest_abgate.store.writer import RunWriter
@@ -34,7 +35,7 @@ class Pages:
         """For each page, the plugin that writes it and the attribute with its path."""
         found = {}
         for plugin in self._config.pluginmanager.get_plugins():
-            if type(plugin).__name__ == "LogXML":
+            if isinstance(plugin, LogXML):
                 found[_JUNIT] = (plugin, "logfile")
             elif type(plugin).__module__.startswith("pytest_html.") and hasattr(plugin, "_report_path"):
                 found[_HTML] = (plugin, "_report_path")
@@ -50,6 +51,8 @@ class Pages:
         for name, (plugin, _) in self._writers().items():
             if self._ours[name]:
                 self._config.pluginmanager.unregister(plugin)
+                if name == _JUNIT:
+                    del self._config.stash[xml_key]
 
     def finish(self, writer: RunWriter) -> None:
         """Copies the pages that went elsewhere. A user's own test may have printed a key into either."""

@@ -1,0 +1,52 @@
+import contextlib
+import os
+from pathlib import Path
+
+import psutil
+import pytest
+from hypothesis import settings
+
+pytest.register_assert_rewrite("tests.support.site")
+
+from tests.support.hub import Hub  # noqa: E402
+from tests.support.site import ROOT, Site  # noqa: E402
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def site(tmp_path):
+    """Fails the test if anything that it made the product start is still running."""
+    site = Site(tmp_path)
+    yield site
+    left = site.processes()
+    described = [process.name() for process in left]
+    site.close()
+    for process in left:
+        with contextlib.suppress(psutil.Error):
+            process.kill()
+    assert not described
+
+
+@pytest.fixture(scope="session")
+def vllm_venv():
+    venv = Path(os.environ.get("ABGATE_TEST_VLLM", ROOT / ".envs" / "vllm"))
+    if not (venv / "bin" / "vllm").exists():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("vLLM is not installed: run make test-real")
+    return venv
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    data = ROOT.parent / "shared" / "data"
+    if not data.is_dir():
+        pytest.skip("the public result files are not beside this checkout, in ../shared/data")
+    return data
+
+
+@pytest.fixture
+def hub():
+    with Hub() as server:
+        yield server
+        server.shutdown()

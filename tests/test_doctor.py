@@ -1,0 +1,72 @@
+"""Failing before the weights load, and holding arms up between runs."""
+
+import signal
+
+from tests.support.site import SUPPORT, alive
+
+
+def test_doctor_and_a_run_both_list_every_problem_at_once(site):
+    site.user.set(key="the-right-key")
+    site.env |= {"SIM_KEY": "the-wrong-key", "PYTHONPATH": str(SUPPORT / "nvml"), "FAKE_NVML": "gpus.json"}
+    site.write("gpus.json", '[{"uuid": "GPU-a"}]')
+    site.quiz(
+        model="nobody/nothing",
+        user={"model": "sim", "url": site.user.serve(), "api_key_env": "SIM_KEY"},
+        baseline={"kind": "command", "command": "no-such-server"},
+        candidate={"kind": "smg", "gpus": [5], "tool_parser": "qwen_xlm"},
+    )
+    doctor, run = site.abgate("doctor", "night"), site.run()
+
+    assert (doctor.code, run.code) == (1, 1)
+    for output in (doctor.output, site.summary["verdict"]["reasons"][0]):
+        assert "sim refused the key (SIM_KEY)" in output
+        assert "no-such-server was not found on PATH" in output
+        assert 'candidate.tool_parser is "qwen_xlm", which smg does not know. Did you mean "qwen_xml"?' in output
+        assert "candidate.gpus names GPU 5, but this host has 1 GPU" in output
+        assert "nobody/nothing is not a folder, and the hub did not give it" in output
+        assert "the-wrong-key" not in output
+
+
+def test_a_missing_key_is_named_and_no_arm_starts(site):
+    site.quiz(user={"model": "gpt-5.2"})
+
+    assert "OPENAI_API_KEY is not set" in site.run().output
+    assert site.baseline.starts == []
+
+
+def test_doctor_passes_the_demo(site):
+    site.starter()
+    result = site.abgate("doctor", "demo")
+
+    assert result.code == 0
+    assert "ok    harness" in result.output
+
+
+def test_a_run_attaches_to_arms_that_are_up_only_if_their_settings_are_the_same(site):
+    site.quiz()
+    up = site.start("abgate", "up", "night")
+    up.wait_for_output("now attaches")
+
+    same = site.pytest("legs.toml::night::retail::task-1.t0", "--leg-set", "tasks=2")
+    assert same.counts == {"passed": 1}
+    assert f"attached to the arms that `abgate up` holds (pid {up.process.pid})" in same.output
+    assert len(site.candidate.starts) == 1
+
+    other = site.run("--leg-set", "candidate.tool_parser=x")
+    assert "not using the arms that `abgate up` holds" in other.output
+    assert len(site.candidate.starts) == 2
+
+    assert alive(site.candidate.starts[0]["pid"])
+    up.process.send_signal(signal.SIGTERM)
+    assert up.finish().code == 0
+
+
+def test_up_ends_when_an_arm_dies(site):
+    site.quiz()
+    up = site.start("abgate", "up", "night")
+    up.wait_for_output("now attaches")
+    site.find("candidate.json").kill()
+    result = up.finish()
+
+    assert result.code == 2
+    assert "candidate (candidate) died: command was killed by signal 9" in result.output
