@@ -189,6 +189,9 @@ class Harness(Record):
     version: str
     fingerprint: str
 
+    def __str__(self) -> str:
+        return f"{self.name} {self.version} ({self.fingerprint})"
+
 
 class Program(Record):
     """One server process of an arm."""

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from pytest_abgate.arms.environment import inherited
 from pytest_abgate.cli import leg
+from pytest_abgate.cli.output import say
 from pytest_abgate.errors import InputError
 from pytest_abgate.records import ROLES
 from pytest_abgate.run.manifest import notices
@@ -23,9 +24,9 @@ def run(arguments: argparse.Namespace) -> int:
     checks = leg.run_until_signal(_examine(setup))
     for check in checks:
         for problem in check.problems or [""]:
-            leg.say(setup.secrets.redact(f"FAIL  {check.name}: {problem}" if problem else f"ok    {check.name}"))
+            say(setup.secrets.redact(f"FAIL  {check.name}: {problem}" if problem else f"ok    {check.name}"))
     count = sum(len(check.problems) for check in checks)
-    leg.say(f"{setup.leg.name}: {count} problem(s)" if count else f"{setup.leg.name} is ready to run")
+    say(f"{setup.leg.name}: {count} problem(s)" if count else f"{setup.leg.name} is ready to run")
     return int(count > 0)
 
 
@@ -44,7 +45,7 @@ async def _examine(setup: Setup) -> list[Check]:
             checks = preflight.run(ROLES, [Task("", "", parties=("user",))] * bool(setup.simulator("user")), ())
             return [*await checks, Check("harness", [str(error)])]
         for notice in await asyncio.to_thread(lambda: list(notices(setup, setup.leg.domains))):
-            leg.say(f"note  {notice}")
+            say(f"note  {notice}")
         player = setup.suite.player(setup.leg, inherited(setup.key_variables), logs / "harness.log")
         cleanup.push_async_callback(player.stop)
         return await preflight.run(ROLES, tasks, [player])

@@ -8,7 +8,6 @@ from collections.abc import Coroutine
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pytest_abgate.report.text import one_line
 from pytest_abgate.run.setup import Choice, Setup
 from pytest_abgate.run.tasks import first_error
 
@@ -22,10 +21,6 @@ def choice(arguments: argparse.Namespace, name: str) -> Choice:
 
 def load(arguments: argparse.Namespace) -> Setup:
     return Setup.load(choice(arguments, arguments.name))
-
-
-def say(line: str) -> None:
-    print(one_line(line), flush=True)
 
 
 def run_until_signal(work: Coroutine[Any, Any, Result]) -> Result:

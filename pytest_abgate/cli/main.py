@@ -1,6 +1,7 @@
 """Parses the command line, and runs one subcommand."""
 
 import argparse
+import contextlib
 import importlib
 import os
 import sys
@@ -17,6 +18,13 @@ class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         # argparse's own code is 2, which here means an incomplete run.
         self.exit(USAGE_ERROR, f"{self.prog}: {message}. See `{self.prog} --help`.\n")
+
+
+def _share(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 <= (share := float(text)) < 1:
+            return share
+    raise argparse.ArgumentTypeError(f"{text} is not a share from 0 to 1; for 5 points, write 0.05")
 
 
 def _leg_options() -> _Parser:
@@ -40,6 +48,27 @@ def parser() -> argparse.ArgumentParser:
     add("legs", "list the legs, or print one leg's launch commands", leg=True).add_argument("name", nargs="?")
     add("doctor", "run every check that needs no GPU time", leg=True).add_argument("name")
     add("up", "hold a leg's arms in the foreground, for pytest runs to attach to", leg=True).add_argument("name")
+
+    show = add("show", "print one pair side by side")
+    show.add_argument("run", metavar="RUN", help="a run's folder")
+    show.add_argument("node", metavar="NODE_ID", help="a pair's node id, or its end: retail::task-5.t0")
+    show.add_argument("--full", action="store_true", help="do not shorten long messages")
+
+    compare = add("compare", "give the verdict on saved results")
+    for side in ("baseline", "candidate"):
+        compare.add_argument(side, help="a result file, a folder of them, or one arm of our runs: RUN:baseline")
+    compare.add_argument("--tolerance", type=_share, help="the drop that does not matter (default: 0.02)")
+    compare.add_argument("--json", metavar="FILE", help="also write the summary here")
+
+    plan = add("plan", "say what drop a leg can detect, and what a given drop would cost", leg=True)
+    plan.add_argument("name")
+    plan.add_argument("--from", dest="run", metavar="RUN", help="take difficulty, time and cost from this run")
+    plan.add_argument("--drop", type=_share, action="append", help="a drop in pass^1, such as 0.05; repeatable")
+
+    replay = add("replay", "send a saved run's requests to a leg's arms again", leg=True)
+    replay.add_argument("run", metavar="RUN", help="a run's folder")
+    replay.add_argument("--leg", dest="name", metavar="NAME", help="default: the run's own leg")
+    replay.add_argument("--json", metavar="FILE", help="also write the result here")
     return top
 
 

@@ -5,6 +5,7 @@ import asyncio
 from pathlib import Path
 
 from pytest_abgate.cli import leg
+from pytest_abgate.cli.output import say
 from pytest_abgate.errors import InputError
 from pytest_abgate.records import ROLES
 from pytest_abgate.run import held, launches
@@ -24,18 +25,18 @@ def run(arguments: argparse.Namespace) -> int:
     try:
         leg.run_until_signal(_hold(setup, new_folder(Path.cwd() / RUNS / setup.leg.name / "up")))
     except KeyboardInterrupt:
-        leg.say("stopped")
+        say("stopped")
     return 0
 
 
 async def _hold(setup: Setup, logs: Path) -> None:
-    leg.say(f"logs: {logs}")
-    async with claimed_fleet(setup, ROLES, logs, leg.say) as (fleet, _):
+    say(f"logs: {logs}")
+    async with claimed_fleet(setup, ROLES, logs, say) as (fleet, _):
         async with asyncio.TaskGroup() as group:
             starting = {role: group.create_task(fleet.start(role)) for role in ROLES}
         urls = {role: task.result().launch.url for role, task in starting.items()}
         with held.announce(setup, urls, {role: fleet.describe(role) for role in ROLES}):
             for role, url in urls.items():
-                leg.say(f"{role} ({setup.leg.arm(role).name}) is ready at {url}")
-            leg.say(f"`pytest --leg {setup.leg.name}` with the same arm settings now attaches. Ctrl-C stops both arms.")
+                say(f"{role} ({setup.leg.arm(role).name}) is ready at {url}")
+            say(f"`pytest --leg {setup.leg.name}` with the same arm settings now attaches. Ctrl-C stops both arms.")
             await first_of(*map(fleet.watch, ROLES))

@@ -77,7 +77,7 @@ class Finish:
 
     @pytest.hookimpl(trylast=True)
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        if (summary := self._summary) and self._desk.run and summary.coverage.pairs:
+        if (summary := self._summary) and self._desk.run and self._desk.run.results.manifest.pairs:
             terminalreporter.write_sep("=", one_line(outline(summary).title))
             for text, colour in terminal.lines(summary):
                 terminalreporter.write_line(text, **({colour: True, "bold": True} if colour else {}))

@@ -35,7 +35,8 @@ class PairQueue:
             while len(unscored) > allowed:
                 allowed = 0
                 yield self._told(unscored.pop(0), "error")
-        status: Status = "skipped" if self._desk.summary().coverage.allowed else "error"
+        coverage = self._desk.summary().coverage
+        status: Status = "skipped" if coverage and coverage.allowed else "error"
         for item in list(self.waiting.values()):
             yield self._told(item, status)
 

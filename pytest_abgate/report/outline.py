@@ -26,7 +26,7 @@ class Outline:
 
 
 def outline(summary: Summary) -> Outline:
-    harness, verdict = summary.harness, summary.verdict
+    verdict = summary.verdict
     return Outline(
         title=f"{summary.leg}: {summary.baseline.name} against {summary.candidate.name}",
         notices=summary.notices,
@@ -35,13 +35,14 @@ def outline(summary: Summary) -> Outline:
         state=verdict.state or "none",
         reasons=[*verdict.reasons, *verdict.causes],
         findings=verdict.findings,
-        details=[*_details(summary), f"harness: {harness.name} {harness.version} ({harness.fingerprint})"],
+        details=[*_details(summary), *([f"harness: {summary.harness}"] if summary.harness else [])],
         lost=[(_loss(loss), loss.rerun) for loss in summary.lost],
     )
 
 
 def _coverage(summary: Summary) -> list[str]:
-    coverage = summary.coverage
+    if (coverage := summary.coverage) is None:
+        return []
     left_out = "; the others are left out of both arms' figures" * (coverage.scored < coverage.pairs)
     lines = [f"{coverage.scored} of {coverage.pairs} pairs scored{left_out}"]
     lines += [f"unscored on {each.arm}: {each.episodes}, {each.cause}" for each in coverage.unscored[:_UNSCORED_SHOWN]]
@@ -63,16 +64,17 @@ def _table(summary: Summary) -> list[list[str]]:
             "won/lost",
         ]
     ]
-    groups: list[tuple[str, int, Figures]] = [
+    groups: list[tuple[str, int | None, Figures]] = [
         (each.domain, each.n["baseline"].tasks, each) for each in summary.per_domain
     ]
     if len(groups) > 1:
         groups.append(("overall", summary.overall.tasks, summary.overall))
     for name, tasks, figures in groups:
-        for k, figure in figures.pass_at.items():
-            first, metric = k == 1, f"pass^{k}" if summary.binary else "mean"
-            wins = f"{figures.wins}/{figures.losses}"
-            rows.append([name * first, str(tasks) * first, metric, *_cells(figure), wins * first])
+        by_k = {str(k): each for k, each in figures.pass_at.items()} or {"1": figures.pass1, "k": figures.passk}
+        for k, figure in by_k.items():
+            first, metric = k == "1", f"pass^{k}" if summary.binary else "mean"
+            wins = "unknown" if figures.wins is None else f"{figures.wins}/{figures.losses}"
+            rows.append([name * first, _count(tasks) * first, metric, *_cells(figure), wins * first])
     return rows
 
 
@@ -91,8 +93,8 @@ def _details(summary: Summary) -> list[str]:
     if summary.verdict.bare_rule is not None:
         answer = "regression" if summary.verdict.bare_rule else "no regression"
         lines.append(f"the bare rule (any drop over {points(BARE_RULE_DROP)} points, untested) would say: {answer}")
-    for arm in map(summary.arm, ROLES) if summary.coverage.scored else ():
-        faults = ", ".join(f"{name} {count}" for name, count in arm.faults.items()) or "none"
+    for arm in map(summary.arm, ROLES) if summary.coverage and summary.coverage.scored else ():
+        faults = ", ".join(f"{name} {count}" for name, count in (arm.faults or {}).items()) or "none"
         late = f"; out of time in {', '.join(arm.timed_out)}" if arm.timed_out else ""
         lines.append(
             f"{arm.name}: faults: {faults}; retries: {_count(arm.retries)}; tokens: {_count(arm.tokens.total)}{late}"

@@ -24,29 +24,29 @@ class Tokens(Record):
 class ArmScores(Record):
     pass1: float | None
     passk: float | None
-    n_tasks: int
-    n_sims: int
+    n_tasks: int | None
+    n_sims: int | None
 
 
 class ArmSummary(ArmRecord):
     scores: dict[str, ArmScores]
     timed_out: tuple[str, ...]
-    faults: dict[str, int]
+    faults: dict[str, int] | None
     retries: int | None
     tokens: Tokens
 
 
 class Size(Record):
-    tasks: int
-    sims: int
+    tasks: int | None
+    sims: int | None
 
 
 class Figures(Record):
     pass1: Figure
     passk: Figure
     pass_at: dict[int, Figure]
-    wins: int
-    losses: int
+    wins: int | None
+    losses: int | None
 
 
 class DomainSummary(Figures):
@@ -55,8 +55,8 @@ class DomainSummary(Figures):
 
 
 class Overall(Figures):
-    n: dict[Role, int]
-    tasks: int
+    n: dict[Role, int | None]
+    tasks: int | None
 
 
 class Unscored(Record):
@@ -105,14 +105,15 @@ class Summary(Record):
     incomplete: dict[str, str]
     per_domain: tuple[DomainSummary, ...]
     overall: Overall
-    k: int
+    k: int | None
     binary: bool
     """Every reward is 0 or 1. Otherwise pass1 is the mean reward, and passk is unknown."""
     tolerance: float
     scripted: bool
-    harness: Harness
+    harness: Harness | None
     notices: tuple[str, ...]
-    coverage: Coverage
+    coverage: Coverage | None
+    """None for score files, which hold no pairs."""
     lost: tuple[Loss, ...]
     simulator: SimulatorSummary
     replay: ReplaySummary | None = None

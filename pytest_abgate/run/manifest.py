@@ -11,6 +11,7 @@ from pytest_abgate.run import launches
 from pytest_abgate.run.setup import SCRIPTED, Setup
 from pytest_abgate.suites import sample
 
+SCRIPTED_NOTICE = "This run used the scripted model: no real model was scored."
 _MAY_CHANGE = (
     *("gpus", "runner", "checks", "startup_timeout", "domain_timeout"),
     *("lock_timeout", "host_lock", "clear_gpus"),
@@ -60,7 +61,7 @@ def _unreal(setup: Setup) -> bool:
 def notices(setup: Setup, domains: Collection[str]) -> Iterator[str]:
     """What every report of this run has to say."""
     if _unreal(setup):
-        yield "This run used the scripted model: no real model was scored."
+        yield SCRIPTED_NOTICE
     elif setup.catalog.warning:
         yield f"Warning: {setup.catalog.warning}"
     dropped = dict.fromkeys(flag for role in ROLES for flag in launches.preview(setup, role).dropped)
@@ -69,6 +70,10 @@ def notices(setup: Setup, domains: Collection[str]) -> Iterator[str]:
     for role, arm in setup.leg.arms.items():
         if setup.choice.scripted and not setup.kinds[role].loads_weights and arm.kind != SCRIPTED:
             yield f"The {role} is a {arm.kind} arm, so --leg-scripted leaves its model as it is."
+    yield from left_out_families(setup, domains)
+
+
+def left_out_families(setup: Setup, domains: Collection[str]) -> Iterator[str]:
     for domain in domains:
         kept = [task for task in setup.tasks.values() if task.domain == domain]
         if notice := sample.left_out(domain, setup.catalog.tasks[domain], kept, setup.leg.sample):
@@ -96,8 +101,7 @@ def differences(old: Manifest, new: Manifest) -> list[str]:
     """Why `new` cannot finish `old`."""
     found = changed_settings(old.settings, new.settings, _MAY_CHANGE)
     if old.harness != new.harness:
-        was, now = (f"{each.name} {each.version} ({each.fingerprint})" for each in (old.harness, new.harness))
-        found.append(f"the harness was {was} and is now {now}")
+        found.append(f"the harness was {old.harness} and is now {new.harness}")
     found += [f"the {name} tasks have changed" for name, was in old.tasks.items() if new.tasks.get(name, was) != was]
     for role in ROLES:
         versions = {program.name: program.version for program in new.arm(role).programs}

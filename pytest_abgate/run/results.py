@@ -17,6 +17,8 @@ class Results:
     samples: list[Sample] | None = None
     replays: dict[tuple[Role, Sample], Replayed] = field(default_factory=dict)
     ending: Ending | None = None
+    spare_trials: dict[tuple[Role, tuple[str, str]], list[float]] = field(default_factory=dict)
+    """Of saved results: the rewards of the trials that only one side planned, by task."""
     _diagnosed: dict[PairKey, Pair] = field(default_factory=dict)
 
     @classmethod
@@ -67,7 +69,10 @@ class Results:
         """One task's, from its scored pairs. An unscored pair is left out on both arms."""
         rows = [[self._reward(role, key) for role in ROLES] for key in keys]
         whole = [row for row in rows if None not in row]
-        return TaskRewards(*zip(*whole, strict=True)) if whole else None
+        if not whole:
+            return None
+        spare = (self.spare_trials.get((role, keys[0].task_key), ()) for role in ROLES)
+        return TaskRewards(*([*paired, *more] for paired, more in zip(zip(*whole, strict=True), spare, strict=True)))
 
     def _reward(self, role: Role, key: PairKey) -> float | None:
         episode = self.episodes.get((role, key))

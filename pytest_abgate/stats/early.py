@@ -7,12 +7,14 @@ from pytest_abgate.stats.figures import TaskRewards, pass_k
 
 ALPHA = 0.005
 _STAKES = (0.25, 0.5, 0.75, 0.95)
+_FULL_LOSS = 0.5
+"""A task that falls by this much pays in full. Otherwise a baseline that passes every other trial slows the stop."""
 
 
 class EarlyStop:
     """Bets, task after task, that the candidate loses by more than the tolerance.
 
-    If it does not, no bet can expect to gain. By Ville's inequality the mean wealth then ever reaches 1 / ALPHA on at
+    Between identical arms no bet can expect to gain. By Ville's inequality the mean wealth then ever reaches 1 / ALPHA on at
     most ALPHA of runs.
     """
 
@@ -22,8 +24,8 @@ class EarlyStop:
 
     def add(self, task: TaskRewards) -> bool:
         """Count one more task, and say whether to stop."""
-        drop = max(-1.0, min(1.0, pass_k(task.baseline, 1) - pass_k(task.candidate, 1)))
-        gain = (drop - self._tolerance) / (1 + self._tolerance)
+        drop = pass_k(task.baseline, 1) - pass_k(task.candidate, 1)
+        gain = (max(-_FULL_LOSS, min(_FULL_LOSS, drop)) - self._tolerance) / (_FULL_LOSS + self._tolerance)
         self._wealth = [wealth * (1 + stake * gain) for wealth, stake in zip(self._wealth, _STAKES, strict=True)]
         return math.fsum(self._wealth) / len(_STAKES) >= 1 / ALPHA
 

@@ -47,11 +47,7 @@ def decide(
     ]
     if stopped_after is not None:
         falls.append(f"stopped early: the candidate's loss was beyond chance after {stopped_after} tasks")
-    for excess in faults:
-        name = "faults of all kinds" if excess.fault == ANY else excess.fault
-        falls.append(
-            f"{name}: {excess.candidate} on the candidate, {excess.baseline} on the baseline, {chance(excess.p)}"
-        )
+    falls += map(describe_excess, faults)
 
     state: State
     if gaps or not deciding:
@@ -69,6 +65,11 @@ def decide(
         bare_rule=None if last is None else -last > BARE_RULE_DROP,
         comparison=comparison,
     )
+
+
+def describe_excess(excess: Excess) -> str:
+    name = "faults of all kinds" if excess.fault == ANY else excess.fault
+    return f"{name}: {excess.candidate} on the candidate, {excess.baseline} on the baseline, {chance(excess.p)}"
 
 
 def _deciding(comparison: Comparison) -> dict[str, Figure]:

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Generic, Protocol, TypeVar
 from pydantic import JsonValue
 
 from pytest_abgate.legs.schema import Leg
-from pytest_abgate.records import Harness, Party
+from pytest_abgate.records import Harness, PairKey, Party, Turn
 
 Keys = TypeVar("Keys", bound=Leg)
 
@@ -57,6 +57,28 @@ class Played:
     """The harness could not use the last reply that it got, whoever gave it."""
 
 
+@dataclass(frozen=True)
+class SavedEpisode:
+    reward: float | None
+    cause: str | None = None
+    failed_checks: tuple[str, ...] = ()
+    turns: tuple[Turn, ...] = ()
+
+
+@dataclass(frozen=True)
+class Saved:
+    """One arm's results, as some harness saved them."""
+
+    name: str
+    harness: Harness
+    """Results can be compared only if its name is the same."""
+    tasks: Mapping[tuple[str, str], str | None]
+    """Each task that was planned, with a fingerprint of what it asks where that is known."""
+    trials: int
+    episodes: Mapping[PairKey, SavedEpisode]
+    simulator: str | None = None
+
+
 class Player(Protocol):
     """Plays one arm's episodes, many at a time."""
 
@@ -80,6 +102,10 @@ class Suite(Generic[Keys]):
 
     def player(self, leg: Keys, environment: Mapping[str, str], log: Path) -> Player:
         raise NotImplementedError
+
+    def read(self, document: Any) -> Saved | None:
+        """A result file of this suite's harness, for `abgate compare`. None if it is not one."""
+        return None
 
     def playbook(self, task: Task) -> JsonValue:
         """What the scripted user and judge need to play this task."""

@@ -7,6 +7,7 @@ from typing import Any
 
 from pytest_abgate.errors import RunError
 from pytest_abgate.legs.schema import Simulator
+from pytest_abgate.records import Usage
 from pytest_abgate.tap.endpoint import Answer, Endpoint
 
 _OPENAI_MODEL = re.compile(r"openai/|(ft:)?(gpt-|chatgpt-|o\d)")
@@ -56,6 +57,16 @@ def endpoint_for(simulator: Simulator) -> Endpoint:
     except litellm.BadRequestError:
         raise RunError(f'litellm knows no provider for "{model}". Write provider/model, or give a url.') from None
     return Endpoint(model, None, key, through_litellm=True)
+
+
+def price(model: str, usage: Usage) -> float | None:
+    """In dollars, at litellm's list prices. None where it has none, or the tokens are unknown."""
+    prices = _litellm().model_cost
+    listed = prices.get(model) or prices.get(model.partition("/")[2]) or {}
+    try:
+        return float(usage.prompt * listed["input_cost_per_token"] + usage.completion * listed["output_cost_per_token"])
+    except (KeyError, TypeError):
+        return None
 
 
 async def complete(endpoint: Endpoint, body: bytes) -> Answer:

@@ -40,7 +40,9 @@ def answer(request):
     task = text.rstrip("?").split()[-1]
     orders = [{"order_id": f"00{step}{task}", "note": " as is ", "limit": 2} for step in (1, 2)]
     playbook = {"actions": [{"name": "get_order", "arguments": each, "by_user": False} for each in orders], "say": []}
-    return customer.user_turn(playbook, text.rstrip("?").split("with ")[-1].replace(" ", "/"), len(request["messages"]) // 2)
+    return customer.user_turn(
+        playbook, text.rstrip("?").split("with ")[-1].replace(" ", "/"), len(request["messages"]) // 2
+    )
 
 
 class Standin:

@@ -14,7 +14,8 @@ from pytest_abgate.legs import values as v
 from pytest_abgate.legs.schema import Leg
 from pytest_abgate.records import Harness, Party
 from pytest_abgate.suites.pipe import Pipe
-from pytest_abgate.suites.suite import Catalog, Order, Played, Player, Suite, Task
+from pytest_abgate.suites.suite import Catalog, Order, Played, Player, Saved, Suite, Task
+from pytest_abgate.suites.tau2 import files
 from pytest_abgate.suites.tau2.install import Install, fingerprint, locate
 from pytest_abgate.suites.tau2.rewards import failed_checks
 
@@ -50,6 +51,9 @@ class Tau2(Suite[Tau2Leg]):
 
     def player(self, leg: Tau2Leg, environment: Mapping[str, str], log: Path) -> Player:
         return _Player(leg, environment, log)
+
+    def read(self, document: Any) -> Saved | None:
+        return files.read_tau2(document) or files.read_tau1(document)
 
     def playbook(self, task: Task) -> JsonValue:
         expected = task.data.get("evaluation_criteria") or {}

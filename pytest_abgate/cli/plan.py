@@ -1,0 +1,89 @@
+"""`abgate plan NAME [--from RUN]`"""
+
+import argparse
+import statistics
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pytest_abgate.cli import leg
+from pytest_abgate.cli.output import say
+from pytest_abgate.errors import InputError
+from pytest_abgate.legs.schema import Leg
+from pytest_abgate.report.progress import duration
+from pytest_abgate.report.text import columns
+from pytest_abgate.run.manifest import left_out_families
+from pytest_abgate.run.results import Results
+from pytest_abgate.stats.power import WANTED, Difficulty, detectable_drop, power, size_for
+from pytest_abgate.stats.verdict import points
+from pytest_abgate.store.folder import RunFolder
+from pytest_abgate.tap.providers import price
+
+_USUAL_DROPS = (0.10, 0.05, 0.03)
+
+
+@dataclass(frozen=True)
+class Basis:
+    """The defaults are those of a τ² dialogue with a real model and gpt-5.2 as the user."""
+
+    difficulty: Difficulty = field(default_factory=Difficulty)
+    seconds: float = 85.0
+    dollars: float | None = 0.009
+    """Per episode, for the simulator and the judge."""
+    source: str = "Difficulty is that of τ²-bench's leaderboard; time and cost are typical. Use --from RUN for yours."
+
+
+def run(arguments: argparse.Namespace) -> int:
+    setup = leg.load(arguments)
+    own, available = setup.leg, [len(tasks) for tasks in setup.catalog.tasks.values()]
+    basis = _measured(Results.load(RunFolder(Path(arguments.run).expanduser())), own) if arguments.run else Basis()
+    sizes = list(Counter(domain for domain, _ in setup.tasks).values())
+    smallest = detectable_drop(sizes, own.trials, own.tolerance, basis.difficulty)
+    time, cost = _spend(own, sizes, own.trials, basis)
+    say(f"{own.name}: {sum(sizes)} tasks, {own.trials} trial(s); about {time} after start-up; simulator cost {cost}.")
+    seen = f"a drop in pass^1 of {points(smallest)} points or more" if smallest else "no drop of any size"
+    say(f"By its scores, it detects {seen} on {WANTED:.0%} of nights. Faults on the wire often show far sooner.")
+    rows = [["drop", "seen now", "tasks per domain", "trials", "pairs", "time", "simulator cost"]]
+    for drop in arguments.drop or _USUAL_DROPS:
+        rows.append(
+            [f"{points(drop)} points", f"{power(sizes, own.trials, drop, own.tolerance, basis.difficulty):.0%}"]
+        )
+        if design := size_for(drop, available, own.trials, own.tolerance, basis.difficulty):
+            cap, trials = design
+            needed = [min(size, cap) for size in available]
+            tasks = "all" if cap == max(available) else str(cap)
+            rows[-1] += [tasks, str(trials), str(sum(needed) * trials), *_spend(own, needed, trials, basis)]
+        else:
+            rows[-1] += ["out of reach", "-", "-", "-", "-"]
+    each = f"{basis.seconds:.0f} s an episode, pass^1 {points(basis.difficulty.mean)}"
+    for line in ("", *columns(rows), "", f"{basis.source} ({each})", *left_out_families(setup, own.domains)):
+        say(line)
+    return 0
+
+
+def _spend(own: Leg, sizes: Sequence[int], trials: int, basis: Basis) -> tuple[str, str]:
+    pairs = sum(sizes) * trials
+    seconds = max(pairs / own.concurrency, 1) * basis.seconds * (2 if own.mode == "sequential" else 1)
+    return duration(seconds), "unknown" if basis.dollars is None else f"${2 * pairs * basis.dollars:.2f}"
+
+
+def _measured(results: Results, own: Leg) -> Basis:
+    episodes = [episode for episode in results.episodes.values() if episode.reward is not None]
+    if not episodes:
+        raise InputError("that run has no scored episode to plan from.")
+    difficulty = Difficulty.of([rewards for keys in results.trials().values() if (rewards := results.rewards(keys))])
+    costs = [
+        price(simulator.model, usage) if usage.calls else 0.0
+        for episode in episodes
+        for simulator, usage in ((own.user, episode.user), (own.judge, episode.judge))
+    ]
+    known = [cost for cost in costs if cost is not None]
+    source = f"From {len(episodes)} episodes of {results.manifest.leg}"
+    source += "." if difficulty else "; too few or too even to show difficulty, which is the leaderboard's."
+    return Basis(
+        difficulty or Difficulty(),
+        statistics.fmean(episode.seconds for episode in episodes),
+        sum(known) / len(episodes) if len(known) == len(costs) else None,
+        source + " That run used the scripted model: no real model was scored." * results.manifest.scripted,
+    )

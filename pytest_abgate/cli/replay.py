@@ -1,0 +1,28 @@
+"""`abgate replay RUN --leg NAME`"""
+
+import argparse
+from pathlib import Path
+
+from pytest_abgate.cli import leg
+from pytest_abgate.cli.output import exit_code, save_json, say
+from pytest_abgate.report.replay import lines, replay_report
+from pytest_abgate.run.manifest import SCRIPTED_NOTICE
+from pytest_abgate.run.recheck import recheck
+from pytest_abgate.store.folder import RunFolder
+from pytest_abgate.store.writer import RUNS, new_folder
+
+
+def run(arguments: argparse.Namespace) -> int:
+    saved = RunFolder(Path(arguments.run).expanduser())
+    manifest = saved.manifest()
+    arguments.name = arguments.name or manifest.leg
+    # A scripted run's requests are cues, which mean nothing to real weights.
+    arguments.leg_scripted |= manifest.settings.get("scripted") is True
+    setup = leg.load(arguments)
+    logs = Path.cwd() / RUNS / setup.leg.name / "replay"
+    answers = leg.run_until_signal(recheck(setup, saved, lambda: new_folder(logs), say))
+    report = replay_report(answers, setup.leg.known_faults)
+    for line in (*[SCRIPTED_NOTICE] * setup.scripted, *lines(report)):
+        say(line)
+    save_json(arguments.json, report)
+    return exit_code(report.verdict.state)

@@ -1,0 +1,60 @@
+"""`abgate show RUN NODE_ID`"""
+
+import argparse
+import itertools
+import shutil
+import textwrap
+from collections.abc import Iterator
+from pathlib import Path
+
+from pytest_abgate.cli.output import say
+from pytest_abgate.errors import InputError, suggest
+from pytest_abgate.records import ROLES, PairKey, Turn, slug
+from pytest_abgate.report import pair as view
+from pytest_abgate.report.text import one_line
+from pytest_abgate.run.results import Results
+from pytest_abgate.store.folder import RunFolder
+
+_SHORT = 400
+
+
+def run(arguments: argparse.Namespace) -> int:
+    results = Results.load(RunFolder(Path(arguments.run).expanduser()))
+    pair = results.pair(_find(results, arguments.node))
+    width, limit = max(shutil.get_terminal_size((160, 0)).columns, 60), 0 if arguments.full else _SHORT
+    half = (width - 3) // 2
+    for line in (f"{pair.key}: {view.headline(pair, results)}", *view.explanation(pair, results), ""):
+        say(line)
+    names = [f"{results.manifest.arm(role).name}: {view.reward_text(pair.reward(role))}" for role in ROLES]
+    say(f"{names[0]:<{half}} | {names[1]}")
+    for row in view.rows(pair, results):
+        remark = ", the same on both arms" * row.shared + ", the first divergence" * row.diverges
+        say(f"-- turn {row.number}{remark} ".ljust(width, "=" if row.diverges else "-"))
+        if row.shared:
+            lines = list(_wrapped(row.baseline, width, limit))
+        else:
+            sides = (_wrapped(turn, half, limit) for turn in (row.baseline, row.candidate))
+            lines = [
+                f"{left:<{half}} | {right}".rstrip() for left, right in itertools.zip_longest(*sides, fillvalue="")
+            ]
+        for line in lines:
+            say(line)
+    return 0
+
+
+def _find(results: Results, node: str) -> PairKey:
+    """By the whole node id, or by as much of its end as names one pair."""
+    names = {f"{slug(key.domain)}::{key.name}": key for key in results.manifest.pairs}
+    ending = "::".join(node.replace(" ", "::").split("::")[-2:])
+    found = [name for name in names if f"::{name}".endswith(f"::{ending}")]
+    if len(found) > 1:
+        raise InputError(f'"{node}" is in several domains. Write one of: {", ".join(found)}.')
+    if not found:
+        near = suggest(ending, names) if len(names) < 9 else suggest(ending, names).partition("Choose")[0]
+        raise InputError(f'this run has no pair "{node}". {near or "Name one like retail::task-5.t0."}')
+    return names[found[0]]
+
+
+def _wrapped(turn: Turn | None, width: int, limit: int) -> Iterator[str]:
+    for who, text in view.turn_parts(turn):
+        yield from textwrap.wrap(one_line(f"{who}: {text}", limit), width, subsequent_indent="  ")
