@@ -11,7 +11,7 @@ from typing import Any
 
 from pytest_abgate.diagnose.chat import arguments_of, loads
 from pytest_abgate.diagnose.checks import excerpt
-from pytest_abgate.records import Call, Fault, Reply
+from pytest_abgate.records import Call, Fault, Reply, Turn
 
 _TELLING_REASONING = 20
 """Characters. Shorter reasoning could turn up in the content by chance."""
@@ -74,7 +74,8 @@ def _altered(reply: Reply, beside: Reply) -> str | None:
 def _lost(reply: Reply, beside: Reply) -> str | None:
     # As many tokens were generated, so the model most likely wrote the same, yet calls are missing.
     generated_alike = reply.completion_tokens is not None and reply.completion_tokens == beside.completion_tokens
-    if generated_alike and len(reply.calls) < len(beside.calls) and reply.finish != "length":
+    # A call that the other arm merely doubled is not one that this arm lost.
+    if generated_alike and len(reply.calls) < len(set(call_meanings(beside.calls))) and reply.finish != "length":
         return f"{len(reply.calls)} call(s), where the same {reply.completion_tokens} tokens gave {len(beside.calls)}"
     return None
 
@@ -94,15 +95,17 @@ _RULES = {
 }
 
 
-def contrast(reply: Reply, own: tuple[Fault, ...], beside: Reply) -> tuple[Fault, ...]:
-    """The reply's `own` faults, and those that it shows beside the other."""
-    known = {fault.name for fault in own}
+def contrast(turn: Turn, beside: Turn) -> tuple[Fault, ...]:
+    """The turn's own faults, and those that it shows beside the other. A faulty reply is no yardstick."""
+    if not turn.reply or not beside.reply or beside.faults:
+        return turn.faults
+    known = {fault.name for fault in turn.faults}
     found = [
         Fault(name=name, detail=seen)
         for name, (rule, covered_by) in _RULES.items()
-        if not known & {name, *covered_by} and (seen := rule(reply, beside))
+        if not known & {name, *covered_by} and (seen := rule(turn.reply, beside.reply))
     ]
-    return (*own, *found)
+    return (*turn.faults, *found)
 
 
 def prompt_gap(baseline: Reply | None, candidate: Reply | None) -> int | None:

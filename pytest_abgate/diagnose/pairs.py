@@ -77,8 +77,8 @@ def side_by_side(baseline: Sequence[Turn], candidate: Sequence[Turn]) -> tuple[l
         if not _same_input(ours, theirs) or bool(ours.reply) != bool(theirs.reply):
             return left, right, index
         if ours.reply and theirs.reply:
-            left[index] = ours.model_copy(update={"faults": contrast(ours.reply, ours.faults, theirs.reply)})
-            faults = contrast(theirs.reply, theirs.faults, ours.reply)
+            left[index] = ours.model_copy(update={"faults": contrast(ours, theirs)})
+            faults = contrast(theirs, ours)
             # Only the first requests are the same to the byte. Later ones hold each arm's own call ids.
             if index == 0 and (gap := prompt_gap(ours.reply, theirs.reply)):
                 faults += (Fault(name="prompt_drift", detail=f"{gap:+} prompt tokens for the same first request"),)

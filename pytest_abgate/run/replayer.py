@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
 from pytest_abgate.diagnose import replay
-from pytest_abgate.diagnose.chat import Json, parse_reply
+from pytest_abgate.diagnose.chat import Json
 from pytest_abgate.diagnose.contrast import call_meanings, contrast
 from pytest_abgate.diagnose.turns import read_turn
 from pytest_abgate.errors import RunError
@@ -47,9 +47,9 @@ class Replayer:
 
     async def _replay(self, sample: Sample, exchanges: Sequence[Exchange]) -> Replayed:
         request = replay.request_for(sample, exchanges, self.arm.endpoint.model)
-        recorded = parse_reply(exchanges[sample.turn - 1].response)
+        recorded = read_turn(exchanges[sample.turn - 1])
         whole = await self._ask(request)
-        faults = contrast(whole.reply, whole.faults, recorded) if whole.reply and recorded else whole.faults
+        faults = contrast(whole, recorded)
         if sample.mode == "stream" and whole.reply:
             stream = await self._ask(replay.streamed(request))
             faults += stream.faults
@@ -64,9 +64,7 @@ class Replayer:
             mode=sample.mode,
             reply=whole.reply,
             faults=tuple({fault.name: fault for fault in reversed(faults)}.values())[::-1],
-            changed=not (
-                whole.reply and recorded and call_meanings(whole.reply.calls) == call_meanings(recorded.calls)
-            ),
+            changed=_calls(whole) != _calls(recorded),
         )
 
     async def _ask(self, request: Json) -> Turn:
@@ -82,3 +80,7 @@ class Replayer:
             if self.arm.last_down == down_before and not answer.key_refused and answer.status != 429:
                 return turn
         raise RunError(f"the {self.role} keeps refusing replayed requests: {answer.error}", arm=self.role)
+
+
+def _calls(turn: Turn) -> list[tuple[str, str]] | None:
+    return call_meanings(turn.reply.calls) if turn.reply else None

@@ -1,0 +1,148 @@
+"""The cases in which a wire check has to take care."""
+
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pytest_abgate.diagnose.catalogue import FAULTS
+from pytest_abgate.diagnose.checks import CHECKS
+from pytest_abgate.diagnose.contrast import contrast
+from pytest_abgate.diagnose.turns import read_turn
+from pytest_abgate.records import Call, Exchange, Reply, Turn
+from pytest_abgate.suites.sample import capped
+from pytest_abgate.suites.suite import Task
+
+SCHEMA = {
+    "type": "object",
+    "$defs": {"Item": {"type": "object", "properties": {"id": {"anyOf": [{"type": "string"}, {"type": "null"}]}}}},
+    "properties": {"item": {"$ref": "#/$defs/Item"}, "far": {"$ref": "http://127.0.0.1:1/never-fetched"}},
+}
+CALL_MARKUP = {
+    "qwen": "<tool_call>\n<function=f>\n</function>\n</tool_call>",
+    "deepseek": '<｜DSML｜tool_calls>\n<｜DSML｜invoke name="f">\n</｜DSML｜invoke>\n</｜DSML｜tool_calls>',
+    "minimax": '<minimax:tool_call>\n<invoke name="f">\n</invoke>\n</minimax:tool_call>',
+    "kimi": "<|tool_call_begin|>functions.f:0<|tool_call_argument_begin|>{}<|tool_call_end|>",
+    "glm": "<tool_call>f<arg_key>a</arg_key><arg_value>1</arg_value></tool_call>",
+    "harmony": "commentary to=functions.f json{}",
+    "json": '{"name": "f", "arguments": {}}',
+}
+
+
+def call(arguments, name="f", id="1"):
+    return {"id": id, "function": {"name": name, "arguments": arguments}}
+
+
+def faults(finish=None, said="Hi", request=(), **message):
+    tools = [{"type": "function", "function": {"name": "f", "parameters": SCHEMA}}]
+    body = {"messages": [{"role": "user", "content": said}], "tools": tools, **dict(request)}
+    choice = {"message": message, "finish_reason": finish or ("tool_calls" if message.get("tool_calls") else "stop")}
+    exchange = Exchange(party="agent", request=json.dumps(body), status=200, response=json.dumps({"choices": [choice]}))
+    return [fault.name for fault in read_turn(exchange).faults]
+
+
+def test_every_check_is_in_the_catalogue():
+    assert {check.__name__ for check in CHECKS} < set(FAULTS)
+
+
+@pytest.mark.parametrize("markup", CALL_MARKUP.values(), ids=CALL_MARKUP)
+def test_each_familys_call_is_found_where_it_does_not_belong(markup):
+    assert faults(content=markup) == ["markup_in_content"]
+    assert faults(reasoning=markup) == ["call_in_reasoning"]
+    assert faults(content=markup, said=f"Repeat this: {markup}") == []
+    assert faults(reasoning_content=markup, content="I drafted a call, and thought better of it.") == []
+
+
+NAMED = {"tool_choice": {"type": "function", "function": {"name": "f"}}}
+
+
+@pytest.mark.parametrize(
+    ("reply", "expected"),
+    [
+        ({"content": '{"name": "Ann", "arguments": {}}'}, []),
+        ({"content": "analysisHm.assistantfinalHello"}, ["reasoning_in_content"]),
+        ({"content": "Hello<|im_end|>"}, ["truncated"]),
+        ({"content": " \n"}, ["empty_reply"]),
+        ({"finish": "length", "reasoning": "Hm"}, ["truncated"]),
+        ({"finish": "length", "tool_calls": [call('{"item"')]}, ["truncated"]),
+        ({"finish": "tool_calls"}, ["finish_mismatch"]),
+        ({"tool_calls": [call({"item": {}})]}, ["bad_arguments"]),
+        ({"tool_calls": [call('"{}"')]}, ["bad_arguments"]),
+        ({"tool_calls": [call("{}{}")]}, ["bad_arguments"]),
+        ({"tool_calls": [call('{"item": {"id": "0042"}}')]}, []),
+        ({"tool_calls": [call('{"item": {"id": 42}}')]}, ["schema_mismatch"]),
+        ({"tool_calls": [call('{"far": 1}')]}, []),
+        ({"tool_calls": [call('{"item": {"id": "1</parameter>"}}')]}, ["altered_value"]),
+        ({"tool_calls": [call("{}", name="")]}, ["unknown_tool"]),
+        ({"tool_calls": [call("{}", id=None)]}, ["bad_call_id"]),
+        ({"tool_calls": [call("{}"), call("{}")]}, ["bad_call_id"]),
+        ({"tool_calls": [call("{}")], "finish": "stop", "request": NAMED}, []),
+        ({"content": "No.", "request": NAMED}, ["ignored_control"]),
+        ({"tool_calls": [call("{}")], "request": {"tool_choice": "none"}}, ["ignored_control"]),
+    ],
+)
+def test_a_reply_shows_exactly_these_faults(reply, expected):
+    assert faults(**reply) == expected
+
+
+def with_value(value):
+    return Turn(reply=Reply(calls=(Call(name="f", arguments=json.dumps({"a": [value]})),)))
+
+
+@pytest.mark.parametrize(
+    ("original", "mangled"),
+    [
+        ("12345", 12345),
+        ("0042", 42),
+        ("true", True),
+        ("null", None),
+        ('"hi"', "hi"),
+        (" a\n", "a"),
+        ("a &amp; b", "a & b"),
+    ],
+)
+def test_a_mangled_value_is_booked_to_the_arm_that_mangled_it(original, mangled):
+    assert [fault.name for fault in contrast(with_value(mangled), with_value(original))] == ["altered_value"]
+    assert contrast(with_value(original), with_value(mangled)) == ()
+
+
+@pytest.mark.parametrize(("first", "second"), [("a", "b"), (1, 1.0), ("1", 2), ("a", None)])
+def test_another_choice_is_no_fault(first, second):
+    assert contrast(with_value(first), with_value(second)) == contrast(with_value(second), with_value(first)) == ()
+
+
+def test_an_unmarked_leak_shows_beside_the_other_arm():
+    thought = "The user wants to cancel an order."
+
+    (fault,) = contrast(
+        Turn(reply=Reply(content=f"{thought} Done.")), Turn(reply=Reply(content="Done.", reasoning=thought))
+    )
+    assert fault.name == "reasoning_in_content"
+
+
+names = st.sampled_from(["content", "tool_calls", "function", "name", "arguments", "id", "reasoning", "text"])
+anything = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.text(st.characters(), max_size=5) | st.just("\ud83d"),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(names, inner, max_size=4),
+)
+
+
+@given(anything, anything, anything)
+def test_whatever_a_server_sends_can_be_read_and_stored(message, finish, usage):
+    response = json.dumps({"choices": [{"message": message, "finish_reason": finish}], "usage": usage})
+    turn = read_turn(Exchange(party="agent", request="{}", status=200, response=response))
+
+    assert type(turn).model_validate_json(turn.model_dump_json()) == turn
+
+
+def test_a_spread_sample_covers_every_family_in_proportion():
+    tasks = [
+        Task("d", f"{family}{n}", family)
+        for family, size in (("a", 36), ("b", 29), ("c", 49), ("d", 1))
+        for n in range(size)
+    ]
+    families = "".join(task.family for task in capped(tasks, 30, "spread"))
+
+    assert [families.count(family) for family in "abcd"] == [9, 7, 13, 1]
+    assert {task.family for task in capped(tasks, 30, "first")} == {"a"}
