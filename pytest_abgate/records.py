@@ -91,6 +91,8 @@ class Reply(Record):
 class Fault(Record):
     name: str
     detail: str
+    kind: str | None = None
+    """What was done wrong, in words that fit every instance, so that failures can be grouped."""
 
 
 class Turn(Record):
@@ -100,12 +102,16 @@ class Turn(Record):
     reply: Reply | None = None
     error: str | None = None
     faults: tuple[Fault, ...] = ()
+    prompt: str | None = None
+    """What the engine was given, where a scripted one was asked."""
 
 
 class Transcript(Record):
     turns: tuple[Turn, ...] = ()
     harness: JsonValue = None
     """The harness's own record, in its own format. An episode that ended in an exception has none."""
+    evidence: dict[str, str] = {}
+    """What a bug report on this episode needs, by heading."""
 
 
 class Usage(Record):
@@ -220,6 +226,21 @@ class ArmRecord(Record):
     gpus: tuple[Gpu, ...] = ()
 
 
+class KnownFailure(Record):
+    pattern: str
+    cases: tuple[str, ...]
+    fault: str | None = None
+    """With one, a failure of another kind in the same case is new."""
+
+
+class Cases(Record):
+    """The rules of a suite whose outputs are known, so that each difference is a proven defect."""
+
+    open: tuple[str, ...] = ()
+    """No one answer is right, so only whether the arms agree is reported."""
+    known: tuple[KnownFailure, ...] = ()
+
+
 class Rules(Record):
     """The leg's keys that the verdict depends on."""
 
@@ -231,6 +252,7 @@ class Rules(Record):
     replay_turns: int = 0
     all_zero_from: int | None = None
     """From this many tasks on, rewards of 0 throughout on both arms mean a broken set-up."""
+    cases: Cases | None = None
 
 
 FORMAT = 1

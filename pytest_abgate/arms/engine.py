@@ -5,11 +5,13 @@ import json
 import math
 import re
 from collections.abc import Sequence
+from pathlib import Path
 
 from pytest_abgate.arms.kind import Place
 from pytest_abgate.host.ports import LOOPBACK
 from pytest_abgate.legs import values as v
 from pytest_abgate.legs.schema import Arm
+from pytest_abgate.scripted import o200k
 from pytest_abgate.scripted.agent import SETTINGS_VARIABLE
 from pytest_abgate.scripted.folder import PLUGIN
 
@@ -66,7 +68,13 @@ def serve_command(arm: Arm, place: Place, port: int, *mode: str) -> tuple[tuple[
 
 
 def script_environment(arm: Arm) -> dict[str, str]:
-    return {**arm.env, SETTINGS_VARIABLE: json.dumps(arm.script.model_dump(exclude={"family"}))}
+    return {**arm.env, SETTINGS_VARIABLE: json.dumps(arm.script.model_dump(exclude={"family", "tokenizer"}))}
+
+
+def frontend_environment(place: Place) -> dict[str, str]:
+    """A scripted run downloads nothing, so harmony's vocabulary comes from the generated folder."""
+    has_vocabulary = place.scripted and Path(place.source, o200k.FILE).exists()
+    return {o200k.FOLDER_VARIABLE: place.source} if has_vocabulary else {}
 
 
 def engine_environment(arm: Arm, place: Place) -> dict[str, str]:
@@ -79,7 +87,7 @@ def engine_environment(arm: Arm, place: Place) -> dict[str, str]:
         **arm.env,
     }
     if place.scripted:
-        environment |= script_environment(arm)
+        environment |= script_environment(arm) | frontend_environment(place)
         environment |= {"PYTHONPATH": f"{place.source}/{PLUGIN}", "GLOO_SOCKET_IFNAME": "lo", "HF_HUB_OFFLINE": "1"}
     return environment
 

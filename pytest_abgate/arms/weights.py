@@ -32,6 +32,17 @@ def cached(model: str) -> Path | None:
         return None
 
 
+def cached_tokenizer(model: str) -> Path | None:
+    """The hub cache's folder of this model, if it has a tokenizer. The weights need not be there."""
+    import huggingface_hub
+
+    try:
+        found = huggingface_hub.try_to_load_from_cache(model, "tokenizer.json")
+    except ValueError:
+        return None
+    return Path(found).parent if isinstance(found, str) else None
+
+
 def problem(arm: Arm) -> str | None:
     """Why the weights cannot be had, asking the hub only for a list of files."""
     if staged(arm):

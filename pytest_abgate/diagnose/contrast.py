@@ -5,6 +5,7 @@ frontend's signature, and reads the same with the arms swapped.
 """
 
 import html
+import itertools
 import json
 from collections.abc import Iterator
 from typing import Any
@@ -113,3 +114,16 @@ def prompt_gap(baseline: Reply | None, candidate: Reply | None) -> int | None:
     if not baseline or not candidate or baseline.prompt_tokens is None or candidate.prompt_tokens is None:
         return None
     return candidate.prompt_tokens - baseline.prompt_tokens
+
+
+def prompt_drift(baseline: Turn, candidate: Turn) -> Fault | None:
+    """For the same request: from the prompts themselves where both are known, and otherwise from their lengths."""
+    if baseline.prompt is None or candidate.prompt is None:
+        gap = prompt_gap(baseline.reply, candidate.reply)
+        return Fault(name="prompt_drift", detail=f"{gap:+} prompt tokens for the same first request") if gap else None
+    if baseline.prompt == candidate.prompt:
+        return None
+    start = max(len(list(itertools.takewhile(bool, map(str.__eq__, baseline.prompt, candidate.prompt)))) - 20, 0)
+    ours, theirs = (excerpt(prompt, start, 80) for prompt in (baseline.prompt, candidate.prompt))
+    detail = f"the baseline's engine got {ours}, and the candidate's {theirs}"
+    return Fault(name="prompt_drift", detail=detail, kind="the prompts differ")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from pytest_abgate.diagnose.contrast import contrast, prompt_gap, same_reply
+from pytest_abgate.diagnose.contrast import contrast, prompt_drift, same_reply
 from pytest_abgate.records import ROLES, Episode, Fault, PairKey, Role, Turn
 
 Outcome = Literal["even", "both 0", "won", "lost", "unscored"]
@@ -32,6 +32,11 @@ class Cause:
     """A fault, or one of the phrases above."""
     turn: int | None = None
     detail: str = ""
+    kind: str | None = None
+
+    @classmethod
+    def of(cls, sighting: "Sighting") -> "Cause":
+        return cls(sighting.fault.name, sighting.turn, sighting.fault.detail, sighting.fault.kind)
 
 
 @dataclass(frozen=True)
@@ -80,8 +85,8 @@ def side_by_side(baseline: Sequence[Turn], candidate: Sequence[Turn]) -> tuple[l
             left[index] = ours.model_copy(update={"faults": contrast(ours, theirs)})
             faults = contrast(theirs, ours)
             # Only the first requests are the same to the byte. Later ones hold each arm's own call ids.
-            if index == 0 and (gap := prompt_gap(ours.reply, theirs.reply)):
-                faults += (Fault(name="prompt_drift", detail=f"{gap:+} prompt tokens for the same first request"),)
+            if index == 0 and (drift := prompt_drift(ours, theirs)):
+                faults += (drift,)
             right[index] = theirs.model_copy(update={"faults": faults})
             if not same_reply(ours.reply, theirs.reply):
                 return left, right, index
@@ -116,9 +121,12 @@ def _cause(
 ) -> Cause:
     """The fault that ended the episode; else the first that only the candidate shows, from where the arms parted."""
     seen = [sighting for sighting in sightings["candidate"] if sighting.fault.name != "prompt_drift"]
+    # Only a comparison with the known output gives a fault its kind, and that proves the cause.
+    if proven := next((sighting for sighting in seen if sighting.fault.kind), None):
+        return Cause.of(proven)
     if candidate.blame == "arm" and turns:
         if last := next((sighting for sighting in seen if sighting.turn == len(turns)), None):
-            return Cause(last.fault.name, last.turn, last.fault.detail)
+            return Cause.of(last)
         if turns[-1].error:
             return Cause(OVERFLOW, len(turns), turns[-1].error.removeprefix(f"{OVERFLOW}: "))
     if divergence is None:
@@ -126,5 +134,5 @@ def _cause(
     shared = {(each.fault.name, each.fault.detail) for each in sightings["baseline"]}
     for sighting in seen:
         if sighting.turn >= divergence.turn and (sighting.fault.name, sighting.fault.detail) not in shared:
-            return Cause(sighting.fault.name, sighting.turn, sighting.fault.detail)
+            return Cause.of(sighting)
     return Cause(CHOSE_DIFFERENTLY if divergence.by_arms else INPUTS_DIFFERED, divergence.turn)

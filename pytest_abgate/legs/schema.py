@@ -27,6 +27,7 @@ class Script(Table):
     quirks: Quirks = Quirks()
     delay: v.Seconds = 0.0
     family: v.Word | None = None
+    tokenizer: Literal["auto", "generated"] = "auto"
 
 
 class Simulator(Table):
@@ -90,6 +91,7 @@ class Leg(Table):
     replay_turns: v.Count = 200
     stop_early: bool = False
     checks: v.Locations = ()
+    cases: v.Location | None = None
     lock_timeout: v.Seconds = 9000
     host_lock: v.Location | None = None
     clear_gpus: bool = False

@@ -9,13 +9,14 @@ from pytest_abgate.plugin.nodes import PairItem
 from pytest_abgate.plugin.pages import Pages
 from pytest_abgate.plugin.selection import Selection
 from pytest_abgate.plugin.ticker import Ticker
-from pytest_abgate.report import html, markdown, terminal
+from pytest_abgate.report import cases, failures, html, markdown, terminal
 from pytest_abgate.report.outline import outline
 from pytest_abgate.report.summary import Summary
 from pytest_abgate.report.text import one_line
 from pytest_abgate.run.setup import Setup
 
 _ERRORS_SHOWN = 3
+_REMARKS = ("both 0", cases.BOTH_FAIL, cases.BASELINE_FAILS, cases.AGREE, cases.DIFFER)
 
 
 class Finish:
@@ -44,6 +45,8 @@ class Finish:
             try:
                 run.writer.write(run.writer.path / "summary.json", summary.model_dump_json(indent=1) + "\n")
                 run.writer.write(run.writer.path / "summary.md", markdown.render(summary))
+                if summary.cases:
+                    run.writer.write(run.writer.path / "failures.md", failures.render(run.results))
             finally:
                 yield
             self._pages.finish(run.writer)
@@ -56,8 +59,10 @@ class Finish:
         self._selection.remember_failed(item.nodeid for item in again)
 
     def pytest_report_teststatus(self, report: pytest.TestReport) -> tuple[str, str, str] | None:
-        if report.when == "call" and report.passed and ("outcome", "both 0") in report.user_properties:
-            return "passed", ".", "PASSED (both 0)"
+        if report.when == "call" and report.passed:
+            properties = dict(report.user_properties)
+            if (remark := properties.get("case", properties.get("outcome"))) in _REMARKS:
+                return "passed", ".", f"PASSED ({remark})"
         return None
 
     @pytest.hookimpl(wrapper=True, tryfirst=True, specname="pytest_terminal_summary")

@@ -6,6 +6,7 @@ from pytest_abgate.plugin.desk import LocalDesk
 from pytest_abgate.plugin.nodes import PairItem, Status, VerdictItem
 from pytest_abgate.records import ROLES
 from pytest_abgate.report import html
+from pytest_abgate.report.cases import standing
 from pytest_abgate.report.coverage import allowance
 from pytest_abgate.report.pair import explanation, headline, reward_text
 from pytest_abgate.report.summary import Summary
@@ -61,7 +62,10 @@ def tell_pair(item: PairItem, results: Results, if_unscored: Status) -> None:
     )
     if pair.cause:
         properties |= {"cause": pair.cause.name, "rerun": one_line(results.manifest.rerun_command(pair.key))}
-    item.tell(status, headline(pair, results), explanation(pair, results), properties)
+    details = explanation(pair, results)
+    if case := standing(pair, results.manifest.rules):
+        properties |= {"case": case} | ({"report": "\n".join(details)} if details else {})
+    item.tell(status, headline(pair, results), details, properties)
     episodes = [episode for role in ROLES if (episode := pair.episode(role))]
     item.seconds = max((episode.seconds for episode in episodes), default=0.0)
     item.html = html.pair_fragment(pair, results) if episodes else ""

@@ -1,9 +1,10 @@
 """What every rendering of a summary says, as plain text and in order. None of it is escaped yet."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from pytest_abgate.records import ROLES, PairKey
-from pytest_abgate.report.summary import Figures, Loss, Summary
+from pytest_abgate.report.summary import CaseCounts, Figures, Loss, Summary
 from pytest_abgate.stats.figures import Figure
 from pytest_abgate.stats.verdict import BARE_RULE_DROP, interval, points
 
@@ -31,7 +32,7 @@ def outline(summary: Summary) -> Outline:
         title=f"{summary.leg}: {summary.baseline.name} against {summary.candidate.name}",
         notices=summary.notices,
         coverage=_coverage(summary),
-        table=_table(summary),
+        table=_case_table(summary.cases) if summary.cases else _table(summary),
         state=verdict.state or "none",
         reasons=[*verdict.reasons, *verdict.causes],
         findings=verdict.findings,
@@ -76,6 +77,13 @@ def _table(summary: Summary) -> list[list[str]]:
             wins = "unknown" if figures.wins is None else f"{figures.wins}/{figures.losses}"
             rows.append([name * first, _count(tasks) * first, metric, *_cells(figure), wins * first])
     return rows
+
+
+def _case_table(groups: Mapping[str, CaseCounts]) -> list[list[str]]:
+    header = ["group", "tests", "both exact", "new", "known", "both fail", "baseline fails", "open: agree", "differ"]
+    rows = {name: list(dict(counts).values()) for name, counts in groups.items()}
+    rows["all"] = [sum(column) for column in zip(*rows.values(), strict=True)]
+    return [header, *([name, *map(str, row)] for name, row in rows.items())]
 
 
 def _cells(figure: Figure) -> list[str]:

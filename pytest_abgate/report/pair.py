@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pytest_abgate.diagnose.catalogue import suspect
 from pytest_abgate.diagnose.pairs import Pair, side_by_side
 from pytest_abgate.records import ROLES, Call, Turn
+from pytest_abgate.report.cases import EXACT, standing
 from pytest_abgate.report.coverage import NOT_RUN, unscored_causes
 from pytest_abgate.report.text import one_line
 from pytest_abgate.run.results import Results
@@ -38,8 +39,11 @@ def headline(pair: Pair, results: Results) -> str:
             known.append(f"{NOT_RUN}: {results.ending.reason}")
         return one_line("; ".join(known) or NOT_RUN)
     rewards = ", ".join(f"{names[role]} {reward_text(pair.reward(role))}" for role in ROLES)
+    status = standing(pair, results.manifest.rules)
     if not pair.cause:
-        return one_line(f"{pair.outcome}: {rewards}")
+        return one_line(f"{status or pair.outcome}: {rewards}")
+    if status:
+        return one_line(f"{status} failure: {pair.cause.name}: {pair.cause.detail}")
     turn = f" at turn {pair.cause.turn}" if pair.cause.turn else ""
     return one_line(f"{rewards}: {pair.cause.name}{turn}")
 
@@ -47,6 +51,8 @@ def headline(pair: Pair, results: Results) -> str:
 def explanation(pair: Pair, results: Results) -> list[str]:
     """Lines that say where the arms parted, and what each lost its reward to. They are safe to print."""
     names = {role: results.manifest.arm(role).name for role in ROLES}
+    if status := standing(pair, results.manifest.rules):
+        return [one_line(f"{name}: {text}") for name, text in bug_report(pair, results)] * (status != EXACT)
     lines = []
     if divergence := pair.divergence:
         given = "" if divergence.by_arms else ", where the arms were not asked the same"
@@ -65,6 +71,27 @@ def explanation(pair: Pair, results: Results) -> list[str]:
     return [one_line(line) for line in lines]
 
 
+def bug_report(pair: Pair, results: Results) -> list[tuple[str, str]]:
+    """For a conformance case: all that a parser's author needs, by heading. It is not escaped yet."""
+    transcripts = {role: results.transcript(role, pair.key) for role in ROLES}
+    entries = list(transcripts["candidate"].evidence.items())
+    versions = []
+    for role, transcript in transcripts.items():
+        arm = results.manifest.arm(role)
+        for turn in transcript.turns[:1]:
+            reply = (
+                turn.reply.model_dump_json(include={"reasoning", "content", "calls", "finish"}) if turn.reply else None
+            )
+            entries.append((f"{arm.name} gave", reply or str(turn.error)))
+        entries += [(f"{arm.name}'s fault", f"{each.fault.name}: {each.fault.detail}") for each in pair.sightings[role]]
+        versions += [f"{arm.name}: {program.name} {program.version}" for program in arm.programs if program.version]
+    return [
+        *entries,
+        ("versions", "; ".join(versions) or "unknown"),
+        ("rerun", results.manifest.rerun_command(pair.key)),
+    ]
+
+
 @dataclass(frozen=True)
 class Row:
     number: int
@@ -76,7 +103,7 @@ class Row:
 
 
 def rows(pair: Pair, results: Results) -> list[Row]:
-    left, right, index = side_by_side(*(results.turns(role, pair.key) for role in ROLES))
+    left, right, index = side_by_side(*(results.transcript(role, pair.key).turns for role in ROLES))
     return [
         Row(
             number + 1,

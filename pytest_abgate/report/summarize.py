@@ -6,6 +6,7 @@ from pytest_abgate.diagnose.pairs import Pair
 from pytest_abgate.diagnose.turns import known_sum
 from pytest_abgate.records import ROLES, Episode, Replayed, Role, Usage
 from pytest_abgate.report import summary as s
+from pytest_abgate.report.cases import case_verdict, count_cases
 from pytest_abgate.report.coverage import coverage
 from pytest_abgate.report.faults import FaultTally, loss_causes, tally
 from pytest_abgate.run.results import Results
@@ -61,6 +62,7 @@ def summarize(results: Results) -> s.Summary:
             tokens=_tokens(simulated),
         ),
         replay=replay_summary(answers),
+        cases=count_cases(pairs, manifest.rules) if manifest.rules.cases else None,
     )
 
 
@@ -71,6 +73,8 @@ def _verdict(
     causes = dict(loss_causes(pairs))
     if not results.manifest.judged:
         return s.VerdictSummary(state=None, reasons=(*gaps, _NO_VERDICT), causes=tuple(causes.values()))
+    if rules.cases:
+        return case_verdict(pairs, rules, rules.cases, gaps)
     excess = excess_faults(faults.by_task["baseline"], faults.by_task["candidate"], rules.known_faults)
     stopped_after = results.ending.stopped_after if results.ending else None
     verdict = decide(comparison, rules.tolerance, faults=excess, gaps=gaps, stopped_after=stopped_after)

@@ -96,6 +96,21 @@ class ReplaySummary(Record):
     """Answers whose calls are not the recorded ones. The baseline's are the control."""
 
 
+class CaseCounts(Record):
+    """Of one group of conformance tests."""
+
+    tests: int
+    exact: int
+    new: int
+    known: int
+    """These two are the tests that only the candidate fails."""
+    both_fail: int
+    baseline_fails: int
+    agree: int
+    differ: int
+    """These two are the tests in which no one answer is right."""
+
+
 class Summary(Record):
     format: int = FORMAT
     leg: str
@@ -117,6 +132,7 @@ class Summary(Record):
     lost: tuple[Loss, ...]
     simulator: SimulatorSummary
     replay: ReplaySummary | None = None
+    cases: dict[str, CaseCounts] | None = None
 
     def arm(self, role: Role) -> ArmSummary:
         return self.baseline if role == "baseline" else self.candidate

@@ -84,7 +84,7 @@ class Fleet:
         listed = [gpu for each in self._gpus.values() for gpu in each]
         in_turn = leg.mode == "sequential"
         more = max(max(counts.values(), default=0) - len(listed), 0) if in_turn else sum(counts.values())
-        host_lock = None if self._held or self._setup.choice.scripted else leg.host_lock
+        host_lock = None if self._held or self._setup.wholly_scripted else leg.host_lock
         picked = await self._claim.take(listed, more, visible or (), host_lock)
         for role, count in counts.items():
             self._gpus[role] = (listed + picked if in_turn else picked)[:count]

@@ -93,7 +93,7 @@ class Lane:
             line = self._line(key)
             played = await self._play(key, line)
             seconds, ended = time.monotonic() - started, time.monotonic()
-            turns = await asyncio.to_thread(read_turns, line.wire)
+            turns = played.turns if played and played.turns else await asyncio.to_thread(read_turns, line.wire)
             blamed = None
             if played is None:
                 blamed = Blamed("deadline", f"{key.domain} ran out of time (domain_timeout)")
@@ -125,7 +125,8 @@ class Lane:
             user=usage_of(line.wire, "user"),
             judge=usage_of(line.wire, "judge"),
         )
-        transcript = Transcript(turns=turns, harness=played.record if played else None)
+        kept = played or Played()
+        transcript = Transcript(turns=turns, harness=kept.record, evidence=dict(kept.evidence))
         await asyncio.to_thread(stage.writer.add_episode, episode, line.wire, transcript)
         stage.results.episodes[self._role, key] = episode
         return episode

@@ -5,13 +5,11 @@ from collections.abc import Callable, Sequence
 
 from pytest_abgate.arms import weights
 from pytest_abgate.arms.kind import Launch, Place, Step
-from pytest_abgate.arms.kinds.scripted import family_for
+from pytest_abgate.arms.scripting import stand_in
 from pytest_abgate.host import programs
-from pytest_abgate.host.places import cache_dir
 from pytest_abgate.legs.schema import Arm
 from pytest_abgate.records import ArmRecord, Gpu, Program, Role
 from pytest_abgate.run.setup import SCRIPTED, Setup
-from pytest_abgate.scripted.folder import model_folder
 
 _PREVIEW_PORTS = {"baseline": 8000, "candidate": 8100}
 
@@ -20,10 +18,14 @@ def needs_weights(setup: Setup, role: Role) -> bool:
     return setup.kinds[role].loads_weights and not setup.scripted
 
 
+def is_stood_in_for(setup: Setup, role: Role) -> bool:
+    return setup.scripted and (setup.kinds[role].loads_weights or setup.leg.arm(role).kind == SCRIPTED)
+
+
 def gpus_wanted(setup: Setup, role: Role) -> tuple[int, ...] | int:
     """The numbers of the arm's GPUs, or how many to pick."""
     arm = setup.leg.arm(role)
-    replaced = setup.scripted if setup.kinds[role].loads_weights else setup.choice.scripted and arm.kind == SCRIPTED
+    replaced = setup.scripted if setup.kinds[role].loads_weights else setup.wholly_scripted and arm.kind == SCRIPTED
     if replaced or not arm.gpus_needed:
         return ()
     return arm.gpus_needed if arm.gpus == "auto" else arm.gpus
@@ -32,8 +34,8 @@ def gpus_wanted(setup: Setup, role: Role) -> tuple[int, ...] | int:
 def launch(setup: Setup, role: Role, gpus: Sequence[str], new_port: Callable[[], int], downloaded: str = "") -> Launch:
     arm, kind = setup.leg.arm(role), setup.kinds[role]
     with setup.placing_errors():
-        if setup.scripted and kind.loads_weights:
-            source = str(model_folder(cache_dir(), family_for(arm)))
+        if is_stood_in_for(setup, role):
+            source = str(stand_in(arm).folder)
         else:
             source = str(weights.staged(arm) or downloaded or arm.model)
         return kind.launch(arm, Place(source, tuple(gpus), new_port, setup.scripted, setup.has_scripted_arm))

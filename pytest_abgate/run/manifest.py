@@ -6,9 +6,10 @@ import json
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
+from pytest_abgate.arms.scripting import stand_in
 from pytest_abgate.records import ROLES, Manifest, PairKey, Rules
 from pytest_abgate.run import launches
-from pytest_abgate.run.setup import SCRIPTED, Setup
+from pytest_abgate.run.setup import Setup
 from pytest_abgate.suites import sample
 
 SCRIPTED_NOTICE = "This run used the scripted model: no real model was scored."
@@ -39,6 +40,7 @@ def describe_run(setup: Setup, pairs: Sequence[PairKey], *, judged: bool) -> Man
             stop_early=leg.stop_early,
             replay_turns=leg.replay_turns if judged else 0,
             all_zero_from=setup.suite.all_zero_from,
+            cases=catalog.cases,
         ),
         started=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
         abgate=importlib.metadata.version("pytest-abgate"),
@@ -68,8 +70,11 @@ def notices(setup: Setup, domains: Collection[str]) -> Iterator[str]:
     if dropped:
         yield f"Dropped, since they need a GPU or weights: {', '.join(dropped)}."
     for role, arm in setup.leg.arms.items():
-        if setup.choice.scripted and not setup.kinds[role].loads_weights and arm.kind != SCRIPTED:
-            yield f"The {role} is a {arm.kind} arm, so --leg-scripted leaves its model as it is."
+        if setup.wholly_scripted and not launches.is_stood_in_for(setup, role):
+            yield f"The {role} is a {arm.kind} arm, so its model is left as it is."
+    stand_ins = [stand_in(setup.leg.arm(role)) for role in ROLES if launches.is_stood_in_for(setup, role)]
+    yield from dict.fromkeys(each.notice for each in stand_ins if each.notice)
+    yield from setup.catalog.notices
     yield from left_out_families(setup, domains)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from pytest_abgate.diagnose.pairs import Pair, diagnose
-from pytest_abgate.records import ROLES, Ending, Episode, Manifest, PairKey, Replayed, Role, Sample, Turn
+from pytest_abgate.records import ROLES, Ending, Episode, Manifest, PairKey, Replayed, Role, Sample, Transcript
 from pytest_abgate.stats.figures import TaskRewards
 from pytest_abgate.store.folder import RunFolder
 
@@ -13,7 +13,7 @@ from pytest_abgate.store.folder import RunFolder
 class Results:
     manifest: Manifest
     episodes: dict[tuple[Role, PairKey], Episode]
-    turns_of: Callable[[Episode], tuple[Turn, ...]]
+    transcript_of: Callable[[Episode], Transcript]
     samples: list[Sample] | None = None
     replays: dict[tuple[Role, Sample], Replayed] = field(default_factory=dict)
     ending: Ending | None = None
@@ -26,7 +26,7 @@ class Results:
         return cls(
             manifest=folder.manifest(),
             episodes=folder.episodes(),
-            turns_of=lambda episode: folder.transcript(episode).turns,
+            transcript_of=folder.transcript,
             samples=folder.samples(),
             replays=folder.replays(),
             ending=folder.ending(),
@@ -46,16 +46,17 @@ class Results:
         undrawn = self.manifest.rules.replay_turns > 0 and self.samples is None
         return bool(undrawn or self.missing(role) or self.unreplayed(role))
 
-    def turns(self, role: Role, key: PairKey) -> tuple[Turn, ...]:
+    def transcript(self, role: Role, key: PairKey) -> Transcript:
         episode = self.episodes.get((role, key))
-        return self.turns_of(episode) if episode else ()
+        return self.transcript_of(episode) if episode else Transcript()
 
     def pair(self, key: PairKey) -> Pair:
         if key not in self._diagnosed:
             baseline, candidate = (self.scored(role, key) for role in ROLES)
             if not baseline or not candidate:
                 return Pair(key, self.episodes.get(("baseline", key)), self.episodes.get(("candidate", key)))
-            self._diagnosed[key] = diagnose(baseline, candidate, (self.turns_of(baseline), self.turns_of(candidate)))
+            turns = (self.transcript_of(baseline).turns, self.transcript_of(candidate).turns)
+            self._diagnosed[key] = diagnose(baseline, candidate, turns)
         return self._diagnosed[key]
 
     def trials(self) -> dict[tuple[str, str], list[PairKey]]:

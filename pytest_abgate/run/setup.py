@@ -85,15 +85,20 @@ class Setup:
         return any(arm.kind == SCRIPTED for arm in self.leg.arms.values())
 
     @property
+    def wholly_scripted(self) -> bool:
+        """No GPU, key or download is needed."""
+        return self.choice.scripted or self.suite.exact
+
+    @property
     def scripted(self) -> bool:
         """Scripted tokens take the place of weights. Beside a `scripted` arm, nothing else would make sense."""
-        return self.choice.scripted or self.has_scripted_arm
+        return self.wholly_scripted or self.has_scripted_arm
 
     def simulator(self, party: Party) -> Simulator | None:
         """None where the scripted model plays this party."""
         given = self.leg.user if party == "user" else self.leg.judge
         own_endpoint = given.url or given.api_key_env
-        if self.choice.scripted or (not own_endpoint and (self.scripted or given.model == SCRIPTED)):
+        if self.wholly_scripted or (not own_endpoint and (self.scripted or given.model == SCRIPTED)):
             return None
         return given
 

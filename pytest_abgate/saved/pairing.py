@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from pytest_abgate.diagnose.turns import known_sum
 from pytest_abgate.errors import InputError
-from pytest_abgate.records import ROLES, ArmRecord, Episode, Manifest, PairKey, Role, Rules, Usage
+from pytest_abgate.records import ROLES, ArmRecord, Episode, Manifest, PairKey, Role, Rules, Transcript, Usage
 from pytest_abgate.run.results import Results
 from pytest_abgate.saved.sides import RunArm
 from pytest_abgate.stats.verdict import require_same
@@ -116,7 +116,11 @@ def _results(sides: Sequence[Saved], rules: Rules, notices: Sequence[str], *, sc
         notices=tuple(notices),
         rerun="",
     )
-    return Results(manifest, episodes, lambda each: by_role[each.arm].episodes[each.key].turns, spare_trials=spare)
+
+    def transcript_of(episode: Episode) -> Transcript:
+        return Transcript(turns=by_role[episode.arm].episodes.get(episode.key, _ABSENT).turns)
+
+    return Results(manifest, episodes, transcript_of, spare_trials=spare)
 
 
 def _episode(role: Role, key: PairKey, saved: SavedEpisode) -> Episode:

@@ -3,9 +3,9 @@
 import json
 import os
 import random
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from .cue import Cue, ToolCall
+from .cue import Cue, Output, ToolCall
 
 SETTINGS_VARIABLE = "ABGATE_SCRIPT"
 
@@ -24,18 +24,12 @@ class Settings:
         return cls(**json.loads(os.environ.get(SETTINGS_VARIABLE, "{}")))
 
 
-@dataclass(frozen=True)
-class Output:
-    reasoning: str = ""
-    text: str = ""
-    calls: tuple[ToolCall, ...] = ()
-    closes_think: bool = True
-
-
 def answer(cue: Cue | None, turns_taken: int, settings: Settings) -> Output:
     """The agent's next output, after `turns_taken` replies to this cue."""
     if cue is None:
-        return Output(text="OK")
+        return Output(reasoning="Nothing is asked of me.", text="OK")
+    if cue.output:
+        return cue.output
 
     def happens(event: str, rate: float, step: int) -> bool:
         return random.Random(f"{settings.seed}/{cue.id}/{step}/{event}").random() < rate
@@ -58,4 +52,4 @@ def answer(cue: Cue | None, turns_taken: int, settings: Settings) -> Output:
 def _mistaken(call: ToolCall) -> ToolCall:
     """A well-formed call that does nothing: its first text argument names something that does not exist."""
     first = next((name for name, value in call.arguments.items() if isinstance(value, str)), None)
-    return call if first is None else ToolCall(call.name, {**call.arguments, first: "unknown"})
+    return call if first is None else replace(call, arguments={**call.arguments, first: "unknown"})

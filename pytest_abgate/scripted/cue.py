@@ -1,4 +1,4 @@
-"""How the scripted customer tells the scripted agent what to do, so that neither needs any state."""
+"""How a request tells the scripted agent what to write, so that the agent needs no state."""
 
 import json
 from dataclasses import asdict, dataclass
@@ -13,6 +13,22 @@ TASK_HEADER = "X-Abgate-Task"
 class ToolCall:
     name: str
     arguments: dict[str, Any]
+    earlier: int = 0
+    """The number of calls before it in the conversation, which some families write into its id."""
+
+
+@dataclass(frozen=True)
+class Output:
+    """What the model means, before any family's markup."""
+
+    reasoning: str = ""
+    text: str = ""
+    calls: tuple[ToolCall, ...] = ()
+    closes_think: bool = True
+    after: str = ""
+    """Text that follows the calls."""
+    verbatim: str | None = None
+    """Written in place of the markup, where a case spells that out."""
 
 
 @dataclass(frozen=True)
@@ -23,10 +39,22 @@ class Cue:
     """The task, trial and step. It seeds every draw, so both arms' models slip in the same places."""
     calls: tuple[ToolCall, ...] = ()
     say: str = ""
+    output: Output | None = None
+    """Write exactly this instead."""
+    chunk: int = 1
+    """Tokens a step."""
+    recall: bool = False
+    """Instead, say what the engine was given for the last cue with this id. No frontend shows that by itself."""
 
     def __str__(self) -> str:
+        usual = asdict(Cue(""))
+        fields = {name: value for name, value in asdict(self).items() if name == "id" or value != usual[name]}
         # With "<" escaped, a cue never looks like markup to a template, a tokenizer or a wire check.
-        return MARK + json.dumps(asdict(self)).replace("<", r"\u003c")
+        return MARK + json.dumps(fields).replace("<", r"\u003c")
+
+
+def _with_calls(fields: dict[str, Any]) -> dict[str, Any]:
+    return {**fields, "calls": tuple(ToolCall(**call) for call in fields.get("calls", ()))}
 
 
 def last_cue(text: str) -> tuple[Cue | None, str]:
@@ -36,6 +64,7 @@ def last_cue(text: str) -> tuple[Cue | None, str]:
         return None, text
     try:
         fields, end = json.JSONDecoder().raw_decode(text, start + len(MARK))
-        return Cue(**{**fields, "calls": tuple(ToolCall(**call) for call in fields["calls"])}), text[end:]
-    except (ValueError, TypeError, KeyError):
+        output = Output(**_with_calls(fields["output"])) if "output" in fields else None
+        return Cue(**{**_with_calls(fields), "output": output}), text[end:]
+    except (ValueError, TypeError):
         return None, text

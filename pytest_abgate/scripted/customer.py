@@ -5,8 +5,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from .agent import Output
-from .cue import Cue, ToolCall
+from .cue import Cue, Output, ToolCall
 
 _STOP = "###STOP###"
 
@@ -14,8 +13,9 @@ _STOP = "###STOP###"
 def user_turn(playbook: Mapping[str, Any], cue_id: str, turns_taken: int) -> Output:
     """Plays the task's expected actions in order: its own as tool calls, and the agent's as cues."""
     steps: list[Output | tuple[ToolCall, ...]] = []
+    numbers = itertools.count()
     for by_user, group in itertools.groupby(playbook["actions"], key=lambda action: action["by_user"]):
-        calls = tuple(ToolCall(action["name"], action["arguments"]) for action in group)
+        calls = tuple(ToolCall(action["name"], action["arguments"], next(numbers)) for action in group)
         steps += [Output(calls=(call,)) for call in calls] if by_user else [calls]
     if not steps or isinstance(steps[-1], Output):
         steps.append(())

@@ -1,70 +1,137 @@
 """Generates the folder that real frontends load in place of weights."""
 
+import dataclasses
 import hashlib
 import json
 import shutil
 import tempfile
 from pathlib import Path
+from typing import Any
 
-from .family import Family
-from .model import CONTEXT_LENGTH, FAMILY_FILE
-from .vocabulary import END, Vocabulary
+from . import o200k, template
+from .families import harmony
+from .family import THINK, Family
+from .model import CARD_FILE, CONTEXT_LENGTH, Card
+from .vocabulary import END, START, ByteVocabulary
 
-TEMPLATE = Path(__file__).with_name("chat_template.jinja")
 PLUGIN = "vllm-plugin"
 """The subfolder that goes on vLLM's PYTHONPATH. Nothing is installed, so real runs never see the plugin."""
 _PACKAGE = "abgate_scripted"
+_HERE = Path(__file__).parent
+Json = dict[str, Any]
 
 
-def _files(family: Family) -> dict[str, str]:
-    vocabulary = Vocabulary(family.tokens)
-    documents = {
-        FAMILY_FILE: {"family": family.name},
-        "tokenizer.json": vocabulary.tokenizer_json(),
+class UnusableError(Exception):
+    """Why a vocabulary or a template cannot be used, and the remedy."""
+
+
+def generated_card(family: Family) -> Card:
+    if family is harmony.FAMILY:
+        return Card(family.name, "o200k", list(harmony.ENDS), "<|call|>", marks_new_turn=False)
+    return Card(family.name, "bytes", [END], f"{START}assistant", template=template.generated(family))
+
+
+def real_card(family: Family, real: Path) -> Card:
+    """For the tokenizer and the chat template in a real model's folder."""
+    try:
+        config = json.loads((real / "tokenizer_config.json").read_bytes())
+        separate = real / "chat_template.jinja"
+        text = separate.read_text(encoding="utf-8") if separate.exists() else config.get("chat_template")
+        if not isinstance(text, str) or not (real / "tokenizer.json").exists():
+            raise UnusableError("it has no tokenizer.json with a Jinja chat template")
+        tokens = {
+            name: each for name, each in config.items() if name.endswith("_token") and isinstance(each, str | dict)
+        }
+        names = {name: each if isinstance(each, str) else each["content"] for name, each in tokens.items()}
+        question = {"messages": [{"role": "user", "content": "Hi"}]}
+        closed, opened = (template.render(text, question, names, ask=ask) for ask in (False, True))
+        if not (header := opened.removeprefix(closed).partition(THINK)[0].strip()) or not opened.startswith(closed):
+            raise UnusableError("its chat template marks no turn of the assistant")
+        return Card(family.name, "real", [names["eos_token"]], header, template=text, template_variables=names)
+    except UnusableError:
+        raise
+    except Exception as error:  # A template can raise anything.
+        raise UnusableError(f"its tokenizer or chat template cannot be read: {error}") from None
+
+
+def _tokenizer(card: Card, family: Family, source: Path | None) -> Json:
+    if source is None:
+        return ByteVocabulary.with_markup(family.tokens).tokenizer_json(special=(START, END))
+    if card.vocabulary == "o200k":
+        return o200k.load(source).tokenizer_json(special=harmony.SPECIAL)
+    import tokenizers
+
+    real = tokenizers.Tokenizer.from_file(str(source))
+    # vLLM's parsers look their markup up in the vocabulary, and a model of another family lacks it.
+    real.add_tokens([token for token in family.tokens if real.token_to_id(token) is None])
+    return dict(json.loads(real.to_str()))
+
+
+def _documents(card: Card, tokenizer: Json) -> dict[str, Json]:
+    ids = tokenizer["model"]["vocab"] | {token["content"]: token["id"] for token in tokenizer["added_tokens"]}
+    ends = [ids[token] for token in card.ends]
+    return {
+        CARD_FILE: dataclasses.asdict(card),
+        "tokenizer.json": tokenizer,
         "tokenizer_config.json": {
+            **card.template_variables,
             "tokenizer_class": "PreTrainedTokenizerFast",
-            "eos_token": END,
+            "eos_token": card.ends[0],
             "model_max_length": CONTEXT_LENGTH,
-            "chat_template": TEMPLATE.read_text(),
+            "chat_template": card.template or template.generated(harmony.FAMILY),
         },
-        "generation_config.json": {"eos_token_id": vocabulary.end},
+        "generation_config.json": {"eos_token_id": ends},
         # The smallest Llama that vLLM accepts. Its weights are never asked for.
         "config.json": {
             "architectures": ["LlamaForCausalLM"],
-            "model_type": "llama",
+            # This is how vLLM knows to speak harmony.
+            "model_type": "gpt_oss" if card.vocabulary == "o200k" else "llama",
             "hidden_size": 64,
             "intermediate_size": 64,
             "num_attention_heads": 1,
+            "num_key_value_heads": 1,
             "num_hidden_layers": 1,
             "max_position_embeddings": CONTEXT_LENGTH,
-            "vocab_size": vocabulary.size,
+            "rope_parameters": {"rope_type": "default", "rope_theta": 10000.0},
+            "vocab_size": max(ids.values()) + 1,
             "bos_token_id": None,
-            "eos_token_id": vocabulary.end,
+            "eos_token_id": ends[0],
             "dtype": "float32",
         },
     }
-    files = {name: json.dumps(document, ensure_ascii=False) for name, document in documents.items()}
+
+
+def _plugin_files() -> dict[str, str]:
     info = f"{PLUGIN}/{_PACKAGE}-0.dist-info"
-    files[f"{info}/METADATA"] = f"Metadata-Version: 2.1\nName: {_PACKAGE}\nVersion: 0\n"
-    files[f"{info}/entry_points.txt"] = f"[vllm.platform_plugins]\n{_PACKAGE} = {_PACKAGE}.vllm_entry:platform\n"
-    here = Path(__file__).parent
-    for source in sorted(here.rglob("*.py")):
-        files[f"{PLUGIN}/{_PACKAGE}/{source.relative_to(here)}"] = source.read_text(encoding="utf-8")
-    return files
+    return {
+        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {_PACKAGE}\nVersion: 0\n",
+        f"{info}/entry_points.txt": f"[vllm.platform_plugins]\n{_PACKAGE} = {_PACKAGE}.vllm_entry:platform\n",
+        **{
+            f"{PLUGIN}/{_PACKAGE}/{source.relative_to(_HERE)}": source.read_text(encoding="utf-8")
+            for source in sorted(_HERE.rglob("*.py"))
+        },
+    }
 
 
-def model_folder(cache: Path, family: Family) -> Path:
-    """Named after its content, so that it is written once and runs can share it."""
-    files = _files(family)
-    digest = hashlib.sha256(json.dumps(files).encode()).hexdigest()[:12]
+def model_folder(cache: Path, family: Family, card: Card, real: Path | None = None) -> Path:
+    """Named after what it is made from, so that it is written once and runs can share it."""
+    source = real / "tokenizer.json" if real else None
+    if card.vocabulary == "o200k" and (source := o200k.find()) is None:
+        raise UnusableError(f"harmony needs {o200k.FILE}. Put it in a folder, and name that in {o200k.FOLDER_VARIABLE}")
+    files = _plugin_files()
+    recipe = json.dumps([files, dataclasses.asdict(card)]).encode() + (source.read_bytes() if source else b"")
     # Not after the family: SMG picks parsers from a path's words when the leg names none.
-    folder = cache / "scripted" / digest
+    folder = cache / "scripted" / hashlib.sha256(recipe).hexdigest()[:12]
     if not folder.exists():
+        documents = _documents(card, _tokenizer(card, family, source))
+        files |= {name: json.dumps(document, ensure_ascii=False) for name, document in documents.items()}
         folder.parent.mkdir(parents=True, exist_ok=True)
         draft = Path(tempfile.mkdtemp(dir=folder.parent))
         for name, text in files.items():
             (draft / name).parent.mkdir(parents=True, exist_ok=True)
             (draft / name).write_text(text, encoding="utf-8")
+        if source and card.vocabulary == "o200k":
+            shutil.copyfile(source, draft / o200k.FILE)
         try:
             draft.rename(folder)
         except OSError:

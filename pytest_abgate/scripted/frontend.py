@@ -1,68 +1,68 @@
 """A faultless frontend: it turns what the scripted model means straight into Chat Completions, with no parser."""
 
-import functools
 import json
 import uuid
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import jinja2
-
-from .agent import Output
-from .family import Family
-from .folder import TEMPLATE
-from .vocabulary import Vocabulary
+from . import template
+from .cue import Cue, Output, last_cue
+from .model import Model
 
 Json = dict[str, Any]
 
 
-@functools.cache
-def _template() -> jinja2.Template:
-    environment = jinja2.Environment(trim_blocks=True, lstrip_blocks=True)
-    environment.filters["tojson"] = functools.partial(json.dumps, ensure_ascii=False)
-    return environment.from_string(TEMPLATE.read_text())
+def prompt_of(request: Mapping[str, Any], model: Model) -> str | None:
+    """As real frontends render it, so that it can be compared with theirs. None for a family without a template."""
+    card = model.card
+    return template.render(card.template, request, card.template_variables) if card.template else None
 
 
-def render_prompt(request: Mapping[str, Any]) -> str:
-    """As real frontends render it, so that token counts can be compared with theirs."""
-    messages = [
-        {**message, "tool_calls": [_with_parsed_arguments(call) for call in message.get("tool_calls") or ()]}
-        for message in request["messages"]
-    ]
-    return _template().render(messages=messages, tools=request.get("tools"), add_generation_prompt=True)
+def cue_of(request: Mapping[str, Any]) -> tuple[Cue | None, int]:
+    """The last cue, and the agent's turns since."""
+    turns_taken = 0
+    for message in reversed(request["messages"]):
+        if message["role"] == "user" and (cue := last_cue(str(message.get("content")))[0]):
+            return cue, turns_taken
+        turns_taken += message["role"] == "assistant"
+    return None, 0
 
 
-def _with_parsed_arguments(call: Mapping[str, Any]) -> Json:
-    return {"function": {**call["function"], "arguments": json.loads(call["function"]["arguments"] or "{}")}}
+def agent_completion(request: Mapping[str, Any], model: Model) -> Json:
+    prompt, forced = prompt_of(request, model), request.get("tool_choice") not in (None, "auto", "none")
+    return completion(request, model.intend(*cue_of(request), prompt, constrained=forced), model, prompt)
 
 
-def completion(request: Mapping[str, Any], output: Output, family: Family) -> Json:
-    vocabulary = Vocabulary(family.tokens)
-    prompt_tokens = len(vocabulary.encode(render_prompt(request)))
-    completion_tokens = len(vocabulary.encode(family.write(output))) + 1
-    message: Json = {"role": "assistant", "content": output.text or None}
+def completion(request: Mapping[str, Any], output: Output, model: Model, prompt: str | None) -> Json:
+    generated = len(model.vocabulary.encode(model.write(output, prompt or "")))
+    limit = request.get("max_completion_tokens") or request.get("max_tokens") or generated
+    if limit < generated:
+        output = Output(reasoning=output.reasoning[:limit])
+    calls = output.calls if request.get("tool_choice") != "none" else ()
+    message: Json = {"role": "assistant", "content": output.text + output.after or None}
     if output.reasoning:
         message["reasoning_content"] = output.reasoning
-    if output.calls:
+    if calls:
         message["tool_calls"] = [
             {
                 "id": f"call_{uuid.uuid4().hex[:24]}",
                 "type": "function",
                 "function": {"name": call.name, "arguments": json.dumps(call.arguments)},
             }
-            for call in output.calls
+            for call in calls
         ]
+    usage = {"completion_tokens": min(generated, limit)}
+    if prompt is not None:
+        usage["prompt_tokens"] = len(model.vocabulary.encode(prompt))
+        usage["total_tokens"] = sum(usage.values())
+    finish = "length" if limit < generated else "tool_calls" if calls else "stop"
     return {
         "id": f"chatcmpl-{uuid.uuid4().hex}",
         "object": "chat.completion",
         "created": 0,
         "model": request.get("model"),
-        "choices": [{"index": 0, "message": message, "finish_reason": "tool_calls" if output.calls else "stop"}],
-        "usage": {
-            "prompt_tokens": prompt_tokens,
-            "completion_tokens": completion_tokens,
-            "total_tokens": prompt_tokens + completion_tokens,
-        },
+        "choices": [{"index": 0, "message": message, "finish_reason": finish}],
+        "usage": usage,
     }
 
 

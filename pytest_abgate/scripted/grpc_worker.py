@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import json
 from collections.abc import AsyncIterator
 from typing import Any
 
@@ -9,14 +10,14 @@ import grpc
 from smg_grpc_proto import vllm_engine_pb2 as messages
 from smg_grpc_proto import vllm_engine_pb2_grpc as service
 
-from .model import Model
+from .model import Grammar, Model
 
 
 class Worker(service.VllmEngineServicer):  # type: ignore[misc]
     def __init__(self, folder: str, name: str) -> None:
         self._folder = folder
         self._name = name
-        self._model = Model(folder)
+        self._model = Model.load(folder)
 
     async def HealthCheck(self, request: Any, context: Any) -> Any:
         return messages.HealthCheckResponse(healthy=True)
@@ -28,12 +29,15 @@ class Worker(service.VllmEngineServicer):  # type: ignore[misc]
         return messages.AbortResponse()
 
     async def Generate(self, request: Any, context: Any) -> AsyncIterator[Any]:
-        prompt = request.tokenized.input_ids
-        whole = self._model.generate(prompt)
-        output = whole[: request.sampling_params.max_tokens or None]
+        prompt, sampling = request.tokenized.input_ids, request.sampling_params
+        whole, size = self._model.generate(prompt, _grammar(sampling))
+        output = whole[: sampling.max_tokens or None]
         await asyncio.sleep(self._model.settings.delay)
-        for count, token in enumerate(output if request.stream else (), start=1):
-            chunk = messages.GenerateStreamChunk(token_ids=[token], prompt_tokens=len(prompt), completion_tokens=count)
+        for start in range(0, len(output) if request.stream else 0, size):
+            ids = output[start : start + size]
+            chunk = messages.GenerateStreamChunk(
+                token_ids=ids, prompt_tokens=len(prompt), completion_tokens=start + len(ids)
+            )
             yield messages.GenerateResponse(chunk=chunk)
         complete = messages.GenerateComplete(
             output_ids=output,
@@ -42,6 +46,12 @@ class Worker(service.VllmEngineServicer):  # type: ignore[misc]
             completion_tokens=len(output),
         )
         yield messages.GenerateResponse(complete=complete)
+
+
+def _grammar(sampling: Any) -> Grammar | None:
+    if sampling.WhichOneof("constraint") is None:
+        return None
+    return Grammar(json.loads(sampling.json_schema or "null"), sampling.grammar_from_first_token)
 
 
 async def _serve(folder: str, name: str, port: int) -> None:

@@ -1,28 +1,103 @@
 """The scripted model as an engine sees it: prompt ids in, output ids out."""
 
+import base64
+import dataclasses
 import json
 from collections.abc import Iterable
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, NamedTuple
 
+from . import o200k
 from .agent import Settings, answer
-from .cue import last_cue
+from .cue import Cue, Output, last_cue
 from .families import FAMILIES
-from .vocabulary import START, Vocabulary
+from .family import THINK, as_json
+from .vocabulary import ByteVocabulary, RealVocabulary, Vocabulary
 
-FAMILY_FILE = "abgate.json"
+CARD_FILE = "abgate.json"
 CONTEXT_LENGTH = 524_288
+_REMEMBERED = 1024
+
+
+@dataclass(frozen=True)
+class Card:
+    """What the model needs to know of its folder."""
+
+    family: str
+    vocabulary: str
+    """`bytes`, `o200k` or `real`."""
+    ends: list[str]
+    """The tokens that end a turn. The first is added to an output that has none."""
+    turn_marker: str
+    """What the prompt holds once for each of the agent's turns."""
+    marks_new_turn: bool = True
+    template: str | None = None
+    """None where frontends render the prompt with code of their own."""
+    template_variables: dict[str, str] = field(default_factory=dict)
+
+
+class Grammar(NamedTuple):
+    """What a frontend asks the engine to enforce."""
+
+    json_schema: Any = None
+    """None for a grammar of the family's own markup."""
+    from_first_token: bool = False
+
+
+class Generation(NamedTuple):
+    ids: list[int]
+    chunk: int
 
 
 class Model:
-    def __init__(self, folder: str) -> None:
-        self.family = FAMILIES[json.loads((Path(folder) / FAMILY_FILE).read_text())["family"]]
-        self.vocabulary = Vocabulary(self.family.tokens)
+    def __init__(self, card: Card, folder: Path) -> None:
+        self.card = card
+        self.family = FAMILIES[card.family]
         self.settings = Settings.from_environment()
+        self.vocabulary: Vocabulary
+        if card.vocabulary == "real":
+            self.vocabulary = RealVocabulary(folder / "tokenizer.json")
+        elif card.vocabulary == "o200k":
+            self.vocabulary = o200k.load(folder / o200k.FILE)
+        else:
+            self.vocabulary = ByteVocabulary.with_markup(self.family.tokens)
+        self.end = self.vocabulary.encode(card.ends[0])[0]
+        self._given: dict[str, str] = {}
 
-    def generate(self, prompt: Iterable[int]) -> list[int]:
-        """The whole output, with its end token."""
-        cue, rest = last_cue(self.vocabulary.decode(prompt))
-        # The last header opens the turn that is being asked for.
-        turns_taken = rest.count(f"{START}assistant") - 1
-        text = self.family.write(answer(cue, turns_taken, self.settings))
-        return [*self.vocabulary.encode(text), self.vocabulary.end]
+    @classmethod
+    def load(cls, folder: str | Path) -> "Model":
+        return cls(Card(**json.loads((Path(folder) / CARD_FILE).read_bytes())), Path(folder))
+
+    def intend(self, cue: Cue | None, turns_taken: int, prompt: str | None, *, constrained: bool = False) -> Output:
+        if cue and cue.recall:
+            # As base64, which no parser takes for markup.
+            return Output(reasoning="Recalling.", text=base64.b64encode(self._given.pop(cue.id, "").encode()).decode())
+        if cue and cue.output and prompt is not None:
+            self._given[cue.id] = prompt + "\n(decoded under a grammar)" * constrained
+            if len(self._given) > _REMEMBERED:
+                del self._given[next(iter(self._given))]
+        return answer(cue, turns_taken, self.settings)
+
+    def write(self, output: Output, prompt: str) -> str:
+        """The whole text, with its end token."""
+        text = self.family.write(output, think_is_open=prompt.rstrip().endswith(THINK))
+        return text if text.endswith(tuple(self.card.ends)) else text + self.card.ends[0]
+
+    def generate(self, prompt_ids: Iterable[int], grammar: Grammar | None = None) -> Generation:
+        prompt = self.vocabulary.decode(prompt_ids)
+        cue, rest = last_cue(prompt)
+        turns_taken = max(rest.count(self.card.turn_marker) - self.card.marks_new_turn, 0)
+        output = self.intend(cue, turns_taken, prompt, constrained=grammar is not None)
+        if grammar and grammar.json_schema is not None and output.calls:
+            output = _as_json_answer(output, grammar.json_schema)
+        if grammar and grammar.from_first_token:
+            output, prompt = dataclasses.replace(output, reasoning=""), ""
+        return Generation(self.vocabulary.encode(self.write(output, prompt)), cue.chunk if cue else 1)
+
+
+def _as_json_answer(output: Output, schema: Any) -> Output:
+    """For a forced tool choice, frontends have the model write plain JSON: a list of calls, or one call's arguments."""
+    listed = [{"name": call.name, "parameters": call.arguments} for call in output.calls]
+    text = as_json(listed if schema.get("type") == "array" else output.calls[0].arguments)
+    return Output(reasoning=output.reasoning, text=text)

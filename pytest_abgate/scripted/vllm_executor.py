@@ -1,5 +1,6 @@
 """Takes the place of vLLM's forward pass, and of nothing else. It reaches into vLLM 0.35; tests/real/ runs it."""
 
+import json
 import time
 from collections import deque
 from concurrent.futures import Future
@@ -9,7 +10,7 @@ from typing import Any
 from vllm.v1.executor.abstract import Executor
 from vllm.v1.outputs import ModelRunnerOutput
 
-from .model import Model
+from .model import Grammar, Model
 
 _ANSWERS: dict[str, Any] = {
     "get_kv_cache_spec": {},
@@ -23,12 +24,13 @@ _ANSWERS: dict[str, Any] = {
 class _Request:
     unread: int
     output: deque[int]
+    chunk: int
     due: float
 
 
 class ScriptedExecutor(Executor):  # type: ignore[misc]
     def _init_executor(self) -> None:
-        self._model = Model(self.model_config.model)
+        self._model = Model.load(self.model_config.model)
         self._requests: dict[str, _Request] = {}
 
     def check_health(self) -> None:
@@ -44,9 +46,12 @@ class ScriptedExecutor(Executor):  # type: ignore[misc]
         for finished in scheduler_output.finished_req_ids:
             self._requests.pop(finished, None)
         for new in scheduler_output.scheduled_new_reqs:
-            output = deque(self._model.generate(new.prompt_token_ids))
-            due = time.monotonic() + self._model.settings.delay
-            self._requests[new.req_id] = _Request(len(new.prompt_token_ids) - new.num_computed_tokens, output, due)
+            output, chunk = self._model.generate(new.prompt_token_ids, self._grammar(new.sampling_params))
+            unread, due = (
+                len(new.prompt_token_ids) - new.num_computed_tokens,
+                time.monotonic() + self._model.settings.delay,
+            )
+            self._requests[new.req_id] = _Request(unread, deque(output), chunk, due)
 
         tokens: list[list[int]] = []
         pause = 0.0
@@ -58,11 +63,20 @@ class ScriptedExecutor(Executor):  # type: ignore[misc]
             if request.unread > 0:
                 tokens.append([])
             else:
-                tokens.append([request.output.popleft() if request.output else self._model.vocabulary.end])
+                step = [request.output.popleft() for _ in range(min(request.chunk, len(request.output)))]
+                tokens.append(step or [self._model.end])
         if pause:
             time.sleep(pause)
         names = list(scheduler_output.num_scheduled_tokens)
         return _deliver(ModelRunnerOutput(req_ids=names, sampled_token_ids=tokens), non_block)
+
+    def _grammar(self, sampling: Any) -> Grammar | None:
+        if (asked := sampling.structured_outputs) is None:
+            return None
+        schema = json.loads(asked.json) if isinstance(asked.json, str) else asked.json
+        # An engine without a reasoning parser cannot tell where reasoning ends, so it enforces the grammar throughout.
+        waits = bool(self.vllm_config.structured_outputs_config.reasoning_parser)
+        return Grammar(schema, from_first_token=schema is not None and not waits)
 
 
 def _deliver(value: Any, non_block: bool) -> Any:

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Generic, Protocol, TypeVar
 from pydantic import JsonValue
 
 from pytest_abgate.legs.schema import Leg
-from pytest_abgate.records import Harness, PairKey, Party, Turn
+from pytest_abgate.records import Cases, Harness, PairKey, Party, Turn
 
 Keys = TypeVar("Keys", bound=Leg)
 
@@ -33,6 +33,8 @@ class Catalog:
     fingerprints: Mapping[str, str]
     warning: str | None = None
     """Shown when a real model is scored."""
+    notices: tuple[str, ...] = ()
+    cases: Cases | None = None
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,9 @@ class Played:
     """The harness raised an exception. Otherwise its process died."""
     on_reply: bool = False
     """The harness could not use the last reply that it got, whoever gave it."""
+    turns: tuple[Turn, ...] | None = None
+    """From a suite that knows what the model wrote, and so reads the wire better than the checks can."""
+    evidence: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -95,6 +100,8 @@ class Suite(Generic[Keys]):
     keys: type[Keys]
     """The leg's table: `Leg`, or a subclass with the suite's own keys and defaults."""
     all_zero_from: ClassVar[int | None] = None
+    exact: ClassVar[bool] = False
+    """Its tasks are known outputs, so it implies the scripted model, and its catalog has `cases`."""
 
     def catalog(self, leg: Keys) -> Catalog:
         """Called during collection, so it must be quick and import no harness. Raises `InputError`."""

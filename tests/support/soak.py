@@ -19,7 +19,7 @@ from tests.support.site import Site, wait_for
 VICTIMS = {
     "pytest": None,
     "harness": "tau2/worker.py",
-    "baseline": "scripted.server --served",
+    "baseline": "scripted.server /",
     "candidate": "grpc_worker",
 }
 

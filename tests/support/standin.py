@@ -24,18 +24,19 @@ from pathlib import Path
 from aiohttp import web
 
 from pytest_abgate.scripted import customer, frontend
-from pytest_abgate.scripted.agent import Output, Settings
-from pytest_abgate.scripted.families import FAMILIES
-from pytest_abgate.scripted.server import agent_output
+from pytest_abgate.scripted.cue import Output
+from pytest_abgate.scripted.server import plain_model
 
 sys.path.insert(0, str(Path(__file__).parent))
 import faults
+
+MODEL = plain_model()
 
 
 def answer(request):
     text = request["messages"][0]["content"]
     if not text.startswith("How can I help with"):
-        return agent_output(request, Settings())
+        return MODEL.intend(*frontend.cue_of(request), None)
     # The quiz suite's user.
     task = text.rstrip("?").split()[-1]
     orders = [{"order_id": f"00{step}{task}", "note": " as is ", "limit": 2} for step in (1, 2)]
@@ -86,7 +87,7 @@ class Standin:
             body = {"error": {"message": rules.get("body", "no")}}
             return web.json_response(body, status=rules["status"], headers=rules.get("headers"))
         output = Output(text=rules["say"]) if "say" in rules else answer(request)
-        whole = frontend.completion(request, output, FAMILIES["qwen"])
+        whole = frontend.completion({**request, "max_tokens": None}, output, MODEL, frontend.prompt_of(request, MODEL))
         if "fault" in rules:
             faults.inject(rules["fault"], request, whole)
         if request.get("stream"):

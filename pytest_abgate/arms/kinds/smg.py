@@ -7,7 +7,14 @@ from typing import Literal
 
 from pydantic import Field
 
-from pytest_abgate.arms.engine import EngineArm, engine_environment, flag, script_environment, serve_command
+from pytest_abgate.arms.engine import (
+    EngineArm,
+    engine_environment,
+    flag,
+    frontend_environment,
+    script_environment,
+    serve_command,
+)
 from pytest_abgate.arms.kind import Kind, Launch, Place, Step, local_url, own_program
 from pytest_abgate.host import programs
 from pytest_abgate.host.ports import LOOPBACK
@@ -44,7 +51,9 @@ class Smg(Kind[SmgArm]):
         )
         # SMG answers /health before it has a worker. It notices a late worker only after 30 s, so it starts second.
         package = "smg" if Path(command[0]).name == "smg" else None
-        gateway = Step("smg", argv, port, arm.env, ready_path="/readiness", package=package)
+        gateway = Step(
+            "smg", argv, port, arm.env | frontend_environment(place), ready_path="/readiness", package=package
+        )
         return Launch(local_url(port), (worker, gateway), dropped)
 
     def parsers(self, step: Step, program: Path) -> Mapping[str, list[str]]:

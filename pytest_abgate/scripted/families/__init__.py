@@ -3,9 +3,12 @@
 import re
 
 from ..family import Family
-from . import qwen
+from . import deepseek, glm, harmony, hermes, kimi, minimax, qwen
 
-FAMILIES: dict[str, Family] = {module.FAMILY.name: module.FAMILY for module in (qwen,)}
+# The first match wins, and older Qwen models write Hermes.
+FAMILIES: dict[str, Family] = {
+    module.FAMILY.name: module.FAMILY for module in (deepseek, glm, harmony, hermes, kimi, minimax, qwen)
+}
 
 
 def family_of(model: str) -> Family | None:

@@ -44,7 +44,7 @@ class Tau2(Suite[Tau2Leg]):
         code = fingerprint(install.package, install.package.rglob("*.py"))
         return Catalog(
             harness=Harness(name=install.name, version=install.version, fingerprint=code),
-            tasks={domain: _tasks(install, domain) for domain in leg.domains},
+            tasks={domain: base_tasks(install, domain) for domain in leg.domains},
             fingerprints={domain: _data_fingerprint(install.domains / domain) for domain in leg.domains},
             warning=None if install.upstream else _OLDER_TASKS,
         )
@@ -67,7 +67,7 @@ class Tau2(Suite[Tau2Leg]):
         }
 
 
-def _tasks(install: Install, domain: str) -> list[Task]:
+def base_tasks(install: Install, domain: str) -> list[Task]:
     folder = install.domains / domain
     try:
         base = set(json.loads((folder / "split_tasks.json").read_bytes())["base"])
@@ -99,21 +99,24 @@ def trial_seed(trial: int) -> int:
     return [draws.randint(0, 1_000_000) for _ in range(trial + 1)][-1]
 
 
+def worker_pipe(install: Install, environment: Mapping[str, str], log: Path) -> Pipe:
+    settings = {
+        "TAU2_DATA_DIR": str(install.data),
+        # Otherwise litellm fetches prices as it is imported, and both harnesses load any .env file.
+        "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+        "PYTHON_DOTENV_DISABLED": "1",
+        "LLM_CACHE_ENABLED": "false",
+        "NO_PROXY": "*",
+        "no_proxy": "*",
+    }
+    worker = Path(__file__).with_name("worker.py")
+    return Pipe((str(install.python), "-P", str(worker)), {**environment, **settings}, log)
+
+
 class _Player:
     def __init__(self, leg: Tau2Leg, environment: Mapping[str, str], log: Path) -> None:
         self._leg = leg
-        install = locate(leg.harness_venv)
-        settings = {
-            "TAU2_DATA_DIR": str(install.data),
-            # Otherwise litellm fetches prices as it is imported, and both harnesses load any .env file.
-            "LITELLM_LOCAL_MODEL_COST_MAP": "True",
-            "PYTHON_DOTENV_DISABLED": "1",
-            "LLM_CACHE_ENABLED": "false",
-            "NO_PROXY": "*",
-            "no_proxy": "*",
-        }
-        worker = Path(__file__).with_name("worker.py")
-        self._pipe = Pipe((str(install.python), "-P", str(worker)), {**environment, **settings}, log)
+        self._pipe = worker_pipe(locate(leg.harness_venv), environment, log)
 
     async def start(self) -> None:
         await self._pipe.start()

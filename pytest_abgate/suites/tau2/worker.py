@@ -62,6 +62,17 @@ class Harness:
         gc.freeze()
         gc.set_threshold(50_000, 20, 20)
 
+    def tools(self, domain: str) -> Json:
+        """The schemas that the agent and the user are offered."""
+        from tau2.registry import registry
+
+        environment = registry.get_env_constructor(domain)()
+        offered = {
+            "assistant": environment.get_tools(),
+            "user": environment.get_user_tools() if environment.user_tools else [],
+        }
+        return {party: [tool.openai_schema for tool in tools] for party, tools in offered.items()}
+
     def play(self, order: Json) -> Json:
         from tau2.data_model.tasks import Task
 
@@ -128,7 +139,7 @@ def main() -> None:
 
     def serve(order: Json) -> None:
         try:
-            answer = harness.play(order)
+            answer = harness.tools(order["tools_of"]) if "tools_of" in order else harness.play(order)
         except BaseException as error:
             answer = _failure(error)
             if not answer["on_reply"]:

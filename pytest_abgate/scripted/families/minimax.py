@@ -1,0 +1,25 @@
+"""MiniMax's XML calls."""
+
+from collections.abc import Sequence
+
+from ..cue import ToolCall
+from ..family import Family, bare
+
+
+def _calls(calls: Sequence[ToolCall]) -> str:
+    invokes = "".join(
+        f'<invoke name="{call.name}">\n'
+        + "".join(f'<parameter name="{name}">{bare(value)}</parameter>\n' for name, value in call.arguments.items())
+        + "</invoke>\n"
+        for call in calls
+    )
+    return f"<minimax:tool_call>\n{invokes}</minimax:tool_call>"
+
+
+FAMILY = Family(
+    name="minimax",
+    matches="minimax",
+    tokens=("<think>", "</think>", "<minimax:tool_call>", "</minimax:tool_call>"),
+    calls=_calls,
+    think_in_prompt=True,
+)

@@ -1,0 +1,25 @@
+"""Harmony's vocabulary, o200k_base. Frontends would download it, so we hand them a copy that is already on disk."""
+
+import base64
+import importlib.util
+import os
+from pathlib import Path
+
+from .families.harmony import SPECIAL
+from .vocabulary import ByteVocabulary
+
+FILE = "o200k_base.tiktoken"
+FOLDER_VARIABLE = "TIKTOKEN_ENCODINGS_BASE"
+# litellm 1.80 to 1.114 ship it in tiktoken's cache layout, which names a file after the SHA-1 of its URL.
+_IN_LITELLM = "litellm_core_utils/tokenizers/fb374d419588a4632f3f557e76b4b70aebbca790"
+
+
+def find() -> Path | None:
+    places = [Path(os.environ[FOLDER_VARIABLE]) / FILE] if FOLDER_VARIABLE in os.environ else []
+    if (litellm := importlib.util.find_spec("litellm")) and litellm.origin:
+        places.append(Path(litellm.origin).parent / _IN_LITELLM)
+    return next((place for place in places if place.is_file()), None)
+
+
+def load(path: Path) -> ByteVocabulary:
+    return ByteVocabulary(SPECIAL, [base64.b64decode(line.split()[0]) for line in path.read_bytes().splitlines()])

@@ -1,0 +1,72 @@
+"""A case, as users write one and as ours are built (docs/conformance.md)."""
+
+import json
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, JsonValue
+
+from pytest_abgate.legs import values as v
+from pytest_abgate.legs.schema import Table
+from pytest_abgate.scripted.cue import Output, ToolCall
+
+
+def _from_json(value: Any) -> Any:
+    """TOML has no null, so a table may also be written as JSON text."""
+    try:
+        return json.loads(value) if isinstance(value, str) else value
+    except ValueError:
+        raise ValueError("must be a table, or a JSON object as text") from None
+
+
+Object = Annotated[dict[str, JsonValue], BeforeValidator(_from_json)]
+
+
+class Tool(Table):
+    name: v.Word
+    description: str = "Does it."
+    parameters: Object = Field(default={"type": "object", "properties": {}})
+
+
+class CaseCall(Table):
+    name: v.Word
+    arguments: Object = Field(default={})
+
+
+class Case(Table):
+    name: Annotated[v.Word, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_-]{0,30}$")]
+    tools: tuple[Tool, ...] = ()
+    request: Object = Field(default={})
+    """More request fields, such as `tool_choice`."""
+    history: tuple[Object, ...] = ()
+    """The messages after the user's."""
+    reasoning: str = "Let me think."
+    text: str = ""
+    calls: tuple[CaseCall, ...] = ()
+    after: str = ""
+    closes_think: bool = True
+    output: str | None = None
+    """The model's text, verbatim. `reasoning`, `text` and `calls` then only say what it must become."""
+    cut: Literal["reasoning", "call"] | None = None
+    """Where `max_tokens` ends the output."""
+    open: bool = False
+    compare_prompts: bool = False
+    families: v.Words = ()
+
+    @property
+    def meaning(self) -> Output:
+        earlier = sum(len(made) for message in self.history if isinstance(made := message.get("tool_calls"), list))
+        calls = tuple(ToolCall(call.name, call.arguments, earlier) for call in self.calls)
+        return Output(self.reasoning, self.text, calls, self.closes_think, self.after, self.output)
+
+
+class Known(Table):
+    case: v.Word
+    """A test's name, in which `*` stands for anything."""
+    fault: v.Word | None = None
+    families: v.Words = ()
+    reason: str = ""
+
+
+class CaseFile(Table):
+    case: tuple[Case, ...] = ()
+    known: tuple[Known, ...] = ()

@@ -1,0 +1,87 @@
+"""Compares a reply with what the model wrote, and names each difference from the catalogue. It knows no program."""
+
+import html
+from collections.abc import Iterator
+from typing import Any
+
+from pytest_abgate.diagnose import checks
+from pytest_abgate.diagnose.chat import Request, arguments_of
+from pytest_abgate.diagnose.contrast import typed
+from pytest_abgate.records import Fault, Reply
+from pytest_abgate.scripted.cue import Output
+
+_TYPE_NAMES = {str: "text", bool: "a boolean", int: "a number", float: "a number", list: "a list", dict: "an object"}
+
+
+def _fault(name: str, kind: str, detail: str | None) -> Fault:
+    return Fault(name=name, kind=kind, detail=detail or kind)
+
+
+def _change(written: Any, got: Any) -> str:
+    was, now = (_TYPE_NAMES.get(type(value), "null") for value in (written, got))
+    if was != now:
+        return f"{was} became {now}"
+    if isinstance(written, str):
+        ways = {"text was trimmed": written.strip(), "quotes were stripped": written.strip('"')}
+        ways["entities were decoded"] = html.unescape(written)
+        return next((way for way, result in ways.items() if got == result), "text was changed")
+    return f"{was} was changed"
+
+
+def _call_faults(request: Request, reply: Reply, meant: Output) -> Iterator[Fault]:
+    written, got = [call.name for call in meant.calls], [call.name for call in reply.calls]
+    if len(got) < len(written):
+        if seen := checks.call_in_reasoning(request, reply):
+            yield _fault("call_in_reasoning", "a call was filed as reasoning", seen)
+        elif seen := checks.markup_in_content(request, reply):
+            yield _fault("markup_in_content", "a call was left in the content", seen)
+        else:
+            yield _fault("lost_call", "a call was dropped", f"the model wrote {len(written)}, and {len(got)} came back")
+    elif got != written:
+        yield _fault("unknown_tool", "the calls have other names", f"the model called {written}, and {got} came back")
+    elif seen := checks.bad_arguments(request, reply):
+        yield _fault("bad_arguments", "the arguments are not a JSON object", seen)
+    else:
+        for wrote, call in zip(meant.calls, reply.calls, strict=True):
+            arguments = arguments_of(call) or {}
+            for key in {**wrote.arguments, **arguments}:
+                if key not in arguments or key not in wrote.arguments:
+                    kind = "an argument was dropped" if key in wrote.arguments else "an argument was added"
+                    yield _fault("altered_value", kind, f"{call.name}.{key}: {kind}")
+                elif (was := typed(wrote.arguments[key])) != (now := typed(arguments[key])):
+                    detail = f"{call.name}.{key} was written as {was[:80]}, and came back as {now[:80]}"
+                    yield _fault("altered_value", _change(wrote.arguments[key], arguments[key]), detail)
+
+
+def _text_faults(request: Request, reply: Reply, meant: Output) -> Iterator[Fault]:
+    content, reasoning = checks.excerpt(reply.content), meant.reasoning.strip()
+    if reply.content != (meant.text + meant.after).strip():
+        if checks.reasoning_in_content(request, reply) or (reasoning and reasoning in reply.content):
+            yield _fault("reasoning_in_content", "reasoning was left in the content", f"the content is {content}")
+        elif seen := checks.markup_in_content(request, reply):
+            yield _fault("markup_in_content", "markup was left in the content", seen)
+        elif seen := checks.truncated(request, reply):
+            yield _fault("truncated", "an end token was left in the content", seen)
+        elif seen := checks.empty_reply(request, reply):
+            yield _fault("empty_reply", "the text was dropped", seen)
+        else:
+            yield _fault("altered_value", "the content was changed", f"the content is {content}")
+    elif reply.reasoning != reasoning:
+        yield _fault(
+            "altered_value", "the reasoning was changed", f"the reasoning is {checks.excerpt(reply.reasoning)}"
+        )
+
+
+def _form_faults(request: Request, reply: Reply) -> Iterator[Fault]:
+    if checks.finish_mismatch(request, reply) or reply.finish not in ("stop", "tool_calls"):
+        detail = f"finish_reason is {reply.finish}, with {len(reply.calls)} call(s)"
+        yield _fault("finish_mismatch", "the finish reason is wrong", detail)
+    if seen := checks.bad_call_id(request, reply):
+        yield _fault("bad_call_id", "a call's id is missing or repeated", seen)
+
+
+def faults(request: Request, reply: Reply, meant: Output) -> tuple[Fault, ...]:
+    """One defect often shows in several ways, so only the first kind of difference is named."""
+    stages = (_call_faults(request, reply, meant), _text_faults(request, reply, meant), _form_faults(request, reply))
+    found = next(filter(None, map(list, stages)), [])
+    return tuple({fault.name: fault for fault in reversed(found)}.values())[::-1]

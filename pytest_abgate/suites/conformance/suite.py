@@ -1,0 +1,119 @@
+"""Lists the cases of a leg's family: each one whole, and streamed in several chunk sizes."""
+
+import fnmatch
+import hashlib
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import model_validator
+
+from pytest_abgate.arms.scripting import family_for
+from pytest_abgate.diagnose.catalogue import FAULTS
+from pytest_abgate.errors import InputError, suggest
+from pytest_abgate.legs import values as v
+from pytest_abgate.legs.file import read_toml
+from pytest_abgate.legs.resolve import validate
+from pytest_abgate.legs.schema import Leg
+from pytest_abgate.records import Cases, Harness, KnownFailure
+from pytest_abgate.scripted.families import FAMILIES
+from pytest_abgate.scripted.family import Family
+from pytest_abgate.suites.conformance import borrowed, builtin
+from pytest_abgate.suites.conformance.case import Case, CaseFile
+from pytest_abgate.suites.conformance.player import CasePlayer, Test
+from pytest_abgate.suites.suite import Catalog, Player, Suite, Task
+from pytest_abgate.suites.tau2.install import locate
+
+CUSTOM = "custom"
+GROUPS = ("values", "schemas", "shapes", "requests", *borrowed.DOMAINS, CUSTOM)
+_CHUNKS = {"whole": None, "stream1": 1, "stream5": 5, "stream64": 64}
+_BORROWED_CHUNKS = ("whole", "stream5")
+
+
+class ConformanceLeg(Leg):
+    domains: v.Words = GROUPS
+
+    @model_validator(mode="before")
+    @classmethod
+    def _every_case_once(cls, table: dict[str, Any]) -> dict[str, Any]:
+        """A τ² leg becomes this one by its `suite` alone, and its sampling keys mean nothing for known outputs."""
+        return table | {"tasks": 0, "trials": 1, "replay_turns": 0, "stop_early": False, "max_unscored": 0}
+
+
+class Conformance(Suite[ConformanceLeg]):
+    name = "conformance"
+    keys = ConformanceLeg
+    exact = True
+
+    def catalog(self, leg: ConformanceLeg) -> Catalog:
+        if unknown := next((domain for domain in leg.domains if domain not in GROUPS), None):
+            raise InputError(f'domain "{unknown}" is unknown. {suggest(unknown, GROUPS)}')
+        family, own = family_for(leg.candidate), _read_cases(leg.cases)
+        groups = builtin.groups(family) | {CUSTOM: list(own.case)}
+        notices: tuple[str, ...] = ()
+        if wanted := [domain for domain in borrowed.DOMAINS if domain in leg.domains]:
+            try:
+                groups |= {domain: borrowed.cases(locate(leg.harness_venv), domain) for domain in wanted}
+            except InputError as error:
+                if "domains" in leg.model_fields_set or leg.harness_venv:
+                    raise
+                notices = (f"The cases of τ²'s own tools are left out: {error}",)
+        names = [case.name for cases in groups.values() for case in cases]
+        if twice := next((case.name for case in own.case if names.count(case.name) > 1), None):
+            raise InputError(f'{leg.cases}: there is already a case named "{twice}". Rename yours.')
+
+        every = {group: _tasks(group, cases, family) for group, cases in groups.items()}
+        tasks = {group: every[group] for group in leg.domains if every.get(group)}
+        ids = [task.id for each in every.values() for task in each]
+        known = [each for each in own.known if not each.families or family.name in each.families]
+        return Catalog(
+            harness=Harness(name="conformance", version=family.name, fingerprint="1"),
+            tasks=tasks,
+            fingerprints={
+                group: hashlib.sha256(repr([t.data for t in each]).encode()).hexdigest()[:12]
+                for group, each in tasks.items()
+            },
+            notices=notices,
+            cases=Cases(
+                open=tuple(task.id for each in tasks.values() for task in each if task.data.case.open),
+                known=tuple(
+                    KnownFailure(pattern=each.case, cases=_matching(each.case, ids), fault=each.fault) for each in known
+                ),
+            ),
+        )
+
+    def player(self, leg: ConformanceLeg, environment: Mapping[str, str], log: Path) -> Player:
+        return CasePlayer(leg, environment, log)
+
+
+def _read_cases(path: Path | None) -> CaseFile:
+    if path is None:
+        return CaseFile()
+    table = read_toml(path, str(path))
+    try:
+        file = validate(CaseFile, table, path.parent)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    for families in (*(case.families for case in file.case), *(known.families for known in file.known)):
+        if unknown := next((name for name in families if name not in FAMILIES), None):
+            raise InputError(f'{path}: family "{unknown}" is unknown. {suggest(unknown, FAMILIES)}')
+    if unknown := next((each.fault for each in file.known if each.fault and each.fault not in FAULTS), None):
+        raise InputError(f'{path}: fault "{unknown}" is unknown. {suggest(unknown, FAULTS)}')
+    return file
+
+
+def _tasks(group: str, cases: list[Case], family: Family) -> list[Task]:
+    modes = _BORROWED_CHUNKS if group in borrowed.DOMAINS else tuple(_CHUNKS)
+    return [
+        Task(group, f"{case.name}-{mode}", data=Test(case, _CHUNKS[mode]))
+        for case in cases
+        if family.can_write(case.meaning) and (not case.families or family.name in case.families)
+        for mode in modes
+    ]
+
+
+def _matching(pattern: str, ids: list[str]) -> tuple[str, ...]:
+    """By a test's name or its whole node id, or by a case's name for all its forms."""
+    name = re.sub(r"^(.*::)?task-|\.t0$", "", pattern)
+    return tuple(each for each in ids if fnmatch.fnmatchcase(each, name) or each.rpartition("-")[0] == name)
