@@ -7,6 +7,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from pydantic import field_validator
+
 from pytest_abgate.arms.kind import Place
 from pytest_abgate.host.ports import LOOPBACK
 from pytest_abgate.legs import values as v
@@ -15,7 +17,7 @@ from pytest_abgate.scripted import o200k
 from pytest_abgate.scripted.agent import SETTINGS_VARIABLE
 from pytest_abgate.scripted.folder import PLUGIN
 
-_MORE_GPUS = (("--data-parallel-size", "-dp"), ("--pipeline-parallel-size", "-pp"))
+_PARALLELISM = (("--tensor-parallel-size", "-tp"), ("--data-parallel-size", "-dp"), ("--pipeline-parallel-size", "-pp"))
 _NEEDS_GPU_OR_WEIGHTS = re.compile(
     r"-(tp|pp|dp|q|cc|O\d?)$|-cc\.|--([\w-]*parallel[\w-]*|gpu-memory-utilization|kv-[\w-]+|block-size|quantization|"
     r"dtype|load-format|speculative-config|compilation-config|[\w-]*(attention|moe|all2all)-backend|cpu-offload-gb|"
@@ -26,11 +28,19 @@ _NEEDS_GPU_OR_WEIGHTS = re.compile(
 class EngineArm(Arm):
     gpus: v.Gpus = "auto"
 
+    @field_validator("gpus")
+    @classmethod
+    def _not_empty(cls, gpus: object) -> object:
+        if not gpus:
+            raise ValueError('is empty. List its GPUs, or use gpus = "auto"')
+        return gpus
+
     @property
     def gpus_needed(self) -> int:
         given = {_name(group): _value(group) for group in _groups(self.engine_args)}
-        sizes = [given.get(long) or given.get(short) or "1" for long, short in _MORE_GPUS]
-        return self.tp * math.prod(int(size) for size in sizes if re.fullmatch("[0-9]{1,4}", size))
+        given.setdefault("-tp", str(self.tp))
+        sizes = [given.get(long) or given.get(short) or "1" for long, short in _PARALLELISM]
+        return math.prod(int(size) for size in sizes if re.fullmatch("[0-9]{1,9}", size))
 
 
 def _groups(arguments: Sequence[str]) -> list[list[str]]:

@@ -4,10 +4,10 @@ import shlex
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import ClassVar, Generic, TypeVar
 
 from pytest_abgate.host.ports import LOOPBACK
+from pytest_abgate.host.programs import Installed
 from pytest_abgate.legs.schema import Arm
 
 Keys = TypeVar("Keys", bound=Arm)
@@ -78,6 +78,6 @@ class Kind(Generic[Keys]):
     def launch(self, arm: Keys, place: Place) -> Launch:
         raise NotImplementedError
 
-    def parsers(self, step: Step, program: Path) -> Mapping[str, list[str]]:
+    def parsers(self, step: Step, program: Installed) -> Mapping[str, list[str]]:
         """The valid names for `tool_parser` and `reasoning_parser`, where this step's program tells them quickly."""
         return {}

@@ -26,8 +26,7 @@ class Claim:
     async def take(self, wanted: Collection[Gpu], more: int, pool: Sequence[Gpu], host_lock: Path | None) -> list[Gpu]:
         """Lock the `wanted` GPUs, and `more` idle ones of the `pool`, which it returns."""
         started = time.monotonic()
-        if cleared := await asyncio.to_thread(clear_leftovers):
-            self._note(f"cleared what an earlier run left: pid {', '.join(map(str, cleared))}")
+        await self._clear_leftovers()
         if host_lock and not self._host:
             self._host = Lock(host_lock, f"the host lock {host_lock}", ours=False)
             await self._queue_for(self._host, started)
@@ -41,6 +40,10 @@ class Claim:
         others = [gpu for gpu in pool if gpu not in wanted and gpu not in self._held]
         await self._wait(lambda: self._try_all(ordered, more, others, picked), started)
         return picked
+
+    async def _clear_leftovers(self) -> None:
+        if cleared := await asyncio.to_thread(clear_leftovers):
+            self._note(f"cleared what an earlier run left: pid {', '.join(map(str, cleared))}")
 
     async def _queue_for(self, lock: Lock, started: float) -> None:
         await self._wait(lambda: None if lock.try_take(self._holder) else _held_by(lock), started)
@@ -68,6 +71,8 @@ class Claim:
 
     async def wait_until_idle(self, gpus: Collection[Gpu], *, clear: bool) -> None:
         """Also covers the moments in which a stopped server of ours gives its memory back."""
+        # The run that we queued behind may have been killed meanwhile.
+        await self._clear_leftovers()
 
         def obstacle() -> str | None:
             busy = {gpu: found for gpu in gpus if (found := _tenants(gpu))}

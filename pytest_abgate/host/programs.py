@@ -7,6 +7,8 @@ import re
 import shutil
 import subprocess
 import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 
@@ -21,28 +23,33 @@ def find(name: str, venv: Path | None) -> Path | None:
     return Path(os.path.abspath(found)) if found else None
 
 
-def distribution(program: Path, name: str) -> importlib.metadata.Distribution | None:
-    """The package that installed a script into an environment's `bin`."""
-    prefix = program.resolve().parent.parent
-    folders = [str(path) for path in prefix.glob("lib*/python*/*-packages")]
-    return next(iter(importlib.metadata.distributions(name=name, path=folders)), None)
+@dataclass(frozen=True)
+class Installed:
+    path: Path
+    environment: Mapping[str, str]
+    """For the commands that it is asked."""
 
+    def distribution(self, name: str) -> importlib.metadata.Distribution | None:
+        """The package that installed this script into an environment's `bin`."""
+        folders = [str(path) for path in self.path.resolve().parent.parent.glob("lib*/python*/*-packages")]
+        return next(iter(importlib.metadata.distributions(name=name, path=folders)), None)
 
-def ask(program: Path, *arguments: str) -> str | None:
-    """What a quick, harmless command prints, or None if it fails or takes long."""
-    try:
-        answer = subprocess.run(
-            [program, *arguments], stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace", timeout=5
-        )
-    except (OSError, subprocess.TimeoutExpired):
-        return None
-    return answer.stdout if answer.returncode == 0 else None
+    def ask(self, *arguments: str) -> str | None:
+        """What a quick, harmless command prints, or None if it fails or takes long."""
+        return _output((str(self.path), *arguments), tuple(self.environment.items()))
+
+    def version(self, package: str) -> str | None:
+        """From the package's metadata where there is any: `vllm --version` takes many seconds."""
+        if installed := self.distribution(package):
+            return installed.version
+        found = re.search(r"\d+\.\d+[\w.+-]*", self.ask("--version") or "")
+        return found[0] if found else None
 
 
 @functools.cache
-def version(program: Path, package: str) -> str | None:
-    """From the package's metadata where there is any: `vllm --version` takes many seconds."""
-    if installed := distribution(program, package):
-        return installed.version
-    found = re.search(r"\d+\.\d+[\w.+-]*", ask(program, "--version") or "")
-    return found[0] if found else None
+def _output(argv: tuple[str, ...], environment: tuple[tuple[str, str], ...]) -> str | None:
+    try:
+        answer = subprocess.run(argv, env=dict(environment), stdin=subprocess.DEVNULL, capture_output=True, timeout=5)
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    return answer.stdout.decode(errors="replace") if answer.returncode == 0 else None

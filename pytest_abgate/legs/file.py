@@ -1,6 +1,7 @@
 """Reads a legs file, however an editor saved it, into one merged table per leg."""
 
 import codecs
+import difflib
 import re
 import tomllib
 from pathlib import Path
@@ -76,8 +77,8 @@ def overlay(under: Raw, layer: Raw) -> Raw:
     return merge(merge(under, dict.fromkeys(ROLES, shared)), own)
 
 
-def read_legs(path: Path, label: str) -> dict[str, Raw]:
-    """Every leg of the file by name, on top of its runner's table and the defaults."""
+def read_legs(path: Path, label: str, runner: str | None = None) -> dict[str, Raw]:
+    """Every leg of the file by name, on top of its runner's table, or the given one's, and the defaults."""
     if not path.exists():
         raise InputError(f"{label}: no such file. Write a starter with `abgate init`, or name one with --legs-file.")
     document = read_toml(path, label)
@@ -99,6 +100,12 @@ def read_legs(path: Path, label: str) -> dict[str, Raw]:
             raise InputError(f'{label}: leg number {number} has no name. Give it one: name = "my-leg".')
         if name in legs:
             raise InputError(f'{label}: two legs are named "{name}". Rename leg number {number}.')
-        runner = runners.get(str(table.get("runner", defaults.get("runner"))), {})
-        legs[name] = overlay(overlay(overlay({}, defaults), runner), table)
+        its_runner = runner or str(table.get("runner", defaults.get("runner"))).strip()
+        # A runner needs no table, but one that nearly has one would silently lose its tp and GPUs.
+        if its_runner not in runners and (near := difflib.get_close_matches(its_runner.lower(), runners, 1, 0.8)):
+            raise InputError(
+                f'{label}: leg "{name}": runner "{its_runner}" has no table. Did you mean "{near[0]}"? '
+                f"If not, add an empty [runners.{its_runner}]."
+            )
+        legs[name] = overlay(overlay(overlay({}, defaults), runners.get(its_runner, {})), table)
     return legs

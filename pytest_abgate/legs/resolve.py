@@ -99,7 +99,7 @@ def _check_gpus(leg: Leg) -> None:
             raise InputError(f"{role}.env sets CUDA_VISIBLE_DEVICES, which would bypass the GPU locks. Use gpus.")
         needed = arm.gpus_needed
         if arm.gpus and arm.gpus != "auto" and len(arm.gpus) < needed:
-            why = f"tp = {arm.tp}" if needed == arm.tp else f"tp = {arm.tp} and its engine_args need {needed}"
+            why = f"tp = {arm.tp}" if needed == arm.tp else f"with its engine_args it needs {needed}"
             raise InputError(
                 f"{role}.gpus has {len(arm.gpus)} GPU{'s' * (len(arm.gpus) > 1)}, but {why}. "
                 f'List {needed} GPUs, or use gpus = "auto".'

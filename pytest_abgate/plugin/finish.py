@@ -1,9 +1,11 @@
 """The finish of a session, of whatever kind: stop the arms, write the reports, and print the table."""
 
+import contextlib
 from collections.abc import Generator
 
 import pytest
 
+from pytest_abgate.plugin import signals
 from pytest_abgate.plugin.desk import LocalDesk
 from pytest_abgate.plugin.nodes import PairItem
 from pytest_abgate.plugin.pages import Pages
@@ -13,6 +15,7 @@ from pytest_abgate.report import cases, failures, html, markdown, terminal
 from pytest_abgate.report.outline import outline
 from pytest_abgate.report.summary import Summary
 from pytest_abgate.report.text import one_line
+from pytest_abgate.run.handle import Run
 from pytest_abgate.run.setup import Setup
 
 _ERRORS_SHOWN = 3
@@ -35,9 +38,19 @@ class Finish:
         if (run := self._desk.run) is None:
             self._pages.abandon()
             return (yield)
-        run.close()
-        if self.ticker:
-            self.ticker.stop()
+        try:
+            with signals.held():
+                yield from self._write_reports(run, session)
+        finally:
+            # The supervisors finish the job without us, so an impatient second Ctrl-C may end this wait.
+            with contextlib.suppress(KeyboardInterrupt):
+                run.close()
+            if self.ticker:
+                self.ticker.stop()
+
+    def _write_reports(self, run: Run, session: pytest.Session) -> Generator[None, None, None]:
+        """While the arms stop, which can take longer than a CI runner waits. pytest's writers run at the yield."""
+        run.interrupt("the session ended")
         summary = self._summary = self._desk.summary()
         self._pages.top = html.summary_fragment(summary)
         self._pages.point_at(run.writer.path)

@@ -2,14 +2,12 @@
 
 import contextlib
 import itertools
-import signal
-import threading
-from collections.abc import Generator, Iterator, Sequence
-from types import FrameType
-from typing import Any, NoReturn
+from collections.abc import Generator, Sequence
+from typing import Any
 
 import pytest
 
+from pytest_abgate.plugin import signals
 from pytest_abgate.plugin.crashes import CrashGuard
 from pytest_abgate.plugin.desk import LocalDesk
 from pytest_abgate.plugin.finish import Finish
@@ -25,24 +23,6 @@ from pytest_abgate.run.handle import Run
 from pytest_abgate.run.manifest import describe_run
 from pytest_abgate.run.opening import open_run
 from pytest_abgate.run.setup import Setup
-
-
-def _interrupt(number: int, frame: FrameType | None) -> NoReturn:
-    raise KeyboardInterrupt(signal.Signals(number).name)
-
-
-@contextlib.contextmanager
-def _signals_interrupt() -> Iterator[None]:
-    """Left alone, SIGTERM would skip teardown and the reports. A signal that nohup ignores stays ignored."""
-    main = threading.current_thread() is threading.main_thread()
-    numbers = [each for each in (signal.SIGTERM, signal.SIGHUP) if main and signal.getsignal(each) == signal.SIG_DFL]
-    for number in numbers:
-        signal.signal(number, _interrupt)
-    try:
-        yield
-    finally:
-        for number in numbers:
-            signal.signal(number, signal.SIG_DFL)
 
 
 class Owner:
@@ -83,7 +63,7 @@ class Owner:
             session.items = [] if option.setuponly else items
             return (yield)
         own = [item for item in items if not isinstance(item, LegItem)]
-        self._cleanup.enter_context(_signals_interrupt())
+        self._cleanup.enter_context(signals.interrupting())
         self._start([item for item in items if isinstance(item, PairItem)], own)
         try:
             # pytest's own loop is left nothing to do, and xdist's only the users' tests.
@@ -94,7 +74,8 @@ class Owner:
                 session.items, session.testscollected = items, len(items)
             self._loop(session, [] if self._server else own)
         except KeyboardInterrupt as interrupt:
-            self._on_interrupt(session, interrupt)
+            with signals.held():
+                self._on_interrupt(session, interrupt)
             raise
         return result
 

@@ -7,6 +7,8 @@ from pytest_abgate.records import Blame, Exchange, Turn
 from pytest_abgate.run.simulators import NAMES
 from pytest_abgate.suites.suite import Played
 
+UNAVAILABLE = {401: "refused the key", 403: "refused the key", 429: "is rate limited", 503: "is unavailable"}
+"""The statuses that say nothing about the request."""
 # The replies that can make a harness fail later on, as it replays their calls to score them.
 _UNPLAYABLE = ("unknown_tool", "schema_mismatch", "bad_call_id")
 
@@ -20,9 +22,8 @@ def blame(played: Played, failed: Exchange | None, wire: Sequence[Exchange], tur
     """`arm` is provisional: it stands only if the arm then proves to be alive."""
     if failed and failed.party != "agent":
         return Blamed(failed.party, f"the {NAMES[failed.party]} failed: {failed.error}")
-    if failed and failed.status in (401, 403, 429):
-        trouble = "is rate limited" if failed.status == 429 else "refused the key"
-        return Blamed("outage", f"the arm {trouble}: {failed.error}")
+    if failed and failed.status in UNAVAILABLE:
+        return Blamed("outage", f"the arm {UNAVAILABLE[failed.status]}: {failed.error}")
     if failed:
         return Blamed("arm", _bad_answer(turns) or str(failed.error))
     if played.on_reply and wire:

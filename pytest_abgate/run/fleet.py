@@ -129,7 +129,7 @@ class Fleet:
         """Of an arm that has started."""
         if self._held:
             return self._held.arms[role]
-        return launches.describe(self._setup.leg.arm(role), self._running[role].launch, self._gpus[role])
+        return launches.describe(self._setup, role, self._running[role].launch, self._gpus[role])
 
     async def stop(self, role: Role) -> None:
         """Gives back the GPUs that the other arm will not need."""

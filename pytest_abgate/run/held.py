@@ -27,7 +27,7 @@ def _arm_settings(setup: Setup) -> dict[str, Any]:
     """With the programs' versions, so that a run after an upgrade does not test the old build."""
     settings = settings_of(setup)
     for role in ROLES:
-        described = launches.describe(setup.leg.arm(role), launches.preview(setup, role))
+        described = launches.describe(setup, role)
         settings[role]["versions"] = {program.name: program.version for program in described.programs}
     return {key: settings[key] for key in (*ROLES, "scripted")}
 

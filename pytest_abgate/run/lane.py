@@ -92,7 +92,7 @@ class Lane:
         try:
             line = self._line(key)
             played = await self._play(key, line)
-            seconds, ended = time.monotonic() - started, time.monotonic()
+            seconds = time.monotonic() - started
             turns = played.turns if played and played.turns else await asyncio.to_thread(read_turns, line.wire)
             blamed = None
             if played is None:
@@ -105,7 +105,7 @@ class Lane:
             self._tally.in_flight -= 1
             self._slots.release()
         if blamed and blamed.blame == "arm":
-            blamed = await self._confirm(blamed, ended)
+            blamed = await self._confirm(blamed, line.last_asked)
 
         earlier = stage.results.episodes.get((self._role, key))
         reward = played.reward if played and not blamed else 0.0 if blamed and blamed.blame == "arm" else None
@@ -115,7 +115,7 @@ class Lane:
             attempt=earlier.attempt + 1 if earlier else 1,
             reward=reward,
             blame=blamed.blame if blamed else None,
-            cause=blamed.cause if blamed else None,
+            cause=stage.setup.secrets.redact(blamed.cause) if blamed else None,
             failed_checks=played.failed_checks if played else (),
             seconds=round(seconds, 3),
             turns=len(turns),
@@ -166,12 +166,12 @@ class Lane:
             if not (answer := await self._parties[blamed.blame].check()).ok:
                 raise RunError(f"the {NAMES[blamed.blame]} is down: a known-good request gives {answer.error}")
 
-    async def _confirm(self, blamed: Blamed, ended: float) -> Blamed:
+    async def _confirm(self, blamed: Blamed, asked: float) -> Blamed:
         """A bad answer scores 0 only if the arm was alive around it, and not merely back by now."""
         arm = self._parties["agent"]
         await asyncio.sleep(_DYING_SECONDS)
         await require_alive(arm, self._stage.setup, self._role)
-        return Blamed("outage", f"the arm was down: {blamed.cause}") if arm.last_down >= ended else blamed
+        return Blamed("outage", f"the arm was down: {blamed.cause}") if arm.was_down_since(asked) else blamed
 
 
 async def require_alive(arm: Health, setup: Setup, role: Role) -> None:

@@ -4,10 +4,10 @@ import itertools
 from collections.abc import Callable, Sequence
 
 from pytest_abgate.arms import weights
+from pytest_abgate.arms.environment import inherited
 from pytest_abgate.arms.kind import Launch, Place, Step
 from pytest_abgate.arms.scripting import stand_in
 from pytest_abgate.host import programs
-from pytest_abgate.legs.schema import Arm
 from pytest_abgate.records import ArmRecord, Gpu, Program, Role
 from pytest_abgate.run.setup import SCRIPTED, Setup
 
@@ -52,11 +52,18 @@ def preview(setup: Setup, role: Role) -> Launch:
     return launch(setup, role, [str(number) for number in wanted], itertools.count(_PREVIEW_PORTS[role]).__next__)
 
 
-def describe(arm: Arm, plan: Launch, gpus: Sequence[Gpu] = ()) -> ArmRecord:
-    described = tuple(Program(name=step.name, command=step.shell(), version=_version(arm, step)) for step in plan.steps)
-    return ArmRecord(name=arm.name, kind=arm.kind, programs=described, gpus=tuple(gpus))
+def installed(setup: Setup, role: Role, step: Step) -> programs.Installed | None:
+    path = programs.find(step.argv[0], setup.leg.arm(role).venv)
+    return programs.Installed(path, inherited(setup.key_variables)) if path else None
 
 
-def _version(arm: Arm, step: Step) -> str | None:
-    program = programs.find(step.argv[0], arm.venv)
-    return programs.version(program, step.package) if program and step.package else None
+def describe(setup: Setup, role: Role, plan: Launch | None = None, gpus: Sequence[Gpu] = ()) -> ArmRecord:
+    """Without a `plan`, as the arm would be started."""
+
+    def program(step: Step) -> Program:
+        found = installed(setup, role, step)
+        version = found.version(step.package) if found and step.package else None
+        return Program(name=step.name, command=step.shell(), version=version)
+
+    arm, steps = setup.leg.arm(role), (plan or preview(setup, role)).steps
+    return ArmRecord(name=arm.name, kind=arm.kind, programs=tuple(map(program, steps)), gpus=tuple(gpus))

@@ -28,7 +28,7 @@ def settings_of(setup: Setup) -> dict[str, Any]:
 def describe_run(setup: Setup, pairs: Sequence[PairKey], *, judged: bool) -> Manifest:
     leg, catalog = setup.leg, setup.catalog
     domains = dict.fromkeys(key.domain for key in pairs)
-    arms = {role: launches.describe(leg.arm(role), launches.preview(setup, role)) for role in ROLES}
+    arms = {role: launches.describe(setup, role) for role in ROLES}
     return Manifest(
         leg=leg.name,
         settings=settings_of(setup),

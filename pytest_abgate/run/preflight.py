@@ -11,7 +11,7 @@ from pathlib import Path
 from pytest_abgate.arms import weights
 from pytest_abgate.arms.environment import expand
 from pytest_abgate.errors import RunError, suggest
-from pytest_abgate.host import gpus, programs
+from pytest_abgate.host import gpus
 from pytest_abgate.records import Party, Role
 from pytest_abgate.run import launches
 from pytest_abgate.run.fleet import arm_health
@@ -113,7 +113,7 @@ class Preflight:
         for step in launches.preview(self.setup, role).steps:
             if "pytest_abgate.scripted.grpc_worker" in step.argv and not importlib.util.find_spec("smg_grpc_proto"):
                 yield "the scripted worker needs smg-grpc-proto. Install our demo extra."
-            if (program := programs.find(step.argv[0], arm.venv)) is None:
+            if (program := launches.installed(self.setup, role, step)) is None:
                 where = f"in {arm.venv}/bin or on PATH" if arm.venv else "on PATH"
                 yield f"{step.argv[0]} was not found {where}. Install it, or set {role}.venv to its environment."
                 continue

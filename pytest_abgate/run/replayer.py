@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import json
+import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
@@ -11,7 +12,8 @@ from pytest_abgate.diagnose.chat import Json
 from pytest_abgate.diagnose.contrast import call_meanings, contrast
 from pytest_abgate.diagnose.turns import read_turn
 from pytest_abgate.errors import RunError
-from pytest_abgate.records import Exchange, PairKey, Replayed, Role, Sample, Turn
+from pytest_abgate.records import Exchange, Fault, PairKey, Replayed, Role, Sample, Turn
+from pytest_abgate.run.blame import UNAVAILABLE
 from pytest_abgate.run.lane import ATTEMPTS, require_alive
 from pytest_abgate.run.setup import Setup
 from pytest_abgate.tap.client import Client
@@ -71,14 +73,17 @@ class Replayer:
         """A failure is a fault only on an arm that was alive, as in an episode."""
         body, timeout = json.dumps(request).encode(), self.setup.leg.request_timeout or None
         for _ in range(ATTEMPTS):
-            down_before = self.arm.last_down
+            asked = time.monotonic()
             answer = await self.client.send(self.arm.endpoint, body, timeout, heard=self.arm.heard)
             turn = read_turn(to_exchange("agent", body, answer))
             if turn.reply:
                 return turn
             await require_alive(self.arm, self.setup, self.role)
-            if self.arm.last_down == down_before and not answer.key_refused and answer.status != 429:
-                return turn
+            if not self.arm.was_down_since(asked) and answer.status not in UNAVAILABLE:
+                # The baseline has answered this request, so even an overflow is this arm's doing.
+                return turn.model_copy(
+                    update={"faults": turn.faults or (Fault(name="http_error", detail=str(turn.error)),)}
+                )
         raise RunError(f"the {self.role} keeps refusing replayed requests: {answer.error}", arm=self.role)
 
 

@@ -50,12 +50,12 @@ class Choice:
 class Setup:
     def __init__(self, choice: Choice, registry: Registry) -> None:
         self.choice = choice
-        legs = read_legs(choice.file, choice.label)
+        layers = [SMOKE if choice.smoke else {}, *map(parse_override, choice.overrides)]
+        runner = next((str(layer["runner"]) for layer in reversed(layers) if "runner" in layer), None)
+        legs = read_legs(choice.file, choice.label, runner)
         if choice.name not in legs:
             raise InputError(f'{choice.label}: no leg is named "{choice.name}". {suggest(choice.name, legs)}')
-        raw = overlay(legs[choice.name], SMOKE if choice.smoke else {})
-        for setting in choice.overrides:
-            raw = overlay(raw, parse_override(setting))
+        raw = functools.reduce(overlay, layers, legs[choice.name])
         with self.placing_errors():
             self.leg: Leg = resolve(
                 raw,

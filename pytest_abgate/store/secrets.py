@@ -5,32 +5,39 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 
 MASK = "[redacted]"
-_SECRET_NAME = re.compile(r"(API_?KEY|ACCESS_KEY|_KEY$|^KEY$|TOKEN$|SECRET|PASSWORD|PASSWD)", re.IGNORECASE)
-# Shorter values are placeholders such as "EMPTY". Masking those would damage ordinary text.
-_SHORTEST = 8
+_KEY_NAME = re.compile(r"API_?KEY|^HF_TOKEN$", re.IGNORECASE)
+_SECRET_NAME = re.compile(r"API_?KEY|(^|_)KEY$|TOKEN$|SECRET|PASSWORD|PASSWD", re.IGNORECASE)
 
 
 def looks_secret(name: str) -> bool:
     return _SECRET_NAME.search(name) is not None
 
 
+def _is_key(value: str, *, certain: bool) -> bool:
+    """Masking a placeholder such as EMPTY, or the value of a SORT_KEY, would damage ordinary text."""
+    word = re.fullmatch(r"[A-Za-z_]*|[\d.]*", value) is not None
+    if certain:
+        return len(value) >= (8 if word else 5)
+    return len(value) >= (20 if word else 10) and not value.startswith("/")
+
+
 class Secrets:
-    def __init__(self, values: Iterable[str] = ()) -> None:
-        keys = {value.strip() for value in values if len(value.strip()) >= _SHORTEST}
+    def __init__(self, keys: Collection[str] = ()) -> None:
         # A server that echoes a key does so inside JSON, and some writers escape the slashes.
         escaped = {json.dumps(key)[1:-1] for key in keys}
-        forms = keys | escaped | {form.replace("/", r"\/") for form in escaped}
+        forms = {*keys, *escaped, *(form.replace("/", r"\/") for form in escaped)}
         self.values = tuple(sorted(forms, key=len, reverse=True))
 
     @classmethod
     def among(cls, environments: Iterable[Mapping[str, str]], named: Collection[str]) -> "Secrets":
         """The values of the `named` variables, and of all whose names look like a key's."""
-        return cls(
-            value
+        found = [
+            (name in named or _KEY_NAME.search(name) is not None, value.strip())
             for environment in environments
             for name, value in environment.items()
-            if name in named or (looks_secret(name) and not value.isdigit() and not value.startswith("/"))
-        )
+            if name in named or looks_secret(name)
+        ]
+        return cls([value for certain, value in found if _is_key(value, certain=certain)])
 
     def redact(self, text: str) -> str:
         for value in self.values:

@@ -57,7 +57,8 @@ class Client:
             answer = Answer(trouble=f"connection failed: {str(error) or type(error).__name__}", retryable=True)
         return dataclasses.replace(
             answer,
-            body=self._secrets.redact_bytes(answer.body),
+            # A good answer goes on as it is, and is masked where it is stored.
+            body=answer.body if answer.ok else self._secrets.redact_bytes(answer.body),
             trouble=self._secrets.redact(answer.trouble),
             seconds=time.monotonic() - started,
         )

@@ -14,15 +14,17 @@ QUIET_AFTER = 5.0
 """Seconds without a good answer before a watched model is probed."""
 SILENT_AFTER = 60.0
 """The least time that a probe is given. A busy GPU queues it like any other request."""
+_WITHOUT_TIMEOUT = 600.0
+"""A probe's time where requests have no limit, or a frozen arm would hold its GPUs for ever."""
 
 
 class Health:
     def __init__(self, client: Client, endpoint: Endpoint, request_timeout: float, *, max_tokens: int | None) -> None:
         self.endpoint = endpoint
-        self.last_down = -math.inf
-        """When a probe last failed right after another. One failure alone may be a flaky server's bad answer."""
+        self._failed_probes = 0
+        self._back_at = -math.inf
         self._client = client
-        self._patience = max(request_timeout, SILENT_AFTER) if request_timeout else None
+        self._patience = max(request_timeout or _WITHOUT_TIMEOUT, SILENT_AFTER)
         request = {"model": endpoint.model, "messages": [{"role": "user", "content": "Reply with the word OK."}]}
         self._request = json.dumps(request | ({"max_tokens": max_tokens} if max_tokens else {})).encode()
         self._last_good = time.monotonic()
@@ -33,7 +35,14 @@ class Health:
         """Any completion shows life, whoever asked for it."""
         if answer.ok and b'"choices"' in answer.body:
             self._last_good = time.monotonic()
+            if self._failed_probes > 1:
+                self._back_at = self._last_good
+            self._failed_probes = 0
             self._good.set()
+
+    def was_down_since(self, moment: float) -> bool:
+        """From the second failed probe in a row to the next good answer. One alone may be a flaky server's doing."""
+        return self._failed_probes > 1 or self._back_at >= moment
 
     async def probe(self, timeout: float | None) -> Answer:
         """One known-good request. A 200 counts only if it holds a completion."""
@@ -61,14 +70,12 @@ class Health:
 
     async def _keep_probing(self) -> Answer:
         deadline = time.monotonic() + DEAD_AFTER
-        failures = 0
         while not (answer := await self.probe(self._patience)).ok:
-            failures += 1
-            if failures > 1:
-                self.last_down = time.monotonic()
+            self._failed_probes += 1
             if time.monotonic() >= deadline:
                 break
-            await asyncio.sleep(min(max(answer.retry_after or 0, 1), SILENT_AFTER))
+            if self._failed_probes > 1:
+                await asyncio.sleep(min(max(answer.retry_after or 0, 1), SILENT_AFTER))
         return answer
 
     async def watch(self) -> Answer:

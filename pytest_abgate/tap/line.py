@@ -1,6 +1,7 @@
 """One episode's line through the tap: where its calls go, what they gave, and how much time it has left."""
 
 import dataclasses
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -27,6 +28,8 @@ class Line:
     wire: list[Exchange] = field(default_factory=list)
     failed: Exchange | None = None
     """The request that ended the episode."""
+    last_asked: float = 0.0
+    """When the arm was last asked, by the monotonic clock."""
 
     async def call(self, party: Party, path: str, body: bytes) -> Answer:
         health, shared = self.parties[party], False
@@ -48,6 +51,7 @@ class Line:
         return answer
 
     async def _call_arm(self, health: Health, path: str, body: bytes) -> Answer:
+        self.last_asked = time.monotonic()
         timeout, left = self.request_timeout, None
         if self.time_limit:
             left = max(self.time_limit - sum(each.seconds for each in self.wire if each.party == "agent"), 0.001)

@@ -50,8 +50,9 @@ def endpoint_for(simulator: Simulator) -> Endpoint:
     if url:
         if model.partition("/")[0] not in litellm.provider_list:
             return Endpoint(model, url, key)
-        # Given no key, litellm would look up the provider's. It adds the version to the path by itself.
-        return Endpoint(model, url.removesuffix("/v1"), key or "none", through_litellm=True)
+        # litellm adds the version to Anthropic's path by itself. Given no key, it would look up the provider's.
+        base = url.removesuffix("/v1") if model.startswith("anthropic/") else url
+        return Endpoint(model, base, key or "none", through_litellm=True)
     try:
         litellm.get_llm_provider(model)
     except litellm.BadRequestError:

@@ -16,8 +16,8 @@ from pytest_abgate.arms.engine import (
     serve_command,
 )
 from pytest_abgate.arms.kind import Kind, Launch, Place, Step, local_url, own_program
-from pytest_abgate.host import programs
 from pytest_abgate.host.ports import LOOPBACK
+from pytest_abgate.host.programs import Installed
 from pytest_abgate.legs import values as v
 
 _PARSER_FLAGS = {"tool_parser": "--tool-call-parser", "reasoning_parser": "--reasoning-parser"}
@@ -56,8 +56,8 @@ class Smg(Kind[SmgArm]):
         )
         return Launch(local_url(port), (worker, gateway), dropped)
 
-    def parsers(self, step: Step, program: Path) -> Mapping[str, list[str]]:
-        usage = (programs.ask(program, "launch", "--help") if step.package == "smg" else None) or ""
+    def parsers(self, step: Step, program: Installed) -> Mapping[str, list[str]]:
+        usage = (program.ask("launch", "--help") if step.package == "smg" else None) or ""
         found = {key: re.search(rf"{name}\s+\{{([^}}]+)\}}", usage) for key, name in _PARSER_FLAGS.items()}
         return {key: choices[1].split(",") for key, choices in found.items() if choices}
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pytest_abgate.arms.engine import EngineArm, engine_environment, flag, serve_command
 from pytest_abgate.arms.kind import Kind, Launch, Place, Step, local_url
-from pytest_abgate.host import programs
+from pytest_abgate.host.programs import Installed
 
 # Where vLLM 0.35 lists its parsers. Its --help takes 16 CPU-s, and has only the tool parsers.
 _PARSER_TABLES = {
@@ -31,8 +31,8 @@ class Vllm(Kind[EngineArm]):
         step = Step("vllm", argv, port, engine_environment(arm, place), ready_path="/health", package="vllm")
         return Launch(local_url(port), (step,), dropped)
 
-    def parsers(self, step: Step, program: Path) -> Mapping[str, list[str]]:
-        installed = programs.distribution(program, "vllm")
+    def parsers(self, step: Step, program: Installed) -> Mapping[str, list[str]]:
+        installed = program.distribution("vllm")
         if installed is None or any("parser-plugin" in argument for argument in step.argv):
             return {}
         root = Path(str(installed.locate_file("")))

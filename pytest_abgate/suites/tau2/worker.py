@@ -93,7 +93,8 @@ class Harness:
             simulation = self._play_upstream(settings, task, order["seed"], urls.get("judge"), models.get("judge"))
         else:
             simulation = self._run.run_task(task=task, seed=order["seed"], **settings)
-        record = json.loads(simulation.model_dump_json(exclude={"policy": True, "messages": {"__all__": {"raw_data"}}}))
+        # Not pydantic's JSON, which refuses the half characters that a model can write.
+        record = simulation.model_dump(exclude={"policy": True, "messages": {"__all__": {"raw_data"}}})
         judged = record["reward_info"].get("nl_assertions")
         if "judge" in urls and judged is not None and len(judged) < len(task.evaluation_criteria.nl_assertions):
             # The harness would count this as a pass.
@@ -134,7 +135,7 @@ def main() -> None:
 
     def say(answer: Json) -> None:
         with writing:
-            answers.write(json.dumps(answer, ensure_ascii=False).encode(errors="replace") + b"\n")
+            answers.write(json.dumps(answer, ensure_ascii=False, default=str).encode(errors="replace") + b"\n")
             answers.flush()
 
     def serve(order: Json) -> None:
