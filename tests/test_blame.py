@@ -103,7 +103,7 @@ def test_a_short_outage_costs_no_score(site):
     site.quiz(tasks=6, concurrency=2)
     site.candidate.set(status=500, after=4, probes=True)
     run = site.start_leg()
-    wait_for(lambda: sum(each["probe"] for each in site.candidate.everything) >= 4)
+    wait_for(lambda: sum(each["probe"] for each in site.candidate.everything) >= 3)
     site.candidate.set()
 
     assert run.finish().counts == {"passed": 7}

@@ -60,6 +60,17 @@ def test_a_known_fault_is_reported_and_decides_nothing(site):
     assert site.summary["verdict"]["findings"][0].startswith("finish_mismatch: first at retail task-0.t0, turn 1")
 
 
+def test_a_fault_that_the_harness_ignores_is_not_called_the_cause_of_a_loss(site):
+    site.quiz(tasks=1)
+    site.candidate.set(fault="another_choice+finish_mismatch")
+    site.run()
+
+    assert (site.summary["lost"][0]["cause"], list(site.summary["candidate"]["faults"])) == (
+        "the arms chose differently",
+        ["finish_mismatch"],
+    )
+
+
 def test_a_lost_pair_names_the_turn_both_replies_and_the_check_but_invents_no_cause(site):
     site.quiz(tasks=1)
     site.candidate.set(fault="another_choice", after=1)
@@ -89,6 +100,16 @@ def test_replay_sends_one_fixed_sample_to_both_arms_some_streamed_and_some_with_
     )
 
 
+def test_calls_that_stray_from_the_recording_without_a_fault_are_a_finding(site):
+    site.quiz(tasks=8, replay_turns=24)
+    site.candidate.set(fault="another_choice", after=24)
+    site.run()
+    verdict = site.summary["verdict"]
+
+    assert verdict["state"] == "inconclusive"
+    assert "differ from the recorded ones 16 times, and the control's 0" in verdict["findings"][0]
+
+
 def test_a_parser_fix_is_checked_from_the_saved_run_without_the_simulator(site):
     site.quiz(tasks=10, user={"model": "sim", "url": site.user.serve()})
     site.candidate.set(fault="call_in_reasoning")
@@ -102,6 +123,8 @@ def test_a_parser_fix_is_checked_from_the_saved_run_without_the_simulator(site):
     site.candidate.set()
     assert site.abgate(*command).code == 0
     assert len(site.user.everything) == asked
+    site.baseline.set(status=400)
+    assert site.abgate(*command).code == 2
 
 
 def test_stop_early_ends_a_broken_run_as_a_regression_and_resume_agrees(site):

@@ -72,6 +72,18 @@ def test_x_stops_the_arms_and_writes_the_reports(site, options):
     assert "pytest stopped the session" in site.summary["verdict"]["reasons"][0]
 
 
+def test_a_second_signal_while_the_arms_stop_costs_no_report(site):
+    run, _ = stubborn_leg(site)
+    run.process.send_signal(signal.SIGINT)
+    wait_for(lambda: (site.path / "stopped").exists())
+    run.process.terminate()
+
+    assert run.finish().code == 2
+    assert "verdict" in site.junit()
+    assert site.summary["verdict"]["state"] == "incomplete"
+    wait_for(lambda: not site.processes(), 30)
+
+
 def test_ctrl_c_while_an_arm_is_loading_stops_it(site):
     site.quiz(candidate={"kind": "command", "command": "sleep 6003"}, checks="checks.py")
     site.write("checks.py", "def test_waits(candidate_arm): pass")

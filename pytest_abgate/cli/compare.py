@@ -15,6 +15,11 @@ from pytest_abgate.saved.sides import read_side
 
 
 def run(arguments: argparse.Namespace) -> int:
+    if arguments.json and Path(arguments.json).resolve() in {
+        Path(arguments.baseline).resolve(),
+        Path(arguments.candidate).resolve(),
+    }:
+        raise InputError(f"--json {arguments.json} would overwrite one of the sides. Name another file.")
     suites = load_registry(Path("legs.toml").absolute()).suites.values()
     notices: list[str] = []
     baseline, candidate = (read_side(side, suites, notices) for side in (arguments.baseline, arguments.candidate))

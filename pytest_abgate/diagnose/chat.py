@@ -22,10 +22,10 @@ class Request:
     parallel_calls: bool = True
 
 
-def loads(text: str) -> Any:
+def loads(text: str, **options: Any) -> Any:
     """The value, or None if it is not JSON. Half a surrogate pair, which no file can hold, becomes a question mark."""
     try:
-        value = json.loads(text)
+        value = json.loads(text, **options)
         if _SURROGATE.search(text):
             return json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
     except (ValueError, RecursionError):
@@ -35,7 +35,8 @@ def loads(text: str) -> Any:
 
 def arguments_of(call: Call) -> Json | None:
     """None unless `arguments` is a string that holds one JSON object."""
-    value = loads(call.arguments) if isinstance(call.arguments, str) else None
+    # Python would take NaN and Infinity, which JSON lacks. As integers they fail.
+    value = loads(call.arguments, parse_constant=int) if isinstance(call.arguments, str) else None
     return value if isinstance(value, dict) else None
 
 

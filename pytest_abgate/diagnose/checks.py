@@ -26,8 +26,12 @@ def _own(pattern: re.Pattern[str], text: str, request: Request) -> re.Match[str]
 
 
 def _json_call(text: str, request: Request) -> re.Match[str] | None:
-    found = _own(markup.JSON_CALL, text, request)
-    return found if found and (request.tools is None or (found[1] or found[2]) in request.tools) else None
+    """Where JSON in the text names an offered tool, and has arguments."""
+    if not _own(markup.JSON_ARGUMENTS, text, request):
+        return None
+    return next(
+        (each for each in markup.JSON_NAME.finditer(text) if request.tools is None or each[1] in request.tools), None
+    )
 
 
 def _strings(value: Any) -> Iterator[str]:

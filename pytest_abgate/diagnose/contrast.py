@@ -4,32 +4,17 @@ Two replies may differ because the model chose differently, which is nobody's fa
 frontend's signature, and reads the same with the arms swapped.
 """
 
-import html
 import itertools
-import json
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Collection
+from typing import NamedTuple
 
-from pytest_abgate.diagnose.chat import arguments_of, loads
+from pytest_abgate.diagnose.chat import arguments_of
 from pytest_abgate.diagnose.checks import excerpt
+from pytest_abgate.diagnose.values import alterations, typed
 from pytest_abgate.records import Call, Fault, Reply, Turn
 
 _TELLING_REASONING = 20
 """Characters. Shorter reasoning could turn up in the content by chance."""
-
-
-def _plain(value: Any) -> Any:
-    """2.0 as 2, so that what is left to differ is what a tool would notice."""
-    if isinstance(value, dict):
-        return {key: _plain(each) for key, each in value.items()}
-    if isinstance(value, list):
-        return [_plain(each) for each in value]
-    return int(value) if isinstance(value, float) and value.is_integer() else value
-
-
-def typed(value: Any) -> str:
-    """Equal for equal values, whatever their key order. Unlike ==, it tells true from 1."""
-    return json.dumps(_plain(value), sort_keys=True, ensure_ascii=False)
 
 
 def call_meanings(calls: tuple[Call, ...]) -> list[tuple[str, str]]:
@@ -40,71 +25,68 @@ def same_reply(first: Reply, second: Reply) -> bool:
     return first.content == second.content and call_meanings(first.calls) == call_meanings(second.calls)
 
 
-def _mangled(value: Any, original: Any) -> bool:
-    """Whether a parser could have made `value` out of `original`: by guessing a type, trimming or decoding."""
-    if not isinstance(original, str) or value == original:
-        return False
-    if isinstance(value, str):
-        return value in (original.strip(), original.strip("\n"), html.unescape(original), loads(original))
-    text = original.strip()
-    if value is None:
-        return text.lower() in ("null", "none")
-    spelling = (text.lstrip("0") or "0") if text.isdigit() else text.lower() if text.isalpha() else text
-    return typed(loads(spelling)) == typed(value)
-
-
-def _alterations(value: Any, original: Any, place: str) -> Iterator[str]:
-    if isinstance(value, dict) and isinstance(original, dict):
-        for key in (key for key in value if key in original):
-            yield from _alterations(value[key], original[key], f"{place}.{key}")
-    elif isinstance(value, list) and isinstance(original, list):
-        for index, (ours, theirs) in enumerate(zip(value, original, strict=False)):
-            yield from _alterations(ours, theirs, f"{place}[{index}]")
-    elif _mangled(value, original):
-        yield f"{place} came back as {typed(value)[:80]}, not {typed(original)[:80]}"
-
-
-def _altered(reply: Reply, beside: Reply) -> str | None:
-    for ours, theirs in zip(reply.calls, beside.calls, strict=False):
-        if ours.name == theirs.name:
-            for found in _alterations(arguments_of(ours), arguments_of(theirs), ours.name):
-                return found
-    return None
-
-
-def _lost(reply: Reply, beside: Reply) -> str | None:
-    # As many tokens were generated, so the model most likely wrote the same, yet calls are missing.
-    generated_alike = reply.completion_tokens is not None and reply.completion_tokens == beside.completion_tokens
+def _lost(reply: Reply, beside: Reply, said: str) -> str | None:
     # A call that the other arm merely doubled is not one that this arm lost.
-    if generated_alike and len(reply.calls) < len(set(call_meanings(beside.calls))) and reply.finish != "length":
+    if _generated_alike(reply, beside) and len(reply.calls) < len(set(call_meanings(beside.calls))):
         return f"{len(reply.calls)} call(s), where the same {reply.completion_tokens} tokens gave {len(beside.calls)}"
     return None
 
 
-def _leaked(reply: Reply, beside: Reply) -> str | None:
+def _altered(reply: Reply, beside: Reply, said: str) -> str | None:
+    for call, other in zip(reply.calls, beside.calls, strict=False):
+        ours, theirs = arguments_of(call), arguments_of(other)
+        if call.name == other.name and ours is not None and theirs is not None:
+            if _generated_alike(reply, beside) and ours.keys() < theirs.keys():
+                return f"{call.name} came back without {', '.join(key for key in theirs if key not in ours)}"
+            for found in alterations(ours, theirs, call.name, said):
+                return found
+    return None
+
+
+def _generated_alike(reply: Reply, beside: Reply) -> bool:
+    """The same reasoning and as many tokens, so the model most likely wrote the same."""
+    counted = reply.completion_tokens is not None and reply.completion_tokens == beside.completion_tokens
+    return counted and reply.reasoning == beside.reasoning and reply.finish != "length"
+
+
+def _leaked(reply: Reply, beside: Reply, said: str) -> str | None:
     thought = beside.reasoning
     if len(thought) >= _TELLING_REASONING and thought in reply.content and thought not in beside.content:
         return f"the content holds what should be reasoning: {excerpt(thought)}"
     return None
 
 
-_RULES = {
-    # Each fault, its rule, and the reply's own faults that already say the same more exactly.
-    "altered_value": (_altered, ("schema_mismatch",)),
-    "lost_call": (_lost, ("call_in_reasoning", "markup_in_content", "empty_reply", "finish_mismatch", "bad_arguments")),
-    "reasoning_in_content": (_leaked, ()),
-}
+class _Rule(NamedTuple):
+    fault: str
+    check: Callable[[Reply, Reply, str], str | None]
+    covered_by: Collection[str] = ()
+    """The reply's own faults that say the same more exactly."""
+    spoiled_by: Collection[str] = ()
+    """The other reply's faults that make it no yardstick."""
 
 
-def contrast(turn: Turn, beside: Turn) -> tuple[Fault, ...]:
-    """The turn's own faults, and those that it shows beside the other. A faulty reply is no yardstick."""
-    if not turn.reply or not beside.reply or beside.faults:
+_RULES = (
+    _Rule("altered_value", _altered, ("schema_mismatch",), ("schema_mismatch", "altered_value")),
+    _Rule(
+        "lost_call",
+        _lost,
+        ("call_in_reasoning", "markup_in_content", "empty_reply", "finish_mismatch", "bad_arguments"),
+        ("ignored_control", "unknown_tool", "bad_arguments"),
+    ),
+    _Rule("reasoning_in_content", _leaked),
+)
+
+
+def contrast(turn: Turn, beside: Turn, said: str = "") -> tuple[Fault, ...]:
+    """The turn's own faults, and those that it shows beside the other. `said` is all that the user and tools said."""
+    if not turn.reply or not beside.reply:
         return turn.faults
-    known = {fault.name for fault in turn.faults}
+    ours, theirs = ({fault.name for fault in each.faults} for each in (turn, beside))
     found = [
-        Fault(name=name, detail=seen)
-        for name, (rule, covered_by) in _RULES.items()
-        if not known & {name, *covered_by} and (seen := rule(turn.reply, beside.reply))
+        Fault(name=rule.fault, detail=seen)
+        for rule in _RULES
+        if ours.isdisjoint({rule.fault, *rule.covered_by}) and theirs.isdisjoint(rule.spoiled_by)
+        if (seen := rule.check(turn.reply, beside.reply, said))
     ]
     return (*turn.faults, *found)
 

@@ -12,10 +12,8 @@ WHOLE_CALL = re.compile(
     r"|<｜tool▁call▁begin｜>.*<｜tool▁call▁end｜>|to=functions\..*\}",
     re.DOTALL,
 )
-JSON_CALL = re.compile(
-    r"""\{\s*"name"\s*:\s*"([^"]*)"\s*,\s*"arguments"\s*:|"arguments"\s*:\s*\{.{0,4000}?\}\s*,\s*"name"\s*:\s*"([^"]*)\"""",
-    re.DOTALL,
-)
+JSON_NAME = re.compile(r'"name"\s*:\s*"([^"]*)"')
+JSON_ARGUMENTS = re.compile(r'"arguments"\s*:')
 # The last alternatives are what harmony leaves once its special tokens are stripped.
 REASONING = re.compile(r"</?think>|<\|channel\|>|<\|message\|>|assistant(final|analysis|commentary)")
 END_TOKEN = re.compile(r"<\|(im_end|endoftext|eot_id|return|call|observation)\|>|<｜end▁of▁sentence｜>|\[e~\[")

@@ -10,9 +10,10 @@ from pytest_abgate.records import ROLES, Episode, Fault, PairKey, Role, Turn
 
 Outcome = Literal["even", "both 0", "won", "lost", "unscored"]
 CHOSE_DIFFERENTLY = "the arms chose differently"
-INPUTS_DIFFERED = "the user or a tool answered differently"
+INPUTS_DIFFERED = "the arms were not asked the same"
 NO_DIFFERENCE = "no difference on the wire"
 OVERFLOW = "context overflow"
+_IGNORED_BY_HARNESSES = ("finish_mismatch", "bad_call_id")
 
 
 @dataclass(frozen=True)
@@ -78,12 +79,14 @@ class Pair:
 def side_by_side(baseline: Sequence[Turn], candidate: Sequence[Turn]) -> tuple[list[Turn], list[Turn], int | None]:
     """Both sides with the faults that each shows beside the other, and the index at which they part."""
     left, right = list(baseline), list(candidate)
+    said = ""
     for index, (ours, theirs) in enumerate(zip(baseline, candidate, strict=False)):
         if not _same_input(ours, theirs) or bool(ours.reply) != bool(theirs.reply):
             return left, right, index
+        said += "\n".join(message.content for message in ours.incoming)
         if ours.reply and theirs.reply:
-            left[index] = ours.model_copy(update={"faults": contrast(ours, theirs)})
-            faults = contrast(theirs, ours)
+            left[index] = ours.model_copy(update={"faults": contrast(ours, theirs, said)})
+            faults = contrast(theirs, ours, said)
             # Only the first requests are the same to the byte. Later ones hold each arm's own call ids.
             if index == 0 and (drift := prompt_drift(ours, theirs)):
                 faults += (drift,)
@@ -131,8 +134,15 @@ def _cause(
             return Cause(OVERFLOW, len(turns), turns[-1].error.removeprefix(f"{OVERFLOW}: "))
     if divergence is None:
         return Cause(NO_DIFFERENCE)
-    shared = {(each.fault.name, each.fault.detail) for each in sightings["baseline"]}
     for sighting in seen:
-        if sighting.turn >= divergence.turn and (sighting.fault.name, sighting.fault.detail) not in shared:
+        # At the divergence the arms were asked the same, so only the baseline's reply there excuses a fault.
+        excuses = (
+            each for each in sightings["baseline"] if divergence.turn < sighting.turn or each.turn == sighting.turn
+        )
+        name = sighting.fault.name
+        if sighting.turn >= divergence.turn and name not in (
+            *_IGNORED_BY_HARNESSES,
+            *(each.fault.name for each in excuses),
+        ):
             return Cause.of(sighting)
     return Cause(CHOSE_DIFFERENTLY if divergence.by_arms else INPUTS_DIFFERED, divergence.turn)

@@ -9,7 +9,7 @@ from pytest_abgate.records import ROLES, Role
 from pytest_abgate.report import summary as s
 from pytest_abgate.saved.scores import DomainScores, ScoreFile
 from pytest_abgate.stats.figures import Figure
-from pytest_abgate.stats.verdict import BARE_RULE_DROP, State, points
+from pytest_abgate.stats.verdict import ALL_ZERO_FROM, BARE_RULE_DROP, State, points
 
 _NOTICE = (
     "Score files hold only each domain's means, so this is the bare rule only, with no test: it calls about a third of "
@@ -24,6 +24,7 @@ def summarize_scores(baseline: ScoreFile, candidate: ScoreFile, tolerance: float
     everything = list(dict.fromkeys([*baseline.scores, *candidate.scores, *baseline.timed_out, *candidate.timed_out]))
     incomplete = {names[role]: gap for role, file in files.items() if (gap := _gap(file, everything))}
     late = {*baseline.timed_out, *candidate.timed_out}
+    late |= {name for file in files.values() for name, scores in file.scores.items() if scores.n_sims == 0}
     domains = {
         name: (baseline.scores[name], candidate.scores[name])
         for name in everything
@@ -37,6 +38,9 @@ def summarize_scores(baseline: ScoreFile, candidate: ScoreFile, tolerance: float
             incomplete.setdefault(names[short], f"{name} has {first.n_sims} and {second.n_sims} episodes")
 
     overall = _figures(list(domains.values()))
+    tasks = known_sum([first.n_tasks for first, _ in domains.values()])
+    if overall.pass1.baseline == overall.pass1.candidate == 0 and (tasks is None or tasks >= ALL_ZERO_FROM):
+        incomplete = dict.fromkeys(names.values(), "it scored 0 throughout, as the other arm did") | incomplete
     drop = -(overall.passk.delta or 0.0)
     state: State = "incomplete" if incomplete or not domains else "regression" if drop > tolerance else "inconclusive"
     rule = f"by the bare rule only: pass^k changed by {-drop * 100:+.1f} points; the tolerance is {points(tolerance)}"
@@ -55,7 +59,7 @@ def summarize_scores(baseline: ScoreFile, candidate: ScoreFile, tolerance: float
         overall=s.Overall(
             **dict(overall),
             n={role: known_sum([both[side].n_sims for both in domains.values()]) for side, role in enumerate(ROLES)},
-            tasks=known_sum([first.n_tasks for first, _ in domains.values()]),
+            tasks=tasks,
         ),
         k=None,
         binary=True,

@@ -5,9 +5,12 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from pytest_abgate.diagnose.catalogue import suspect
-from pytest_abgate.diagnose.pairs import CHOSE_DIFFERENTLY, Pair
+from pytest_abgate.diagnose.pairs import CHOSE_DIFFERENTLY, INPUTS_DIFFERED, Pair
 from pytest_abgate.diagnose.replay import describe_drift, drift_gaps
 from pytest_abgate.records import ROLES, Fault, PairKey, Replayed, Role
+from pytest_abgate.stats.faults import excess_faults
+
+_NO_CAUSE = {CHOSE_DIFFERENTLY: "; no fault was seen", INPUTS_DIFFERED: "; no cause can be told"}
 
 
 @dataclass
@@ -20,6 +23,8 @@ class FaultTally:
     first: dict[str, str] = field(default_factory=dict)
     """Where the candidate first shows each fault, and what was seen."""
     drift: str | None = None
+    changes: str | None = None
+    """That the candidate strays from the recorded calls more than the control does."""
 
     def add(self, role: Role, key: PairKey, turn: int, fault: Fault, how: str = "") -> None:
         self.by_task[role][fault.name][key.task_key] += 1
@@ -49,7 +54,23 @@ def tally(pairs: Sequence[Pair], answers: Sequence[tuple[Replayed, Replayed]]) -
                 "candidate", answer.key, answer.turn, Fault(name="prompt_drift", detail=f"{gap:+} prompt tokens")
             )
     faults.drift = describe_drift(gaps)
+    faults.changes = _changes(answers)
     return faults
+
+
+def _changes(answers: Sequence[tuple[Replayed, Replayed]]) -> str | None:
+    """No fault by itself: a harmless difference in the prompt can make a model choose differently."""
+    unexplained = [both for both in answers if not any(answer.faults for answer in both)]
+    control, candidate = (
+        Counter(both[side].key.task_key for both in unexplained if both[side].changed) for side in (0, 1)
+    )
+    if not excess_faults({"changed": dict(control.items())}, {"changed": dict(candidate.items())}):
+        return None
+    first = next(answer for _, answer in unexplained if answer.changed)
+    return (
+        f"replayed, the candidate's calls differ from the recorded ones {candidate.total()} times, and the control's "
+        f"{control.total()}; first at {first.key}, turn {first.turn}; no fault was seen"
+    )
 
 
 def loss_causes(pairs: Sequence[Pair]) -> Iterator[tuple[str, str]]:
@@ -58,5 +79,5 @@ def loss_causes(pairs: Sequence[Pair]) -> Iterator[tuple[str, str]]:
     for name, count in Counter(cause.name for _, cause in lost).most_common():
         pair, cause = next(each for each in lost if each[1].name == name)
         where = f"first at {pair.key}" + (f", turn {cause.turn}" if cause.turn else "")
-        remedy = f"; check {suspect(name)}" if suspect(name) else "; no fault was seen" * (name == CHOSE_DIFFERENTLY)
+        remedy = f"; check {suspect(name)}" if suspect(name) else _NO_CAUSE.get(name, "")
         yield name, f"{name}: {count} of {len(lost)} lost pairs; {where}{remedy}"

@@ -102,7 +102,8 @@ def _details(summary: Summary) -> list[str]:
         answer = "regression" if summary.verdict.bare_rule else "no regression"
         lines.append(f"the bare rule (any drop over {points(BARE_RULE_DROP)} points, untested) would say: {answer}")
     for arm in map(summary.arm, ROLES) if summary.coverage and summary.coverage.scored else ():
-        faults = ", ".join(f"{name} {count}" for name, count in (arm.faults or {}).items()) or "none"
+        faults = ", ".join(f"{name} {count}" for name, count in (arm.faults or {}).items())
+        faults = faults or ("unknown" if arm.faults is None else "none")
         late = f"; out of time in {', '.join(arm.timed_out)}" if arm.timed_out else ""
         lines.append(
             f"{arm.name}: faults: {faults}; retries: {_count(arm.retries)}; tokens: {_count(arm.tokens.total)}{late}"

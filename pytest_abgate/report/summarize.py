@@ -13,7 +13,7 @@ from pytest_abgate.run.results import Results
 from pytest_abgate.stats.faults import ANY, excess_faults
 from pytest_abgate.stats.figures import TaskRewards
 from pytest_abgate.stats.scores import Comparison, Scores, score
-from pytest_abgate.stats.verdict import decide
+from pytest_abgate.stats.verdict import all_zero_gap, decide
 
 _NO_VERDICT = "no verdict: these pairs were picked by node id or by outcome, so they are no fair sample"
 
@@ -29,9 +29,8 @@ def summarize(results: Results) -> s.Summary:
     answers = list(results.answered_samples())
     faults = tally(pairs, answers)
     covered, gaps, incomplete = coverage(results, pairs)
-    limit = manifest.rules.all_zero_from
-    if limit and comparison.all_zero and comparison.overall.tasks >= limit:
-        gaps.append(f"both arms scored 0 on all {comparison.overall.tasks} tasks, so the set-up is likely broken")
+    if broken := all_zero_gap(comparison, manifest.rules.all_zero_from):
+        gaps += broken
         incomplete = dict.fromkeys((manifest.baseline.name, manifest.candidate.name), gaps[-1]) | incomplete
 
     episodes = list(results.episodes.values())
@@ -92,11 +91,12 @@ def _verdict(
 def fault_findings(faults: FaultTally, explained: Collection[str]) -> list[str]:
     """The faults that the candidate has more of, short of deciding anything."""
     baseline = faults.totals("baseline")
-    return [
+    findings = [
         faults.drift if name == "prompt_drift" and faults.drift else faults.example(name)
         for name, count in faults.totals("candidate").items()
         if count > baseline.get(name, 0) and name not in explained
     ]
+    return [*findings, *filter(None, [faults.changes])]
 
 
 def replay_summary(answers: Sequence[tuple[Replayed, Replayed]]) -> s.ReplaySummary | None:
@@ -125,8 +125,9 @@ def _domain(name: str, scores: Scores, comparison: Comparison) -> s.DomainSummar
 
 def _arm(results: Results, role: Role, comparison: Comparison, faults: FaultTally) -> s.ArmSummary:
     episodes: list[Episode] = [episode for episode in results.episodes.values() if episode.arm == role]
+    arm = results.manifest.arm(role)
     return s.ArmSummary(
-        **dict(results.manifest.arm(role)),
+        **dict(arm),
         scores={
             name: s.ArmScores(
                 pass1=getattr(scores.pass1, role),
@@ -137,7 +138,8 @@ def _arm(results: Results, role: Role, comparison: Comparison, faults: FaultTall
             for name, scores in comparison.domains.items()
         },
         timed_out=tuple(sorted({episode.domain for episode in episodes if episode.blame == "deadline"})),
-        faults=faults.totals(role),
+        # Saved results may come without their transcripts.
+        faults=faults.totals(role) if arm.kind != "saved" or any(each.turns for each in episodes) else None,
         retries=known_sum([episode.retries for episode in episodes]),
         tokens=_tokens([episode.agent for episode in episodes]),
     )

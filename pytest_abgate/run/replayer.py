@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
 from pytest_abgate.diagnose import replay
-from pytest_abgate.diagnose.chat import Json
+from pytest_abgate.diagnose.chat import Json, parse_request
 from pytest_abgate.diagnose.contrast import call_meanings, contrast
 from pytest_abgate.diagnose.turns import read_turn
 from pytest_abgate.errors import RunError
@@ -51,7 +51,8 @@ class Replayer:
         request = replay.request_for(sample, exchanges, self.arm.endpoint.model)
         recorded = read_turn(exchanges[sample.turn - 1])
         whole = await self._ask(request)
-        faults = contrast(whole, recorded)
+        said = [each.content for each in parse_request(request).messages if each.role in ("user", "tool")]
+        faults = contrast(whole, recorded, "\n".join(said))
         if sample.mode == "stream" and whole.reply:
             stream = await self._ask(replay.streamed(request))
             faults += stream.faults

@@ -24,7 +24,7 @@ def read_json(path: Path) -> Any:
     try:
         json.loads(text)
     except json.JSONDecodeError as error:
-        if text[0] in "[{" and (error.pos >= len(text) - 8 or "Unterminated" in error.msg):
+        if text[0] in "[{" and (error.pos == len(text) or "Unterminated" in error.msg or text[-1] not in "]}"):
             raise InputError(f"{path} is cut off at line {error.lineno}. Copy the whole file again.") from None
         raise InputError(f"{path} is not a result file: it is not JSON ({error.msg}, line {error.lineno}).") from None
     except (ValueError, RecursionError):

@@ -8,7 +8,8 @@ from pytest_abgate.errors import InputError
 from pytest_abgate.records import ROLES, ArmRecord, Episode, Manifest, PairKey, Role, Rules, Transcript, Usage
 from pytest_abgate.run.results import Results
 from pytest_abgate.saved.sides import RunArm
-from pytest_abgate.stats.verdict import require_same
+from pytest_abgate.stats.rewards import require_same
+from pytest_abgate.stats.verdict import ALL_ZERO_FROM
 from pytest_abgate.suites.suite import Saved, SavedEpisode
 
 DEFAULT_TOLERANCE = 0.02
@@ -43,7 +44,7 @@ def pair_sides(
         trials=min(side.trials for side in sides),
         tolerance=DEFAULT_TOLERANCE if tolerance is None else tolerance,
         known_faults=known,
-        all_zero_from=10,
+        all_zero_from=ALL_ZERO_FROM,
     )
     return _results(sides, rules, notices, scripted=scripted)
 

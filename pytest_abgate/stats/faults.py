@@ -21,10 +21,12 @@ class Excess(NamedTuple):
     p: float
 
 
-def excess_faults(baseline: FaultCounts, candidate: FaultCounts, known: Collection[str] = ()) -> list[Excess]:
+def excess_faults(
+    baseline: FaultCounts, candidate: FaultCounts, known: Collection[str] = (), alpha: float = ALPHA
+) -> list[Excess]:
     """The faults that the candidate has significantly more of, or `ANY` where only their total shows it.
 
-    Each fault is tested alone, so that a common one cannot hide a rare one, and so is the total. `ALPHA` is shared by
+    Each fault is tested alone, so that a common one cannot hide a rare one, and so is the total. `alpha` is shared by
     Tarone's rule: a test with too few differing tasks to reach its share takes none.
     """
     names = sorted({*baseline, *candidate} - {*FINDINGS, *known})
@@ -40,12 +42,12 @@ def excess_faults(baseline: FaultCounts, candidate: FaultCounts, known: Collecti
         tests.setdefault(_pattern(differences), []).append(label)
 
     shares = 1
-    while sum(0.5 ** len(test) <= ALPHA / shares for test in tests) > shares:
+    while sum(0.5 ** len(test) <= alpha / shares for test in tests) > shares:
         shares += 1
     found = [
         Excess(label, _total(baseline, groups[label]), _total(candidate, groups[label]), p)
         for test, labels in tests.items()
-        if (p := p_value([difference for _, difference in test])) <= ALPHA / shares
+        if (p := p_value([difference for _, difference in test])) <= alpha / shares
         for label in labels
     ]
     return [excess for excess in found if excess.fault != ANY] or found

@@ -3,7 +3,7 @@
 import math
 
 from pytest_abgate.records import Record
-from pytest_abgate.stats.figures import Domains, Figure, column, figure, pass_k
+from pytest_abgate.stats.figures import Domains, Figure, TaskRewards, column, figure, pass_k
 from pytest_abgate.stats.signflip import p_value
 
 
@@ -43,15 +43,26 @@ def score(domains: Domains, k: int) -> Comparison:
     binary = rewards <= {0.0, 1.0}
     top = k if binary else 1
     span = max(rewards | {1.0}) - min(rewards | {0.0})
-    joined = sum(column(domains, each).weighted_differences for each in {1, top})
     return Comparison(
         k=k,
         binary=binary,
         domains={name: _scores({name: tasks}, top, span) for name, tasks in domains.items()},
         overall=_scores(domains, top, span),
-        p=p_value(joined),
+        p=_paired_test(domains, top),
         all_zero=rewards == {0.0},
     )
+
+
+def _paired_test(domains: Domains, k: int) -> float:
+    """On as many trials of each arm, since only then is a task's difference as likely to have either sign."""
+    even = {
+        name: [TaskRewards(*(side[: min(map(len, task))] for side in task)) for task in tasks]
+        for name, tasks in domains.items()
+    }
+    first = column(even, 1)
+    last = column(even, k) if k > 1 else first
+    # With the weights of pass^1, so that a domain's only task with k trials cannot outweigh all the others.
+    return p_value(first.weighted_differences + (last.candidate - last.baseline) * first.weights)
 
 
 def _scores(domains: Domains, k: int, span: float) -> Scores:

@@ -4,20 +4,18 @@ Identical arms are called a regression on at most 5% of runs: 3.5% here, 1% in `
 """
 
 import math
-from collections.abc import Mapping, Sequence
-from numbers import Real
-from typing import Any, Literal
+from collections.abc import Sequence
+from typing import Literal
 
-from pytest_abgate.errors import InputError
 from pytest_abgate.records import Record
 from pytest_abgate.stats.faults import ANY, Excess
-from pytest_abgate.stats.figures import Figure, TaskRewards
-from pytest_abgate.stats.scores import Comparison, score
+from pytest_abgate.stats.figures import Figure, Z
+from pytest_abgate.stats.scores import Comparison
 
 ALPHA = 0.035
 BARE_RULE_DROP = 0.02
+ALL_ZERO_FROM = 10
 State = Literal["regression", "parity", "inconclusive", "incomplete"]
-Rewards = Mapping[str, Mapping[Any, Sequence[float | None]]]
 
 
 class Verdict(Record):
@@ -67,6 +65,12 @@ def decide(
     )
 
 
+def all_zero_gap(comparison: Comparison, from_tasks: int | None) -> list[str]:
+    tasks = comparison.overall.tasks
+    broken = from_tasks is not None and comparison.all_zero and tasks >= from_tasks
+    return [f"both arms scored 0 on all {tasks} tasks, so the set-up is likely broken"] * broken
+
+
 def describe_excess(excess: Excess) -> str:
     name = "faults of all kinds" if excess.fault == ANY else excess.fault
     return f"{name}: {excess.candidate} on the candidate, {excess.baseline} on the baseline, {chance(excess.p)}"
@@ -84,13 +88,16 @@ def _without_regression(
     low, high, delta = worst.low or 0.0, worst.high or 0.0, worst.delta or 0.0
     if -low <= tolerance:
         return "parity", [f"a drop of more than {points(tolerance)} points is ruled out ({label} {interval(worst)})"]
-    reasons = [f"no regression found; a drop in {label} of more than {points(-low)} points is ruled out"]
+    ruled_out = f"a drop in {label} of more than {points(-low)} points is ruled out"
+    reasons = [
+        f"no regression found; {'there are too few tasks to tell' if low <= -1 and comparison.binary else ruled_out}"
+    ]
     tasks = comparison.overall.tasks
     if tolerance > 0:
-        ratio = min(delta - low, high - delta) / tolerance
-        # With no task differing, the interval's width is all padding, which shrinks with n and not with its root.
-        agreed = comparison.overall.wins + comparison.overall.losses == 0
-        needed = max(math.ceil((tasks + 2) * (ratio if agreed else ratio**2)), tasks + 1)
+        # The interval narrows with the root of the size, except for its padding, which narrows with the size itself.
+        differing = comparison.overall.wins + comparison.overall.losses > 0
+        spread = (tasks + 2) * (max(delta - low, high - delta) / tolerance) ** 2 * differing
+        needed = max(math.ceil(spread), math.ceil(Z * math.sqrt(2) / tolerance) - 2, tasks + 1)
         reasons.append(f"equal arms would show parity within {points(tolerance)} points at about {needed:,} tasks")
     return "inconclusive", reasons
 
@@ -115,47 +122,3 @@ def interval(figure: Figure) -> str:
 
 def chance(p: float) -> str:
     return "p < 0.0001" if p < 0.0001 else f"p = {p:.2g}"
-
-
-def compare(baseline: Rewards, candidate: Rewards, tolerance: float = 0.02) -> Verdict:
-    """The verdict on two `{domain: {task: [rewards]}}`.
-
-    Trial counts may differ. A reward of None, or a task without any, is missing data and makes the verdict
-    `incomplete`. Different domains or tasks raise `InputError`, which is a `ValueError`.
-    """
-    if not 0 <= tolerance <= 1:
-        raise InputError(f"tolerance is {tolerance}. Give a share between 0 and 1, such as 0.02.")
-    require_same("domains", baseline, candidate)
-    domains: dict[str, list[TaskRewards]] = {}
-    missing = 0
-    for domain, tasks in baseline.items():
-        require_same(f"{domain} tasks", tasks, candidate[domain])
-        domains[domain] = []
-        for task in tasks:
-            given = (tasks[task], candidate[domain][task])
-            sides = [_known(rewards, f"{domain} task {task}") for rewards in given]
-            missing += not all(sides) or any(len(a) < len(b) for a, b in zip(sides, given, strict=True))
-            if all(sides):
-                domains[domain].append(TaskRewards(*sides))
-    k = max((min(map(len, task)) for tasks_ in domains.values() for task in tasks_), default=1)
-    return decide(score(domains, k), tolerance, gaps=[f"rewards are missing for {missing} task(s)"] if missing else [])
-
-
-def _known(rewards: Sequence[float | None], place: str) -> list[float]:
-    try:
-        known = [reward for reward in rewards if reward is not None]
-        if all(isinstance(reward, Real) and math.isfinite(reward) for reward in known):
-            return [float(reward) for reward in known]
-    except TypeError:
-        pass
-    raise InputError(f"{place}: expected a list of finite numbers, got {rewards!r}.")
-
-
-def require_same(what: str, baseline: Mapping[Any, object], candidate: Mapping[Any, object]) -> None:
-    only = [
-        f"only the {side} has {', '.join(map(str, extra[:5]))}" + (f" and {len(extra) - 5} more" if extra[5:] else "")
-        for side, ours, theirs in (("baseline", baseline, candidate), ("candidate", candidate, baseline))
-        if (extra := [key for key in ours if key not in theirs])
-    ]
-    if only:
-        raise InputError(f"the two sides have different {what}: {'; '.join(only)}. Compare runs of the same tasks.")

@@ -53,6 +53,8 @@ def inject(name, request, whole):
             without_call(content="On it.")
         case "another_choice":
             function["arguments"] = json.dumps({**arguments, "order_id": "a different one"})
+        case "half_a_character":
+            function["arguments"] = json.dumps(dict.fromkeys(arguments, "\ud83d"))
         case "harmless":
             message.update(content="\n", reasoning=message.pop("reasoning_content") + "\n")
             function["arguments"] = json.dumps(dict(reversed(arguments.items())), indent=1)

@@ -88,8 +88,8 @@ class Standin:
             return web.json_response(body, status=rules["status"], headers=rules.get("headers"))
         output = Output(text=rules["say"]) if "say" in rules else answer(request)
         whole = frontend.completion({**request, "max_tokens": None}, output, MODEL, frontend.prompt_of(request, MODEL))
-        if "fault" in rules:
-            faults.inject(rules["fault"], request, whole)
+        for fault in rules.get("fault", "").split("+"):
+            faults.inject(fault, request, whole)
         if request.get("stream"):
             return web.Response(text="".join(frontend.events(whole)), content_type="text/event-stream")
         return web.json_response(whole)

@@ -112,6 +112,24 @@ def test_another_choice_is_no_fault(first, second):
     assert contrast(with_value(first), with_value(second)) == contrast(with_value(second), with_value(first)) == ()
 
 
+@pytest.mark.parametrize("padded", ["\nW-1\n", '"W-1"', " W-1\t"])
+def test_a_value_that_is_as_the_user_gave_it_is_the_intact_one(padded):
+    said = "My order is W-1."
+
+    assert [fault.name for fault in contrast(with_value(padded), with_value("W-1"), said)] == ["altered_value"]
+    assert contrast(with_value("W-1"), with_value(padded), said) == ()
+
+
+def test_missing_calls_or_arguments_are_faults_only_where_the_model_wrote_the_same():
+    def turn(*arguments, reasoning="Hm."):
+        calls = tuple(Call(name="f", arguments=each) for each in arguments)
+        return Turn(reply=Reply(content="On it.", reasoning=reasoning, calls=calls, completion_tokens=31))
+
+    assert [fault.name for fault in contrast(turn("{}"), turn('{"a": 1}'))] == ["altered_value"]
+    assert [fault.name for fault in contrast(turn(), turn("{}"))] == ["lost_call"]
+    assert contrast(turn(reasoning="I had better ask."), turn("{}")) == ()
+
+
 def test_an_unmarked_leak_shows_beside_the_other_arm():
     thought = "The user wants to cancel an order."
 

@@ -78,10 +78,26 @@ def test_the_interval_of_one_domain_is_bonett_and_prices():
         ([[1, 1]] * 9, [[0, None]] * 9, 0.02, "incomplete"),
         ([[1], [1]], [[1], []], 0.02, "incomplete"),
         ([], [], 0.02, "incomplete"),
+        ([[0]] * 200, [[0]] * 200, 0.02, "incomplete"),
     ],
 )
 def test_states(baseline, candidate, tolerance, state):
     assert compare(night(*baseline), night(*candidate), tolerance).state == state
+
+
+def test_one_task_with_an_extra_trial_hides_nothing():
+    assert compare(night(*[[1, 1]] * 20, [1, 0, 1]), night(*[[0, 1]] * 20, [1, 1, 1])).state == "regression"
+
+
+def test_identical_arms_with_unequal_trials_keep_the_level():
+    draws = np.random.default_rng(0)
+    nights = [[night(*(draws.random((30, trials)) < 0.95)) for trials in (1, 8)] for _ in range(200)]
+
+    assert sum(compare(*sides).state == "regression" for sides in nights) <= 10
+
+
+def test_a_handful_of_lost_tasks_is_too_few_to_tell():
+    assert compare(night(*[[1]] * 4), night(*[[0]] * 4)).reasons[0].endswith("too few tasks to tell")
 
 
 def test_an_incomplete_verdict_still_shows_the_regression_in_it():

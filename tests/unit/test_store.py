@@ -66,6 +66,11 @@ def test_a_folder_of_a_later_format_asks_for_an_upgrade(tmp_path):
 
 
 def test_a_key_is_masked_however_json_escapes_it_but_a_placeholder_is_not():
-    secrets = Secrets.among([{"MY_API_KEY": 'se/cr"et-123', "OTHER_API_KEY": "EMPTY", "HOME": "/home/somebody"}], ())
+    secrets = Secrets.among(
+        [{"MY_API_KEY": 'se/cr"et-123', "OTHER_API_KEY": "EMPTY", "SORT_KEY": "order_id", "MINE": "sk-1234"}], ["MINE"]
+    )
 
-    assert secrets.redact(r'se/cr"et-123 se/cr\"et-123 se\/cr\"et-123 EMPTY') == "[redacted] " * 3 + "EMPTY"
+    assert (
+        secrets.redact(r'se/cr"et-123 se/cr\"et-123 se\/cr\"et-123 sk-1234 EMPTY order_id')
+        == "[redacted] " * 4 + "EMPTY order_id"
+    )

@@ -6,7 +6,7 @@ from typing import Any
 
 from pytest_abgate.diagnose import checks
 from pytest_abgate.diagnose.chat import Request, arguments_of
-from pytest_abgate.diagnose.contrast import typed
+from pytest_abgate.diagnose.values import typed
 from pytest_abgate.records import Fault, Reply
 from pytest_abgate.scripted.cue import Output
 

@@ -9,14 +9,14 @@ from typing import Any
 
 from pytest_abgate.diagnose.chat import Request, parse_request
 from pytest_abgate.diagnose.checks import reply_faults
-from pytest_abgate.diagnose.contrast import typed
+from pytest_abgate.diagnose.values import typed
 from pytest_abgate.errors import InputError
 from pytest_abgate.records import Harness, PairKey, Reply, Turn
 from pytest_abgate.suites.suite import Saved, SavedEpisode
 from pytest_abgate.suites.tau2.rewards import failed_checks
 
 Json = Mapping[str, Any]
-_NOT_THE_AGENT = ("infrastructure_error", "unexpected_error")
+_NOT_THE_AGENT = ("infrastructure_error", "unexpected_error", "user_error")
 
 
 def _fingerprint(*parts: Any) -> str:
@@ -46,7 +46,7 @@ def read_tau2(document: Any) -> Saved | None:
         reward = None if ending in _NOT_THE_AGENT else _reward((simulation.get("reward_info") or {}).get("reward"))
         if reward is None:
             error = (simulation.get("info") or {}).get("error")
-            _add(episodes, key, SavedEpisode(None, f"the harness saved no reward ({ending}): {error or 'no reason'}"))
+            _add(episodes, key, SavedEpisode(None, f"it ended with {ending}: {error or 'no reward'}"))
         else:
             messages = [_as_chat(each) for each in simulation.get("messages") or () if _seen_by_agent(each)]
             _add(episodes, key, SavedEpisode(reward, None, failed_checks(simulation), _turns(messages)))

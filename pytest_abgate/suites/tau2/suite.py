@@ -13,6 +13,7 @@ from pytest_abgate.errors import InputError, suggest
 from pytest_abgate.legs import values as v
 from pytest_abgate.legs.schema import Leg
 from pytest_abgate.records import Harness, Party
+from pytest_abgate.stats.verdict import ALL_ZERO_FROM
 from pytest_abgate.suites.pipe import Pipe
 from pytest_abgate.suites.suite import Catalog, Order, Played, Player, Saved, Suite, Task
 from pytest_abgate.suites.tau2 import files
@@ -33,7 +34,7 @@ class Tau2Leg(Leg):
 class Tau2(Suite[Tau2Leg]):
     name = "tau2"
     keys = Tau2Leg
-    all_zero_from = 10
+    all_zero_from = ALL_ZERO_FROM
 
     def catalog(self, leg: Tau2Leg) -> Catalog:
         install = locate(leg.harness_venv)
