@@ -104,6 +104,8 @@ class Turn(Record):
     faults: tuple[Fault, ...] = ()
     prompt: str | None = None
     """What the engine was given, where a scripted one was asked."""
+    exact: bool = False
+    """Its faults come from the known output, so the other arm's reply can add none."""
 
 
 class Transcript(Record):

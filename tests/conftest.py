@@ -2,6 +2,7 @@ import contextlib
 import os
 from pathlib import Path
 
+import huggingface_hub
 import psutil
 import pytest
 from hypothesis import settings
@@ -50,3 +51,13 @@ def hub():
     with Hub() as server:
         yield server
         server.shutdown()
+
+
+@pytest.fixture(scope="session")
+def smollm():
+    """The hub's cache, with the tokenizer and chat template of SmolLM2-135M-Instruct in it."""
+    try:
+        huggingface_hub.snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=["tokenizer*.json"])
+    except Exception as error:
+        pytest.skip(f"the hub did not give SmolLM2's tokenizer: {error}")
+    return Path(huggingface_hub.constants.HF_HUB_CACHE)

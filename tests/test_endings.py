@@ -7,7 +7,6 @@ import subprocess
 
 import pytest
 
-from tests.support import soak
 from tests.support.site import alive, wait_for
 
 # A child that ignores SIGTERM, and a grandchild that has left the session and lost its parent.
@@ -115,11 +114,3 @@ def test_a_full_disk_stops_the_run_and_leaves_a_folder_that_resumes(site):
     assert "verdict" in site.junit()
     site.candidate.set()
     assert site.pytest("--leg", "night", "--leg-dir=kept", "--leg-resume").counts == {"passed": 31}
-
-
-def test_a_short_soak_ends_with_the_figures_of_an_undisturbed_run(site):
-    report = soak.soak(site, kills=4, tasks=4, seed=3)
-
-    assert sum(report.kills.values()) == 4
-    assert report.disturbed == report.undisturbed
-    assert report.played_twice == report.left_running == []

@@ -22,8 +22,8 @@ class Place:
     gpus: tuple[str, ...]
     new_port: Callable[[], int]
     scripted: bool = False
-    without_vllm: bool = False
-    """The other arm is `scripted`, so this one should not need vLLM either."""
+    frontend_only: bool = False
+    """Only the frontend is under test, so the built-in worker may take the place of a vLLM behind it."""
 
 
 @dataclass(frozen=True)

@@ -36,7 +36,7 @@ def _altered(reply: Reply, beside: Reply, said: str) -> str | None:
     for call, other in zip(reply.calls, beside.calls, strict=False):
         ours, theirs = arguments_of(call), arguments_of(other)
         if call.name == other.name and ours is not None and theirs is not None:
-            if _generated_alike(reply, beside) and ours.keys() < theirs.keys():
+            if _generated_alike(reply, beside) and ours.keys() < theirs.keys() and theirs | ours == theirs:
                 return f"{call.name} came back without {', '.join(key for key in theirs if key not in ours)}"
             for found in alterations(ours, theirs, call.name, said):
                 return found
@@ -79,7 +79,7 @@ _RULES = (
 
 def contrast(turn: Turn, beside: Turn, said: str = "") -> tuple[Fault, ...]:
     """The turn's own faults, and those that it shows beside the other. `said` is all that the user and tools said."""
-    if not turn.reply or not beside.reply:
+    if turn.exact or not turn.reply or not beside.reply:
         return turn.faults
     ours, theirs = ({fault.name for fault in each.faults} for each in (turn, beside))
     found = [

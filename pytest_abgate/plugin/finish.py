@@ -43,7 +43,7 @@ class Finish:
                 yield from self._write_reports(run, session)
         finally:
             # The supervisors finish the job without us, so an impatient second Ctrl-C may end this wait.
-            with contextlib.suppress(KeyboardInterrupt):
+            with contextlib.suppress(KeyboardInterrupt), signals.interrupting():
                 run.close()
             if self.ticker:
                 self.ticker.stop()

@@ -74,8 +74,8 @@ class Owner:
                 session.items, session.testscollected = items, len(items)
             self._loop(session, [] if self._server else own)
         except KeyboardInterrupt as interrupt:
-            with signals.held():
-                self._on_interrupt(session, interrupt)
+            self._cleanup.enter_context(signals.held())
+            self._on_interrupt(session, interrupt)
             raise
         return result
 

@@ -7,13 +7,15 @@ from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import NoReturn
 
+_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
 
 @contextlib.contextmanager
-def _handling(numbers: list[signal.Signals], handler: Callable[[int, FrameType | None], object]) -> Iterator[None]:
+def _handling(handler: Callable[[int, FrameType | None], object]) -> Iterator[None]:
     """A signal that is ignored, as under nohup, stays ignored."""
     main = threading.current_thread() is threading.main_thread()
     before = {
-        each: signal.signal(each, handler) for each in numbers if main and signal.getsignal(each) != signal.SIG_IGN
+        each: signal.signal(each, handler) for each in _SIGNALS if main and signal.getsignal(each) != signal.SIG_IGN
     }
     try:
         yield
@@ -23,14 +25,14 @@ def _handling(numbers: list[signal.Signals], handler: Callable[[int, FrameType |
 
 
 def _interrupt(number: int, frame: FrameType | None) -> NoReturn:
-    raise KeyboardInterrupt(signal.Signals(number).name)
+    raise KeyboardInterrupt("Ctrl-C" if number == signal.SIGINT else signal.Signals(number).name)
 
 
 def interrupting() -> contextlib.AbstractContextManager[None]:
     """Left alone, SIGTERM would skip teardown and the reports."""
-    return _handling([signal.SIGTERM, signal.SIGHUP], _interrupt)
+    return _handling(_interrupt)
 
 
 def held() -> contextlib.AbstractContextManager[None]:
     """For the moments in which the reports are written. A cancelled CI job gets two signals, seconds apart."""
-    return _handling([signal.SIGINT, signal.SIGTERM, signal.SIGHUP], lambda *_: None)
+    return _handling(lambda *_: None)

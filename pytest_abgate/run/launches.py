@@ -1,5 +1,6 @@
 """An arm's commands on this host, and what is known of its programs."""
 
+import importlib.util
 import itertools
 from collections.abc import Callable, Sequence
 
@@ -22,6 +23,10 @@ def is_stood_in_for(setup: Setup, role: Role) -> bool:
     return setup.scripted and (setup.kinds[role].loads_weights or setup.leg.arm(role).kind == SCRIPTED)
 
 
+def has_builtin_worker() -> bool:
+    return importlib.util.find_spec("smg_grpc_proto") is not None
+
+
 def gpus_wanted(setup: Setup, role: Role) -> tuple[int, ...] | int:
     """The numbers of the arm's GPUs, or how many to pick."""
     arm = setup.leg.arm(role)
@@ -38,7 +43,9 @@ def launch(setup: Setup, role: Role, gpus: Sequence[str], new_port: Callable[[],
             source = str(stand_in(arm).folder)
         else:
             source = str(weights.staged(arm) or downloaded or arm.model)
-        return kind.launch(arm, Place(source, tuple(gpus), new_port, setup.scripted, setup.has_scripted_arm))
+        # vLLM merges tokens whenever its reader lags, which would make a case's chunk size a matter of luck.
+        frontend_only = setup.has_scripted_arm or (setup.suite.exact and has_builtin_worker())
+        return kind.launch(arm, Place(source, tuple(gpus), new_port, setup.scripted, frontend_only))
 
 
 def preview(setup: Setup, role: Role) -> Launch:

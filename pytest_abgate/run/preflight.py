@@ -1,7 +1,6 @@
 """Every check that needs no GPU time. They run together, and all their problems are reported together."""
 
 import asyncio
-import importlib.util
 import shutil
 import time
 from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
@@ -111,7 +110,7 @@ class Preflight:
         except RunError as error:
             yield str(error)
         for step in launches.preview(self.setup, role).steps:
-            if "pytest_abgate.scripted.grpc_worker" in step.argv and not importlib.util.find_spec("smg_grpc_proto"):
+            if "pytest_abgate.scripted.grpc_worker" in step.argv and not launches.has_builtin_worker():
                 yield "the scripted worker needs smg-grpc-proto. Install our demo extra."
             if (program := launches.installed(self.setup, role, step)) is None:
                 where = f"in {arm.venv}/bin or on PATH" if arm.venv else "on PATH"

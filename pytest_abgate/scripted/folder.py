@@ -70,6 +70,8 @@ def _tokenizer(card: Card, family: Family, source: Path | None) -> Json:
 def _documents(card: Card, tokenizer: Json) -> dict[str, Json]:
     ids = tokenizer["model"]["vocab"] | {token["content"]: token["id"] for token in tokenizer["added_tokens"]}
     ends = [ids[token] for token in card.ends]
+    # vLLM takes harmony and its reasoning parser from the model's type.
+    is_harmony = card.vocabulary == "o200k"
     return {
         CARD_FILE: dataclasses.asdict(card),
         "tokenizer.json": tokenizer,
@@ -81,11 +83,10 @@ def _documents(card: Card, tokenizer: Json) -> dict[str, Json]:
             "chat_template": card.template or template.generated(harmony.FAMILY),
         },
         "generation_config.json": {"eos_token_id": ends},
-        # The smallest Llama that vLLM accepts. Its weights are never asked for.
+        # The smallest model that vLLM accepts. Its weights are never asked for.
         "config.json": {
-            "architectures": ["LlamaForCausalLM"],
-            # This is how vLLM knows to speak harmony.
-            "model_type": "gpt_oss" if card.vocabulary == "o200k" else "llama",
+            "architectures": ["GptOssForCausalLM" if is_harmony else "LlamaForCausalLM"],
+            "model_type": "gpt_oss" if is_harmony else "llama",
             "hidden_size": 64,
             "intermediate_size": 64,
             "num_attention_heads": 1,

@@ -80,9 +80,9 @@ class Model:
         return answer(cue, turns_taken, self.settings)
 
     def write(self, output: Output, prompt: str) -> str:
-        """The whole text, with its end token."""
-        text = self.family.write(output, think_is_open=prompt.rstrip().endswith(THINK))
-        return text if text.endswith(tuple(self.card.ends)) else text + self.card.ends[0]
+        """The whole text, up to its first end token, where an engine stops."""
+        text = self.family.write(output, think_is_open=prompt.rstrip().endswith(THINK)) + self.card.ends[0]
+        return text[: min(text.index(end) + len(end) for end in self.card.ends if end in text)]
 
     def generate(self, prompt_ids: Iterable[int], grammar: Grammar | None = None) -> Generation:
         prompt = self.vocabulary.decode(prompt_ids)

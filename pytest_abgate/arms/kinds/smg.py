@@ -64,7 +64,7 @@ class Smg(Kind[SmgArm]):
 
 def _worker(arm: SmgArm, place: Place) -> tuple[Step, tuple[str, ...]]:
     port = place.new_port()
-    builtin = arm.scripted_worker == "builtin" or (arm.scripted_worker == "auto" and place.without_vllm)
+    builtin = arm.scripted_worker == "builtin" or (arm.scripted_worker == "auto" and place.frontend_only)
     if place.scripted and builtin:
         argv = own_program("scripted.grpc_worker", place.source, "--served-model-name", arm.model, "--port", str(port))
         return Step("worker", argv, port, script_environment(arm)), ()

@@ -13,7 +13,8 @@ def _calls(calls: Sequence[ToolCall]) -> str:
         + "</invoke>\n"
         for call in calls
     )
-    return f"<minimax:tool_call>\n{invokes}</minimax:tool_call>"
+    # vLLM's grammar for a forced call demands the first newline.
+    return f"\n<minimax:tool_call>\n{invokes}</minimax:tool_call>"
 
 
 FAMILY = Family(

@@ -68,7 +68,7 @@ class CasePlayer:
         if turn.reply:
             faults = () if case.open else judge.faults(parse_request(request), turn.reply, case.meaning)
             prompt = await self._recall(order, cue) if case.compare_prompts else None
-            turn = turn.model_copy(update={"faults": faults, "prompt": prompt})
+            turn = turn.model_copy(update={"faults": faults, "prompt": prompt, "exact": True})
         return Played(reward=float(not turn.faults), turns=(turn,), evidence=evidence)
 
     async def _request(self, order: Order, case: Case, cue: Cue) -> Json:
@@ -105,9 +105,11 @@ class CasePlayer:
         question = {"role": "user", "content": str(Cue(cue.id, recall=True))}
         _, body = await self._post(order, {"model": order.models["agent"], "messages": [question]})
         try:
-            return base64.b64decode((parse_reply(body) or Reply()).content, validate=True).decode() or None
+            prompt = base64.b64decode((parse_reply(body) or Reply()).content, validate=True).decode()
         except ValueError:
             return None
+        # Without the cue, a difference reads the same in every test that it shows in.
+        return prompt.replace(str(cue), "[cue]") or None
 
 
 def _expected(case: Case) -> str:

@@ -1,0 +1,37 @@
+"""The conformance suite, and the other families' τ² legs, on the official vLLM."""
+
+import pytest
+
+from tests.support.families import HERMES, LEGS, SMG_DEFECTS, defects
+
+pytestmark = pytest.mark.real
+
+
+@pytest.fixture
+def run(site, vllm_venv):
+    site.starter()
+    return lambda *options: site.start("pytest", *options, f"--leg-set=venv={vllm_venv}", "--leg-dir=run").finish(900)
+
+
+@pytest.mark.parametrize("family", ["qwen", "minimax", "glm"])
+def test_the_differences_between_vllm_and_smg_are_found(site, run, family):
+    result = run(*LEGS[family], "--leg-set=suite=conformance")
+    findings = "\n".join(site.summary["verdict"]["findings"])
+
+    assert result.code == 0
+    assert defects(site.summary).items() >= SMG_DEFECTS[family].items()
+    assert ("only the baseline fails: lost_call" in findings) == (family == "minimax")
+    assert ("decoded under a grammar" in findings) == (family == "glm")
+
+
+def test_harmony_plays_tau2_on_both_real_arms(site, run):
+    assert run(*LEGS["harmony"], "--leg-smoke", "--leg-scripted").counts == {"passed": 4}
+    assert site.summary["overall"]["pass1"]["baseline"] == 1
+
+
+def test_vllm_and_smg_both_load_a_real_tokenizer_and_template(site, run, smollm):
+    site.env["HF_HUB_CACHE"] = str(smollm)
+    result = run(*HERMES, "--leg-set=model=HuggingFaceTB/SmolLM2-135M-Instruct", "--leg-smoke", "--leg-scripted")
+
+    assert "The tokenizer and chat template are the real ones" in result.output
+    assert [site.summary["overall"]["pass1"][arm] for arm in ("baseline", "candidate")] == [1, 1]
