@@ -241,6 +241,8 @@ class Cases(Record):
     open: tuple[str, ...] = ()
     """No one answer is right, so only whether the arms agree is reported."""
     known: tuple[KnownFailure, ...] = ()
+    with_prompts: tuple[str, ...] = ()
+    """The prompts that the two engines get are to be compared."""
 
 
 class Rules(Record):

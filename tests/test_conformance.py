@@ -21,8 +21,7 @@ calls = [{ name = "find", arguments = '{"sku": "7"}' }]
 [[case]]
 name = "spelled-out"
 tools = [{ name = "ping" }]
-output = "<think>Hm.</think><tool_call><function=ping></function></tool_call>"
-reasoning = "Hm."
+output = "<tool_call><function=ping></function></tool_call>"
 calls = [{ name = "ping" }]
 
 [[case]]
@@ -35,6 +34,8 @@ case = "sku"
 fault = "altered_value"
 [[known]]
 case = "unclosed-think-*"
+[[known]]
+case = "cut-in-call"
 [[known]]
 case = "legs.toml::qwen3.6::shapes::task-unknown-tool-stream*.t0"
 [[known]]
@@ -51,6 +52,8 @@ def test_every_family_runs_on_real_smg_and_its_defects_are_named(site, family):
     assert result.code == 0
     assert summary["coverage"]["scored"] == summary["coverage"]["pairs"] >= 150
     assert summary["baseline"]["faults"] == {}
+    # Frontends render harmony's prompt with code of their own, which the scripted arm lacks.
+    assert ("prompts were not compared in 44" in result.output) == (family == "harmony")
     assert set(summary["cases"]) == {"values", "schemas", "shapes", "requests", "retail", "airline", "telecom"}
     assert defects(summary).items() >= SMG_DEFECTS[family].items()
     assert not defects(summary).keys() & {
@@ -101,8 +104,25 @@ def test_known_failures_do_not_trip_the_gate_and_mended_ones_are_pointed_out(sit
 
     assert (result.code, result.counts["xfailed"], site.summary["verdict"]["state"]) == (0, 11, "parity")
     assert 'mended: the known failure "one-call" passes now. Remove it' in result.output
+    assert result.output.count("mended") == 1
     site.write("cases.toml", CASES + KNOWN.replace("altered_value", "lost_call"))
-    assert site.pytest(*SMALL, "--leg-gate", "--leg-dir=another-fault").code == 1
+    assert site.pytest(*SMALL, "--leg-gate", "--leg-resume").code == 1
+
+
+def test_a_tau2_legs_domains_leave_the_parser_cases_in_and_the_other_commands_work(site):
+    site.starter()
+    options = (*CONFORMANCE[:4], "--leg-set", "domains=retail")
+    collected = site.pytest("--leg", "qwen3.6", *options, "--collect-only", "-q").output
+
+    assert {line.split("::")[2] for line in collected.splitlines() if "::task-" in line} == {
+        "values",
+        "schemas",
+        "shapes",
+        "requests",
+        "retail",
+    }
+    assert site.abgate("doctor", "qwen3.6", *options).code == 0
+    assert "needs no GPU or simulator" in site.abgate("plan", "qwen3.6", *options).output
 
 
 def test_the_prompts_that_the_engines_get_are_compared(site):

@@ -44,7 +44,7 @@ async def _examine(setup: Setup) -> list[Check]:
             # Without tasks, the user simulator is still worth a call.
             checks = preflight.run(ROLES, [Task("", "", parties=("user",))] * bool(setup.simulator("user")), ())
             return [*await checks, Check("harness", [str(error)])]
-        for notice in await asyncio.to_thread(lambda: list(notices(setup, setup.leg.domains))):
+        for notice in await asyncio.to_thread(lambda: list(notices(setup, setup.catalog.tasks))):
             say(f"note  {notice}")
         player = setup.suite.player(setup.leg, inherited(setup.key_variables), logs / "harness.log")
         cleanup.push_async_callback(player.stop)

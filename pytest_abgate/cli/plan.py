@@ -36,6 +36,9 @@ class Basis:
 
 def run(arguments: argparse.Namespace) -> int:
     setup = leg.load(arguments)
+    if setup.suite.exact:
+        say(f"{setup.leg.name}: {len(setup.pairs)} tests. One failure decides, and it needs no GPU or simulator.")
+        return 0
     own, available = setup.leg, [len(tasks) for tasks in setup.catalog.tasks.values()]
     basis = _measured(Results.load(RunFolder(Path(arguments.run).expanduser())), own) if arguments.run else Basis()
     sizes = list(Counter(domain for domain, _ in setup.tasks).values())
@@ -57,7 +60,7 @@ def run(arguments: argparse.Namespace) -> int:
         else:
             rows[-1] += ["out of reach", "-", "-", "-", "-"]
     each = f"{basis.seconds:.0f} s an episode, pass^1 {points(basis.difficulty.mean)}"
-    for line in ("", *columns(rows), "", f"{basis.source} ({each})", *left_out_families(setup, own.domains)):
+    for line in ("", *columns(rows), "", f"{basis.source} ({each})", *left_out_families(setup, setup.catalog.tasks)):
         say(line)
     return 0
 

@@ -3,7 +3,7 @@
 import functools
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from pytest_abgate.diagnose import markup
@@ -177,6 +177,14 @@ CHECKS: tuple[Callable[[Request, Reply], str | None], ...] = (
 
 def reply_faults(request: Request, reply: Reply) -> tuple[Fault, ...]:
     return tuple(Fault(name=check.__name__, detail=seen) for check in CHECKS if (seen := check(request, reply)))
+
+
+def once_each(faults: Iterable[Fault]) -> tuple[Fault, ...]:
+    """The first of each name, since a reply counts once for a fault."""
+    first: dict[str, Fault] = {}
+    for fault in faults:
+        first.setdefault(fault.name, fault)
+    return tuple(first.values())
 
 
 def is_overflow(exchange: Exchange) -> bool:

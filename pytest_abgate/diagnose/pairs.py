@@ -55,6 +55,8 @@ class Pair:
     divergence: Divergence | None = None
     cause: Cause | None = None
     """Only of a lost pair."""
+    has_prompts: bool = False
+    """Both engines said what prompt they got."""
 
     def episode(self, role: Role) -> Episode | None:
         return self.baseline if role == "baseline" else self.candidate
@@ -91,7 +93,9 @@ def side_by_side(baseline: Sequence[Turn], candidate: Sequence[Turn]) -> tuple[l
             if index == 0 and (drift := prompt_drift(ours, theirs)):
                 faults += (drift,)
             right[index] = theirs.model_copy(update={"faults": faults})
-            if not same_reply(ours.reply, theirs.reply):
+            # Real models reason differently every time, but a known output has to come back the same throughout.
+            hidden = [(reply.reasoning, reply.finish) for reply in (ours.reply, theirs.reply)]
+            if not same_reply(ours.reply, theirs.reply) or (ours.exact and hidden[0] != hidden[1]):
                 return left, right, index
     return left, right, None if len(left) == len(right) else min(len(left), len(right))
 
@@ -113,7 +117,8 @@ def diagnose(baseline: Episode, candidate: Episode, turns: tuple[Sequence[Turn],
     }
     lost = Pair(baseline.key, baseline, candidate).outcome == "lost"
     cause = _cause(candidate, right, sightings, divergence) if lost else None
-    return Pair(baseline.key, baseline, candidate, sightings, divergence, cause)
+    has_prompts = all(side and side[0].prompt is not None for side in turns)
+    return Pair(baseline.key, baseline, candidate, sightings, divergence, cause, has_prompts)
 
 
 def _cause(

@@ -76,11 +76,13 @@ def case_verdict(pairs: Sequence[Pair], rules: Rules, cases: Cases, gaps: Sequen
         causes=tuple(
             f"{describe_group(cause, each)}; check {suspect(cause[0]) or 'its log'}" for cause, each in new.items()
         ),
-        findings=(*_mended(pairs, cases), *_findings(pairs, rules)),
+        findings=(*_mended(pairs, cases), *_findings(pairs, rules), *_uncompared(pairs, cases)),
     )
 
 
 def _findings(pairs: Sequence[Pair], rules: Rules) -> Iterator[str]:
+    if {standing(pair, rules) for pair in pairs} == {BOTH_FAIL}:
+        yield "both arms fail every test, so this gate shows nothing. Check their parsers and script.family"
     for wanted in (BOTH_FAIL, BASELINE_FAILS):
         yield from (f"{wanted}: {describe_group(*group)}" for group in by_cause(pairs, rules, wanted).items())
     if differing := [pair.key.task.rpartition("-")[0] for pair in pairs if standing(pair, rules) == DIFFER]:
@@ -98,10 +100,16 @@ def _findings(pairs: Sequence[Pair], rules: Rules) -> Iterator[str]:
         yield f"prompt_drift: {count} test(s); first at {first.key}: {detail}"
 
 
+def _uncompared(pairs: Sequence[Pair], cases: Cases) -> Iterator[str]:
+    if blind := [pair for pair in pairs if pair.key.task in cases.with_prompts and not pair.has_prompts]:
+        yield f"prompts were not compared in {len(blind)} test(s), where an arm gave none; first at {blind[0].key}"
+
+
 def _mended(pairs: Sequence[Pair], cases: Cases) -> Iterator[str]:
-    rewards = {pair.key.task: pair.reward("candidate") for pair in pairs}
+    differing = {pair.key.task for pair in pairs if pair.key.task in cases.open and pair.divergence}
+    passed = {pair.key.task for pair in pairs if pair.reward("candidate") == 1} - differing
     for known in cases.known:
-        passing = [case for case in known.cases if rewards.get(case) == 1]
+        passing = [case for case in known.cases if case in passed]
         if not known.cases:
             yield f'the known failure "{known.pattern}" matches no test. Correct it, or remove it'
         elif len(passing) == len(known.cases):

@@ -78,6 +78,11 @@ def bug_report(pair: Pair, results: Results) -> list[tuple[str, str]]:
     versions = []
     for role, transcript in transcripts.items():
         arm = results.manifest.arm(role)
+        entries += [
+            (f"{name}, on {arm.name}", text)
+            for name, text in transcript.evidence.items()
+            if name != "request" and (name, text) not in entries
+        ]
         for turn in transcript.turns[:1]:
             reply = (
                 turn.reply.model_dump_json(include={"reasoning", "content", "calls", "finish"}) if turn.reply else None

@@ -3,8 +3,9 @@
 from pathlib import Path
 
 from pytest_abgate.errors import InputError
-from pytest_abgate.records import Manifest
+from pytest_abgate.records import ROLES, Manifest
 from pytest_abgate.run.manifest import differences
+from pytest_abgate.run.results import Results
 from pytest_abgate.run.setup import Setup
 from pytest_abgate.store.writer import LATEST, RUNS, RunWriter, new_folder, point_latest
 
@@ -25,9 +26,11 @@ def open_run(setup: Setup, manifest: Manifest, cwd: Path, named: Path | None, *,
             earlier = writer.manifest()
             if changes := differences(earlier, manifest):
                 raise InputError(f"cannot resume {path}: {'; '.join(changes)}. Undo that, or start a new run.")
-            # Damage is reported before anything changes.
-            writer.episodes()
-            manifest = earlier
+            _mend(writer)
+            # The list of known failures judges results and does not make them, so today's applies.
+            manifest = earlier.model_copy(
+                update={"rules": earlier.rules.model_copy(update={"cases": manifest.rules.cases})}
+            )
         writer.begin(manifest)
     except InputError:
         writer.close()
@@ -36,3 +39,15 @@ def open_run(setup: Setup, manifest: Manifest, cwd: Path, named: Path | None, *,
     if manifest.judged and home.is_dir():
         point_latest(home, path.resolve())
     return writer
+
+
+def _mend(writer: RunWriter) -> None:
+    """Damage is reported before anything changes. Lines may have been deleted, to have their episodes played again."""
+    results = Results.load(writer)
+    for episode in results.episodes.values():
+        for path in (writer.wire_path(episode), writer.transcript_path(episode)):
+            if not path.exists():
+                raise InputError(f"cannot resume: {path} is missing. Restore it, or start a new run.")
+    # A request that is still to be replayed has to be on record.
+    if not all(results.scored("baseline", sample.key) for role in ROLES for sample in results.unreplayed(role)):
+        writer.discard_replay()

@@ -19,6 +19,8 @@ async def recheck(
     setup: Setup, saved: RunFolder, logs: Callable[[], Path], note: Callable[[str], None]
 ) -> list[tuple[Replayed, Replayed]]:
     """The control's and the candidate's answer to each request. The saved run is only read."""
+    if setup.suite.exact:
+        raise InputError(f"replay does not apply to the {setup.leg.suite} suite. Run the leg again, which is as quick.")
     recorded = {key: episode for (role, key), episode in saved.episodes().items() if role == "baseline"}
     samples = replay.draw(recorded.values(), setup.leg.replay_turns)
     if not samples:

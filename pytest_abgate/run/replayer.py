@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from pytest_abgate.diagnose import replay
 from pytest_abgate.diagnose.chat import Json, parse_request
+from pytest_abgate.diagnose.checks import once_each
 from pytest_abgate.diagnose.contrast import call_meanings, contrast
 from pytest_abgate.diagnose.turns import read_turn
 from pytest_abgate.errors import RunError
@@ -66,7 +67,7 @@ class Replayer:
             turn=sample.turn,
             mode=sample.mode,
             reply=whole.reply,
-            faults=tuple({fault.name: fault for fault in reversed(faults)}.values())[::-1],
+            faults=once_each(faults),
             changed=_calls(whole) != _calls(recorded),
         )
 

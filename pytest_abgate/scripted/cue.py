@@ -44,7 +44,7 @@ class Cue:
     chunk: int = 1
     """Tokens a step."""
     recall: bool = False
-    """Instead, say what the engine was given for the last cue with this id. No frontend shows that by itself."""
+    """Instead, say what the engine was given and wrote for the last cue with this id, which no frontend shows."""
 
     def __str__(self) -> str:
         usual = asdict(Cue(""))

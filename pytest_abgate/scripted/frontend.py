@@ -34,10 +34,12 @@ def agent_completion(request: Mapping[str, Any], model: Model) -> Json:
 
 
 def completion(request: Mapping[str, Any], output: Output, model: Model, prompt: str | None) -> Json:
-    generated = len(model.vocabulary.encode(model.write(output, prompt or "")))
+    written = model.write(output, prompt or "")
+    generated = len(model.vocabulary.encode(written))
     limit = request.get("max_completion_tokens") or request.get("max_tokens") or generated
     if limit < generated:
-        output = Output(reasoning=output.reasoning[:limit])
+        reached = len(model.first_tokens(written, limit)) - max(written.find(output.reasoning), 0)
+        output = Output(reasoning=output.reasoning[: max(reached, 0)])
     calls = output.calls if request.get("tool_choice") != "none" else ()
     message: Json = {"role": "assistant", "content": output.text + output.after or None}
     if output.reasoning:

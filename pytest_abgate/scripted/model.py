@@ -63,7 +63,7 @@ class Model:
         else:
             self.vocabulary = ByteVocabulary.with_markup(self.family.tokens)
         self.end = self.vocabulary.encode(card.ends[0])[0]
-        self._given: dict[str, str] = {}
+        self._given: dict[str, dict[str, str]] = {}
 
     @classmethod
     def load(cls, folder: str | Path) -> "Model":
@@ -72,9 +72,11 @@ class Model:
     def intend(self, cue: Cue | None, turns_taken: int, prompt: str | None, *, constrained: bool = False) -> Output:
         if cue and cue.recall:
             # As base64, which no parser takes for markup.
-            return Output(reasoning="Recalling.", text=base64.b64encode(self._given.pop(cue.id, "").encode()).decode())
+            return Output(
+                reasoning="Recalling.", text=base64.b64encode(json.dumps(self._given.pop(cue.id, {})).encode()).decode()
+            )
         if cue and cue.output and prompt is not None:
-            self._given[cue.id] = prompt + "\n(decoded under a grammar)" * constrained
+            self._given[cue.id] = {"prompt": prompt + "\n(decoded under a grammar)" * constrained}
             if len(self._given) > _REMEMBERED:
                 del self._given[next(iter(self._given))]
         return answer(cue, turns_taken, self.settings)
@@ -83,6 +85,9 @@ class Model:
         """The whole text, up to its first end token, where an engine stops."""
         text = self.family.write(output, think_is_open=prompt.rstrip().endswith(THINK)) + self.card.ends[0]
         return text[: min(text.index(end) + len(end) for end in self.card.ends if end in text)]
+
+    def first_tokens(self, text: str, count: int) -> str:
+        return self.vocabulary.decode(self.vocabulary.encode(text)[:count])
 
     def generate(self, prompt_ids: Iterable[int], grammar: Grammar | None = None) -> Generation:
         prompt = self.vocabulary.decode(prompt_ids)
@@ -93,7 +98,10 @@ class Model:
             output = _as_json_answer(output, grammar.json_schema)
         if grammar and grammar.from_first_token:
             output, prompt = dataclasses.replace(output, reasoning=""), ""
-        return Generation(self.vocabulary.encode(self.write(output, prompt)), cue.chunk if cue else 1)
+        text = self.write(output, prompt)
+        if cue and cue.id in self._given:
+            self._given[cue.id]["wrote"] = text
+        return Generation(self.vocabulary.encode(text), cue.chunk if cue else 1)
 
 
 def _as_json_answer(output: Output, schema: Any) -> Output:

@@ -99,6 +99,10 @@ class RunWriter(RunFolder):
     def add_replay(self, replayed: Replayed) -> None:
         self._append(self.replays_path, replayed.model_dump_json())
 
+    def discard_replay(self) -> None:
+        self.replays_path.unlink(missing_ok=True)
+        self.samples_path.unlink(missing_ok=True)
+
     def write_ending(self, ending: Ending) -> None:
         self.write(self.ending_path, ending.model_dump_json())
 

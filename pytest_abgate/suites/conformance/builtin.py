@@ -97,8 +97,8 @@ def _shapes() -> list[Case]:
         _case("text-around", text="Let me look.", after="\nThat should do.", open=True),
         _case("unclosed-think", closes_think=False),
         _case("unknown-tool", calls=(CaseCall(name="drop_table", arguments={"table": "orders"}),)),
-        _case("cut-in-reasoning", cut="reasoning", open=True),
-        _case("cut-in-call", cut="call", open=True),
+        _case("cut-in-reasoning", cut="reasoning"),
+        _case("cut-in-call", cut="call"),
     ]
 
 

@@ -3,7 +3,7 @@
 import json
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, JsonValue
+from pydantic import BeforeValidator, Field, JsonValue, model_validator
 
 from pytest_abgate.legs import values as v
 from pytest_abgate.legs.schema import Table
@@ -51,6 +51,15 @@ class Case(Table):
     open: bool = False
     compare_prompts: bool = False
     families: v.Words = ()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _no_reasoning_unless_written(cls, table: Any) -> Any:
+        return {"reasoning": "", **table} if isinstance(table, dict) and table.get("output") is not None else table
+
+    @property
+    def is_open(self) -> bool:
+        return self.open or self.cut is not None
 
     @property
     def meaning(self) -> Output:

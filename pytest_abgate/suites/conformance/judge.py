@@ -9,6 +9,7 @@ from pytest_abgate.diagnose.chat import Request, arguments_of
 from pytest_abgate.diagnose.values import typed
 from pytest_abgate.records import Fault, Reply
 from pytest_abgate.scripted.cue import Output
+from pytest_abgate.suites.conformance.case import Case
 
 _TYPE_NAMES = {str: "text", bool: "a boolean", int: "a number", float: "a number", list: "a list", dict: "an object"}
 
@@ -80,8 +81,12 @@ def _form_faults(request: Request, reply: Reply) -> Iterator[Fault]:
         yield _fault("bad_call_id", "a call's id is missing or repeated", seen)
 
 
-def faults(request: Request, reply: Reply, meant: Output) -> tuple[Fault, ...]:
+def faults(request: Request, reply: Reply, case: Case) -> tuple[Fault, ...]:
     """One defect often shows in several ways, so only the first kind of difference is named."""
+    if case.cut and reply.finish != "length":
+        return (_fault("finish_mismatch", "cut output is not marked", f"finish_reason is {reply.finish}, not length"),)
+    if case.is_open:
+        return ()
+    meant = case.meaning
     stages = (_call_faults(request, reply, meant), _text_faults(request, reply, meant), _form_faults(request, reply))
-    found = next(filter(None, map(list, stages)), [])
-    return tuple({fault.name: fault for fault in reversed(found)}.values())[::-1]
+    return checks.once_each(next(filter(None, map(list, stages)), []))

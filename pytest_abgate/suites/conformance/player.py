@@ -59,6 +59,7 @@ class CasePlayer:
         written = self._model.write(case.meaning, self._opening())
         if case.cut:
             request["max_tokens"] = self._tokens_until_cut(case, written)
+            written = self._model.first_tokens(written, request["max_tokens"])
         evidence = {"the model wrote": as_json(written), "request": as_json(request), "expected": _expected(case)}
 
         status, body = await self._post(order, request)
@@ -66,8 +67,12 @@ class CasePlayer:
         if status != 200:
             return Played(error=body, evidence=evidence)
         if turn.reply:
-            faults = () if case.open else judge.faults(parse_request(request), turn.reply, case.meaning)
-            prompt = await self._recall(order, cue) if case.compare_prompts else None
+            faults = judge.faults(parse_request(request), turn.reply, case)
+            recalled = await self._recall(order, cue) if case.compare_prompts else {}
+            # Without the cue, a difference reads the same in every test that it shows in.
+            prompt = recalled.get("prompt", "").replace(str(cue), "[cue]") or None
+            # Under a frontend's grammar for a forced call, it writes JSON in place of its markup.
+            evidence["the model wrote"] = as_json(written if case.cut else recalled.get("wrote", written))
             turn = turn.model_copy(update={"faults": faults, "prompt": prompt, "exact": True})
         return Played(reward=float(not turn.faults), turns=(turn,), evidence=evidence)
 
@@ -100,20 +105,18 @@ class CasePlayer:
         async with self._session.post(f"{order.urls['agent']}/chat/completions", json=request) as response:
             return response.status, (await response.read()).decode(errors="replace")
 
-    async def _recall(self, order: Order, cue: Cue) -> str | None:
-        """The prompt that the engine got. None where the answer does not come through whole."""
+    async def _recall(self, order: Order, cue: Cue) -> dict[str, str]:
+        """The `prompt` that the engine got, and what it `wrote`. Empty where the answer does not come through whole."""
         question = {"role": "user", "content": str(Cue(cue.id, recall=True))}
         _, body = await self._post(order, {"model": order.models["agent"], "messages": [question]})
         try:
-            prompt = base64.b64decode((parse_reply(body) or Reply()).content, validate=True).decode()
-        except ValueError:
-            return None
-        # Without the cue, a difference reads the same in every test that it shows in.
-        return prompt.replace(str(cue), "[cue]") or None
+            return dict(json.loads(base64.b64decode((parse_reply(body) or Reply()).content, validate=True)))
+        except (ValueError, TypeError):
+            return {}
 
 
 def _expected(case: Case) -> str:
-    if case.open:
-        return "no one answer is right; the arms should agree"
+    if case.is_open:
+        return "finish_reason length; beyond that, " * bool(case.cut) + "no one answer is right"
     calls = [{"name": call.name, "arguments": call.arguments} for call in case.calls]
     return as_json({"reasoning": case.reasoning, "content": case.text + case.after, "tool_calls": calls})

@@ -2,12 +2,11 @@
 
 import fnmatch
 import hashlib
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from pydantic import model_validator
+from pydantic import field_validator, model_validator
 
 from pytest_abgate.arms.scripting import family_for
 from pytest_abgate.diagnose.catalogue import FAULTS
@@ -16,7 +15,7 @@ from pytest_abgate.legs import values as v
 from pytest_abgate.legs.file import read_toml
 from pytest_abgate.legs.resolve import validate
 from pytest_abgate.legs.schema import Leg
-from pytest_abgate.records import Cases, Harness, KnownFailure
+from pytest_abgate.records import Cases, Harness, KnownFailure, PairKey
 from pytest_abgate.scripted.families import FAMILIES
 from pytest_abgate.scripted.family import Family
 from pytest_abgate.suites.conformance import borrowed, builtin
@@ -33,6 +32,15 @@ _BORROWED_CHUNKS = ("whole", "stream5")
 
 class ConformanceLeg(Leg):
     domains: v.Words = GROUPS
+
+    @field_validator("domains")
+    @classmethod
+    def _keep_the_parser_cases(cls, domains: tuple[str, ...]) -> tuple[str, ...]:
+        """A τ² leg's domains narrow only the τ² groups, or its gate would pass without the cases that matter."""
+        only_tau2 = set(domains) <= set(borrowed.DOMAINS)
+        return (
+            tuple(each for each in GROUPS if each in domains or each not in borrowed.DOMAINS) if only_tau2 else domains
+        )
 
     @model_validator(mode="before")
     @classmethod
@@ -56,7 +64,7 @@ class Conformance(Suite[ConformanceLeg]):
             try:
                 groups |= {domain: borrowed.cases(locate(leg.harness_venv), domain) for domain in wanted}
             except InputError as error:
-                if "domains" in leg.model_fields_set or leg.harness_venv:
+                if leg.harness_venv:
                     raise
                 notices = (f"The cases of τ²'s own tools are left out: {error}",)
         names = [case.name for cases in groups.values() for case in cases]
@@ -65,7 +73,7 @@ class Conformance(Suite[ConformanceLeg]):
 
         every = {group: _tasks(group, cases, family) for group, cases in groups.items()}
         tasks = {group: every[group] for group in leg.domains if every.get(group)}
-        ids = [task.id for each in every.values() for task in each]
+        all_tasks = [task for each in every.values() for task in each]
         known = [each for each in own.known if not each.families or family.name in each.families]
         return Catalog(
             harness=Harness(name="conformance", version=family.name, fingerprint="1"),
@@ -76,9 +84,11 @@ class Conformance(Suite[ConformanceLeg]):
             },
             notices=notices,
             cases=Cases(
-                open=tuple(task.id for each in tasks.values() for task in each if task.data.case.open),
+                open=tuple(task.id for each in tasks.values() for task in each if task.data.case.is_open),
+                with_prompts=tuple(task.id for task in all_tasks if task.data.case.compare_prompts),
                 known=tuple(
-                    KnownFailure(pattern=each.case, cases=_matching(each.case, ids), fault=each.fault) for each in known
+                    KnownFailure(pattern=each.case, cases=_matching(each.case, all_tasks), fault=each.fault)
+                    for each in known
                 ),
             ),
         )
@@ -113,7 +123,12 @@ def _tasks(group: str, cases: list[Case], family: Family) -> list[Task]:
     ]
 
 
-def _matching(pattern: str, ids: list[str]) -> tuple[str, ...]:
-    """By a test's name or its whole node id, or by a case's name for all its forms."""
-    name = re.sub(r"^(.*::)?task-|\.t0$", "", pattern)
-    return tuple(each for each in ids if fnmatch.fnmatchcase(each, name) or each.rpartition("-")[0] == name)
+def _matching(pattern: str, tasks: list[Task]) -> tuple[str, ...]:
+    """By a case's name for all its forms, or by a test's name, or by the end of its node id."""
+    ending = "::".join(pattern.split("::")[-2:])
+
+    def names(task: Task) -> tuple[str, ...]:
+        node = PairKey(task.domain, task.id, 0).name
+        return task.data.case.name, task.id, node, f"{task.domain}::{node}"
+
+    return tuple(task.id for task in tasks if any(fnmatch.fnmatchcase(name, ending) for name in names(task)))
