@@ -43,7 +43,6 @@ def launch(setup: Setup, role: Role, gpus: Sequence[str], new_port: Callable[[],
             source = str(stand_in(arm).folder)
         else:
             source = str(weights.staged(arm) or downloaded or arm.model)
-        # vLLM merges tokens whenever its reader lags, which would make a case's chunk size a matter of luck.
         frontend_only = setup.has_scripted_arm or (setup.suite.exact and has_builtin_worker())
         return kind.launch(arm, Place(source, tuple(gpus), new_port, setup.scripted, frontend_only))
 

@@ -106,7 +106,10 @@ def _plugin_files() -> dict[str, str]:
     info = f"{PLUGIN}/{_PACKAGE}-0.dist-info"
     return {
         f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {_PACKAGE}\nVersion: 0\n",
-        f"{info}/entry_points.txt": f"[vllm.platform_plugins]\n{_PACKAGE} = {_PACKAGE}.vllm_entry:platform\n",
+        f"{info}/entry_points.txt": (
+            f"[vllm.platform_plugins]\n{_PACKAGE} = {_PACKAGE}.vllm_entry:platform\n"
+            f"[vllm.general_plugins]\n{_PACKAGE} = {_PACKAGE}.vllm_entry:chunks\n"
+        ),
         **{
             f"{PLUGIN}/{_PACKAGE}/{source.relative_to(_HERE)}": source.read_text(encoding="utf-8")
             for source in sorted(_HERE.rglob("*.py"))

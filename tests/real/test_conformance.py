@@ -1,5 +1,8 @@
 """The conformance suite, and the other families' τ² legs, on the official vLLM."""
 
+import json
+import lzma
+
 import pytest
 
 from tests.support.families import HERMES, LEGS, SMG_DEFECTS, defects
@@ -22,6 +25,16 @@ def test_the_differences_between_vllm_and_smg_are_found(site, run, family):
     assert defects(site.summary).items() >= SMG_DEFECTS[family].items()
     assert ("only the baseline fails: lost_call" in findings) == (family == "minimax")
     assert ("decoded under a grammar" in findings) == (family == "glm")
+
+
+def test_vllm_streams_every_step_as_a_chunk_however_busy_it_is(site, run):
+    run(*LEGS["qwen"], "--leg-set=suite=conformance", "--leg-set=candidate.kind=scripted", "-k", "stream1")
+    lines = lzma.decompress((site.folder / "wire/baseline/shapes/task-no-call-stream1.t0.jsonl.xz").read_bytes())
+    events = [json.loads(line[5:]) for line in json.loads(lines)["response"].splitlines() if line.startswith("data: {")]
+    thoughts = [each["delta"].get("reasoning") for event in events for each in event["choices"]]
+
+    assert list(filter(None, thoughts))[:3] == ["L", "e", "t"]
+    assert max(len(each or "") for each in thoughts) <= 2
 
 
 def test_harmony_plays_tau2_on_both_real_arms(site, run):
