@@ -5,15 +5,11 @@ from pathlib import Path
 import huggingface_hub
 import psutil
 import pytest
-from hypothesis import settings
 
 pytest.register_assert_rewrite("tests.support.site")
 
 from tests.support.hub import Hub  # noqa: E402
 from tests.support.site import ROOT, Site  # noqa: E402
-
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
-settings.load_profile("seeded")
 
 
 @pytest.fixture
