@@ -45,6 +45,16 @@ def test_keys_go_only_where_they_belong_and_echoes_are_masked(site):
     assert not re.search(rb"/[0-9a-f]{32}/(agent|user)/", written)
 
 
+def test_a_key_in_a_good_reply_is_not_quoted_even_in_part(site):
+    site.env |= KEYS
+    site.quiz(tasks=1, replay_turns=3)
+    site.candidate.set(say="</think>" + "." * 95 + KEYS["OPENAI_API_KEY"])
+    output = site.run("-rx").output
+
+    assert "reasoning_in_content" in output
+    assert b"sk-openai" not in output.encode() + everything_written(site.folder)
+
+
 def test_a_simulator_at_a_url_never_gets_the_providers_key(site):
     site.env |= KEYS
     site.quiz(tasks=1, user={"model": "gpt-5.2", "url": site.user.serve()})

@@ -1,6 +1,7 @@
 """Where an arm's weights come from: a staged folder, or one download that both arms share."""
 
 import asyncio
+import fnmatch
 import os
 import shutil
 import sys
@@ -10,11 +11,12 @@ from pathlib import Path
 from pytest_abgate.arms.kind import own_program
 from pytest_abgate.arms.logs import fatal_line
 from pytest_abgate.errors import RunError
-from pytest_abgate.host.server import Server
+from pytest_abgate.host.server import Server, describe_exit
 from pytest_abgate.legs.schema import Arm
 
 # Other formats of the same weights, which some repositories carry and vLLM never reads.
 _UNUSED = ("original/*", "metal/*", "onnx/*", "*.gguf", "*.h5", "*.msgpack", "*.onnx", "*.ot", "*.tflite")
+_DONE = "weights are in "
 
 
 def staged(arm: Arm) -> Path | None:
@@ -47,8 +49,6 @@ def problem(arm: Arm) -> str | None:
     """Why the weights cannot be had, asking the hub only for a list of files."""
     if staged(arm):
         return None
-    import fnmatch
-
     import huggingface_hub
 
     where = f"not staged at {arm.model_cache / arm.model}" if arm.model_cache else "not a folder"
@@ -79,12 +79,10 @@ async def download(model: str, environment: dict[str, str], log: Path, secrets: 
         ending = await asyncio.shield(server.ended)
     finally:
         await server.stop()
-    if ending != "exited with code 0":
+    if ending != describe_exit(0):
         raise RunError(f"the download of {model} {ending}: {fatal_line(log)} (log: {log})")
     return Path(log.read_text(errors="replace").rpartition(_DONE)[2].splitlines()[0])
 
-
-_DONE = "weights are in "
 
 if __name__ == "__main__":
     from huggingface_hub import snapshot_download

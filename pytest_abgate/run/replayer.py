@@ -19,7 +19,6 @@ from pytest_abgate.run.lane import ATTEMPTS, require_alive
 from pytest_abgate.run.setup import Setup
 from pytest_abgate.tap.client import Client
 from pytest_abgate.tap.health import Health
-from pytest_abgate.tap.line import to_exchange
 
 
 @dataclass(frozen=True)
@@ -77,7 +76,7 @@ class Replayer:
         for _ in range(ATTEMPTS):
             asked = time.monotonic()
             answer = await self.client.send(self.arm.endpoint, body, timeout, heard=self.arm.heard)
-            turn = read_turn(to_exchange("agent", body, answer))
+            turn = read_turn(self.client.record("agent", body, answer))
             if turn.reply:
                 return turn
             await require_alive(self.arm, self.setup, self.role)

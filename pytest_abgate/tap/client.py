@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 
 import aiohttp
 
+from pytest_abgate.records import Exchange, Party
 from pytest_abgate.store.secrets import Secrets
 from pytest_abgate.tap import providers
 from pytest_abgate.tap.endpoint import CHAT, MAX_BODY_BYTES, Answer, Endpoint
@@ -57,7 +58,7 @@ class Client:
             answer = Answer(trouble=f"connection failed: {str(error) or type(error).__name__}", retryable=True)
         return dataclasses.replace(
             answer,
-            # A good answer goes on as it is, and is masked where it is stored.
+            # A good answer goes on as it is, and is masked in its record.
             body=answer.body if answer.ok else self._secrets.redact_bytes(answer.body),
             trouble=self._secrets.redact(answer.trouble),
             seconds=time.monotonic() - started,
@@ -107,6 +108,20 @@ class Client:
                 break
             await asyncio.sleep(pause)
         return dataclasses.replace(answer, seconds=seconds, retries=retries)
+
+    def record(self, party: Party, body: bytes, answer: Answer, *, shared: bool = False) -> Exchange:
+        """Masked here, before any check can quote half a key from it."""
+        return Exchange(
+            party=party,
+            request=self._secrets.redact(body.decode(errors="replace")),
+            status=answer.status,
+            response=self._secrets.redact(answer.body.decode(errors="replace")),
+            error=answer.error,
+            timed_out=answer.timed_out,
+            seconds=0.0 if shared else round(answer.seconds, 4),
+            retries=0 if shared else answer.retries,
+            shared=shared,
+        )
 
 
 def retry_after(header: str | None) -> float | None:

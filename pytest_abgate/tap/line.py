@@ -45,7 +45,7 @@ class Line:
                     endpoint, body, self.request_timeout, path=path, retried=_SIMULATOR_RETRIED, heard=health.heard
                 ),
             )
-        self.wire.append(to_exchange(party, body, answer, shared=shared))
+        self.wire.append(self.client.record(party, body, answer, shared=shared))
         if not answer.ok:
             self.failed = self.failed or self.wire[-1]
         return answer
@@ -60,17 +60,3 @@ class Line:
         if answer.timed_out and timeout == left:
             return dataclasses.replace(answer, trouble=f"the episode's {self.time_limit:g} s (--timeout) ran out")
         return answer
-
-
-def to_exchange(party: Party, body: bytes, answer: Answer, *, shared: bool = False) -> Exchange:
-    return Exchange(
-        party=party,
-        request=body.decode(errors="replace"),
-        status=answer.status,
-        response=answer.body.decode(errors="replace"),
-        error=answer.error,
-        timed_out=answer.timed_out,
-        seconds=0.0 if shared else round(answer.seconds, 4),
-        retries=0 if shared else answer.retries,
-        shared=shared,
-    )
