@@ -42,9 +42,11 @@ def test_harmony_plays_tau2_on_both_real_arms(site, run):
     assert site.summary["overall"]["pass1"]["baseline"] == 1
 
 
-def test_vllm_and_smg_both_load_a_real_tokenizer_and_template(site, run, smollm):
+def test_a_real_chat_template_shows_a_difference_that_the_generated_one_cannot(site, run, smollm):
     site.env["HF_HUB_CACHE"] = str(smollm)
     result = run(*HERMES, "--leg-set=model=HuggingFaceTB/SmolLM2-135M-Instruct", "--leg-smoke", "--leg-scripted")
 
     assert "The tokenizer and chat template are the real ones" in result.output
-    assert [site.summary["overall"]["pass1"][arm] for arm in ("baseline", "candidate")] == [1, 1]
+    assert [site.summary["overall"]["pass1"][arm] for arm in ("baseline", "candidate")] == [1, 0]
+    # vLLM hands a null content to the template as "", and SMG 1.13 as none, which this one cannot add to a string.
+    assert "Failed to apply chat template" in site.summary["lost"][0]["detail"]
