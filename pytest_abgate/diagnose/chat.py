@@ -21,6 +21,11 @@ class Request:
     tool_choice: Any = None
     parallel_calls: bool = True
 
+    @property
+    def supplied(self) -> list[str]:
+        """What the user and the tools have said."""
+        return [message.content for message in self.messages if message.role in ("user", "tool")]
+
 
 def loads(text: str, **options: Any) -> Any:
     """The value, or None if it is not JSON. Half a surrogate pair, which no file can hold, becomes a question mark."""

@@ -21,7 +21,7 @@ def excerpt(text: str, start: int = 0, length: int = 120) -> str:
 
 def _own(pattern: re.Pattern[str], text: str, request: Request) -> re.Match[str] | None:
     """The first match that the model did not merely repeat from the user or a tool."""
-    supplied = [message.content for message in request.messages if message.role in ("user", "tool")]
+    supplied = request.supplied
     return next((found for found in pattern.finditer(text) if not any(found[0] in each for each in supplied)), None)
 
 

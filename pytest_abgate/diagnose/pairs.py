@@ -1,6 +1,5 @@
 """A pair: both episodes, where they first differed, and why the candidate lost, if it did."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
@@ -73,9 +72,6 @@ class Pair:
         if baseline == candidate:
             return "both 0" if baseline == 0 else "even"
         return "won" if candidate > baseline else "lost"
-
-    def fault_counts(self, role: Role) -> Counter[str]:
-        return Counter(sighting.fault.name for sighting in self.sightings[role])
 
 
 def side_by_side(baseline: Sequence[Turn], candidate: Sequence[Turn]) -> tuple[list[Turn], list[Turn], int | None]:

@@ -51,8 +51,7 @@ class Replayer:
         request = replay.request_for(sample, exchanges, self.arm.endpoint.model)
         recorded = read_turn(exchanges[sample.turn - 1])
         whole = await self._ask(request)
-        said = [each.content for each in parse_request(request).messages if each.role in ("user", "tool")]
-        faults = contrast(whole, recorded, "\n".join(said))
+        faults = contrast(whole, recorded, "\n".join(parse_request(request).supplied))
         if sample.mode == "stream" and whole.reply:
             stream = await self._ask(replay.streamed(request))
             faults += stream.faults
