@@ -62,6 +62,8 @@ class Exchange(Record):
     retries: int = 0
     shared: bool = False
     """The answer was the one that the other arm's episode got, so it cost nothing."""
+    served_by: str | None = None
+    """The model that a router chose."""
 
 
 class Call(Record):
@@ -106,6 +108,7 @@ class Turn(Record):
     """What the engine was given, where a scripted one was asked."""
     exact: bool = False
     """Its faults come from the known output, so the other arm's reply can add none."""
+    served_by: str | None = None
 
 
 class Transcript(Record):
@@ -120,6 +123,34 @@ class Usage(Record):
     calls: int = 0
     prompt: int | None = None
     completion: int | None = None
+
+
+class ModelCounts(Record):
+    calls: int = 0
+    """Those that were answered."""
+    errors: int = 0
+    prompt: int = 0
+    completion: int = 0
+
+
+class Routing(Record):
+    """A router's own counts, over some span of time."""
+
+    models: dict[str, ModelCounts] = {}
+    classifiers: dict[str, ModelCounts] = {}
+    requests: int = 0
+    """Those for which it chose a model."""
+    overhead_seconds: float = 0.0
+    fallbacks: int = 0
+    fail_opens: int | None = 0
+
+
+class Metered(Record):
+    """What a router has counted since one sitting's episodes began. A sitting's last line counts."""
+
+    arm: Role
+    sitting: str
+    routing: Routing
 
 
 Blame = Literal["arm", "outage", "user", "judge", "harness", "deadline"]
@@ -154,6 +185,8 @@ class Episode(Keyed):
     agent: Usage = Usage()
     user: Usage = Usage()
     judge: Usage = Usage()
+    latencies: tuple[float, ...] = ()
+    """The seconds that the arm took for each request that it answered."""
 
 
 ReplayMode = Literal["whole", "stream", "reasoning"]
@@ -226,6 +259,13 @@ class ArmRecord(Record):
     kind: str
     programs: tuple[Program, ...] = ()
     gpus: tuple[Gpu, ...] = ()
+    model: str | None = None
+    hashes: dict[str, str] = {}
+    """Of what else decides its answers, such as a router's routes."""
+    routes: bool = False
+    """It is a router, so its own counts say which models answered."""
+    hosted: bool = False
+    """Someone else may serve its models, so their list prices apply."""
 
 
 class KnownFailure(Record):
@@ -257,6 +297,9 @@ class Rules(Record):
     all_zero_from: int | None = None
     """From this many tasks on, rewards of 0 throughout on both arms mean a broken set-up."""
     cases: Cases | None = None
+    tapped: bool = True
+    prices: dict[str, tuple[float, float]] = {}
+    """Each model's dollars per million tokens, in and out."""
 
 
 FORMAT = 1

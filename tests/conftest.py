@@ -1,5 +1,4 @@
 import contextlib
-import os
 from pathlib import Path
 
 import huggingface_hub
@@ -9,7 +8,7 @@ import pytest
 pytest.register_assert_rewrite("tests.support.site")
 
 from tests.support.hub import Hub  # noqa: E402
-from tests.support.site import ROOT, Site  # noqa: E402
+from tests.support.site import ROOT, Site, require  # noqa: E402
 
 
 @pytest.fixture
@@ -26,12 +25,20 @@ def site(tmp_path):
     assert not described
 
 
+def environment_of(name):
+    venv = ROOT / ".envs" / name
+    require((venv / ".installed").exists(), f"{name} is not installed: run make test-real")
+    return venv
+
+
 @pytest.fixture(scope="session")
 def vllm_venv():
-    venv = Path(os.environ.get("ABGATE_TEST_VLLM", ROOT / ".envs" / "vllm"))
-    if not (venv / "bin" / "vllm").exists():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("vLLM is not installed: run make test-real")
-    return venv
+    return environment_of("vllm")
+
+
+@pytest.fixture(scope="session")
+def gym_venv():
+    return environment_of("gym")
 
 
 @pytest.fixture(scope="session")

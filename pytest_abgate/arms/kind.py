@@ -4,11 +4,12 @@ import shlex
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import ClassVar, Generic, TypeVar
+from typing import ClassVar, Generic, NamedTuple, TypeVar
 
 from pytest_abgate.host.ports import LOOPBACK
 from pytest_abgate.host.programs import Installed
 from pytest_abgate.legs.schema import Arm
+from pytest_abgate.records import Routing
 
 Keys = TypeVar("Keys", bound=Arm)
 
@@ -60,6 +61,13 @@ class Launch:
     """The leg's flags that a scripted run leaves out."""
 
 
+class Reading(NamedTuple):
+    """What a router says of itself. Its counts are those since it started."""
+
+    routing: Routing | None
+    version: str | None
+
+
 def local_url(port: int) -> str:
     return f"http://{LOOPBACK}:{port}/v1"
 
@@ -74,6 +82,22 @@ class Kind(Generic[Keys]):
     """The arm's table: `Arm`, or a subclass with the kind's own keys."""
     loads_weights: ClassVar[bool] = False
     """It runs an engine, so it needs weights and GPUs, or else the scripted model."""
+    hosted: ClassVar[bool] = False
+    """Someone else may serve its models, so their list prices apply."""
+    meter_paths: ClassVar[tuple[str, ...]] = ()
+    """Where a router keeps its counts. It also has to answer `/health`."""
+
+    def can_be_scripted(self, arm: Keys) -> bool:
+        """Whether the scripted model can take the place of its own."""
+        return self.loads_weights
+
+    def hashes(self, arm: Keys) -> Mapping[str, str]:
+        """Of what else decides its answers."""
+        return {}
+
+    def reading(self, pages: Mapping[str, str | None]) -> Reading:
+        """From the body of each of its `meter_paths`, or None where that gave none."""
+        return Reading(None, None)
 
     def launch(self, arm: Keys, place: Place) -> Launch:
         raise NotImplementedError

@@ -6,7 +6,6 @@ import contextlib
 import tempfile
 from pathlib import Path
 
-from pytest_abgate.arms.environment import inherited
 from pytest_abgate.cli import leg
 from pytest_abgate.cli.output import say
 from pytest_abgate.errors import InputError
@@ -46,6 +45,6 @@ async def _examine(setup: Setup) -> list[Check]:
             return [*await checks, Check("harness", [str(error)])]
         for notice in await asyncio.to_thread(lambda: list(notices(setup, setup.catalog.tasks))):
             say(f"note  {notice}")
-        player = setup.suite.player(setup.leg, inherited(setup.key_variables), logs / "harness.log")
+        player = setup.suite.player(setup.leg, setup.seat("candidate", setup.pairs, logs))
         cleanup.push_async_callback(player.stop)
         return await preflight.run(ROLES, tasks, [player])

@@ -18,7 +18,7 @@ from pytest_abgate.run.results import Results
 from pytest_abgate.stats.power import WANTED, Difficulty, detectable_drop, power, size_for
 from pytest_abgate.stats.verdict import points
 from pytest_abgate.store.folder import RunFolder
-from pytest_abgate.tap.providers import price
+from pytest_abgate.tap.providers import cost, list_price
 
 _USUAL_DROPS = (0.10, 0.05, 0.03)
 
@@ -43,8 +43,10 @@ def run(arguments: argparse.Namespace) -> int:
     basis = _measured(Results.load(RunFolder(Path(arguments.run).expanduser())), own) if arguments.run else Basis()
     sizes = list(Counter(domain for domain, _ in setup.tasks).values())
     smallest = detectable_drop(sizes, own.trials, own.tolerance, basis.difficulty)
-    time, cost = _spend(own, sizes, own.trials, basis)
-    say(f"{own.name}: {sum(sizes)} tasks, {own.trials} trial(s); about {time} after start-up; simulator cost {cost}.")
+    time, dollars = _spend(own, sizes, own.trials, basis)
+    say(
+        f"{own.name}: {sum(sizes)} tasks, {own.trials} trial(s); about {time} after start-up; simulator cost {dollars}."
+    )
     seen = f"a drop in pass^1 of {points(smallest)} points or more" if smallest else "no drop of any size"
     say(f"By its scores, it detects {seen} on {WANTED:.0%} of nights. Faults on the wire often show far sooner.")
     rows = [["drop", "seen now", "tasks per domain", "trials", "pairs", "time", "simulator cost"]]
@@ -77,11 +79,11 @@ def _measured(results: Results, own: Leg) -> Basis:
         raise InputError("that run has no scored episode to plan from.")
     difficulty = Difficulty.of([rewards for keys in results.trials().values() if (rewards := results.rewards(keys))])
     costs = [
-        price(simulator.model, usage) if usage.calls else 0.0
+        cost(usage, list_price(simulator.model)) if usage.calls else 0.0
         for episode in episodes
         for simulator, usage in ((own.user, episode.user), (own.judge, episode.judge))
     ]
-    known = [cost for cost in costs if cost is not None]
+    known = [each for each in costs if each is not None]
     source = f"From {len(episodes)} episodes of {results.manifest.leg}"
     source += "." if difficulty else "; too few or too even to show difficulty, which is the leaderboard's."
     return Basis(

@@ -35,7 +35,7 @@ async def _hold(setup: Setup, logs: Path) -> None:
         async with asyncio.TaskGroup() as group:
             starting = {role: group.create_task(fleet.start(role)) for role in ROLES}
         urls = {role: task.result().launch.url for role, task in starting.items()}
-        with held.announce(setup, urls, {role: fleet.describe(role) for role in ROLES}):
+        with held.announce(setup, urls, {role: await fleet.describe(role) for role in ROLES}):
             for role, url in urls.items():
                 say(f"{role} ({setup.leg.arm(role).name}) is ready at {url}")
             say(f"`pytest --leg {setup.leg.name}` with the same arm settings now attaches. Ctrl-C stops both arms.")

@@ -86,7 +86,7 @@ def side_by_side(baseline: Sequence[Turn], candidate: Sequence[Turn]) -> tuple[l
             left[index] = ours.model_copy(update={"faults": contrast(ours, theirs, said)})
             faults = contrast(theirs, ours, said)
             # Only the first requests are the same to the byte. Later ones hold each arm's own call ids.
-            if index == 0 and (drift := prompt_drift(ours, theirs)):
+            if index == 0 and ours.served_by == theirs.served_by and (drift := prompt_drift(ours, theirs)):
                 faults += (drift,)
             right[index] = theirs.model_copy(update={"faults": faults})
             # Real models reason differently every time, but a known output has to come back the same throughout.

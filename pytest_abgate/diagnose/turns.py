@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from pytest_abgate.diagnose.chat import loads, parse_reply, parse_request, parse_stream
 from pytest_abgate.diagnose.checks import failure_faults, is_overflow, reply_faults
-from pytest_abgate.records import Exchange, Party, Turn, Usage
+from pytest_abgate.records import Exchange, Party, Reply, Turn, Usage
 
 
 def read_turn(exchange: Exchange) -> Turn:
@@ -17,7 +17,7 @@ def read_turn(exchange: Exchange) -> Turn:
     incoming = tuple(message for message in request.messages[start:] if message.role != "system")
     reply = None if exchange.error else (parse_stream if body.get("stream") else parse_reply)(exchange.response)
     if reply is not None:
-        return Turn(incoming=incoming, reply=reply, faults=reply_faults(request, reply))
+        return Turn(incoming=incoming, reply=reply, faults=reply_faults(request, reply), served_by=exchange.served_by)
     faults = failure_faults(exchange)
     error = f"context overflow: {exchange.error}" if is_overflow(exchange) else faults[0].detail
     return Turn(incoming=incoming, error=error, faults=faults)
@@ -30,11 +30,16 @@ def read_turns(wire: Sequence[Exchange]) -> tuple[Turn, ...]:
 def usage_of(wire: Sequence[Exchange], party: Party) -> Usage:
     """Of the calls that were answered and paid for. One reply without usage makes the total unknown."""
     answered = [each for each in wire if each.party == party and not each.error and not each.shared]
-    replies = [parse_reply(each.response) for each in answered]
+    return usage_in([parse_reply(each.response) or parse_stream(each.response) for each in answered])
+
+
+def usage_in(replies: Sequence[Reply | None]) -> Usage:
+    # Some proxies turn missing usage into 0, and no prompt is empty.
+    counted = [reply if reply and reply.prompt_tokens != 0 else Reply() for reply in replies]
     return Usage(
-        calls=len(answered),
-        prompt=known_sum([reply.prompt_tokens if reply else None for reply in replies]),
-        completion=known_sum([reply.completion_tokens if reply else None for reply in replies]),
+        calls=len(replies),
+        prompt=known_sum([reply.prompt_tokens for reply in counted]),
+        completion=known_sum([reply.completion_tokens for reply in counted]),
     )
 
 

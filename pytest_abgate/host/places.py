@@ -1,7 +1,9 @@
 """Where we keep what outlives one run."""
 
 import contextlib
+import hashlib
 import os
+import tempfile
 from pathlib import Path
 
 from pytest_abgate.errors import InputError
@@ -28,3 +30,17 @@ def state_dir(name: str) -> Path:
 
 def cache_dir() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "abgate"
+
+
+def cached_file(folder: str, suffix: str, text: str) -> Path:
+    """A file that holds this text, named after it."""
+    path = cache_dir() / folder / f"{hashlib.sha256(text.encode()).hexdigest()[:16]}{suffix}"
+    try:
+        if not path.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=path.parent, delete=False) as draft:
+                draft.write(text)
+            os.replace(draft.name, path)
+    except OSError as error:
+        raise InputError(f"cannot write to {path.parent}: {error.strerror}. Set XDG_CACHE_HOME.") from None
+    return path

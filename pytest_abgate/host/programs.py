@@ -31,7 +31,9 @@ class Installed:
 
     def distribution(self, name: str) -> importlib.metadata.Distribution | None:
         """The package that installed this script into an environment's `bin`."""
-        folders = [str(path) for path in self.path.resolve().parent.parent.glob("lib*/python*/*-packages")]
+        # An environment's own Python is a link that leads out of it.
+        root = (self.path if self.path.name.startswith("python") else self.path.resolve()).parent.parent
+        folders = [str(path) for path in root.glob("lib*/python*/*-packages")]
         return next(iter(importlib.metadata.distributions(name=name, path=folders)), None)
 
     def ask(self, *arguments: str) -> str | None:
@@ -42,6 +44,8 @@ class Installed:
         """From the package's metadata where there is any: `vllm --version` takes many seconds."""
         if installed := self.distribution(package):
             return installed.version
+        if self.path.name.startswith("python"):
+            return None
         found = re.search(r"\d+\.\d+[\w.+-]*", self.ask("--version") or "")
         return found[0] if found else None
 

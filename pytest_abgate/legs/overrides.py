@@ -6,7 +6,9 @@ from typing import Any
 from pytest_abgate.errors import InputError
 from pytest_abgate.legs.file import Raw
 
-SMOKE: Raw = {"domains": ["retail"], "trials": 1, "tasks": 3}
+
+def smoke(domain: str | None) -> Raw:
+    return {"trials": 1, "tasks": 3} | ({"domains": [domain]} if domain else {})
 
 
 def parse_override(setting: str) -> Raw:

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 
 from pytest_abgate.errors import InputError, suggest
 from pytest_abgate.legs.file import Raw
-from pytest_abgate.legs.schema import SHARED_ARM_KEYS, Arm, Leg
+from pytest_abgate.legs.schema import SHARED_ARM_KEYS, SHARED_KIND_KEYS, Arm, Leg
 from pytest_abgate.records import ROLES, Role
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -28,8 +28,13 @@ def resolve(raw: Raw, base: Path, kinds: Mapping[str, type[Arm]], suites: Mappin
     for role, kind in names.items():
         name = role if names["baseline"] == names["candidate"] else kind
         table = {"name": name, **raw[role], "kind": kind}
+        for key in SHARED_KIND_KEYS:
+            if key not in kinds[kind].model_fields and any(key in kinds[each].model_fields for each in names.values()):
+                table.pop(key, None)
         arms[role] = validate(kinds[kind], table, base, f"{role}.")
-    leg = validate(suites[suite], {**raw, **arms, "suite": suite}, base)
+    exclusive = [arm.exclusive for arm in arms.values() if arm.exclusive]
+    in_turn = {"mode": "sequential"} if len(set(exclusive)) < len(exclusive) else {}
+    leg = validate(suites[suite], {**raw, **arms, **in_turn, "suite": suite}, base)
     _check_names(leg)
     _check_gpus(leg)
     if reserved := next((key for key in leg.sampling if key in _RESERVED_FIELDS), None):
@@ -56,20 +61,20 @@ def validate(model: type[Model], table: Raw, base: Path, prefix: str = "") -> Mo
         return model.model_validate(table, context={"base": base})
     except ValidationError as error:
         problem = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
-    key = prefix + ".".join(str(part) for part in problem["loc"])
+    key = (prefix + ".".join(str(part) for part in problem["loc"])).rstrip(".")
     if problem["type"] == "extra_forbidden":
         raise InputError(_unknown_key(model, problem["loc"], prefix))
     if problem["type"] == "missing":
         raise InputError(f"{key} is missing. Add it.")
     message = problem["msg"].removeprefix("Value error, ").replace("valid tuple", "list")
     message = re.sub(r"valid dictionary.*", "table", message)
-    raise InputError(f"{key} {re.sub(r'^(Input|String|Tuple) should', 'must', message)}.")
+    raise InputError(f"{key} {re.sub(r'^(Input|String|Tuple) should', 'must', message)}.".lstrip())
 
 
 def _unknown_key(model: type[BaseModel], place: tuple[int | str, ...], prefix: str) -> str:
     *parents, key = place
     for parent in parents:
-        if isinstance(parent, str):
+        if isinstance(parent, str) and parent in model.model_fields:
             annotation = model.model_fields[parent].annotation
             tables = [annotation, *get_args(annotation)]
             model = next(table for table in tables if isinstance(table, type) and issubclass(table, BaseModel))
@@ -86,7 +91,7 @@ def _check_names(leg: Leg) -> None:
         raise InputError("its name is part of node ids and folders. Use only letters, digits and . _ + -")
     if not leg.domains:
         raise InputError("domains is empty. List at least one.")
-    for word in (*leg.domains, "task-"):
+    for word in (*leg.domains * (len(leg.domains) > 1), "task-"):
         if word.lower() in leg.name.lower():
             raise InputError(f'its name holds "{word}", so `-k {word}` would select the whole leg. Rename it.')
     if leg.baseline.name == leg.candidate.name:

@@ -19,6 +19,14 @@ class Quirks(Table):
     text_before_call: v.Share = 0.0
 
 
+class ModelScript(Table):
+    """How one of a router's models differs from the others."""
+
+    wrong_action: v.Share | None = None
+    errors: v.Share = 0.0
+    junk: v.Share = 0.0
+
+
 class Script(Table):
     """How the scripted model behaves. By default it is faultless."""
 
@@ -28,6 +36,14 @@ class Script(Table):
     delay: v.Seconds = 0.0
     family: v.Word | None = None
     tokenizer: Literal["auto", "generated"] = "auto"
+    models: dict[str, ModelScript] = {}
+
+
+class Price(Table):
+    """In dollars per million tokens."""
+
+    input: v.Dollars
+    output: v.Dollars
 
 
 class Simulator(Table):
@@ -58,12 +74,22 @@ class Arm(Table):
     def gpus_needed(self) -> int:
         return self.tp
 
+    @property
+    def key_variables(self) -> set[str]:
+        return {self.api_key_env} if self.api_key_env else set()
+
+    @property
+    def exclusive(self) -> str | None:
+        """Something that it has to have to itself while it is measured. Two arms that name the same take turns."""
+        return None
+
 
 SHARED_ARM_KEYS = (
     *("model", "venv", "tp", "max_model_len", "gpu_memory_utilization"),
     *("engine_args", "env", "model_cache", "startup_timeout", "script"),
+    *(SHARED_KIND_KEYS := ("routes",)),
 )
-"""The arm keys that may stand on the leg, for both arms."""
+"""The arm keys that may stand on the leg, for both arms. The last are for the arms whose kind has them."""
 
 
 class Leg(Table):
@@ -86,6 +112,9 @@ class Leg(Table):
     max_steps: v.Positive = 200
     mode: Literal["concurrent", "sequential"] = "concurrent"
     harness_venv: v.Location | None = None
+    harness_env: v.Env = {}
+    scripted: bool = False
+    prices: dict[str, Price] = {}
     user: Simulator = Simulator(model="gpt-5.2")
     judge: Simulator = Simulator(model="gpt-4.1-2025-04-14")
     replay_turns: v.Count = 200

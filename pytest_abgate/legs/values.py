@@ -28,7 +28,7 @@ def _trimmed(value: Any) -> Any:
     return value.strip() if isinstance(value, str) else value
 
 
-def _commas(value: Any) -> Any:
+def commas(value: Any) -> Any:
     return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
 
 
@@ -69,7 +69,7 @@ def _clean_arguments(arguments: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(os.path.expanduser(argument) for argument in arguments)
 
 
-def _path(value: Any, info: ValidationInfo) -> Any:
+def located(value: Any, info: ValidationInfo) -> Any:
     """Relative paths count from the legs file, so that a leg means the same from any folder."""
     if not isinstance(value, str):
         return value
@@ -77,15 +77,18 @@ def _path(value: Any, info: ValidationInfo) -> Any:
     return os.path.abspath(os.path.join(base, os.path.expanduser(_text(value).strip())))
 
 
-def _url(value: str) -> str:
+def _origin(value: str) -> str:
     parts = urlsplit(value if "://" in value else f"http://{value}")
     if parts.username or parts.password or parts.query:
         raise ValueError("must not hold a password or a query. Name the key's variable in api_key_env")
     if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or " " in value:
         raise ValueError("is not an HTTP address. Write it like http://127.0.0.1:8000/v1")
-    path = parts.path.rstrip("/").removesuffix("/chat/completions")
-    versioned = re.search(r"/v\d+[a-z\d]*(/|$)", path)
-    return urlunsplit((parts.scheme, parts.netloc, path if versioned else f"{path}/v1", "", ""))
+    return urlunsplit((parts.scheme, parts.netloc, parts.path.rstrip("/").removesuffix("/run"), "", ""))
+
+
+def _url(value: str) -> str:
+    url = value.removesuffix("/chat/completions")
+    return url if re.search(r"/v\d+[a-z\d]*(/|$)", urlsplit(url).path) else f"{url}/v1"
 
 
 def _variable(value: str) -> str:
@@ -106,16 +109,18 @@ def _env_value(value: Any) -> Any:
 
 Text = Annotated[str, BeforeValidator(_text)]
 Word = Annotated[str, Field(min_length=1), BeforeValidator(_text), BeforeValidator(_trimmed)]
-Words = Annotated[tuple[Word, ...], BeforeValidator(_commas), AfterValidator(_unique)]
+Words = Annotated[tuple[Word, ...], BeforeValidator(commas), AfterValidator(_unique)]
 Count = Annotated[int, Field(ge=0), BeforeValidator(_number)]
 Positive = Annotated[int, Field(ge=1, le=100_000_000), BeforeValidator(_number)]
 Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_number)]
 Share = Annotated[float, Field(ge=0, le=1), BeforeValidator(_number)]
 Gpus = Annotated[tuple[int, ...] | Literal["auto"], BeforeValidator(_gpus)]
 Arguments = Annotated[tuple[Text, ...], BeforeValidator(_arguments), AfterValidator(_clean_arguments)]
-Location = Annotated[Path, BeforeValidator(_path)]
-Locations = Annotated[tuple[Location, ...], BeforeValidator(_commas)]
-Url = Annotated[Word, AfterValidator(_url)]
+Location = Annotated[Path, BeforeValidator(located)]
+Locations = Annotated[tuple[Location, ...], BeforeValidator(commas)]
+Origin = Annotated[Word, AfterValidator(_origin)]
+Url = Annotated[Origin, AfterValidator(_url)]
+Dollars = Seconds
 Variable = Annotated[Word, AfterValidator(_variable)]
 Parser = Annotated[str | None, BeforeValidator(_parser)]
 Env = dict[Variable, Annotated[str, BeforeValidator(_env_value)]]

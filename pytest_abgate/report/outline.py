@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from pytest_abgate.records import ROLES, PairKey
+from pytest_abgate.report import spending
 from pytest_abgate.report.summary import CaseCounts, Figures, Loss, Summary
 from pytest_abgate.stats.figures import Figure
 from pytest_abgate.stats.verdict import BARE_RULE_DROP, interval, points
@@ -21,13 +22,17 @@ class Outline:
     state: str
     reasons: list[str]
     findings: tuple[str, ...]
+    spending: list[list[str]]
+    """A table too, or empty."""
     details: list[str]
     lost: list[tuple[str, str]]
     """Each lost pair's description and rerun command."""
 
 
 def outline(summary: Summary) -> Outline:
-    verdict = summary.verdict
+    verdict, arms = summary.verdict, [summary.arm(role) for role in ROLES]
+    spent = bool(summary.coverage and summary.coverage.scored and not summary.cases)
+    harness = [f"harness: {summary.harness}"] if summary.harness else []
     return Outline(
         title=f"{summary.leg}: {summary.baseline.name} against {summary.candidate.name}",
         notices=summary.notices,
@@ -36,7 +41,8 @@ def outline(summary: Summary) -> Outline:
         state=verdict.state or "none",
         reasons=[*verdict.reasons, *verdict.causes],
         findings=verdict.findings,
-        details=[*_details(summary), *([f"harness: {summary.harness}"] if summary.harness else [])],
+        spending=spending.table(arms) if spent else [],
+        details=[*[spending.note(arms)] * spent, *_details(summary), *harness],
         lost=[(_loss(loss), loss.rerun) for loss in summary.lost],
     )
 
@@ -75,7 +81,7 @@ def _table(summary: Summary) -> list[list[str]]:
         for k, figure in by_k.items():
             first, metric = k == "1", f"pass^{k}" if summary.binary else "mean"
             wins = "unknown" if figures.wins is None else f"{figures.wins}/{figures.losses}"
-            rows.append([name * first, _count(tasks) * first, metric, *_cells(figure), wins * first])
+            rows.append([name * first, spending.count(tasks) * first, metric, *_cells(figure), wins * first])
     return rows
 
 
@@ -92,10 +98,6 @@ def _cells(figure: Figure) -> list[str]:
     return [points(figure.baseline), points(figure.candidate), f"{figure.delta * 100:+.1f}", interval(figure)]
 
 
-def _count(value: int | None) -> str:
-    return "unknown" if value is None else f"{value:,}"
-
-
 def _details(summary: Summary) -> list[str]:
     lines = []
     if summary.verdict.bare_rule is not None:
@@ -105,13 +107,11 @@ def _details(summary: Summary) -> list[str]:
         faults = ", ".join(f"{name} {count}" for name, count in (arm.faults or {}).items())
         faults = faults or ("unknown" if arm.faults is None else "none")
         late = f"; out of time in {', '.join(arm.timed_out)}" if arm.timed_out else ""
-        lines.append(
-            f"{arm.name}: faults: {faults}; retries: {_count(arm.retries)}; tokens: {_count(arm.tokens.total)}{late}"
-        )
+        lines.append(f"{arm.name}: faults: {faults}{late}")
     if (simulator := summary.simulator).calls:
         lines.append(
             f"simulator: calls: {simulator.calls:,}; retries: {simulator.retries:,}; "
-            f"tokens: {_count(simulator.tokens.total)}"
+            f"tokens: {spending.count(simulator.tokens.total)}"
         )
     if replay := summary.replay:
         lines.append(

@@ -58,6 +58,9 @@ def explanation(pair: Pair, results: Results) -> list[str]:
         given = "" if divergence.by_arms else ", where the arms were not asked the same"
         lines.append(f"first divergence: turn {divergence.turn}{given}")
         lines += [f"  {names[role]}: {_said(getattr(divergence, role))[:400]}" for role in ROLES]
+        turns = {role: getattr(divergence, role) for role in ROLES}
+        if served := [f"{turn.served_by} on {names[role]}" for role, turn in turns.items() if turn and turn.served_by]:
+            lines.append(f"served by {' and by '.join(served)}")
     if pair.cause and pair.cause.detail:
         remedy = f"; check {suspect(pair.cause.name)}" if suspect(pair.cause.name) else ""
         lines.append(f"{pair.cause.name}: {pair.cause.detail}{remedy}")
@@ -128,6 +131,7 @@ def turn_parts(turn: Turn | None) -> list[tuple[str, str]]:
     parts = [(message.role, message.content) for message in turn.incoming]
     if reply := turn.reply:
         said = [
+            ("model", turn.served_by or ""),
             ("reasoning", reply.reasoning),
             ("agent", reply.content),
             *(("call", call_text(c)) for c in reply.calls),

@@ -6,6 +6,7 @@ from pytest_abgate.diagnose.pairs import Pair
 from pytest_abgate.diagnose.turns import known_sum
 from pytest_abgate.records import ROLES, Episode, Replayed, Role, Usage
 from pytest_abgate.report import summary as s
+from pytest_abgate.report.accounting import account, router_findings, summed, tokens
 from pytest_abgate.report.cases import case_verdict, count_cases
 from pytest_abgate.report.coverage import coverage
 from pytest_abgate.report.faults import FaultTally, loss_causes, tally
@@ -35,11 +36,16 @@ def summarize(results: Results) -> s.Summary:
 
     episodes = list(results.episodes.values())
     simulated = [usage for episode in episodes for usage in (episode.user, episode.judge)]
+    arms = {role: _arm(results, role, comparison, faults) for role in ROLES}
+    verdict = _verdict(results, comparison, pairs, faults, gaps)
+    findings = [*verdict.findings, *(finding for arm in arms.values() for finding in router_findings(arm))]
+    if comparison.all_zero and not broken and not manifest.rules.cases:
+        findings.append("both arms scored 0 throughout, so the scores show nothing")
     return s.Summary(
         leg=manifest.leg,
-        verdict=_verdict(results, comparison, pairs, faults, gaps),
-        baseline=_arm(results, "baseline", comparison, faults),
-        candidate=_arm(results, "candidate", comparison, faults),
+        verdict=verdict.model_copy(update={"findings": tuple(findings)}),
+        baseline=arms["baseline"],
+        candidate=arms["candidate"],
         incomplete=incomplete,
         per_domain=tuple(_domain(name, scores, comparison) for name, scores in comparison.domains.items()),
         overall=s.Overall(
@@ -58,7 +64,7 @@ def summarize(results: Results) -> s.Summary:
         simulator=s.SimulatorSummary(
             calls=sum(usage.calls for usage in simulated),
             retries=sum(episode.simulator_retries for episode in episodes),
-            tokens=_tokens(simulated),
+            tokens=tokens(summed(simulated), Usage(prompt=0, completion=0)),
         ),
         replay=replay_summary(answers),
         cases=count_cases(pairs, manifest.rules) if manifest.rules.cases else None,
@@ -141,15 +147,8 @@ def _arm(results: Results, role: Role, comparison: Comparison, faults: FaultTall
         # Saved results may come without their transcripts.
         faults=faults.totals(role) if arm.kind != "saved" or any(each.turns for each in episodes) else None,
         retries=known_sum([episode.retries for episode in episodes]),
-        tokens=_tokens([episode.agent for episode in episodes]),
+        **account(results, role, episodes),
     )
-
-
-def _tokens(usages: Sequence[Usage]) -> s.Tokens:
-    if not usages:
-        return s.Tokens()
-    prompt, completion = known_sum([each.prompt for each in usages]), known_sum([each.completion for each in usages])
-    return s.Tokens(prompt=prompt, completion=completion, total=known_sum([prompt, completion]))
 
 
 def _loss(results: Results, pair: Pair) -> s.Loss | None:

@@ -18,7 +18,41 @@ class VerdictSummary(Record):
 class Tokens(Record):
     prompt: int | None = None
     completion: int | None = None
+    classifier: int | None = None
+    """A router's own, which no reply's usage holds."""
     total: int | None = None
+
+
+class Latency(Record):
+    """In seconds."""
+
+    median: float | None = None
+    p95: float | None = None
+
+
+class Cost(Record):
+    """In dollars, of the arm's models and classifier."""
+
+    total: float | None = None
+    per_solved: float | None = None
+    solved: int | None = None
+    prices: str | None = None
+    """`given`, `list` or `given and list`."""
+
+
+class RouterSummary(Record):
+    """All None where the router's counts could not be read."""
+
+    models: dict[str, int] | None = None
+    """The calls that each model answered."""
+    overhead_ms: float | None = None
+    """The mean time for choosing a model, the classifier's included."""
+    classifier_calls: int | None = None
+    errors: int | None = None
+    fallbacks: int | None = None
+    fail_opens: int | None = None
+    tokens: int | None = None
+    """Of the answers, as the router counted them."""
 
 
 class ArmScores(Record):
@@ -34,6 +68,10 @@ class ArmSummary(ArmRecord):
     faults: dict[str, int] | None
     retries: int | None
     tokens: Tokens
+    latency: Latency = Latency()
+    episode_latency: Latency = Latency()
+    cost: Cost = Cost()
+    router: RouterSummary | None = None
 
 
 class Size(Record):

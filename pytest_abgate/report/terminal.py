@@ -8,21 +8,26 @@ from pytest_abgate.report.text import columns, one_line
 
 Line = tuple[str, str | None]
 """Its text, and its colour."""
+_LOST_SHOWN = 40
 _COLOURS = {"regression": "yellow", "incomplete": "red", "parity": "green", "inconclusive": "green"}
 
 
 def _lines(summary: Summary) -> Iterator[Line]:
     parts = outline(summary)
+    yield from ((line, None) for line in parts.coverage)
     if parts.lost:
         yield "lost pairs:", None
-        for description, rerun in parts.lost:
+        for description, rerun in parts.lost[:_LOST_SHOWN]:
             yield f"  {description}", None
             if rerun:
                 yield f"    {rerun}", None
+        if more := parts.lost[_LOST_SHOWN:]:
+            yield f"  and {len(more):,} more, listed in summary.json", None
         yield "", None
     yield from ((notice, "yellow") for notice in parts.notices)
-    yield from ((line, None) for line in parts.coverage)
-    yield from ((line, None) for line in ("", *columns(parts.table), "", *parts.details))
+    for table in filter(None, (parts.table, parts.spending)):
+        yield from ((line, None) for line in ("", *columns(table)))
+    yield from ((line, None) for line in ("", *parts.details))
     yield from ((f"finding: {finding}", None) for finding in parts.findings)
     yield "", None
     yield f"verdict: {parts.state}", _COLOURS.get(parts.state)

@@ -18,20 +18,27 @@ class Blamed(NamedTuple):
     cause: str
 
 
-def blame(played: Played, failed: Exchange | None, wire: Sequence[Exchange], turns: Sequence[Turn]) -> Blamed:
+def blame(
+    played: Played, failed: Exchange | None, wire: Sequence[Exchange], turns: Sequence[Turn], *, routes: bool
+) -> Blamed:
     """`arm` is provisional: it stands only if the arm then proves to be alive."""
     if failed and failed.party != "agent":
         return Blamed(failed.party, f"the {NAMES[failed.party]} failed: {failed.error}")
     if failed and failed.status in UNAVAILABLE:
         return Blamed("outage", f"the arm {UNAVAILABLE[failed.status]}: {failed.error}")
+    # One of a router's models can be down while another answers the probe.
+    if failed and routes and failed.status == 502:
+        return Blamed("outage", f"the router could not reach a model: {failed.error}")
     if failed:
         return Blamed("arm", _bad_answer(turns) or str(failed.error))
+    if played.void:
+        return Blamed("harness", played.void)
     if played.on_reply and wire:
         party = wire[-1].party
         if party != "agent":
             return Blamed(party, f"the {NAMES[party]}'s reply could not be used: {played.error}")
         return Blamed("arm", _bad_answer(turns) or f"the harness could not use its reply: {played.error}")
-    for number, turn in enumerate(turns if played.raised else (), start=1):
+    for number, turn in enumerate(turns if played.raised and wire else (), start=1):
         if fault := next((fault for fault in turn.faults if fault.name in _UNPLAYABLE), None):
             return Blamed("arm", f"{fault.name} at turn {number}: {fault.detail}; the harness gave {played.error}")
     return Blamed("harness", f"the harness crashed: {played.error}")

@@ -6,14 +6,15 @@ import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from pytest_abgate.arms.environment import inherited
 from pytest_abgate.arms.lifecycle import RunningArm
 from pytest_abgate.diagnose import replay
 from pytest_abgate.errors import AbgateError, RunError
-from pytest_abgate.records import ROLES, Ending, Episode, Exchange, PairKey, Replayed, Role
+from pytest_abgate.records import ROLES, Ending, Episode, Exchange, Metered, PairKey, Replayed, Role
 from pytest_abgate.run import held
 from pytest_abgate.run.fleet import Fleet
 from pytest_abgate.run.lane import Lane, Stage
+from pytest_abgate.run.manifest import changed_versions
+from pytest_abgate.run.meter import metering
 from pytest_abgate.run.preflight import Preflight, require_passed
 from pytest_abgate.run.progress import Progress
 from pytest_abgate.run.replayer import Replayer
@@ -118,11 +119,8 @@ class Engine:
         cleanup.push_async_callback(client.close)
         simulators = Simulators(setup, client, logs)
         fleet = Fleet(setup, client, logs, note, attached)
-        environment = inherited(setup.key_variables)
         self._players = {
-            role: setup.suite.player(setup.leg, environment, logs / f"{role}-harness.log")
-            for role, keys in missing.items()
-            if keys
+            role: setup.suite.player(setup.leg, setup.seat(role, keys, logs)) for role, keys in missing.items() if keys
         }
         closers = [fleet.close, simulators.close, *(player.stop for player in self._players.values())]
         await tap.start()
@@ -158,7 +156,10 @@ class Engine:
             await self._baseline_gone.wait()
         tally.phase = "starting"
         arm = await fleet.start(role)
-        manifest = self._results.manifest = self._results.manifest.model_copy(update={role: fleet.describe(role)})
+        described = await fleet.describe(role)
+        if changed := next(changed_versions(role, self._results.manifest.arm(role), described), None):
+            raise RunError(f"cannot resume: {changed}. Undo that, or start a new run.", arm=role)
+        manifest = self._results.manifest = self._results.manifest.model_copy(update={role: described})
         self._writer.write_manifest(manifest)
         self._listener.arm_ready(role, arm.launch.url)
         if role in self._working:
@@ -179,7 +180,8 @@ class Engine:
         results, tally = self._results, self.progress.arms[role]
         if keys := results.missing(role):
             tally.begin("episodes", len(results.manifest.pairs), self._done(keys))
-            await Lane(stage, role, arm.health, self._players[role], tally).run(keys)
+            async with metering(stage.client, self._setup.kinds[role], arm.launch.url, role, self._metered):
+                await Lane(stage, role, arm.health, self._players[role], tally).run(keys)
         if not results.manifest.rules.replay_turns:
             return
         if role == "baseline" and results.samples is None:
@@ -203,6 +205,10 @@ class Engine:
             self._listener.pair_done(episode.key)
         if self._scoreboard.clear:
             self._enough.set()
+
+    def _metered(self, metered: Metered) -> None:
+        self._writer.add_metered(metered)
+        self._results.metered[metered.arm, metered.sitting] = metered.routing
 
     async def _replayed(self, replayed: Replayed) -> None:
         await asyncio.to_thread(self._writer.add_replay, replayed)

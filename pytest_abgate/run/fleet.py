@@ -15,9 +15,10 @@ from pytest_abgate.host import gpus as host_gpus
 from pytest_abgate.host import programs
 from pytest_abgate.host.claim import Claim
 from pytest_abgate.host.ports import Ports
-from pytest_abgate.records import ArmRecord, Gpu, Role
+from pytest_abgate.records import ArmRecord, Gpu, Program, Role
 from pytest_abgate.run import launches
 from pytest_abgate.run.held import Held
+from pytest_abgate.run.meter import read_meter, root_of
 from pytest_abgate.run.setup import Setup
 from pytest_abgate.tap.client import Client
 from pytest_abgate.tap.endpoint import Endpoint
@@ -30,7 +31,8 @@ _PROBE_TOKENS = 8
 def arm_health(setup: Setup, role: Role, url: str, client: Client) -> Health:
     arm = setup.leg.arm(role)
     endpoint = Endpoint(arm.model, url, key_from(arm.api_key_env))
-    return Health(client, endpoint, setup.leg.request_timeout, max_tokens=_PROBE_TOKENS)
+    pulse = f"{root_of(url)}/health" if setup.kinds[role].meter_paths else ""
+    return Health(client, endpoint, setup.leg.request_timeout, max_tokens=_PROBE_TOKENS, pulse=pulse)
 
 
 @contextlib.contextmanager
@@ -125,11 +127,17 @@ class Fleet:
         with naming_arm(self._setup, role):
             await self._running[role].watch()
 
-    def describe(self, role: Role) -> ArmRecord:
+    async def describe(self, role: Role) -> ArmRecord:
         """Of an arm that has started."""
         if self._held:
             return self._held.arms[role]
-        return launches.describe(self._setup, role, self._running[role].launch, self._gpus[role])
+        plan, kind = self._running[role].launch, self._setup.kinds[role]
+        record = launches.describe(self._setup, role, plan, self._gpus[role])
+        # A router that is attached or built from source tells its version only once it is up.
+        if version := (await read_meter(self._client, kind, plan.url)).version:
+            *others, last = record.programs or [Program(name=kind.name, command=f"# attached at {plan.url}")]
+            record = record.model_copy(update={"programs": (*others, last.model_copy(update={"version": version}))})
+        return record
 
     async def stop(self, role: Role) -> None:
         """Gives back the GPUs that the other arm will not need."""

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from pytest_abgate.diagnose.turns import read_turns, usage_of
 from pytest_abgate.errors import RunError
-from pytest_abgate.records import Episode, PairKey, Party, Role, Transcript, other
+from pytest_abgate.records import Episode, PairKey, Party, Role, Transcript, Usage, other
 from pytest_abgate.run.blame import Blamed, blame
 from pytest_abgate.run.clocks import DomainClocks
 from pytest_abgate.run.fleet import naming_arm
@@ -88,6 +88,7 @@ class Lane:
 
     async def _attempt(self, key: PairKey) -> Episode:
         stage, started = self._stage, time.monotonic()
+        tapped = stage.results.manifest.rules.tapped
         self._tally.in_flight += 1
         try:
             line = self._line(key)
@@ -98,9 +99,12 @@ class Lane:
             if played is None:
                 blamed = Blamed("deadline", f"{key.domain} ran out of time (domain_timeout)")
             elif played.reward is None or line.failed:
-                blamed = blame(played, line.failed, line.wire, turns)
+                routes = stage.results.manifest.arm(self._role).routes
+                blamed = blame(played, line.failed, line.wire, turns, routes=routes)
                 # While this holds its slot, so that an outage does not use up the queue.
                 await self._rule_out_outage(blamed, line)
+            elif tapped and not turns:
+                blamed = Blamed("harness", "the episode is mismatched: it has a reward, but never called the arm")
         finally:
             self._tally.in_flight -= 1
             self._slots.release()
@@ -109,6 +113,7 @@ class Lane:
 
         earlier = stage.results.episodes.get((self._role, key))
         reward = played.reward if played and not blamed else 0.0 if blamed and blamed.blame == "arm" else None
+        kept, asked = played or Played(), [each for each in line.wire if each.party == "agent"]
         episode = Episode(
             arm=self._role,
             **key._asdict(),
@@ -116,16 +121,16 @@ class Lane:
             reward=reward,
             blame=blamed.blame if blamed else None,
             cause=stage.setup.secrets.redact(blamed.cause) if blamed else None,
-            failed_checks=played.failed_checks if played else (),
+            failed_checks=kept.failed_checks,
             seconds=round(seconds, 3),
             turns=len(turns),
-            retries=sum(each.retries for each in line.wire if each.party == "agent"),
+            retries=sum(each.retries for each in asked) if tapped else None,
             simulator_retries=sum(each.retries for each in line.wire if each.party != "agent"),
-            agent=usage_of(line.wire, "agent"),
+            agent=usage_of(line.wire, "agent") if tapped else kept.usage or Usage(),
             user=usage_of(line.wire, "user"),
             judge=usage_of(line.wire, "judge"),
+            latencies=tuple(each.seconds for each in asked if not each.error),
         )
-        kept = played or Played()
         transcript = Transcript(turns=turns, harness=kept.record, evidence=dict(kept.evidence))
         await asyncio.to_thread(stage.writer.add_episode, episode, line.wire, transcript)
         stage.results.episodes[self._role, key] = episode

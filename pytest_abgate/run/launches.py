@@ -23,6 +23,11 @@ def is_stood_in_for(setup: Setup, role: Role) -> bool:
     return setup.scripted and (setup.kinds[role].loads_weights or setup.leg.arm(role).kind == SCRIPTED)
 
 
+def is_scripted(setup: Setup, role: Role) -> bool:
+    """Also where its model needs no folder, as behind a router."""
+    return setup.scripted and setup.kinds[role].can_be_scripted(setup.leg.arm(role))
+
+
 def has_builtin_worker() -> bool:
     return importlib.util.find_spec("smg_grpc_proto") is not None
 
@@ -71,5 +76,14 @@ def describe(setup: Setup, role: Role, plan: Launch | None = None, gpus: Sequenc
         version = found.version(step.package) if found and step.package else None
         return Program(name=step.name, command=step.shell(), version=version)
 
-    arm, steps = setup.leg.arm(role), (plan or preview(setup, role)).steps
-    return ArmRecord(name=arm.name, kind=arm.kind, programs=tuple(map(program, steps)), gpus=tuple(gpus))
+    arm, kind, steps = setup.leg.arm(role), setup.kinds[role], (plan or preview(setup, role)).steps
+    return ArmRecord(
+        name=arm.name,
+        kind=arm.kind,
+        programs=tuple(map(program, steps)),
+        gpus=tuple(gpus),
+        model=arm.model,
+        hashes=dict(kind.hashes(arm)),
+        routes=bool(kind.meter_paths),
+        hosted=kind.hosted and not is_scripted(setup, role),
+    )

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from pytest_abgate.arms.scripting import stand_in
-from pytest_abgate.records import ROLES, Manifest, PairKey, Rules
+from pytest_abgate.records import ROLES, ArmRecord, Manifest, PairKey, Role, Rules
 from pytest_abgate.run import launches
 from pytest_abgate.run.setup import Setup
 from pytest_abgate.suites import sample
@@ -15,9 +15,10 @@ from pytest_abgate.suites import sample
 SCRIPTED_NOTICE = "This run used the scripted model: no real model was scored."
 _MAY_CHANGE = (
     *("gpus", "runner", "checks", "startup_timeout", "domain_timeout"),
-    *("lock_timeout", "host_lock", "clear_gpus"),
+    *("lock_timeout", "host_lock", "clear_gpus", "prices"),
 )
 """The keys that cannot alter a score. A night that ran out of time or GPUs is resumed with other values for them."""
+_FREE_FORM = ("sampling.", "routes.", "gym_config.", "data.", "script.models.")
 
 
 def settings_of(setup: Setup) -> dict[str, Any]:
@@ -38,9 +39,11 @@ def describe_run(setup: Setup, pairs: Sequence[PairKey], *, judged: bool) -> Man
             max_unscored=leg.max_unscored,
             known_faults=leg.known_faults,
             stop_early=leg.stop_early,
-            replay_turns=leg.replay_turns if judged else 0,
+            replay_turns=leg.replay_turns if judged and catalog.tapped else 0,
             all_zero_from=setup.suite.all_zero_from,
             cases=catalog.cases,
+            tapped=catalog.tapped,
+            prices={model: (price.input, price.output) for model, price in leg.prices.items()},
         ),
         started=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
         abgate=importlib.metadata.version("pytest-abgate"),
@@ -57,7 +60,8 @@ def describe_run(setup: Setup, pairs: Sequence[PairKey], *, judged: bool) -> Man
 
 
 def _unreal(setup: Setup) -> bool:
-    return setup.scripted or setup.simulator("user") is None
+    simulated = any("user" in task.parties for task in setup.tasks.values())
+    return setup.scripted or (simulated and setup.simulator("user") is None)
 
 
 def notices(setup: Setup, domains: Collection[str]) -> Iterator[str]:
@@ -70,10 +74,12 @@ def notices(setup: Setup, domains: Collection[str]) -> Iterator[str]:
     if dropped:
         yield f"Dropped, since they need a GPU or weights: {', '.join(dropped)}."
     for role, arm in setup.leg.arms.items():
-        if setup.wholly_scripted and not launches.is_stood_in_for(setup, role):
+        if setup.wholly_scripted and not launches.is_scripted(setup, role):
             yield f"The {role} is a {arm.kind} arm, so its model is left as it is."
     stand_ins = [stand_in(setup.leg.arm(role)) for role in ROLES if launches.is_stood_in_for(setup, role)]
     yield from dict.fromkeys(each.notice for each in stand_ins if each.notice)
+    if setup.leg.candidate.exclusive and setup.leg.candidate.exclusive == setup.leg.baseline.exclusive:
+        yield "Both arms use one proxy, whose stats cover all its clients, so they take turns."
     yield from setup.catalog.notices
     yield from left_out_families(setup, domains)
 
@@ -89,7 +95,7 @@ def changed_settings(old: Mapping[str, Any], new: Mapping[str, Any], ignored: Co
     """A key that only one release has is no change, so only the tables that users fill are compared whole."""
 
     def walk(before: Mapping[str, Any], after: Mapping[str, Any], place: str) -> Iterator[str]:
-        free_form = place.endswith("env.") or "sampling." in place
+        free_form = place.endswith("env.") or any(table in place for table in _FREE_FORM)
         for key in {**before, **after}:
             if not free_form and (key in ignored or key not in before or key not in after):
                 continue
@@ -102,6 +108,14 @@ def changed_settings(old: Mapping[str, Any], new: Mapping[str, Any], ignored: Co
     return list(walk(old, new, ""))
 
 
+def changed_versions(role: Role, old: ArmRecord, new: ArmRecord) -> Iterator[str]:
+    versions = {program.name: program.version for program in new.programs}
+    for program in old.programs:
+        version = versions.get(program.name)
+        if program.version and version and version != program.version:
+            yield f"the {role}'s {program.name} was version {program.version} and is now {version}"
+
+
 def differences(old: Manifest, new: Manifest) -> list[str]:
     """Why `new` cannot finish `old`."""
     found = changed_settings(old.settings, new.settings, _MAY_CHANGE)
@@ -109,11 +123,7 @@ def differences(old: Manifest, new: Manifest) -> list[str]:
         found.append(f"the harness was {old.harness} and is now {new.harness}")
     found += [f"the {name} tasks have changed" for name, was in old.tasks.items() if new.tasks.get(name, was) != was]
     for role in ROLES:
-        versions = {program.name: program.version for program in new.arm(role).programs}
-        for program in old.arm(role).programs:
-            version = versions.get(program.name)
-            if program.version and version and version != program.version:
-                found.append(f"the {role}'s {program.name} was version {program.version} and is now {version}")
+        found += changed_versions(role, old.arm(role), new.arm(role))
     if not found and set(old.pairs) != set(new.pairs):
         found.append(f"it has {len(old.pairs)} pairs, of which this selection has {len({*old.pairs} & {*new.pairs})}")
     return found

@@ -27,10 +27,9 @@ def open_run(setup: Setup, manifest: Manifest, cwd: Path, named: Path | None, *,
             if changes := differences(earlier, manifest):
                 raise InputError(f"cannot resume {path}: {'; '.join(changes)}. Undo that, or start a new run.")
             _mend(writer)
-            # The list of known failures judges results and does not make them, so today's applies.
-            manifest = earlier.model_copy(
-                update={"rules": earlier.rules.model_copy(update={"cases": manifest.rules.cases})}
-            )
+            # Known failures and prices judge results and do not make them, so today's apply.
+            todays = {"cases": manifest.rules.cases, "prices": manifest.rules.prices}
+            manifest = earlier.model_copy(update={"rules": earlier.rules.model_copy(update=todays)})
         writer.begin(manifest)
     except InputError:
         writer.close()

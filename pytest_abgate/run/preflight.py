@@ -104,18 +104,22 @@ class Preflight:
 
     def _programs(self, role: Role) -> Iterator[str]:
         arm = self.setup.leg.arm(role)
+        steps = launches.preview(self.setup, role).steps
         try:
             key_from(arm.api_key_env)
-            expand(arm.env)
+            for step in steps:
+                expand(step.env)
         except RunError as error:
             yield str(error)
-        for step in launches.preview(self.setup, role).steps:
+        for step in steps:
             if "pytest_abgate.scripted.grpc_worker" in step.argv and not launches.has_builtin_worker():
                 yield "the scripted worker needs smg-grpc-proto. Install our demo extra."
             if (program := launches.installed(self.setup, role, step)) is None:
                 where = f"in {arm.venv}/bin or on PATH" if arm.venv else "on PATH"
                 yield f"{step.argv[0]} was not found {where}. Install it, or set {role}.venv to its environment."
                 continue
+            if step.package and program.path.name.startswith("python") and not program.version(step.package):
+                yield f"{step.package} is not installed for {program.path}. Install it, or set {role}.venv."
             for key, valid in self.setup.kinds[role].parsers(step, program).items():
                 if (name := getattr(arm, key)) and name not in valid:
                     yield f'{role}.{key} is "{name}", which {step.name} does not know. {suggest(name, valid)}'

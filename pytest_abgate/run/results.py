@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from pytest_abgate.diagnose.pairs import Pair, diagnose
-from pytest_abgate.records import ROLES, Ending, Episode, Manifest, PairKey, Replayed, Role, Sample, Transcript
+from pytest_abgate.records import ROLES, Ending, Episode, Manifest, PairKey, Replayed, Role, Routing, Sample, Transcript
 from pytest_abgate.stats.figures import TaskRewards
 from pytest_abgate.store.folder import RunFolder
 
@@ -19,6 +19,8 @@ class Results:
     ending: Ending | None = None
     spare_trials: dict[tuple[Role, tuple[str, str]], list[float]] = field(default_factory=dict)
     """Of saved results: the rewards of the trials that only one side planned, by task."""
+    metered: dict[tuple[Role, str], Routing] = field(default_factory=dict)
+    """A router's counts in each sitting: the first run, and each resume."""
     _diagnosed: dict[PairKey, Pair] = field(default_factory=dict)
 
     @classmethod
@@ -30,6 +32,7 @@ class Results:
             samples=folder.samples(),
             replays=folder.replays(),
             ending=folder.ending(),
+            metered=folder.metered(),
         )
 
     def scored(self, role: Role, key: PairKey) -> Episode | None:

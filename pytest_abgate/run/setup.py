@@ -9,18 +9,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pytest_abgate.arms.environment import inherited
 from pytest_abgate.arms.kind import Kind
 from pytest_abgate.diagnose.catalogue import FAULTS
 from pytest_abgate.errors import InputError, suggest
 from pytest_abgate.legs.file import overlay, read_legs
-from pytest_abgate.legs.overrides import SMOKE, parse_override
+from pytest_abgate.legs.overrides import parse_override, smoke
 from pytest_abgate.legs.resolve import resolve
 from pytest_abgate.legs.schema import Leg, Simulator
 from pytest_abgate.records import ROLES, PairKey, Party, Role
 from pytest_abgate.run.registry import Registry, load_registry
 from pytest_abgate.store.secrets import Secrets
 from pytest_abgate.suites import sample
-from pytest_abgate.suites.suite import Catalog, Suite, Task
+from pytest_abgate.suites.suite import Catalog, Seat, Suite, Task
 
 SCRIPTED = "scripted"
 
@@ -50,12 +51,14 @@ class Choice:
 class Setup:
     def __init__(self, choice: Choice, registry: Registry) -> None:
         self.choice = choice
-        layers = [SMOKE if choice.smoke else {}, *map(parse_override, choice.overrides)]
+        layers = list(map(parse_override, choice.overrides))
         runner = next((str(layer["runner"]) for layer in reversed(layers) if "runner" in layer), None)
         legs = read_legs(choice.file, choice.label, runner)
         if choice.name not in legs:
             raise InputError(f'{choice.label}: no leg is named "{choice.name}". {suggest(choice.name, legs)}')
         raw = functools.reduce(overlay, layers, legs[choice.name])
+        if choice.smoke and (suite := registry.suites.get(str(raw.get("suite", "tau2")).strip().lower())):
+            raw = functools.reduce(overlay, [smoke(suite.smoke_domain), *layers], legs[choice.name])
         with self.placing_errors():
             self.leg: Leg = resolve(
                 raw,
@@ -87,7 +90,7 @@ class Setup:
     @property
     def wholly_scripted(self) -> bool:
         """No GPU, key or download is needed."""
-        return self.choice.scripted or self.suite.exact
+        return self.choice.scripted or self.leg.scripted or self.suite.exact
 
     @property
     def scripted(self) -> bool:
@@ -119,12 +122,16 @@ class Setup:
 
     @property
     def key_variables(self) -> set[str]:
-        holders = (self.leg.user, self.leg.judge, self.leg.baseline, self.leg.candidate)
-        return {holder.api_key_env for holder in holders if holder.api_key_env}
+        simulators = {each.api_key_env for each in (self.leg.user, self.leg.judge) if each.api_key_env}
+        return simulators.union(*(arm.key_variables for arm in self.leg.arms.values()))
+
+    def seat(self, role: Role, keys: Iterable[PairKey], logs: Path) -> Seat:
+        tasks = list(dict.fromkeys(self.tasks[key.task_key] for key in keys))
+        log = logs / f"{role}-harness.log"
+        return Seat(role, tasks, inherited(self.key_variables), log, self.secrets.values, self.scripted)
 
     @functools.cached_property
     def secrets(self) -> Secrets:
-        literal = [
-            {name: value for name, value in arm.env.items() if "${" not in value} for arm in self.leg.arms.values()
-        ]
+        tables = (self.leg.harness_env, *(arm.env for arm in self.leg.arms.values()))
+        literal = [{name: value for name, value in table.items() if "${" not in value} for table in tables]
         return Secrets.among([os.environ, *literal], self.key_variables)

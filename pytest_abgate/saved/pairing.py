@@ -3,10 +3,11 @@
 import dataclasses
 from collections.abc import Sequence
 
-from pytest_abgate.diagnose.turns import known_sum
+from pytest_abgate.diagnose.turns import usage_in
 from pytest_abgate.errors import InputError
 from pytest_abgate.records import ROLES, ArmRecord, Episode, Manifest, PairKey, Role, Rules, Transcript, Usage
 from pytest_abgate.run.results import Results
+from pytest_abgate.saved.positions import line_up
 from pytest_abgate.saved.sides import RunArm
 from pytest_abgate.stats.rewards import require_same
 from pytest_abgate.stats.verdict import ALL_ZERO_FROM
@@ -38,13 +39,17 @@ def pair_sides(
     sides = [
         side.saved(side.role or "candidate") if isinstance(side, RunArm) else side for side in (baseline, candidate)
     ]
+    if len({_SAME_FILES.get(side.harness.name, side.harness.name) for side in sides}) > 1:
+        raise _different_harnesses(*sides)
+    if by_position := any(side.by_position for side in sides):
+        sides = line_up(*sides)
     _require_comparable(sides[0], sides[1], notices)
     known = tuple({name for run in runs for name in run.manifest.rules.known_faults})
     rules = Rules(
         trials=min(side.trials for side in sides),
         tolerance=DEFAULT_TOLERANCE if tolerance is None else tolerance,
         known_faults=known,
-        all_zero_from=ALL_ZERO_FROM,
+        all_zero_from=runs[0].manifest.rules.all_zero_from if runs else None if by_position else ALL_ZERO_FROM,
     )
     return _results(sides, rules, notices, scripted=scripted)
 
@@ -71,8 +76,6 @@ def _require_same_runs(baseline: Manifest, candidate: Manifest) -> None:
 
 
 def _require_comparable(baseline: Saved, candidate: Saved, notices: list[str]) -> None:
-    if len({_SAME_FILES.get(side.harness.name, side.harness.name) for side in (baseline, candidate)}) > 1:
-        raise _different_harnesses(baseline, candidate)
     require_same("domains", *(dict.fromkeys(domain for domain, _ in side.tasks) for side in (baseline, candidate)))
     require_same("tasks", *(dict.fromkeys(" ".join(task) for task in side.tasks) for side in (baseline, candidate)))
     changed = [task for task, ours in baseline.tasks.items() if ours and candidate.tasks[task] not in (None, ours)]
@@ -81,7 +84,8 @@ def _require_comparable(baseline: Saved, candidate: Saved, notices: list[str]) -
             f"the two sides have different tasks: {len(changed)} have the same id but another scenario, expected "
             f"result or policy, the first being {' '.join(changed[0])}. Compare runs of one version of the tasks."
         )
-    if baseline.harness.name == candidate.harness.name and baseline.harness != candidate.harness:
+    known = not baseline.by_position and not candidate.by_position
+    if known and baseline.harness.name == candidate.harness.name and baseline.harness != candidate.harness:
         notices.append(f"The sides ran at different commits: {baseline.harness} and {candidate.harness}.")
     if baseline.simulator and candidate.simulator and baseline.simulator != candidate.simulator:
         notices.append(f"The user simulators differ: {baseline.simulator} and {candidate.simulator}.")
@@ -90,7 +94,10 @@ def _require_comparable(baseline: Saved, candidate: Saved, notices: list[str]) -
 def _results(sides: Sequence[Saved], rules: Rules, notices: Sequence[str], *, scripted: bool) -> Results:
     by_role = dict(zip(ROLES, sides, strict=True))
     distinct = len({side.name for side in sides}) > 1
-    arms = {role: ArmRecord(name=side.name if distinct else role, kind="saved") for role, side in by_role.items()}
+    arms = {
+        role: ArmRecord(name=side.name if distinct else role, kind="saved", routes=side.routed)
+        for role, side in by_role.items()
+    }
     episodes: dict[tuple[Role, PairKey], Episode] = {}
     spare: dict[tuple[Role, tuple[str, str]], list[float]] = {}
     for role, side in by_role.items():
@@ -121,16 +128,12 @@ def _results(sides: Sequence[Saved], rules: Rules, notices: Sequence[str], *, sc
     def transcript_of(episode: Episode) -> Transcript:
         return Transcript(turns=by_role[episode.arm].episodes.get(episode.key, _ABSENT).turns)
 
-    return Results(manifest, episodes, transcript_of, spare_trials=spare)
+    metered = {(role, ""): side.routing for role, side in by_role.items() if side.routing}
+    return Results(manifest, episodes, transcript_of, spare_trials=spare, metered=metered)
 
 
 def _episode(role: Role, key: PairKey, saved: SavedEpisode) -> Episode:
     replies = [turn.reply for turn in saved.turns if turn.reply]
-    usage = Usage(
-        calls=len(replies),
-        prompt=known_sum([reply.prompt_tokens for reply in replies]),
-        completion=known_sum([reply.completion_tokens for reply in replies]),
-    )
     return Episode(
         arm=role,
         **key._asdict(),
@@ -139,5 +142,7 @@ def _episode(role: Role, key: PairKey, saved: SavedEpisode) -> Episode:
         cause=saved.cause,
         failed_checks=saved.failed_checks,
         turns=len(saved.turns),
-        agent=usage if replies else Usage(),
+        seconds=saved.seconds,
+        agent=saved.usage or (usage_in(replies) if replies else Usage()),
+        latencies=saved.latencies,
     )

@@ -1,19 +1,21 @@
 """One side of a comparison, whose format is found by its content."""
 
+import contextlib
 import dataclasses
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from pytest_abgate.errors import InputError
 from pytest_abgate.records import ROLES, Manifest, Role
+from pytest_abgate.run import meter
 from pytest_abgate.saved.documents import documents
 from pytest_abgate.saved.scores import ScoreFile, read_scores
 from pytest_abgate.store.folder import RunFolder
 from pytest_abgate.suites.suite import Saved, SavedEpisode, Suite
 
-_KNOWN = "our runs' folders, the results of τ²-bench and τ-bench, and the nightly's score files"
+_KNOWN = "our runs' folders, the results of τ²-bench, τ-bench and Gym, and the nightly's score files"
 
 
 @dataclass(frozen=True)
@@ -26,13 +28,18 @@ class RunArm:
     def saved(self, role: Role) -> Saved:
         manifest, user = self.manifest, self.manifest.settings.get("user")
         episodes = {
-            key: SavedEpisode(each.reward, each.cause, each.failed_checks, self.folder.transcript(each).turns)
+            key: SavedEpisode(
+                *(each.reward, each.cause, each.failed_checks, self.folder.transcript(each).turns),
+                *(each.agent, each.seconds, each.latencies),
+            )
             for (arm, key), each in self.folder.episodes().items()
             if arm == role
         }
         tasks: dict[tuple[str, str], str | None] = dict.fromkeys(key.task_key for key in manifest.pairs)
         simulator = str(user["model"]) if isinstance(user, dict) else None
-        return Saved(manifest.arm(role).name, manifest.harness, tasks, manifest.rules.trials, episodes, simulator)
+        arm = manifest.arm(role)
+        routing = meter.total(each for (its_role, _), each in self.folder.metered().items() if its_role == role)
+        return Saved(arm.name, manifest.harness, tasks, manifest.rules.trials, episodes, simulator, arm.routes, routing)
 
 
 Side = RunArm | Saved | ScoreFile
@@ -49,6 +56,10 @@ def read_side(argument: str, suites: Collection[Suite[Any]], notices: list[str])
     if role or folder.manifest_path.exists():
         return RunArm(folder, folder.manifest(), role)
 
+    for suite in suites if path.exists() else ():
+        with _reading(path):
+            if saved := suite.read_path(path):
+                return saved
     found: list[tuple[Path, Saved | ScoreFile]] = []
     for file, document in documents(path):
         if side := _recognise(file, document, suites):
@@ -64,10 +75,18 @@ def read_side(argument: str, suites: Collection[Suite[Any]], notices: list[str])
 
 
 def _recognise(file: Path, document: Any, suites: Collection[Suite[Any]]) -> Saved | ScoreFile | None:
-    try:
+    with _reading(file):
         return read_scores(document) or next(filter(None, (suite.read(document) for suite in suites)), None)
+
+
+@contextlib.contextmanager
+def _reading(file: Path) -> Iterator[None]:
+    try:
+        yield
     except InputError as error:
-        raise InputError(f"{file}: {error}") from None
+        raise InputError(str(error) if str(error).startswith(str(file)) else f"{file}: {error}") from None
+    except OSError as error:
+        raise InputError(f"{error.filename or file}: cannot be read: {error.strerror}.") from None
     except (KeyError, TypeError, AttributeError, ValueError, IndexError) as error:
         what = f"it lacks {error}" if isinstance(error, KeyError) else "a value in it has the wrong type"
         raise InputError(f"{file} looks like a result file, but {what}. Copy the original again.") from None

@@ -18,6 +18,15 @@ class Settings:
     wrong_action: float = 0.0
     quirks: dict[str, float] = field(default_factory=dict)
     delay: float = 0.0
+    models: dict[str, dict[str, float | None]] = field(default_factory=dict)
+
+    def of(self, model: str) -> "Settings":
+        """For one of a router's models."""
+        own = self.models.get(model, {}).get("wrong_action")
+        return self if own is None else replace(self, wrong_action=own)
+
+    def draw(self, cue: Cue, step: int, event: str) -> float:
+        return random.Random(f"{self.seed}/{cue.id}/{step}/{event}").random()
 
     @classmethod
     def from_environment(cls) -> "Settings":
@@ -32,10 +41,11 @@ def answer(cue: Cue | None, turns_taken: int, settings: Settings) -> Output:
         return cue.output
 
     def happens(event: str, rate: float, step: int) -> bool:
-        return random.Random(f"{settings.seed}/{cue.id}/{step}/{event}").random() < rate
+        return settings.draw(cue, step, event) < rate
 
     if turns_taken >= len(cue.calls):
-        return Output(reasoning="That is everything that was asked for.", text=cue.say or "That is done.")
+        say = cue.wrong if cue.wrong and happens("wrong_action", settings.wrong_action, turns_taken) else cue.say
+        return Output(reasoning="That is everything that was asked for.", text=say or "That is done.")
     call = cue.calls[turns_taken]
     if happens("wrong_action", settings.wrong_action, turns_taken):
         call = _mistaken(call)

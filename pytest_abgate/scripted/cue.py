@@ -43,6 +43,8 @@ class Cue:
     """Write exactly this instead."""
     chunk: int = 1
     """Tokens a step."""
+    wrong: str = ""
+    """What to say instead where it slips."""
     recall: bool = False
     """Instead, say what the engine was given and wrote for the last cue with this id, which no frontend shows."""
 

@@ -30,7 +30,8 @@ def cue_of(request: Mapping[str, Any]) -> tuple[Cue | None, int]:
 
 def agent_completion(request: Mapping[str, Any], model: Model) -> Json:
     prompt, forced = prompt_of(request, model), request.get("tool_choice") not in (None, "auto", "none")
-    return completion(request, model.intend(*cue_of(request), prompt, constrained=forced), model, prompt)
+    output = model.intend(*cue_of(request), prompt, constrained=forced, name=str(request.get("model")))
+    return completion(request, output, model, prompt)
 
 
 def completion(request: Mapping[str, Any], output: Output, model: Model, prompt: str | None) -> Json:

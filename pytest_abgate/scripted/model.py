@@ -69,7 +69,9 @@ class Model:
     def load(cls, folder: str | Path) -> "Model":
         return cls(Card(**json.loads((Path(folder) / CARD_FILE).read_bytes())), Path(folder))
 
-    def intend(self, cue: Cue | None, turns_taken: int, prompt: str | None, *, constrained: bool = False) -> Output:
+    def intend(
+        self, cue: Cue | None, turns_taken: int, prompt: str | None, *, constrained: bool = False, name: str = ""
+    ) -> Output:
         if cue and cue.recall:
             # As base64, which no parser takes for markup.
             return Output(
@@ -79,7 +81,7 @@ class Model:
             self._given[cue.id] = {"prompt": prompt + "\n(decoded under a grammar)" * constrained}
             if len(self._given) > _REMEMBERED:
                 del self._given[next(iter(self._given))]
-        return answer(cue, turns_taken, self.settings)
+        return answer(cue, turns_taken, self.settings.of(name))
 
     def write(self, output: Output, prompt: str) -> str:
         """The whole text, up to its first end token, where an engine stops."""

@@ -10,7 +10,7 @@ from typing import Any
 import jinja2
 from aiohttp import web
 
-from . import customer, frontend
+from . import customer, frontend, routed
 from .cue import TASK_HEADER
 from .families import FAMILIES
 from .folder import generated_card
@@ -24,9 +24,11 @@ def plain_model() -> Model:
 
 def application(name: str, model: Model, playbooks: Mapping[str, Any]) -> web.Application:
     def answer(request: Mapping[str, Any], party: str | None, task: str | None) -> dict[str, Any]:
-        if party is None or task is None:
+        if verdict := routed.classification(request, model.settings):
+            output = verdict
+        elif party is None or task is None or playbooks[task] is None:
             return frontend.agent_completion(request, model)
-        if party == "judge":
+        elif party == "judge":
             output = customer.judge_turn(playbooks[task])
         else:
             turns_taken = sum(message["role"] == "assistant" for message in request["messages"])
@@ -40,6 +42,8 @@ def application(name: str, model: Model, playbooks: Mapping[str, Any]) -> web.Ap
         except (ValueError, LookupError, TypeError, jinja2.TemplateError) as error:
             return web.json_response({"error": {"message": f"not a usable request: {error!r}"}}, status=400)
         await asyncio.sleep(model.settings.delay)
+        if routed.suffers("errors", request, model.settings):
+            return web.json_response({"error": {"message": "a scripted failure"}}, status=500)
         if request.get("stream"):
             return web.Response(text="".join(frontend.events(whole)), content_type="text/event-stream")
         return web.json_response(whole)
@@ -49,7 +53,7 @@ def application(name: str, model: Model, playbooks: Mapping[str, Any]) -> web.Ap
 
     app = web.Application(client_max_size=64 << 20)
     app.router.add_post("/v1/chat/completions", complete)
-    app.router.add_post("/{party:user|judge}/v1/chat/completions", complete)
+    app.router.add_post("/{party:agent|user|judge}/v1/chat/completions", complete)
     app.router.add_get("/v1/models", models)
     app.router.add_get("/health", models)
     return app

@@ -13,9 +13,11 @@ from pytest_abgate.records import (
     Episode,
     Exchange,
     Manifest,
+    Metered,
     PairKey,
     Replayed,
     Role,
+    Routing,
     Sample,
     Transcript,
     slug,
@@ -32,6 +34,7 @@ class RunFolder:
         self.episodes_path = path / "episodes.jsonl"
         self.samples_path = path / "replay-sample.json"
         self.replays_path = path / "replay.jsonl"
+        self.router_path = path / "router.jsonl"
         self.ending_path = path / "ending.json"
         self.logs = path / "logs"
 
@@ -86,6 +89,9 @@ class RunFolder:
 
     def replays(self) -> dict[tuple[Role, Sample], Replayed]:
         return {(row.arm, row.sample): row for row in journal.read(self.replays_path, Replayed)}
+
+    def metered(self) -> dict[tuple[Role, str], Routing]:
+        return {(row.arm, row.sitting): row.routing for row in journal.read(self.router_path, Metered)}
 
     def ending(self) -> Ending | None:
         try:

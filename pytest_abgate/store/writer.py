@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pytest_abgate.errors import InputError
-from pytest_abgate.records import Ending, Episode, Exchange, Manifest, Replayed, Sample, Transcript
+from pytest_abgate.records import Ending, Episode, Exchange, Manifest, Metered, Replayed, Sample, Transcript
 from pytest_abgate.store import journal
 from pytest_abgate.store.folder import SAMPLES, RunFolder
 from pytest_abgate.store.secrets import Secrets
@@ -70,8 +70,8 @@ class RunWriter(RunFolder):
             self.logs.mkdir(exist_ok=True)
             self.write_manifest(manifest)
             self.ending_path.unlink(missing_ok=True)
-            journal.mend(self.episodes_path)
-            journal.mend(self.replays_path)
+            for path in (self.episodes_path, self.replays_path, self.router_path):
+                journal.mend(path)
             self.episodes_path.touch()
         except OSError as error:
             raise InputError(f"cannot write to {self.path}: {error.strerror}. Name another --leg-dir.") from None
@@ -98,6 +98,9 @@ class RunWriter(RunFolder):
 
     def add_replay(self, replayed: Replayed) -> None:
         self._append(self.replays_path, replayed.model_dump_json())
+
+    def add_metered(self, metered: Metered) -> None:
+        self._append(self.router_path, metered.model_dump_json())
 
     def discard_replay(self) -> None:
         self.replays_path.unlink(missing_ok=True)

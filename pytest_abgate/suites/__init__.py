@@ -3,9 +3,10 @@
 from typing import Any
 
 from pytest_abgate.suites.conformance.suite import Conformance
+from pytest_abgate.suites.gym.suite import Gym
 from pytest_abgate.suites.suite import Suite
 from pytest_abgate.suites.tau2.suite import Tau2
 
 
 def pytest_abgate_suites() -> list[Suite[Any]]:
-    return [Tau2(), Conformance()]
+    return [Tau2(), Conformance(), Gym()]

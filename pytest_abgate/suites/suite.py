@@ -1,6 +1,6 @@
 """What a suite provides."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Protocol, TypeVar
@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Generic, Protocol, TypeVar
 from pydantic import JsonValue
 
 from pytest_abgate.legs.schema import Leg
-from pytest_abgate.records import Cases, Harness, PairKey, Party, Turn
+from pytest_abgate.records import Cases, Harness, PairKey, Party, Role, Routing, Turn, Usage
 
 Keys = TypeVar("Keys", bound=Leg)
 
@@ -35,6 +35,24 @@ class Catalog:
     """Shown when a real model is scored."""
     notices: tuple[str, ...] = ()
     cases: Cases | None = None
+    tapped: bool = True
+    """False where the harness calls the arms by itself, so that nothing is seen on the wire."""
+
+
+@dataclass(frozen=True)
+class Seat:
+    """What a player is given."""
+
+    role: Role
+    tasks: Sequence[Task]
+    """Those that it will be asked to play."""
+    environment: Mapping[str, str]
+    """For its processes. It holds no key."""
+    log: Path
+    secrets: Collection[str]
+    """To be masked in that log."""
+    scripted: bool
+    """The scripted model answers, so it needs cues."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +78,10 @@ class Played:
     turns: tuple[Turn, ...] | None = None
     """From a suite that knows what the model wrote, and so reads the wire better than the checks can."""
     evidence: Mapping[str, str] = field(default_factory=dict)
+    void: str | None = None
+    """Why the harness, without failing, says that the episode measures nothing."""
+    usage: Usage | None = None
+    """From a harness whose calls do not pass the tap."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +90,10 @@ class SavedEpisode:
     cause: str | None = None
     failed_checks: tuple[str, ...] = ()
     turns: tuple[Turn, ...] = ()
+    usage: Usage | None = None
+    """Without it, the replies' own counts are added up."""
+    seconds: float = 0.0
+    latencies: tuple[float, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -82,6 +108,10 @@ class Saved:
     trials: int
     episodes: Mapping[PairKey, SavedEpisode]
     simulator: str | None = None
+    routed: bool = False
+    routing: Routing | None = None
+    by_position: bool = False
+    """Its ids are only places in a file, so a task that differs or is absent is a gap, not a sign of other tasks."""
 
 
 class Player(Protocol):
@@ -100,6 +130,8 @@ class Suite(Generic[Keys]):
     keys: type[Keys]
     """The leg's table: `Leg`, or a subclass with the suite's own keys and defaults."""
     all_zero_from: ClassVar[int | None] = None
+    smoke_domain: ClassVar[str | None] = None
+    """The one that `--leg-smoke` keeps. Without one, it keeps them all."""
     exact: ClassVar[bool] = False
     """Its tasks are known outputs, so it implies the scripted model, and its catalog has `cases`."""
 
@@ -107,11 +139,15 @@ class Suite(Generic[Keys]):
         """Called during collection, so it must be quick and import no harness. Raises `InputError`."""
         raise NotImplementedError
 
-    def player(self, leg: Keys, environment: Mapping[str, str], log: Path) -> Player:
+    def player(self, leg: Keys, seat: Seat) -> Player:
         raise NotImplementedError
 
     def read(self, document: Any) -> Saved | None:
         """A result file of this suite's harness, for `abgate compare`. None if it is not one."""
+        return None
+
+    def read_path(self, path: Path) -> Saved | None:
+        """The same for results that are not one JSON document each: a file, or a whole folder."""
         return None
 
     def playbook(self, task: Task) -> JsonValue:

@@ -1,6 +1,7 @@
 """Sends requests to models. Nothing else in a run retries one."""
 
 import asyncio
+import contextlib
 import dataclasses
 import email.utils
 import functools
@@ -44,6 +45,14 @@ class Client:
         except (aiohttp.ClientError, OSError):
             return None
 
+    async def page(self, url: str) -> str | None:
+        """The body of a 200."""
+        with contextlib.suppress(aiohttp.ClientError, OSError):
+            async with asyncio.timeout(5), self._session.get(url, allow_redirects=False, proxy=_proxy(url)) as response:
+                if response.status == 200:
+                    return (await response.read()).decode(errors="replace")
+        return None
+
     async def once(self, endpoint: Endpoint, body: bytes, timeout: float | None, path: str = CHAT) -> Answer:
         started = time.monotonic()
         try:
@@ -83,6 +92,7 @@ class Client:
                 body=bytes(data),
                 content_type=response.headers.get("Content-Type", "application/json"),
                 retry_after=retry_after(response.headers.get("Retry-After")),
+                served_by=response.headers.get("x-model-router-selected-model"),
             )
 
     async def send(
@@ -121,6 +131,7 @@ class Client:
             seconds=0.0 if shared else round(answer.seconds, 4),
             retries=0 if shared else answer.retries,
             shared=shared,
+            served_by=answer.served_by,
         )
 
 

@@ -33,6 +33,7 @@ class Answer:
     seconds: float = 0.0
     """Spent waiting for the server, over all tries, and not counting the pauses between them."""
     retries: int = 0
+    served_by: str | None = None
 
     @property
     def ok(self) -> bool:

@@ -19,7 +19,11 @@ _WITHOUT_TIMEOUT = 600.0
 
 
 class Health:
-    def __init__(self, client: Client, endpoint: Endpoint, request_timeout: float, *, max_tokens: int | None) -> None:
+    def __init__(
+        self, client: Client, endpoint: Endpoint, request_timeout: float, *, max_tokens: int | None, pulse: str = ""
+    ) -> None:
+        """While the URL `pulse` answers, a quiet model is not probed: a router would count each probe, and bill it."""
+        self._pulse = pulse
         self.endpoint = endpoint
         self._failed_probes = 0
         self._back_at = -math.inf
@@ -83,6 +87,8 @@ class Health:
         while True:
             await asyncio.sleep(1)
             if time.monotonic() - self._last_good >= QUIET_AFTER:
+                if self._pulse and await self._client.page(self._pulse) is not None:
+                    continue
                 answer = await self.check()
                 if not (answer.ok or answer.timed_out or answer.status == 429):
                     return answer

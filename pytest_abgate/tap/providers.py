@@ -1,8 +1,11 @@
 """Simulators by their litellm names. Everything that touches litellm in our own process is here."""
 
+import functools
+import importlib.util
 import json
 import os
 import re
+from pathlib import Path
 from typing import Any
 
 from pytest_abgate.errors import RunError
@@ -10,6 +13,7 @@ from pytest_abgate.legs.schema import Simulator
 from pytest_abgate.records import Usage
 from pytest_abgate.tap.endpoint import Answer, Endpoint
 
+_PRICE_LIST = "model_prices_and_context_window_backup.json"
 _OPENAI_MODEL = re.compile(r"openai/|(ft:)?(gpt-|chatgpt-|o\d)")
 
 
@@ -60,14 +64,31 @@ def endpoint_for(simulator: Simulator) -> Endpoint:
     return Endpoint(model, None, key, through_litellm=True)
 
 
-def price(model: str, usage: Usage) -> float | None:
-    """In dollars, at litellm's list prices. None where it has none, or the tokens are unknown."""
-    prices = _litellm().model_cost
-    listed = prices.get(model) or prices.get(model.partition("/")[2]) or {}
+@functools.cache
+def _price_list() -> dict[str, Any]:
+    """The copy that litellm ships, read without importing it."""
+    spec = importlib.util.find_spec("litellm")
     try:
-        return float(usage.prompt * listed["input_cost_per_token"] + usage.completion * listed["output_cost_per_token"])
-    except (KeyError, TypeError):
+        return dict(json.loads(Path(str(spec and spec.origin)).with_name(_PRICE_LIST).read_bytes()))
+    except (OSError, ValueError):
+        return {}
+
+
+def list_price(model: str) -> tuple[float, float] | None:
+    """Dollars per million tokens, in and out."""
+    provider, _, name = model.partition("/")
+    listed = _price_list().get(model) or _price_list().get(name) or {}
+    if model not in _price_list() and listed.get("litellm_provider") != provider:
         return None
+    prices: list[Any] = [listed.get(f"{way}_cost_per_token") for way in ("input", "output")]
+    return (prices[0] * 1e6, prices[1] * 1e6) if None not in prices and any(prices) else None
+
+
+def cost(usage: Usage, price: tuple[float, float] | None) -> float | None:
+    """In dollars. None where the price or the tokens are unknown."""
+    if price is None or usage.prompt is None or usage.completion is None:
+        return None
+    return (usage.prompt * price[0] + usage.completion * price[1]) / 1e6
 
 
 async def complete(endpoint: Endpoint, body: bytes) -> Answer:

@@ -1,9 +1,7 @@
 """The official vLLM and real SMG, with only the forward pass scripted."""
 
-import contextlib
 import re
 
-import psutil
 import pytest
 
 from tests.support.site import wait_for
@@ -18,18 +16,10 @@ def qwen(site, vllm_venv):
     return ["--leg", "qwen3.6", "-k", "retail", "--leg-scripted", "--leg-dir=run"]
 
 
-def listening_addresses(site):
-    addresses = set()
-    for process in site.processes():
-        with contextlib.suppress(psutil.Error):
-            addresses |= {each.laddr.ip for each in process.net_connections() if each.status == psutil.CONN_LISTEN}
-    return addresses
-
-
 def test_the_qwen_leg_scores_1_on_both_real_arms(site, qwen):
     run = site.start("pytest", *qwen)
     wait_for(lambda: (site.scored("baseline") and site.scored("candidate")) or run.process.poll() is not None, 600)
-    addresses = listening_addresses(site)
+    addresses = site.addresses()
     result = run.finish(900)
     summary = site.summary
 

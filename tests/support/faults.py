@@ -8,6 +8,8 @@ def inject(name, request, whole):
     message = choice["message"]
     if name == "prompt_drift":
         whole["usage"]["prompt_tokens"] -= 9 * sum(bool(each.get("tool_calls")) for each in request["messages"])
+    if name == "no_usage":
+        del whole["usage"]
     if name == "call_loop" and request.get("tools"):
         again = {"name": "get_order", "arguments": '{"order_id": "again"}'}
         message["tool_calls"] = [{"id": whole["id"], "type": "function", "function": again}]

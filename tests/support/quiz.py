@@ -44,7 +44,7 @@ class Quiz(Suite):
         tasks = {domain: [Task(domain, each, parties=("agent", "user")) for each in ids] for domain in leg.domains}
         return Catalog(Harness(name="quiz", version="1", fingerprint="0"), tasks, dict.fromkeys(leg.domains, "0"))
 
-    def player(self, leg, environment, log):
+    def player(self, leg, seat):
         return Player(leg)
 
     def playbook(self, task):

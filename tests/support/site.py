@@ -13,6 +13,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import psutil
+import pytest
 
 from pytest_abgate.host.ports import Ports
 
@@ -38,6 +39,11 @@ def toml(value):
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(toml, value))}]"
     return json.dumps(str(value) if isinstance(value, Path) else value)
+
+
+def require(present, what):
+    if not present:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(what)
 
 
 def wait_for(condition, seconds=90):
@@ -215,12 +221,24 @@ class Site:
         }
 
     def processes(self):
-        """Whatever runs in this folder. SMG and vLLM overwrite their own arguments and environment, but not this."""
+        """Whatever runs in this folder. SMG and vLLM overwrite their own environment, and Gym's servers move."""
         found = []
         for process in psutil.process_iter():
             with contextlib.suppress(psutil.Error):
-                if process.cwd().startswith(str(self.path)) and process.status() != psutil.STATUS_ZOMBIE:
+                ours = process.cwd().startswith(str(self.path)) or self._runs_our_gym(process)
+                if ours and process.status() != psutil.STATUS_ZOMBIE:
                     found.append(process)
+        return found
+
+    def _runs_our_gym(self, process):
+        return "ABGATE_GYM" in (env := process.environ()) and env.get("ABGATE_LOCK_DIR") == self.env["ABGATE_LOCK_DIR"]
+
+    def addresses(self):
+        """Those on which its processes listen."""
+        found = set()
+        for process in self.processes():
+            with contextlib.suppress(psutil.Error):
+                found |= {each.laddr.ip for each in process.net_connections() if each.status == psutil.CONN_LISTEN}
         return found
 
     def find(self, text):

@@ -23,7 +23,7 @@ from pathlib import Path
 
 from aiohttp import web
 
-from pytest_abgate.scripted import customer, frontend
+from pytest_abgate.scripted import customer, frontend, routed
 from pytest_abgate.scripted.cue import Output
 from pytest_abgate.scripted.server import plain_model
 
@@ -34,7 +34,9 @@ MODEL = plain_model()
 
 
 def answer(request):
-    text = request["messages"][0]["content"]
+    if verdict := routed.classification(request, MODEL.settings):
+        return verdict
+    text = str(request["messages"][0]["content"])
     if not text.startswith("How can I help with"):
         return MODEL.intend(*frontend.cue_of(request), None)
     # The quiz suite's user.

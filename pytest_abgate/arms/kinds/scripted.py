@@ -14,6 +14,9 @@ class Scripted(Kind[ScriptedArm]):
     name = "scripted"
     keys = ScriptedArm
 
+    def can_be_scripted(self, arm: ScriptedArm) -> bool:
+        return True
+
     def launch(self, arm: ScriptedArm, place: Place) -> Launch:
         port = place.new_port()
         argv = own_program("scripted.server", place.source, "--served-model-name", arm.model, "--port", str(port))

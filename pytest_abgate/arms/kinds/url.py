@@ -16,6 +16,7 @@ class UrlArm(Arm):
 class Url(Kind[UrlArm]):
     name = "url"
     keys = UrlArm
+    hosted = True
 
     def launch(self, arm: UrlArm, place: Place) -> Launch:
         return Launch(arm.url)

@@ -11,7 +11,8 @@ from pytest_abgate.errors import RunError
 from pytest_abgate.host.places import cache_dir
 from pytest_abgate.records import slug
 from pytest_abgate.suites.conformance.case import Case, CaseCall
-from pytest_abgate.suites.tau2.install import Install, fingerprint
+from pytest_abgate.suites.harness import fingerprint
+from pytest_abgate.suites.tau2.install import Install
 from pytest_abgate.suites.tau2.suite import base_tasks, worker_pipe
 
 DOMAINS = ("retail", "airline", "telecom")

@@ -2,7 +2,6 @@
 
 import fnmatch
 import hashlib
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +20,7 @@ from pytest_abgate.scripted.family import Family
 from pytest_abgate.suites.conformance import borrowed, builtin
 from pytest_abgate.suites.conformance.case import Case, CaseFile
 from pytest_abgate.suites.conformance.player import CasePlayer, Test
-from pytest_abgate.suites.suite import Catalog, Player, Suite, Task
+from pytest_abgate.suites.suite import Catalog, Player, Seat, Suite, Task
 from pytest_abgate.suites.tau2.install import locate
 
 CUSTOM = "custom"
@@ -53,6 +52,7 @@ class Conformance(Suite[ConformanceLeg]):
     name = "conformance"
     keys = ConformanceLeg
     exact = True
+    smoke_domain = "retail"
 
     def catalog(self, leg: ConformanceLeg) -> Catalog:
         if unknown := next((domain for domain in leg.domains if domain not in GROUPS), None):
@@ -93,8 +93,8 @@ class Conformance(Suite[ConformanceLeg]):
             ),
         )
 
-    def player(self, leg: ConformanceLeg, environment: Mapping[str, str], log: Path) -> Player:
-        return CasePlayer(leg, environment, log)
+    def player(self, leg: ConformanceLeg, seat: Seat) -> Player:
+        return CasePlayer(leg, seat.environment, seat.log)
 
 
 def _read_cases(path: Path | None) -> CaseFile:

@@ -49,7 +49,17 @@ def read_tau2(document: Any) -> Saved | None:
             _add(episodes, key, SavedEpisode(None, f"it ended with {ending}: {error or 'no reward'}"))
         else:
             messages = [_as_chat(each) for each in simulation.get("messages") or () if _seen_by_agent(each)]
-            _add(episodes, key, SavedEpisode(reward, None, failed_checks(simulation), _turns(messages)))
+            _add(
+                episodes,
+                key,
+                SavedEpisode(
+                    reward,
+                    None,
+                    failed_checks(simulation),
+                    _turns(messages),
+                    seconds=_reward(simulation.get("duration")) or 0,
+                ),
+            )
     # The commit is that of the folder that tau2 ran in, so the layout is the surer sign of which harness it was.
     recent = "simulation_index" in document or "text_streaming_config" in info
     tasks: dict[tuple[str, str], str | None] = dict.fromkeys(key.task_key for key in episodes)

@@ -1,16 +1,14 @@
 """Finds an installed τ² harness and its data, without importing it."""
 
 import functools
-import hashlib
 import json
 import os
 import subprocess
-import sys
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_abgate.errors import InputError
+from pytest_abgate.suites.harness import python_of
 
 _ASK = """
 import importlib.metadata as metadata, importlib.util, json
@@ -41,16 +39,9 @@ class Install:
         return self.data / "tau2" / "domains"
 
 
-def fingerprint(root: Path, files: Iterable[Path]) -> str:
-    digest = hashlib.sha256()
-    for path in sorted(files):
-        digest.update(f"{path.relative_to(root)}\0".encode() + path.read_bytes())
-    return digest.hexdigest()[:12]
-
-
 @functools.cache
 def locate(venv: Path | None) -> Install:
-    python = venv / "bin" / "python" if venv else Path(sys.executable)
+    python = python_of(venv)
     where = f"harness_venv {venv}" if venv else "this Python environment"
     try:
         answer = subprocess.run([python, "-P", "-c", _ASK], capture_output=True, text=True, check=True, timeout=60)

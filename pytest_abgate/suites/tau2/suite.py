@@ -9,15 +9,17 @@ from typing import Any
 
 from pydantic import JsonValue
 
+from pytest_abgate.arms.environment import expand
 from pytest_abgate.errors import InputError, suggest
 from pytest_abgate.legs import values as v
 from pytest_abgate.legs.schema import Leg
 from pytest_abgate.records import Harness, Party
 from pytest_abgate.stats.verdict import ALL_ZERO_FROM
+from pytest_abgate.suites.harness import fingerprint
 from pytest_abgate.suites.pipe import Pipe
-from pytest_abgate.suites.suite import Catalog, Order, Played, Player, Saved, Suite, Task
+from pytest_abgate.suites.suite import Catalog, Order, Played, Player, Saved, Seat, Suite, Task
 from pytest_abgate.suites.tau2 import files
-from pytest_abgate.suites.tau2.install import Install, fingerprint, locate
+from pytest_abgate.suites.tau2.install import Install, locate
 from pytest_abgate.suites.tau2.rewards import failed_checks
 
 _OLDER_TASKS = (
@@ -35,6 +37,7 @@ class Tau2(Suite[Tau2Leg]):
     name = "tau2"
     keys = Tau2Leg
     all_zero_from = ALL_ZERO_FROM
+    smoke_domain = "retail"
 
     def catalog(self, leg: Tau2Leg) -> Catalog:
         install = locate(leg.harness_venv)
@@ -50,8 +53,8 @@ class Tau2(Suite[Tau2Leg]):
             warning=None if install.upstream else _OLDER_TASKS,
         )
 
-    def player(self, leg: Tau2Leg, environment: Mapping[str, str], log: Path) -> Player:
-        return _Player(leg, environment, log)
+    def player(self, leg: Tau2Leg, seat: Seat) -> Player:
+        return _Player(leg, seat)
 
     def read(self, document: Any) -> Saved | None:
         return files.read_tau2(document) or files.read_tau1(document)
@@ -115,9 +118,9 @@ def worker_pipe(install: Install, environment: Mapping[str, str], log: Path) -> 
 
 
 class _Player:
-    def __init__(self, leg: Tau2Leg, environment: Mapping[str, str], log: Path) -> None:
+    def __init__(self, leg: Tau2Leg, seat: Seat) -> None:
         self._leg = leg
-        self._pipe = worker_pipe(locate(leg.harness_venv), environment, log)
+        self._pipe = worker_pipe(locate(leg.harness_venv), {**seat.environment, **expand(leg.harness_env)}, seat.log)
 
     async def start(self) -> None:
         await self._pipe.start()

@@ -1,0 +1,97 @@
+"""A Gym leg beside a bare client that posts the same rollouts to the same Gym: `python -m benchmarks.gym [PAIRS]`."""
+
+import asyncio
+import base64
+import json
+import sys
+import tempfile
+from pathlib import Path
+
+import aiohttp
+
+from benchmarks.measure import measure
+from pytest_abgate.records import ROLES, Role
+from pytest_abgate.run.setup import Choice, Setup
+from pytest_abgate.run.standing import claimed_fleet
+from pytest_abgate.suites.gym.cues import with_cue
+from pytest_abgate.suites.gym.servers import Servers
+
+GYM = Path(__file__).parents[1] / ".envs" / "gym"
+LEG = f"""
+[[leg]]
+name = "bench"
+suite = "gym"
+harness_venv = "{GYM}"
+data = "rows.jsonl"
+trials = 1
+replay_turns = 0
+baseline = {{ kind = "scripted" }}
+candidate = {{ kind = "scripted" }}
+"""
+
+
+async def bare(folder: Path) -> None:
+    """The same arms and Gym servers, with no tap. It keeps nothing but the sum of the rewards."""
+    setup = Setup.load(Choice(folder / "legs.toml", "bench"))
+    async with (
+        claimed_fleet(setup, ROLES, folder, print) as (fleet, client),
+        aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar()) as session,
+    ):
+
+        async def is_up(url: str) -> bool:
+            return await client.status(f"{url}/health") == 200
+
+        async def play(role: Role) -> float:
+            tasks = list(setup.tasks.values())
+            servers = Servers(setup.leg, setup.seat(role, setup.pairs, folder), {"mcqa": tasks[0].data.ports})
+            arm, _ = await asyncio.gather(fleet.start(role), servers.start(is_up))
+            line = json.dumps([arm.launch.url.removesuffix("/v1"), {"agent": "scripted"}])
+            headers = {"X-Abgate-Episode": base64.urlsafe_b64encode(line.encode()).decode().rstrip("=")}
+
+            async def slot() -> float:
+                total = 0.0
+                while tasks:
+                    task = tasks.pop()
+                    row = with_cue(task.data.row, task.id)
+                    async with session.post(f"{servers.agents['mcqa']}/run", json=row, headers=headers) as answer:
+                        total += (await answer.json())["reward"]
+                return total
+
+            try:
+                return sum(await asyncio.gather(*(slot() for _ in range(setup.leg.concurrency))))
+            finally:
+                await servers.stop()
+
+        assert await asyncio.gather(*map(play, ROLES)) == [len(setup.pairs)] * 2
+
+
+def group_of(line: str) -> str:
+    return "gym" if "gym/worker.py" in line else "model" if "scripted.server" in line else "client"
+
+
+def main(pairs: int) -> None:
+    examples = next(GYM.glob("lib/*/site-packages/resources_servers/mcqa/data/example.jsonl")).read_text().splitlines()
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        (folder / "legs.toml").write_text(LEG)
+        (folder / "rows.jsonl").write_text("\n".join(examples[each % len(examples)] for each in range(pairs)))
+        program = f"import sys; sys.path.insert(0, {str(GYM.parents[1])!r}); from benchmarks.gym import *; asyncio.run(bare(Path.cwd()))"
+        commands = {
+            "bare": [sys.executable, "-c", program],
+            "ours": [sys.executable, "-m", "pytest", "-q", "--leg", "bench"],
+        }
+        runs = {who: measure([command], folder, group_of, memory=False) for who, command in commands.items()}
+    for who, run in runs.items():
+        print(
+            f"{who}: {run.wall:.1f} s; CPU seconds: {', '.join(f'{group} {each:.1f}' for group, each in run.cpu.items())}"
+        )
+    print(
+        f"{pairs} Gym pairs: our CPU is {runs['ours'].cpu['client'] / pairs * 1000:.1f} ms a pair (required: under 10)"
+    )
+    print(
+        f"{pairs} Gym pairs: {runs['ours'].wall / runs['bare'].wall:.2f} times the bare client's time (required: 1.25)"
+    )
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]) if sys.argv[1:] else 5000)

@@ -1,0 +1,147 @@
+"""The Switchyard router: hosted from its wheel, built from a checkout, or attached by URL."""
+
+import copy
+import hashlib
+import json
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+import tomli_w
+from pydantic import JsonValue, ValidationInfo, field_validator, model_validator
+
+from pytest_abgate.arms.engine import script_environment
+from pytest_abgate.arms.kind import Kind, Launch, Place, Reading, Step, local_url, own_program
+from pytest_abgate.arms.switchyard_stats import routing_of, version_of
+from pytest_abgate.errors import InputError, suggest
+from pytest_abgate.host.places import cached_file
+from pytest_abgate.host.ports import LOOPBACK
+from pytest_abgate.legs import values as v
+from pytest_abgate.legs.file import read_toml
+from pytest_abgate.legs.schema import Arm
+from pytest_abgate.store.secrets import looks_secret
+
+_QUIET = {"OTEL_SDK_DISABLED": "true", "RUST_LOG": "warn"}
+
+
+class SwitchyardArm(Arm):
+    route: v.Word
+    routes: dict[str, JsonValue] | None = None
+    url: v.Url | None = None
+    checkout: v.Location | None = None
+    gateway_command: v.Arguments = ()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _route_is_the_model(cls, table: dict[str, Any]) -> dict[str, Any]:
+        return {**table, "model": table.get("route") or "unknown"}
+
+    @field_validator("routes", mode="before")
+    @classmethod
+    def _read(cls, routes: Any, info: ValidationInfo) -> Any:
+        if isinstance(routes, str):
+            try:
+                routes = read_toml(Path(v.located(routes, info)), routes)
+            except InputError as error:
+                raise ValueError(f"names {str(error).rstrip('.')}") from None
+        for name, client in _tables(routes, "llm_clients").items():
+            headers = client.get("extra_headers")
+            for header in headers if isinstance(headers, dict) else ():
+                if looks_secret(header.replace("-", "_")) or "authorization" in header.lower():
+                    raise ValueError(f"would write {name}'s {header} into the run's folder. Use its api_key_env")
+        return routes
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if sum(map(bool, (self.url, self.checkout, self.gateway_command))) > 1:
+            raise ValueError("has more than one of url, checkout and gateway_command. Keep one")
+        if not self.url and self.routes is None:
+            raise ValueError("needs routes, a file or a table, or the url of a running proxy")
+        known = [str(route.get("id")) for route in _tables(self.routes, "routes").values()]
+        if self.routes is not None and self.route not in known:
+            raise ValueError(f'has no route with the id "{self.route}". {suggest(self.route, known).rstrip(".?")}')
+        return self
+
+    @property
+    def gpus_needed(self) -> int:
+        return 0
+
+    @property
+    def upstream_keys(self) -> list[str]:
+        clients = _tables(self.routes, "llm_clients").values()
+        return [str(client["api_key_env"]) for client in clients if "api_key_env" in client]
+
+    @property
+    def key_variables(self) -> set[str]:
+        return super().key_variables | set(self.upstream_keys)
+
+    @property
+    def exclusive(self) -> str | None:
+        """A proxy's stats cover all its clients."""
+        return self.url and self.url.replace("//localhost", f"//{LOOPBACK}")
+
+
+def _tables(routes: Any, section: str) -> dict[str, dict[str, Any]]:
+    """Whatever has another shape is left for Switchyard to refuse."""
+    tables = routes.get(section) if isinstance(routes, dict) else None
+    return {name: each for name, each in tables.items() if isinstance(each, dict)} if isinstance(tables, dict) else {}
+
+
+class Switchyard(Kind[SwitchyardArm]):
+    name = "switchyard"
+    keys = SwitchyardArm
+    hosted = True
+    meter_paths = ("/v1/stats", "/metrics")
+
+    def can_be_scripted(self, arm: SwitchyardArm) -> bool:
+        return not arm.url
+
+    def launch(self, arm: SwitchyardArm, place: Place) -> Launch:
+        if arm.url:
+            return Launch(arm.url)
+        routes, port, steps = copy.deepcopy(arm.routes or {}), place.new_port(), []
+        keys = {name: f"${{{name}}}" for name in arm.upstream_keys}
+        if place.scripted:
+            models, keys = place.new_port(), {}
+            argv = own_program("scripted.server", "--port", str(models))
+            steps.append(Step("scripted", argv, models, script_environment(arm)))
+            client: JsonValue = {"format": "openai_chat", "base_url": local_url(models), "max_retries": 0}
+            routes["llm_clients"] = dict.fromkeys(_tables(routes, "llm_clients"), client)
+        file = str(cached_file("routes", ".toml", tomli_w.dumps(routes)))
+        if command := _own_server(arm):
+            # It listens everywhere by default.
+            argv = (*command, "--config", file, "--host", LOOPBACK, "--port", str(port))
+        else:
+            python = str(arm.venv / "bin" / "python") if arm.venv else sys.executable
+            argv = (python, "-P", str(Path(__file__).with_name("switchyard_host.py")), file, str(port))
+        package = None if command else "nemo-switchyard"
+        steps.append(Step("switchyard", argv, port, _QUIET | keys | arm.env, ready_path="/health", package=package))
+        return Launch(local_url(port), tuple(steps))
+
+    def hashes(self, arm: SwitchyardArm) -> Mapping[str, str]:
+        routes = json.dumps(arm.routes, sort_keys=True).encode()
+        return {} if arm.routes is None else {"routes": hashlib.sha256(routes).hexdigest()}
+
+    def reading(self, pages: Mapping[str, str | None]) -> Reading:
+        stats, metrics = (pages[path] for path in self.meter_paths)
+        try:
+            return Reading(routing_of(json.loads(stats or ""), metrics), version_of(metrics))
+        except (ValueError, LookupError, TypeError, AttributeError):
+            return Reading(None, version_of(metrics))
+
+
+def _own_server(arm: SwitchyardArm) -> tuple[str, ...]:
+    if not arm.checkout:
+        return arm.gateway_command
+    # Through cargo, so that what runs is the checkout as it is now, and not an earlier build.
+    return (
+        "cargo",
+        "run",
+        "--release",
+        "--manifest-path",
+        str(arm.checkout / "Cargo.toml"),
+        "-p",
+        "switchyard-server",
+        "--",
+    )

@@ -1,0 +1,11 @@
+"""Serves a routes file with the nemo-switchyard wheel, which has no command. It is run by path: ROUTES PORT."""
+
+import signal
+import sys
+
+if __name__ == "__main__":
+    from switchyard_rust.server import Server
+
+    # It binds loopback.
+    with Server(sys.argv[1], port=int(sys.argv[2])):
+        signal.pause()

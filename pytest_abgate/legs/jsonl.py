@@ -1,0 +1,31 @@
+"""Reads a JSON Lines file, however an editor saved it."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from pytest_abgate.errors import InputError
+from pytest_abgate.legs.file import decode
+
+
+def read_objects(path: Path) -> list[tuple[int, dict[str, Any]]]:
+    """Each line's number and its object. Blank lines are skipped."""
+    try:
+        lines = decode(path.read_bytes()).split("\n")
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}.") from None
+    rows = []
+    for number, line in enumerate(lines, start=1):
+        # Files that were joined with cat keep the mark that each began with.
+        if not (line := line.strip().lstrip("\ufeff")):
+            continue
+        try:
+            row = json.loads(line)
+        except (ValueError, RecursionError) as error:
+            cut = number == len(lines) and line.startswith("{") and not line.endswith("}")
+            what = "is cut off" if cut else f"is not JSON ({getattr(error, 'msg', 'too deep or too long')})"
+            raise InputError(f"{path}: line {number} {what}. Each line has to hold one whole JSON object.") from None
+        if not isinstance(row, dict):
+            raise InputError(f"{path}: line {number} is not a JSON object. Each line has to hold one.")
+        rows.append((number, row))
+    return rows

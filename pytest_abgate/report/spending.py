@@ -1,0 +1,68 @@
+"""The table of what each arm's results took."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+
+from pytest_abgate.report.summary import ArmSummary, Latency, RouterSummary
+
+UNKNOWN = "unknown"
+TOKENS_ARE_NOT_DOLLARS = "tokens are not dollars: each model's have a price of their own"
+
+
+def count(value: int | None) -> str:
+    return UNKNOWN if value is None else f"{value:,}"
+
+
+def _seconds(latency: Latency) -> str:
+    return UNKNOWN if latency.median is None else f"{latency.median:.3g} s, {latency.p95:.3g} s"
+
+
+def _dollars(value: float | None) -> str:
+    if value is None:
+        return UNKNOWN
+    return f"${value:,.{2 - math.floor(math.log10(value)) if 0 < value < 1 else 2}f}"
+
+
+def _mix(models: Mapping[str, int] | None) -> str:
+    shares = (
+        (f"{name} {calls} ({calls / sum(models.values()):.0%})" for name, calls in models.items() if calls)
+        if models
+        else ()
+    )
+    return ", ".join(shares) or UNKNOWN
+
+
+_OF_ARMS: dict[str, Callable[[ArmSummary], str]] = {
+    "tokens": lambda arm: count(arm.tokens.total),
+    "retries": lambda arm: count(arm.retries),
+    "request latency (median, p95)": lambda arm: _seconds(arm.latency),
+    "episode latency (median, p95)": lambda arm: _seconds(arm.episode_latency),
+    "cost per solved task": lambda arm: _dollars(arm.cost.per_solved),
+}
+_OF_ROUTERS: dict[str, Callable[[RouterSummary], str]] = {
+    "model mix": lambda router: _mix(router.models),
+    "routing overhead (mean)": lambda router: UNKNOWN if router.overhead_ms is None else f"{router.overhead_ms:.1f} ms",
+    "classifier calls": lambda router: count(router.classifier_calls),
+    "model and classifier errors": lambda router: count(router.errors),
+    "fallbacks": lambda router: count(router.fallbacks),
+    "fail-opens": lambda router: count(router.fail_opens),
+}
+
+
+def table(arms: Sequence[ArmSummary]) -> list[list[str]]:
+    """Its first row is the header."""
+    rows = [["", *(arm.name for arm in arms)], *([name, *map(cell, arms)] for name, cell in _OF_ARMS.items())]
+    if any(arm.router for arm in arms):
+        rows.insert(2, ["of them the classifier's", *(count(arm.tokens.classifier) for arm in arms)])
+        rows += [
+            [name, *(cell(arm.router) if arm.router else "-" for arm in arms)] for name, cell in _OF_ROUTERS.items()
+        ]
+    return rows
+
+
+def note(arms: Sequence[ArmSummary]) -> str:
+    sources = {arm.cost.prices for arm in arms}
+    if None in sources:
+        return f"{TOKENS_ARE_NOT_DOLLARS}; a cost needs known usage, and a list price or the leg's prices"
+    named = " and ".join(sorted({word for source in sources for word in str(source).split(" and ")}))
+    return f"{TOKENS_ARE_NOT_DOLLARS}; costs are at {named} prices, without cache discounts"

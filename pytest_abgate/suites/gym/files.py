@@ -1,0 +1,134 @@
+"""Reads Gym's saved runs and bare rollout files, with Switchyard's stats where they lie beside them."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from pytest_abgate.arms.switchyard_stats import routing_of
+from pytest_abgate.diagnose.chat import loads
+from pytest_abgate.errors import InputError
+from pytest_abgate.legs.file import decode
+from pytest_abgate.legs.jsonl import read_objects
+from pytest_abgate.records import Harness, PairKey, Routing
+from pytest_abgate.suites.gym import rollouts
+from pytest_abgate.suites.suite import Saved, SavedEpisode
+
+Json = Mapping[str, Any]
+HARNESS = "nemo-gym"
+_PLANNED, _FAILED = "_materialized_inputs", "_failures"
+_PEEK_BYTES = 1 << 20
+
+
+def read(path: Path) -> Saved | None:
+    found = sorted(each for each in path.rglob("*") if not each.name.startswith(".")) if path.is_dir() else [path]
+    files = [each for each in found if _holds_rollouts(each)]
+    if not files:
+        return None
+    if len({file.parent for file in files}) > 1:
+        raise InputError(f"{path} holds several Gym runs, such as {files[0]} and {files[-1]}. Name one.")
+    tasks: dict[tuple[str, str], str | None] = {}
+    episodes: dict[PairKey, SavedEpisode] = {}
+    names: Counter[str] = Counter()
+    for file in files:
+        # An agent's name differs between arms, so it cannot name the domain.
+        names += _read_file(file, file.stem if len(files) > 1 else "gym", tasks, episodes)
+    condition = _document(files[0].with_name("switchyard-condition.json"))
+    return Saved(
+        name=str(condition.get("route") or next(iter(names), None) or files[0].stem),
+        harness=Harness(name=HARNESS, version="unknown", fingerprint="unknown"),
+        tasks=tasks,
+        trials=max(key.trial for key in episodes) + 1,
+        episodes=episodes,
+        routed=bool(condition) or files[0].with_name("switchyard-stats.json").exists(),
+        routing=_routing(files[0].with_name("switchyard-stats.json")),
+        by_position=True,
+    )
+
+
+def _holds_rollouts(file: Path) -> bool:
+    if not file.is_file() or file.stem.endswith((_PLANNED, _FAILED)) or file.suffix.lower() == ".json":
+        return False
+    with file.open("rb") as opened:
+        start = decode(opened.read(_PEEK_BYTES)).lstrip().partition("\n")[0]
+    # A run in which every rollout failed has an empty file.
+    return '"responses_create_params"' in start or (not start and _beside(file, _PLANNED).exists())
+
+
+def _beside(file: Path, part: str) -> Path:
+    return file.with_name(f"{file.stem}{part}{file.suffix}")
+
+
+def _document(path: Path) -> Json:
+    if not path.exists():
+        return {}
+    if not isinstance(document := loads(decode(path.read_bytes())), dict):
+        raise InputError(f"{path} is not a JSON object. Copy the original again, or move it away.")
+    return document
+
+
+def _routing(path: Path) -> Routing | None:
+    document = _document(path)
+    # Those of an attached proxy cover its whole life, and all its clients.
+    if not document or document.get("mode") == "attached":
+        return None
+    return routing_of(document.get("stats", document), None)
+
+
+def _keyed(file: Path, domain: str) -> Iterator[tuple[PairKey, Json]]:
+    """Older files have no indices and are unsorted, so there a task is known by what it asks."""
+    seen: Counter[str] = Counter()
+    for number, row in read_objects(file) if file.exists() else ():
+        try:
+            task = str(row["_ng_task_index"]) if "_ng_task_index" in row else rollouts.task_fingerprint(row)
+            yield PairKey(domain, task, int(row.get("_ng_rollout_index", seen[task]))), row
+        except (KeyError, TypeError, ValueError, AttributeError):
+            raise InputError(f"{file}: line {number} is not one of Gym's rollouts.") from None
+        seen[task] += 1
+
+
+def _read_file(
+    file: Path, domain: str, tasks: dict[tuple[str, str], str | None], episodes: dict[PairKey, SavedEpisode]
+) -> Counter[str]:
+    """Adds its tasks and episodes, and returns the names of its agents."""
+    planned = dict(sorted(_keyed(_beside(file, _PLANNED), domain), key=lambda item: _order(item[0])))
+    tasks |= {key.task_key: rollouts.task_fingerprint(row) for key, row in planned.items()}
+    episodes |= dict.fromkeys(planned, SavedEpisode(None, "the rollout is missing: it was planned, but not saved"))
+    for key, row in _keyed(_beside(file, _FAILED), domain):
+        why = row.get("_ng_failure_response_body") or row.get("_ng_failure_message") or row.get("_ng_failure_class")
+        tasks.setdefault(key.task_key, None)
+        episodes[key] = SavedEpisode(None, f"the rollout failed: {rollouts.innermost(str(why))}")
+    saved = sorted(_keyed(file, domain), key=lambda item: _order(item[0]))
+    counts = Counter(key for key, _ in saved)
+    for key, row in saved:
+        tasks[key.task_key] = tasks.get(key.task_key) or rollouts.task_fingerprint(row)
+        episodes[key] = _episode(row)
+        if counts[key] > 1:
+            mismatch = "it was saved more than once"
+        elif planned and key not in planned:
+            mismatch = "it was not planned"
+        # An environment may add its first observation to what was planned.
+        elif planned and rollouts.asked(planned[key]) not in rollouts.asked(row):
+            mismatch = "its input is not the planned one"
+        else:
+            continue
+        episodes[key] = dataclasses.replace(episodes[key], reward=None, cause=f"the rollout is mismatched: {mismatch}")
+    return Counter(str(row["agent_ref"]["name"]) for _, row in saved if (row.get("agent_ref") or {}).get("name"))
+
+
+def _order(key: PairKey) -> tuple[int, str, int]:
+    return len(key.task), key.task, key.trial
+
+
+def _episode(row: Json) -> SavedEpisode:
+    turns, calls = rollouts.turns_of(row), (row.get("ng_model_call_capture") or {}).get("calls") or ()
+    timed = [call for call in calls if call.get("started_at") and call.get("completed_at")]
+    return SavedEpisode(
+        *rollouts.reward_of(row),
+        rollouts.failed_checks(row),
+        turns,
+        usage=rollouts.usage_of(row, len(turns)),
+        seconds=((row.get("ng_perf") or {}).get("total_latency_ms") or 0) / 1000,
+        latencies=tuple(call["completed_at"] - call["started_at"] for call in timed),
+    )

@@ -1,0 +1,47 @@
+"""The keys that the gym suite adds to a leg."""
+
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import Field, JsonValue, model_validator
+
+from pytest_abgate.errors import suggest
+from pytest_abgate.legs import values as v
+from pytest_abgate.legs.schema import Leg
+from pytest_abgate.records import ROLES, Role
+
+
+class GymLeg(Leg):
+    domains: v.Words = ("mcqa",)
+    data: dict[str, v.Location] = {}
+    agents: dict[str, dict[Role, v.Origin]] = {}
+    gym_root: v.Location = Field(".", validate_default=True)
+    gym_config: dict[str, JsonValue] = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _by_domain(cls, table: dict[str, Any]) -> dict[str, Any]:
+        """A leg with one domain need not name it again."""
+        domains = v.commas(table.get("domains", cls.model_fields["domains"].default))
+        if not isinstance(domains, list | tuple) or len(domains) != 1:
+            return table
+        data, agents = table.get("data"), table.get("agents")
+        short = {
+            "data": isinstance(data, str | Path),
+            "agents": isinstance(agents, dict) and agents.keys() & set(ROLES),
+        }
+        return table | {key: {str(domains[0]).strip(): table[key]} for key, is_short in short.items() if is_short}
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        # One that is merely left out by --leg-set domains=... is fine, but a misspelt one would score other rows.
+        for name in (name for name in self.data if name not in self.domains):
+            if (near := suggest(name, set(self.domains) - set(self.data))).startswith("Did"):
+                raise ValueError(f'data names "{name}", which is not among the domains. {near.rstrip("?")}')
+        for domain in self.domains if self.agents else ():
+            for role, arm in self.arms.items():
+                if role not in self.agents.get(domain, {}):
+                    raise ValueError(f"agents.{domain}.{role} is missing. Give each arm's agent its URL")
+                if not getattr(arm, "url", None):
+                    raise ValueError(f"with agents, your Gym calls the {role} by itself, so that arm needs a url")
+        return self

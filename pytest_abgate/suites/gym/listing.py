@@ -1,0 +1,84 @@
+"""Asks the Gym of a leg's `harness_venv` what its domains are, without starting a server."""
+
+import json
+import os
+import subprocess
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pytest_abgate.arms.environment import expand, inherited
+from pytest_abgate.errors import InputError, RunError, suggest
+from pytest_abgate.host.places import cache_dir
+from pytest_abgate.legs.jsonl import read_objects
+from pytest_abgate.records import Party, Record
+from pytest_abgate.suites.gym.keys import GymLeg
+from pytest_abgate.suites.harness import python_of, version_in
+
+_REMEDY = "Set harness_venv to an environment with nemo-gym 0.7, which needs Python 3.13.14 or later."
+
+
+class Domain(Record):
+    source: str
+    purpose: str = "given"
+    """`given` by the leg, or Gym's word for its own data set: `benchmark`, `validation` or `example`."""
+    lines: list[tuple[int, Any]]
+    """Each row, with any prompt applied, and its line's number."""
+    verifier: str = ""
+    parties: tuple[Party, ...] = ("agent",)
+    ports: int = 0
+    config: Any = None
+    code: tuple[Path, ...] = ()
+
+
+class Listing(NamedTuple):
+    version: str
+    domains: dict[str, Domain]
+
+
+def worker_command(leg: GymLeg, job: str) -> tuple[str, ...]:
+    return (str(python_of(leg.harness_venv)), "-P", str(Path(__file__).with_name("worker.py")), job)
+
+
+def worker_environment(leg: GymLeg, environment: Mapping[str, str]) -> dict[str, str]:
+    roots = filter(None, (str(leg.gym_root), environment.get("NEMO_GYM_EXTRA_ROOTS")))
+    # Gym would otherwise keep the hub's files in the working folder.
+    hub = environment.get("HF_HOME") or str(cache_dir().with_name("huggingface"))
+    caches = {"HF_HOME": hub, "HF_DATASETS_CACHE": f"{hub}/datasets"}
+    quiet = {"NEMO_GYM_OTEL_ENABLED": "0", "HF_HUB_DISABLE_TELEMETRY": "1", "RAY_ENABLE_AUTO_CONNECT": "0"}
+    return {**caches, **environment, **quiet, "NEMO_GYM_EXTRA_ROOTS": os.pathsep.join(roots), **expand(leg.harness_env)}
+
+
+def listing(leg: GymLeg) -> Listing:
+    given = {name: leg.data[name] for name in leg.domains if name in leg.data}
+    data = {name: Domain(source=str(path), lines=read_objects(path)) for name, path in given.items()}
+    if leg.agents and not leg.harness_venv:
+        if absent := next((name for name in leg.domains if name not in data), None):
+            raise InputError(f"data.{absent} is missing. Name its rows, or set harness_venv to use those of Gym.")
+        return Listing("unknown", data)
+    if not (version := version_in(leg.harness_venv, "nemo-gym", _REMEDY)).startswith("0.7."):
+        raise InputError(f"harness_venv has nemo-gym {version}. {_REMEDY}")
+    order = {
+        "domains": leg.domains,
+        "data": {name: {"source": each.source, "lines": each.lines} for name, each in data.items()},
+        "config": leg.gym_config,
+        "attached": bool(leg.agents),
+        "cache": str(cache_dir() / "gym"),
+    }
+    try:
+        environment = worker_environment(leg, inherited(()))
+    except RunError as error:
+        raise InputError(f"harness_{error}") from None
+    done = subprocess.run(
+        worker_command(leg, "describe"), input=json.dumps(order).encode(), env=environment, capture_output=True
+    )
+    if done.returncode:
+        said = [line for line in done.stderr.decode(errors="replace").splitlines() if line[:1].strip()]
+        raise InputError(f"Gym could not read its configuration: {said[-1] if said else 'no reason'}. See gym_config.")
+    answer = json.loads(done.stdout)
+    if "unknown" in answer:
+        near = suggest(answer["unknown"], answer["known"]).partition("Choose")[0]
+        raise InputError(f'domain "{answer["unknown"]}" is unknown to Gym. {near or "`gym list` shows its names."}')
+    if "refused" in answer:
+        raise InputError(answer["refused"])
+    return Listing(answer["version"], {name: Domain(**each) for name, each in answer["domains"].items()})

@@ -1,0 +1,88 @@
+"""Posts one row to a Gym agent, and reads the rollout that comes back."""
+
+import asyncio
+import base64
+import contextlib
+import dataclasses
+import json
+
+import aiohttp
+
+from pytest_abgate.diagnose.chat import loads
+from pytest_abgate.errors import RunError
+from pytest_abgate.suites.gym import rollouts
+from pytest_abgate.suites.gym.cues import with_cue
+from pytest_abgate.suites.gym.keys import GymLeg
+from pytest_abgate.suites.gym.servers import Servers
+from pytest_abgate.suites.suite import Order, Played, Seat
+
+_HEADER = "X-Abgate-Episode"
+_ON_REPLY = ("invalid response from model server", "NeMoGymChatCompletion", "KeyError('choices')")
+"""In the errors of a reply that Gym cannot read."""
+
+
+class GymPlayer:
+    def __init__(self, leg: GymLeg, seat: Seat) -> None:
+        self._seat = seat
+        sizes = {task.domain: task.data.ports for task in seat.tasks}
+        self._attached = {domain: leg.agents[domain][seat.role] for domain in sizes if leg.agents}
+        self._servers = None if leg.agents else Servers(leg, seat, sizes)
+        self._session: aiohttp.ClientSession | None = None
+
+    async def start(self) -> None:
+        # Gym keeps a rollout's state in cookies, which no other rollout may send.
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0),
+            timeout=aiohttp.ClientTimeout(),
+            cookie_jar=aiohttp.DummyCookieJar(),
+        )
+        if self._servers:
+            await self._servers.start(self._is_up)
+        for domain, url in self._attached.items():
+            if not await self._is_up(url):
+                raise RunError(f"no Gym agent answers at {url}/health. Start it, or check agents.{domain}.")
+
+    async def stop(self) -> None:
+        if self._servers:
+            await self._servers.stop()
+        if self._session:
+            await self._session.close()
+
+    async def _is_up(self, url: str) -> bool:
+        assert self._session is not None
+        with contextlib.suppress(aiohttp.ClientError, OSError):
+            async with asyncio.timeout(10), self._session.get(f"{url}/health") as response:
+                return response.status == 200
+        return False
+
+    async def play(self, order: Order) -> Played:
+        assert self._session is not None
+        task, row, headers = order.task, order.task.data.row, {}
+        if self._seat.scripted:
+            row = with_cue(row, f"{task.domain}/{task.id}/{order.trial}")
+        if self._servers:
+            await self._servers.start(self._is_up)
+            line = json.dumps([order.urls["agent"].removesuffix("/agent/v1"), dict(order.models)])
+            headers[_HEADER] = base64.urlsafe_b64encode(line.encode()).decode().rstrip("=")
+            row = {**row, "_ng_rollout_id": headers[_HEADER]}
+        agent = (self._servers.agents if self._servers else self._attached)[task.domain]
+        indices = {"_ng_task_index": int(task.id), "_ng_rollout_index": order.trial}
+        try:
+            async with self._session.post(f"{agent}/run", json=row | indices, headers=headers) as response:
+                status, text = response.status, (await response.read()).decode(errors="replace")
+        except (aiohttp.ClientError, OSError) as error:
+            # Long enough for a supervisor to tell that Gym died, so that the next attempt starts a new one.
+            await asyncio.sleep(1)
+            return Played(error=f"Gym's agent gave no answer: {str(error) or type(error).__name__}")
+        rollout = loads(text.replace(headers[_HEADER], "episode") if headers else text)
+        if status != 200 or not isinstance(rollout, dict):
+            on_reply = any(mark in text for mark in _ON_REPLY)
+            return Played(error=f"Gym answered {status}: {rollouts.innermost(text)}", raised=True, on_reply=on_reply)
+        reward, why = rollouts.reward_of(rollout)
+        # Its prompt and tools are on the wire already.
+        record = {key: value for key, value in rollout.items() if key != "responses_create_params"}
+        played = Played(reward, rollouts.failed_checks(rollout), record, void=why)
+        if self._servers:
+            return played
+        turns = rollouts.turns_of({**rollout, "responses_create_params": row["responses_create_params"]})
+        return dataclasses.replace(played, turns=turns, usage=rollouts.usage_of(rollout, len(turns)))

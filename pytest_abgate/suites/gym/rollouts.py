@@ -1,0 +1,114 @@
+"""Reads Gym's rows and rollouts, which speak the Responses API."""
+
+import hashlib
+import json
+import math
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from pytest_abgate.diagnose.chat import Request
+from pytest_abgate.diagnose.checks import reply_faults
+from pytest_abgate.records import Call, Message, Reply, Turn, Usage
+
+Json = Mapping[str, Any]
+
+
+def _text(content: Any) -> str:
+    if isinstance(content, list):
+        return "".join(_text(part.get("text")) for part in content if isinstance(part, dict))
+    return "" if content is None else str(content)
+
+
+def inputs(row: Json) -> list[Json]:
+    given = row["responses_create_params"]["input"]
+    return [{"role": "user", "content": given}] if isinstance(given, str) else list(given)
+
+
+def asked(row: Json) -> str:
+    """The row's messages, in letters and digits alone, so that no encoding or added default changes them."""
+    return re.sub(r"\W+", "", "".join(_text(item.get("content")) for item in inputs(row)))
+
+
+def task_fingerprint(row: Json) -> str:
+    return hashlib.sha256(f"{asked(row)} {row.get('expected_answer')}".encode(errors="replace")).hexdigest()[:12]
+
+
+def reward_of(rollout: Json) -> tuple[float | None, str | None]:
+    """Its reward, or why it has none."""
+    reward = rollout.get("reward")
+    if rollout.get("mask_sample"):
+        why = ": ".join(str(rollout[key]) for key in ("failure_kind", "failure_reason") if rollout.get(key))
+        return None, f"Gym masked the rollout ({why[:300] or 'it gave no reason'})"
+    if isinstance(reward, int | float) and math.isfinite(reward):
+        return float(reward), None
+    return None, "the rollout has no reward"
+
+
+def failed_checks(rollout: Json) -> tuple[str, ...]:
+    if rollout.get("reward") == 1:
+        return ()
+    checks = [f"{rollout.get('failure_kind')}: {rollout['failure_reason']}"] if rollout.get("failure_reason") else []
+    if "expected_answer" in rollout and "extracted_answer" in rollout:
+        expected, given = (json.dumps(rollout[key])[:200] for key in ("expected_answer", "extracted_answer"))
+        checks.append(f"ANSWER: expected {expected}, read {given}")
+    return tuple(checks)
+
+
+def innermost(error: str) -> str:
+    """Each of Gym's servers wraps the error of the one behind it in quotes of its own."""
+    plain = " ".join(re.sub(r"\\+n|\\+", "", error.rpartition("calling an inner server: b")[2]).split())
+    return plain.strip("'\"")[:300]
+
+
+def usage_of(rollout: Json, calls: int) -> Usage:
+    usage = (rollout.get("response") or {}).get("usage") or {}
+    # Switchyard's translation turns missing usage into 0, and no prompt is empty.
+    if not usage.get("input_tokens"):
+        return Usage(calls=calls)
+    return Usage(calls=calls, prompt=usage["input_tokens"], completion=usage.get("output_tokens"))
+
+
+def turns_of(rollout: Json) -> tuple[Turn, ...]:
+    """Gym joins all of a rollout's steps into one list, so a turn ends where the environment speaks again."""
+    response = rollout.get("response") or {}
+    history = [_message(item) for item in inputs(rollout)]
+    start, turns = 0, []
+    for incoming, items in _steps(response.get("output") or []):
+        history += map(_message, incoming)
+        reply = Reply(
+            content="".join(_text(item.get("content")) for item in items if item.get("type") == "message").strip(),
+            reasoning="".join(_text(item.get("summary")) for item in items if item.get("type") == "reasoning"),
+            calls=tuple(
+                Call(name=str(item.get("name")), arguments=item.get("arguments"), id=item.get("call_id"))
+                for item in items
+                if item.get("type") == "function_call"
+            ),
+            finish="length" if response.get("incomplete_details") and items[-1] is response["output"][-1] else None,
+        )
+        said = tuple(message for message in history[start:] if message.role != "system")
+        faults = reply_faults(Request(tuple(history), tools=None), reply)
+        turns.append(Turn(incoming=said, reply=reply, faults=faults))
+        history.append(Message(role="assistant", content=reply.content, calls=reply.calls))
+        start = len(history)
+    return tuple(turns)
+
+
+def _message(item: Json) -> Message:
+    if item.get("type") == "function_call_output":
+        return Message(role="tool", content=_text(item.get("output")))
+    return Message(role=str(item.get("role") or "assistant"), content=_text(item.get("content")))
+
+
+def _steps(output: list[Json]) -> Iterator[tuple[list[Json], list[Json]]]:
+    """What the model was told, and what it then said."""
+    told: list[Json] = []
+    said: list[Json] = []
+    for item in output:
+        by_model = _message(item).role == "assistant"
+        if said and not by_model:
+            yield told, said
+            told, said = [], []
+        (said if by_model else told).append(item)
+    if said:
+        yield told, said

@@ -1,0 +1,90 @@
+"""Lists the rows of a leg's Gym environments as tasks."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pytest_abgate.errors import InputError
+from pytest_abgate.records import Harness
+from pytest_abgate.suites.gym import files
+from pytest_abgate.suites.gym.keys import GymLeg
+from pytest_abgate.suites.gym.listing import Domain, listing
+from pytest_abgate.suites.harness import fingerprint
+from pytest_abgate.suites.suite import Catalog, Player, Saved, Seat, Suite, Task
+
+_ATTACHED = (
+    "Your own Gym calls the models, past the tap. So there is no wire record, replay, retry count or request latency, "
+    "faults are only those that a rollout shows, sampling and max_steps are your Gym's, and a rollout that an arm's "
+    "bad answer ended is unscored, not 0."
+)
+
+
+class Row(NamedTuple):
+    row: dict[str, Any]
+    ports: int
+    """The number of servers that its environment has."""
+
+
+class Gym(Suite[GymLeg]):
+    name = "gym"
+    keys = GymLeg
+
+    def catalog(self, leg: GymLeg) -> Catalog:
+        version, domains = listing(leg)
+        examples = [
+            f"{name} runs on Gym's {len(each.lines)} example rows. Name a JSONL file in data for a real measurement."
+            for name, each in domains.items()
+            if each.purpose == "example"
+        ]
+        return Catalog(
+            harness=Harness(name=files.HARNESS, version=version, fingerprint="attached" if leg.agents else "hosted"),
+            tasks={name: list(_tasks(name, each)) for name, each in domains.items()},
+            fingerprints={name: _fingerprint(each) for name, each in domains.items()},
+            notices=(*examples, *[_ATTACHED] * bool(leg.agents)),
+            tapped=not leg.agents,
+        )
+
+    def player(self, leg: GymLeg, seat: Seat) -> Player:
+        from pytest_abgate.suites.gym.player import GymPlayer
+
+        return GymPlayer(leg, seat)
+
+    def read_path(self, path: Path) -> Saved | None:
+        return files.read(path)
+
+
+def _tasks(name: str, domain: Domain) -> Iterator[Task]:
+    if not domain.lines:
+        raise InputError(f"{domain.source} has no rows.")
+    for index, (number, row) in enumerate(domain.lines):
+        if problem := _problem(row, domain.verifier or name):
+            raise InputError(f"{domain.source}: line {number}: {problem}. Mend that row.")
+        family = str(row.get("subset_for_metrics") or row.get("category") or "")
+        # Saved inputs may be given as data, and their indices and agent are another run's.
+        own = {key: value for key, value in row.items() if not key.startswith("_ng_") and key != "agent_ref"}
+        yield Task(name, str(index), family, domain.parties, Row(own, domain.ports))
+
+
+def _problem(row: dict[str, Any], verifier: str) -> str | None:
+    request = row.get("responses_create_params")
+    if not isinstance(request, dict) or not isinstance(request.get("input"), str | list):
+        return "it has no responses_create_params.input"
+    # Gym's schema allows these rows, which then score 0 whatever the model says.
+    if verifier == "mcqa" and not row.get("expected_answer"):
+        return "it has no expected_answer"
+    if verifier == "mcqa" and not row.get("template_metadata"):
+        letters = {letter.upper() for option in row.get("options") or () for letter in option}
+        if not letters:
+            return "it has no options"
+        if str(row["expected_answer"]).strip().upper() not in letters:
+            return "its expected_answer is not among its options"
+    return None
+
+
+def _fingerprint(domain: Domain) -> str:
+    """Of the rows, the servers' configuration and their code."""
+    code = [fingerprint(folder, folder.glob("*.py")) for folder in domain.code]
+    whole = json.dumps([[row for _, row in domain.lines], domain.config, code], sort_keys=True)
+    return hashlib.sha256(whole.encode()).hexdigest()[:12]

@@ -1,0 +1,31 @@
+"""What suites need to know of a harness that lives in an environment of its own."""
+
+import hashlib
+import importlib.metadata
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+from pytest_abgate.errors import InputError
+
+
+def python_of(venv: Path | None) -> Path:
+    return venv / "bin" / "python" if venv else Path(sys.executable)
+
+
+def version_in(venv: Path | None, package: str, remedy: str) -> str:
+    """Without starting that environment's Python."""
+    if venv and not python_of(venv).exists():
+        raise InputError(f"harness_venv {venv} has no bin/python. {remedy}")
+    folders = [str(path) for path in venv.glob("lib*/python*/*-packages")] if venv else sys.path
+    for installed in importlib.metadata.distributions(name=package, path=folders):
+        return installed.version
+    where = f"harness_venv {venv}" if venv else "this Python environment"
+    raise InputError(f"{package} is not installed in {where}. {remedy}")
+
+
+def fingerprint(root: Path, files: Iterable[Path]) -> str:
+    digest = hashlib.sha256()
+    for path in sorted(files):
+        digest.update(f"{path.relative_to(root)}\0".encode() + path.read_bytes())
+    return digest.hexdigest()[:12]
