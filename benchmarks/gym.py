@@ -1,8 +1,6 @@
 """A Gym leg beside a bare client that posts the same rollouts to the same Gym: `python -m benchmarks.gym [PAIRS]`."""
 
 import asyncio
-import base64
-import json
 import sys
 import tempfile
 from pathlib import Path
@@ -14,6 +12,7 @@ from pytest_abgate.records import ROLES, Role
 from pytest_abgate.run.setup import Choice, Setup
 from pytest_abgate.run.standing import claimed_fleet
 from pytest_abgate.suites.gym.cues import with_cue
+from pytest_abgate.suites.gym.player import naming
 from pytest_abgate.suites.gym.servers import Servers
 
 GYM = Path(__file__).parents[1] / ".envs" / "gym"
@@ -45,14 +44,13 @@ async def bare(folder: Path) -> None:
             tasks = list(setup.tasks.values())
             servers = Servers(setup.leg, setup.seat(role, setup.pairs, folder), {"mcqa": tasks[0].data.ports})
             arm, _ = await asyncio.gather(fleet.start(role), servers.start(is_up))
-            line = json.dumps([arm.launch.url.removesuffix("/v1"), {"agent": "scripted"}])
-            headers = {"X-Abgate-Episode": base64.urlsafe_b64encode(line.encode()).decode().rstrip("=")}
+            headers = naming(arm.launch.url.removesuffix("/v1"), {"agent": "scripted"})
 
             async def slot() -> float:
                 total = 0.0
                 while tasks:
                     task = tasks.pop()
-                    row = with_cue(task.data.row, task.id)
+                    row = with_cue(task.data.row, task.id) | {"_ng_rollout_id": f"{role}-{task.id}"}
                     async with session.post(f"{servers.agents['mcqa']}/run", json=row, headers=headers) as answer:
                         total += (await answer.json())["reward"]
                 return total
@@ -75,16 +73,15 @@ def main(pairs: int) -> None:
         folder = Path(name)
         (folder / "legs.toml").write_text(LEG)
         (folder / "rows.jsonl").write_text("\n".join(examples[each % len(examples)] for each in range(pairs)))
-        program = f"import sys; sys.path.insert(0, {str(GYM.parents[1])!r}); from benchmarks.gym import *; asyncio.run(bare(Path.cwd()))"
+        program = f"import sys; sys.path.insert(0, {str(GYM.parents[1])!r}); from benchmarks.gym import *"
+        program += "; asyncio.run(bare(Path.cwd()))"
         commands = {
             "bare": [sys.executable, "-c", program],
             "ours": [sys.executable, "-m", "pytest", "-q", "--leg", "bench"],
         }
         runs = {who: measure([command], folder, group_of, memory=False) for who, command in commands.items()}
     for who, run in runs.items():
-        print(
-            f"{who}: {run.wall:.1f} s; CPU seconds: {', '.join(f'{group} {each:.1f}' for group, each in run.cpu.items())}"
-        )
+        print(f"  {who}: {run}")
     print(
         f"{pairs} Gym pairs: our CPU is {runs['ours'].cpu['client'] / pairs * 1000:.1f} ms a pair (required: under 10)"
     )

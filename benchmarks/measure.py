@@ -22,6 +22,9 @@ class Measured:
     """The most bytes (PSS) that each group held at one time."""
     output: str
 
+    def __str__(self) -> str:
+        return f"{self.wall:.1f} s; CPU: " + ", ".join(f"{group} {each:.1f} s" for group, each in self.cpu.items())
+
 
 def measure(
     commands: Sequence[Sequence[str]], cwd: Path, group_of: Callable[[str], str], memory: bool = True

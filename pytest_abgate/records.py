@@ -326,6 +326,10 @@ class Manifest(Record):
     rerun: str
     """The command that reruns a pair, with `{node}` for the end of its node id."""
 
+    @property
+    def roles(self) -> tuple[Role, ...]:
+        return ROLES if self.baseline else ("candidate",)
+
     def arm(self, role: Role) -> ArmRecord:
         return self.baseline if role == "baseline" else self.candidate
 

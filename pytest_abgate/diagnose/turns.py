@@ -6,6 +6,8 @@ from pytest_abgate.diagnose.chat import loads, parse_reply, parse_request, parse
 from pytest_abgate.diagnose.checks import failure_faults, is_overflow, reply_faults
 from pytest_abgate.records import Exchange, Party, Reply, Turn, Usage
 
+_UNUSED = Usage.model_construct(calls=0, prompt=0, completion=0)
+
 
 def read_turn(exchange: Exchange) -> Turn:
     body = loads(exchange.request)
@@ -30,7 +32,7 @@ def read_turns(wire: Sequence[Exchange]) -> tuple[Turn, ...]:
 def usage_of(wire: Sequence[Exchange], party: Party) -> Usage:
     """Of the calls that were answered and paid for. One reply without usage makes the total unknown."""
     answered = [each for each in wire if each.party == party and not each.error and not each.shared]
-    return usage_in([parse_reply(each.response) or parse_stream(each.response) for each in answered])
+    return usage_in([parse_reply(each.response) for each in answered]) if answered else _UNUSED
 
 
 def usage_in(replies: Sequence[Reply | None]) -> Usage:

@@ -52,7 +52,7 @@ class Finish:
         """While the arms stop, which can take longer than a CI runner waits. pytest's writers run at the yield."""
         run.interrupt("the session ended")
         summary = self._summary = self._desk.summary()
-        self._pages.top = html.summary_fragment(summary)
+        self._pages.top = html.fragment(summary, run.results)
         self._pages.point_at(run.writer.path)
         try:
             try:

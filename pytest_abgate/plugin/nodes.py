@@ -7,15 +7,13 @@ import itertools
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import pytest
 
 from pytest_abgate.records import PairKey, slug
+from pytest_abgate.report.outcomes import VERDICT, Outcome, Status
 from pytest_abgate.run.setup import Setup
-
-VERDICT = "verdict"
-Status = Literal["passed", "xfailed", "failed", "skipped", "error"]
 
 
 class LegsFile(pytest.File):
@@ -58,12 +56,12 @@ class DomainNode(pytest.Collector):
 class LegItem(pytest.Item):
     status: Status = "error"
     text = "this item has no result, since another plugin ran it by itself"
-    html = ""
     seconds = 0.0
 
-    def tell(self, status: Status, reason: str, details: list[str], properties: dict[str, object]) -> None:
-        self.status, self.text = status, "\n".join([reason, *details])
-        self.user_properties += properties.items()
+    def tell(self, outcome: Outcome) -> None:
+        status, reason = outcome.status, outcome.reason
+        self.status, self.text, self.seconds = status, "\n".join([reason, *outcome.details]), outcome.seconds
+        self.user_properties += outcome.properties.items()
         if status == "xfailed":
             # Not pytest.xfail(), which --runxfail would turn into a pass.
             self.add_marker(pytest.mark.xfail(reason=reason, strict=False))

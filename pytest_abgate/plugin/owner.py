@@ -1,6 +1,7 @@
 """The process that the user started: it owns the arms and the episodes, and reports the pairs, under xdist too."""
 
 import contextlib
+import gc
 import itertools
 from collections.abc import Generator, Sequence
 from typing import Any
@@ -14,15 +15,27 @@ from pytest_abgate.plugin.finish import Finish
 from pytest_abgate.plugin.needs import needs_of
 from pytest_abgate.plugin.nodes import LegItem, PairItem
 from pytest_abgate.plugin.options import leg_dir, usage_errors
-from pytest_abgate.plugin.outcomes import PairQueue, tell_verdict
+from pytest_abgate.plugin.queue import PairQueue
 from pytest_abgate.plugin.selection import Selection
 from pytest_abgate.plugin.ticker import Ticker
 from pytest_abgate.plugin.workers import DeskServer
 from pytest_abgate.records import ROLES
+from pytest_abgate.report.outcomes import of_verdict
 from pytest_abgate.run.handle import Run
 from pytest_abgate.run.manifest import describe_run
 from pytest_abgate.run.opening import open_run
 from pytest_abgate.run.setup import Setup
+
+
+@contextlib.contextmanager
+def _seldom_collecting() -> Generator[None, None, None]:
+    """Items and reports live to the end, and the garbage collector would walk them all again and again."""
+    before = gc.get_threshold()
+    gc.set_threshold(50_000, 20, 100)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)
 
 
 class Owner:
@@ -104,6 +117,7 @@ class Owner:
                 config.pluginmanager.register(self._finish.ticker, "abgate-ticker")
             if self._server and sequential:
                 config.pluginmanager.register(CrashGuard(lambda: run.release("baseline")), "abgate-crashes")
+            self._cleanup.enter_context(_seldom_collecting())
             run.start()
         if self._server:
             self._server.start()
@@ -126,7 +140,7 @@ class Owner:
 
     def _told_verdict(self) -> pytest.Item:
         assert self._selection.verdict is not None
-        tell_verdict(self._selection.verdict, self.desk.summary(), gate=self._config.option.leg_gate)
+        self._selection.verdict.tell(of_verdict(self.desk.summary(), gate=self._config.option.leg_gate))
         self._verdict_due = False
         return self._selection.verdict
 

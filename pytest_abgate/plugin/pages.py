@@ -3,8 +3,10 @@
 Both fix their paths at start-up, before the folder is ours. Moving them reaches into pytest 9 and pytest-html 4.
 """
 
+import functools
 import os
 import shutil
+from collections import Counter
 from collections.abc import Generator
 from pathlib import Path
 from typing import Any
@@ -12,10 +14,12 @@ from typing import Any
 import pytest
 from _pytest.junitxml import LogXML, xml_key
 
-from pytest_abgate.plugin.nodes import LegItem
+from pytest_abgate.plugin.nodes import LegItem, PairItem
+from pytest_abgate.report.grid import anchor
 from pytest_abgate.store.writer import RunWriter
 
 _JUNIT, _HTML = "junit.xml", "report.html"
+_ROWS_OF_A_KIND = 600
 
 
 class Pages:
@@ -24,6 +28,9 @@ class Pages:
         """What stands above pytest-html's table."""
         self._config = config
         self._title = title
+        self._page: Any = None
+        self._current: PairItem | None = None
+        self._rows: Counter[str] = Counter()
         option = config.option
         self._ours = {_JUNIT: not getattr(option, "xmlpath", True), _HTML: not getattr(option, "htmlpath", True)}
         if self._ours[_JUNIT]:
@@ -31,6 +38,7 @@ class Pages:
         if self._ours[_HTML]:
             option.htmlpath, option.self_contained_html = os.devnull, True
 
+    @functools.cached_property
     def _writers(self) -> dict[str, tuple[Any, str]]:
         """For each page, the plugin that writes it and the attribute with its path."""
         found = {}
@@ -42,13 +50,13 @@ class Pages:
         return found
 
     def point_at(self, folder: Path) -> None:
-        for name, (plugin, attribute) in self._writers().items():
+        for name, (plugin, attribute) in self._writers.items():
             if self._ours[name]:
                 setattr(plugin, attribute, type(getattr(plugin, attribute))(folder / name))
 
     def abandon(self) -> None:
         """Without a run there is no folder, so only the pages that the user asked for are written."""
-        for name, (plugin, _) in self._writers().items():
+        for name, (plugin, _) in self._writers.items():
             if self._ours[name]:
                 self._config.pluginmanager.unregister(plugin)
                 if name == _JUNIT:
@@ -56,7 +64,7 @@ class Pages:
 
     def finish(self, writer: RunWriter) -> None:
         """Copies the pages that went elsewhere. A user's own test may have printed a key into either."""
-        for name, (plugin, attribute) in self._writers().items():
+        for name, (plugin, attribute) in self._writers.items():
             page = Path(getattr(plugin, attribute))
             if page.is_file():
                 text = page.read_text(encoding="utf-8")
@@ -69,21 +77,44 @@ class Pages:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_html_report_title(self, report: Any) -> None:
+        self._page = report
         if self._ours[_HTML]:
             report.title = self._title
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_html_results_summary(self, prefix: list[str]) -> None:
         prefix.append(self.top)
+        if left_out := sum(max(count - _ROWS_OF_A_KIND, 0) for count in self._rows.values()):
+            prefix.append(f"<p>The table below leaves {left_out:,} pairs out. junit.xml has them all.</p>")
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
         if isinstance(item, LegItem) and (report.when == "call" or not report.passed):
             report.duration = item.seconds
-            if item.html:
-                from pytest_html import extras
-
-                report.extras = [extras.html(item.html)]  # type: ignore[attr-defined]
-                item.html = ""
+        if isinstance(item, PairItem):
+            self._current = item
         return report
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_html_results_table_row(self, report: pytest.TestReport, cells: list[str]) -> None:
+        """Pairs link to their view. A large leg's table keeps only some of them, or the page would never open."""
+        if (item := self._current) is None or report.nodeid != item.nodeid:
+            return
+        if report.when != "call" and report.passed:
+            cells.clear()
+            return
+        self._rows[item.status] += 1
+        if self._rows[item.status] <= _ROWS_OF_A_KIND:
+            link = f'<td class="col-links"><a href="#{anchor(item.key)}">pair</a>'
+            cells[:] = [cell.replace('<td class="col-links">', link) for cell in cells]
+        else:
+            cells.clear()
+            # It counts only the rows that it shows, and counts by being assigned to.
+            self._page.outcomes = item.status
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_runtest_logfinish(self, nodeid: str) -> None:
+        """pytest-html would keep every report."""
+        if self._current and self._current.nodeid == nodeid and _HTML in self._writers:
+            self._writers[_HTML][0]._reports.pop(nodeid, None)

@@ -8,9 +8,10 @@ import pytest
 
 from pytest_abgate.errors import InputError
 from pytest_abgate.plugin.needs import needs_of
-from pytest_abgate.plugin.nodes import VERDICT, LegItem, LegsFile, PairItem, VerdictItem
+from pytest_abgate.plugin.nodes import LegItem, LegsFile, PairItem, VerdictItem
 from pytest_abgate.plugin.options import leg_dir, option_path
 from pytest_abgate.records import PairKey
+from pytest_abgate.report.outcomes import VERDICT
 from pytest_abgate.run.opening import folder_to_resume
 from pytest_abgate.run.setup import Setup
 from pytest_abgate.store.folder import RunFolder

@@ -1,45 +1,114 @@
-"""Our views, as fragments for pytest-html's page."""
+"""Our views, as a fragment for pytest-html's page or for a plain one."""
 
+import base64
 import functools
+import gzip
+import itertools
+from collections import Counter
+from typing import Any, NamedTuple
 
 import jinja2
+from markupsafe import Markup
 
 from pytest_abgate.diagnose.pairs import Pair
-from pytest_abgate.records import ROLES
+from pytest_abgate.errors import InputError
+from pytest_abgate.report import arguments, charts, grid
 from pytest_abgate.report import pair as pair_view
 from pytest_abgate.report.outline import outline
 from pytest_abgate.report.summary import Summary
 from pytest_abgate.report.text import printable
 from pytest_abgate.run.results import Results
 
+_PLAIN_BYTES, _PLAIN_PAIRS = 6_000_000, 600
+"""Lost pairs stand in the page as text up to here, so that a search finds them. The rest are compressed."""
+_ALL_BYTES = 20_000_000
+_OTHER_PAIRS = 600
+"""Of those that are not lost. Pairs beyond these limits are linked."""
+_ORDER = ("lost", "unscored", "won", "both 0", "scored 0")
+
+
+class Views(NamedTuple):
+    plain: list[Markup]
+    packed: dict[str, str]
+
 
 @functools.cache
 def _templates() -> jinja2.Environment:
-    return jinja2.Environment(
+    templates = jinja2.Environment(
         loader=jinja2.PackageLoader("pytest_abgate.report"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
+        auto_reload=False,
         # Markup, which macros return, is a subclass of str and has been through here already.
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
+    templates.globals |= {"anchor": grid.anchor, "marks": grid.MARKS}
+    return templates
 
 
-def summary_fragment(summary: Summary) -> str:
-    arms = [summary.arm(role) for role in ROLES]
-    return _templates().get_template("summary.html").render(parts=outline(summary), arms=arms)
+def render(template: str, **values: Any) -> Markup:
+    return Markup(_templates().get_template(template).render(**values))
 
 
-def pair_fragment(pair: Pair, results: Results) -> str:
-    return (
-        _templates()
-        .get_template("pair.html")
-        .render(
-            headline=pair_view.headline(pair, results),
-            explanation=pair_view.explanation(pair, results),
-            arms=[(results.manifest.arm(role).name, pair_view.reward_text(pair.reward(role))) for role in ROLES],
-            rows=pair_view.rows(pair, results),
-            turn_parts=pair_view.turn_parts,
-        )
+def page(title: str, body: Markup) -> str:
+    return str(render("page.html", title=title, body=body))
+
+
+def fragment(summary: Summary, results: Results | None) -> Markup:
+    """Without `results`, there are no pairs to show."""
+    cells = grid.grid(results) if results else None
+    return render(
+        "report.html",
+        summary=summary,
+        parts=outline(summary),
+        chart=charts.differences(summary),
+        grid=cells,
+        outcomes=Counter(results.pair(key).outcome for key in results.manifest.pairs) if results else {},
+        views=_views(results) if results else Views([], {}),
+        stored=bool(results and results.manifest.started),
+    )
+
+
+def _views(results: Results) -> Views:
+    pairs = [pair for key in results.manifest.pairs if (pair := results.pair(key)).baseline or pair.candidate]
+    pairs.sort(key=lambda pair: _ORDER.index(pair.outcome) if pair.outcome in _ORDER else len(_ORDER))
+    views, size = Views([], {}), 0
+    for pair in pairs[: sum(pair.outcome == "lost" for pair in pairs) + _OTHER_PAIRS]:
+        view = _pair(pair, results)
+        if pair.outcome == "lost" and size + len(view.encode()) < _PLAIN_BYTES and len(views.plain) < _PLAIN_PAIRS:
+            views.plain.append(view)
+            size += len(view.encode())
+            continue
+        packed = base64.b64encode(gzip.compress(view.encode(), 6, mtime=0)).decode()
+        if (size := size + len(packed)) > _ALL_BYTES:
+            break
+        views.packed[grid.anchor(pair.key)] = packed
+    return views
+
+
+def _pair(pair: Pair, results: Results) -> Markup:
+    manifest, rows = results.manifest, pair_view.rows(pair, results)
+    raw: dict[str, list[str]] = {}
+    for role in manifest.roles:
+        try:
+            raw[role] = [each.response for each in results.wire(role, pair.key) if each.party == "agent"]
+        except InputError:  # People drop wire/ to make an artifact smaller.
+            raw[role] = []
+    start = list(itertools.takewhile(lambda row: row.shared, rows)) if len(manifest.roles) > 1 else []
+    return render(
+        "pair.html",
+        pair=pair,
+        headline=pair_view.headline(pair, results),
+        explanation=[line for line in pair_view.explanation(pair, results) if not line.startswith("rerun: ")],
+        rerun=manifest.rerun_command(pair.key),
+        arms={
+            role: f"{manifest.arm(role).name}: {pair_view.reward_text(pair.reward(role))}" for role in manifest.roles
+        },
+        start=start,
+        rest=rows[len(start) :],
+        raw=raw,
+        turn_parts=pair_view.turn_parts,
+        differences=arguments.differences,
     )

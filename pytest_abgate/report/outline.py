@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from pytest_abgate.records import ROLES, PairKey
+from pytest_abgate.records import PairKey
 from pytest_abgate.report import spending
 from pytest_abgate.report.summary import CaseCounts, Figures, Loss, Summary
 from pytest_abgate.stats.figures import Figure
@@ -20,6 +20,9 @@ class Outline:
     table: list[list[str]]
     """Its first row is the header."""
     state: str
+    sentence: str
+    legend: dict[str, str]
+    """What each outcome of a pair means, in the arms' names."""
     reasons: list[str]
     findings: tuple[str, ...]
     spending: list[list[str]]
@@ -30,21 +33,52 @@ class Outline:
 
 
 def outline(summary: Summary) -> Outline:
-    verdict, arms = summary.verdict, [summary.arm(role) for role in ROLES]
+    verdict, arms = summary.verdict, list(summary.arms.values())
     spent = bool(summary.coverage and summary.coverage.scored and not summary.cases)
     harness = [f"harness: {summary.harness}"] if summary.harness else []
     return Outline(
-        title=f"{summary.leg}: {summary.baseline.name} against {summary.candidate.name}",
+        title=f"{summary.leg}: {' against '.join(arm.name for arm in arms)}",
         notices=summary.notices,
         coverage=_coverage(summary),
         table=_case_table(summary.cases) if summary.cases else _table(summary),
         state=verdict.state or "none",
+        sentence=_sentence(summary),
+        legend=_legend(summary),
         reasons=[*verdict.reasons, *verdict.causes],
         findings=verdict.findings,
         spending=spending.table(arms) if spent else [],
         details=[*[spending.note(arms)] * spent, *_details(summary), *harness],
         lost=[(_loss(loss), loss.rerun) for loss in summary.lost],
     )
+
+
+def _sentence(summary: Summary) -> str:
+    verdict, candidate = summary.verdict, summary.candidate.name
+    if verdict.state == "regression":
+        under_floor = all("min_score" in reason for reason in verdict.reasons)
+        how = "is under its floor" if under_floor or not summary.baseline else f"is worse than {summary.baseline.name}"
+        causes = list(dict.fromkeys(cause.partition(":")[0] for cause in verdict.causes))[:3]
+        return f"Regression: {candidate} {how}" + (f" ({', '.join(causes)})." if causes else ".")
+    if verdict.state == "parity":
+        return f"Parity: {candidate} {f'holds up against {summary.baseline.name}' if summary.baseline else 'is sound'}."
+    return {
+        "inconclusive": f"No regression found in {candidate}.",
+        "incomplete": "Incomplete: this run gives no verdict.",
+    }.get(verdict.state or "", "No verdict: this is only a part of the leg.")
+
+
+def _legend(summary: Summary) -> dict[str, str]:
+    names = [arm.name for arm in summary.arms.values()]
+    better = "only {} passed" if summary.binary else "{} did better"
+    return {
+        "even": "both passed" if summary.binary else "even",
+        "lost": better.format(names[0]),
+        "won": better.format(names[-1]),
+        "both 0": "both scored 0",
+        "unscored": "unscored",
+        "scored": "passed" if summary.binary else "scored",
+        "scored 0": "scored 0",
+    }
 
 
 def _coverage(summary: Summary) -> list[str]:
@@ -103,7 +137,7 @@ def _details(summary: Summary) -> list[str]:
     if summary.verdict.bare_rule is not None:
         answer = "regression" if summary.verdict.bare_rule else "no regression"
         lines.append(f"the bare rule (any drop over {points(BARE_RULE_DROP)} points, untested) would say: {answer}")
-    for arm in map(summary.arm, ROLES) if summary.coverage and summary.coverage.scored else ():
+    for arm in summary.arms.values() if summary.coverage and summary.coverage.scored else ():
         faults = ", ".join(f"{name} {count}" for name, count in (arm.faults or {}).items())
         faults = faults or ("unknown" if arm.faults is None else "none")
         late = f"; out of time in {', '.join(arm.timed_out)}" if arm.timed_out else ""

@@ -172,5 +172,8 @@ class Summary(Record):
     replay: ReplaySummary | None = None
     cases: dict[str, CaseCounts] | None = None
 
-    def arm(self, role: Role) -> ArmSummary:
-        return self.baseline if role == "baseline" else self.candidate
+    @property
+    def arms(self) -> dict[Role, ArmSummary]:
+        return (
+            {"baseline": self.baseline, "candidate": self.candidate} if self.baseline else {"candidate": self.candidate}
+        )

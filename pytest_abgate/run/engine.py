@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from dataclasses import dataclass
 from pytest_abgate.arms.lifecycle import RunningArm
 from pytest_abgate.diagnose import replay
 from pytest_abgate.errors import AbgateError, RunError
-from pytest_abgate.records import ROLES, Ending, Episode, Exchange, Metered, PairKey, Replayed, Role
+from pytest_abgate.records import ROLES, Ending, Episode, Metered, PairKey, Replayed, Role
 from pytest_abgate.run import held
 from pytest_abgate.run.fleet import Fleet
 from pytest_abgate.run.lane import Lane, Stage
@@ -23,6 +24,7 @@ from pytest_abgate.run.scoreboard import Scoreboard
 from pytest_abgate.run.setup import Setup
 from pytest_abgate.run.simulators import Simulators
 from pytest_abgate.run.tasks import first_error, first_of
+from pytest_abgate.store.saver import Saver
 from pytest_abgate.store.writer import RunWriter
 from pytest_abgate.suites.suite import Player
 from pytest_abgate.tap.client import Client
@@ -137,7 +139,7 @@ class Engine:
         self.progress.phase = ""
 
         stage = Stage(
-            setup, client, tap, simulators, self._writer, self._results, self._episode_timeout, self._finished
+            setup, client, tap, simulators, Saver(self._writer), self._results, self._episode_timeout, self._finished
         )
         if "baseline" not in roles:
             self._baseline_gone.set()
@@ -194,14 +196,11 @@ class Engine:
         samples, total = results.unreplayed(role), len(results.samples or ())
         tally.begin("replay", total, total - len(samples))
 
-        def wire_of(key: PairKey) -> list[Exchange]:
-            return self._writer.wire(results.episodes["baseline", key])
-
+        wire_of = functools.partial(results.wire, "baseline")
         await Replayer(self._setup, stage.client, role, arm.health, wire_of, self._replayed).run(samples)
 
-    async def _finished(self, episode: Episode) -> None:
+    def _finished(self, episode: Episode) -> None:
         if self._scoreboard.add(episode):
-            await asyncio.to_thread(self._results.pair, episode.key)
             self._listener.pair_done(episode.key)
         if self._scoreboard.clear:
             self._enough.set()

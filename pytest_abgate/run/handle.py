@@ -14,6 +14,8 @@ from pytest_abgate.run.results import Results
 from pytest_abgate.run.setup import Setup
 from pytest_abgate.store.writer import RunWriter
 
+_BUNCH_SECONDS = 0.5
+
 
 @dataclass(frozen=True)
 class Lease:
@@ -36,7 +38,7 @@ class Run:
         self._setup = setup
         self._users = {role: set(users.get(role, ())) for role in ROLES}
         self._leases: dict[Role, Lease] = {}
-        self._pairs: queue.SimpleQueue[PairKey | None] = queue.SimpleQueue()
+        self._pairs: queue.SimpleQueue[PairKey] = queue.SimpleQueue()
         self._changed = threading.Condition()
         self._settled = self._over = False
         listener = Listener(self._arm_ready, self._pairs.put, self._settle)
@@ -71,7 +73,6 @@ class Run:
         with self._changed:
             self._settled = True
             self._changed.notify_all()
-        self._pairs.put(None)
 
     def _tell(self, action: Callable[[], object]) -> None:
         with contextlib.suppress(RuntimeError):  # The loop has closed, so there is nobody left to tell.
@@ -103,8 +104,12 @@ class Run:
     def pairs(self) -> Iterator[PairKey]:
         """Each pair as it completes, until the results are final."""
         while not (self._settled and self._pairs.empty()):
-            if key := self._pairs.get():
-                yield key
+            if self._pairs.empty():
+                # Reporting pairs in bunches takes the interpreter away from the tap less often.
+                with self._changed:
+                    self._changed.wait_for(lambda: self._settled, _BUNCH_SECONDS)
+            else:
+                yield self._pairs.get()
 
     def wait_until_settled(self) -> None:
         with self._changed:

@@ -4,12 +4,12 @@ import asyncio
 import dataclasses
 import time
 import weakref
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from pytest_abgate.diagnose.turns import read_turns, usage_of
+from pytest_abgate.diagnose.turns import read_turns, usage_in, usage_of
 from pytest_abgate.errors import RunError
-from pytest_abgate.records import Episode, PairKey, Party, Role, Transcript, Usage, other
+from pytest_abgate.records import Episode, Exchange, PairKey, Party, Role, Transcript, Usage, other
 from pytest_abgate.run.blame import Blamed, blame
 from pytest_abgate.run.clocks import DomainClocks
 from pytest_abgate.run.fleet import naming_arm
@@ -17,8 +17,9 @@ from pytest_abgate.run.progress import Tally
 from pytest_abgate.run.results import Results
 from pytest_abgate.run.setup import Setup
 from pytest_abgate.run.simulators import NAMES, Simulators
+from pytest_abgate.store.saver import Saver
 from pytest_abgate.store.secrets import MASK
-from pytest_abgate.store.writer import RunWriter
+from pytest_abgate.store.writer import Attempt
 from pytest_abgate.suites.suite import Order, Played, Player
 from pytest_abgate.tap.client import Client
 from pytest_abgate.tap.health import Health
@@ -41,10 +42,10 @@ class Stage:
     client: Client
     tap: Tap
     simulators: Simulators
-    writer: RunWriter
+    saver: Saver
     results: Results
     episode_timeout: float | None
-    finished: Callable[[Episode], Awaitable[None]]
+    finished: Callable[[Episode], None]
     """Hears of each episode's last attempt, once that is on disk."""
     shared: "weakref.WeakValueDictionary[PairKey, SharedTurns]" = field(default_factory=weakref.WeakValueDictionary)
 
@@ -80,7 +81,7 @@ class Lane:
                 break
             await self._slots.acquire()
         self._tally.done += 1
-        await self._stage.finished(episode)
+        self._stage.finished(episode)
         if episode.reward is None and episode.blame != "deadline":
             self._streak += 1
             if self._streak >= _HOPELESS_STREAK:
@@ -88,62 +89,68 @@ class Lane:
 
     async def _attempt(self, key: PairKey) -> Episode:
         stage, started = self._stage, time.monotonic()
-        tapped = stage.results.manifest.rules.tapped
         self._tally.in_flight += 1
         try:
             line = self._line(key)
             played = await self._play(key, line)
             seconds = time.monotonic() - started
-            turns = played.turns if played and played.turns else await asyncio.to_thread(read_turns, line.wire)
-            blamed = None
-            if played is None:
-                blamed = Blamed("deadline", f"{key.domain} ran out of time (domain_timeout)")
-            elif played.reward is None or line.failed:
-                routes = stage.results.manifest.arm(self._role).routes
-                blamed = blame(played, line.failed, line.wire, turns, routes=routes)
-                # While this holds its slot, so that an outage does not use up the queue.
-                await self._rule_out_outage(blamed, line)
-            elif tapped and not turns:
-                blamed = Blamed("harness", "the episode is mismatched: it has a reward, but never called the arm")
+            # While this holds its slot, so that an outage does not use up the queue.
+            blamed = await self._blame(key, played, line)
         finally:
             self._tally.in_flight -= 1
             self._slots.release()
         if blamed and blamed.blame == "arm":
             blamed = await self._confirm(blamed, line.last_asked)
+        attempt = await stage.saver.save(lambda: self._record(key, played or Played(), blamed, line.wire, seconds))
+        stage.results.add(attempt.episode, attempt.transcript.turns)
+        return attempt.episode
 
-        earlier = stage.results.episodes.get((self._role, key))
-        reward = played.reward if played and not blamed else 0.0 if blamed and blamed.blame == "arm" else None
-        kept, asked = played or Played(), [each for each in line.wire if each.party == "agent"]
+    async def _blame(self, key: PairKey, played: Played | None, line: Line) -> Blamed | None:
+        manifest = self._stage.results.manifest
+        if played is None:
+            return Blamed("deadline", f"{key.domain} ran out of time (domain_timeout)")
+        if played.reward is None or line.failed:
+            turns = played.turns or await asyncio.to_thread(read_turns, line.wire)
+            blamed = blame(played, line.failed, line.wire, turns, routes=manifest.arm(self._role).routes)
+            await self._rule_out_outage(blamed, line)
+            return blamed
+        if manifest.rules.tapped and not any(each.party == "agent" for each in line.wire):
+            return Blamed("harness", "the episode is mismatched: it has a reward, but never called the arm")
+        return None
+
+    def _record(
+        self, key: PairKey, played: Played, blamed: Blamed | None, wire: Sequence[Exchange], seconds: float
+    ) -> Attempt:
+        results = self._stage.results
+        earlier, tapped = results.episodes.get((self._role, key)), results.manifest.rules.tapped
+        turns, asked = played.turns or read_turns(wire), [each for each in wire if each.party == "agent"]
         episode = Episode(
             arm=self._role,
             **key._asdict(),
             attempt=earlier.attempt + 1 if earlier else 1,
-            reward=reward,
+            reward=played.reward if not blamed else 0.0 if blamed.blame == "arm" else None,
             blame=blamed.blame if blamed else None,
-            cause=stage.setup.secrets.redact(blamed.cause) if blamed else None,
-            failed_checks=kept.failed_checks,
+            cause=self._stage.setup.secrets.redact(blamed.cause) if blamed else None,
+            failed_checks=played.failed_checks,
             seconds=round(seconds, 3),
             turns=len(turns),
             retries=sum(each.retries for each in asked) if tapped else None,
-            simulator_retries=sum(each.retries for each in line.wire if each.party != "agent"),
-            agent=usage_of(line.wire, "agent") if tapped else kept.usage or Usage(),
-            user=usage_of(line.wire, "user"),
-            judge=usage_of(line.wire, "judge"),
+            simulator_retries=sum(each.retries for each in wire if each.party != "agent"),
+            agent=usage_in([turn.reply for turn in turns if turn.reply]) if tapped else played.usage or Usage(),
+            user=usage_of(wire, "user"),
+            judge=usage_of(wire, "judge"),
             latencies=tuple(each.seconds for each in asked if not each.error),
         )
-        transcript = Transcript(turns=turns, harness=kept.record, evidence=dict(kept.evidence))
-        await asyncio.to_thread(stage.writer.add_episode, episode, line.wire, transcript)
-        stage.results.episodes[self._role, key] = episode
-        return episode
+        return Attempt(episode, wire, Transcript(turns=turns, harness=played.record, evidence=dict(played.evidence)))
 
     def _line(self, key: PairKey) -> Line:
         stage = self._stage
+        task = stage.setup.tasks[key.task_key]
         shared = stage.shared.get(key)
         if shared is None:
             shared = stage.shared[key] = SharedTurns()
-            if theirs := stage.results.scored(other(self._role), key):
-                shared.recall(theirs.arm, stage.writer.wire(theirs))
-        task = stage.setup.tasks[key.task_key]
+            if len(task.parties) > 1 and (theirs := stage.results.scored(other(self._role), key)):
+                shared.recall(theirs.arm, stage.results.wire_of(theirs))
         parties = {party: self._parties[party] for party in task.parties}
         timeout = stage.setup.leg.request_timeout or None
         return Line(

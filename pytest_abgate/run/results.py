@@ -4,9 +4,24 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from pytest_abgate.diagnose.pairs import Pair, diagnose
-from pytest_abgate.records import ROLES, Ending, Episode, Manifest, PairKey, Replayed, Role, Routing, Sample, Transcript
+from pytest_abgate.records import (
+    ROLES,
+    Ending,
+    Episode,
+    Exchange,
+    Manifest,
+    PairKey,
+    Replayed,
+    Role,
+    Routing,
+    Sample,
+    Transcript,
+    Turn,
+)
 from pytest_abgate.stats.figures import TaskRewards
 from pytest_abgate.store.folder import RunFolder
+
+_RECENT = 256
 
 
 @dataclass
@@ -21,7 +36,9 @@ class Results:
     """Of saved results: the rewards of the trials that only one side planned, by task."""
     metered: dict[tuple[Role, str], Routing] = field(default_factory=dict)
     """A router's counts in each sitting: the first run, and each resume."""
+    wire_of: Callable[[Episode], list[Exchange]] = lambda episode: []
     _diagnosed: dict[PairKey, Pair] = field(default_factory=dict)
+    _recent: dict[tuple[Role, PairKey], tuple[Turn, ...]] = field(default_factory=dict)
 
     @classmethod
     def load(cls, folder: RunFolder) -> "Results":
@@ -32,6 +49,7 @@ class Results:
             samples=folder.samples(),
             replays=folder.replays(),
             ending=folder.ending(),
+            wire_of=folder.wire,
             metered=folder.metered(),
         )
 
@@ -53,13 +71,26 @@ class Results:
         episode = self.episodes.get((role, key))
         return self.transcript_of(episode) if episode else Transcript()
 
+    def wire(self, role: Role, key: PairKey) -> list[Exchange]:
+        episode = self.episodes.get((role, key))
+        return self.wire_of(episode) if episode else []
+
+    def add(self, episode: Episode, turns: tuple[Turn, ...]) -> None:
+        """Of an episode that has just been played. Its turns are kept for a while, since its pair is about to end."""
+        self.episodes[episode.arm, episode.key] = episode
+        self._recent[episode.arm, episode.key] = turns
+        if len(self._recent) > _RECENT:
+            del self._recent[next(iter(self._recent))]
+
+    def _turns(self, episode: Episode) -> tuple[Turn, ...]:
+        return self._recent.get((episode.arm, episode.key)) or self.transcript_of(episode).turns
+
     def pair(self, key: PairKey) -> Pair:
         if key not in self._diagnosed:
             baseline, candidate = (self.scored(role, key) for role in ROLES)
             if not baseline or not candidate:
                 return Pair(key, self.episodes.get(("baseline", key)), self.episodes.get(("candidate", key)))
-            turns = (self.transcript_of(baseline).turns, self.transcript_of(candidate).turns)
-            self._diagnosed[key] = diagnose(baseline, candidate, turns)
+            self._diagnosed[key] = diagnose(baseline, candidate, (self._turns(baseline), self._turns(candidate)))
         return self._diagnosed[key]
 
     def trials(self) -> dict[tuple[str, str], list[PairKey]]:

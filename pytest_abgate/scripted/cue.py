@@ -1,7 +1,7 @@
 """How a request tells the scripted agent what to write, so that the agent needs no state."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 MARK = "[cue] "
@@ -49,10 +49,10 @@ class Cue:
     """Instead, say what the engine was given and wrote for the last cue with this id, which no frontend shows."""
 
     def __str__(self) -> str:
-        usual = asdict(Cue(""))
-        fields = {name: value for name, value in asdict(self).items() if name == "id" or value != usual[name]}
+        usual = vars(Cue(""))
+        fields = {name: value for name, value in vars(self).items() if name == "id" or value != usual[name]}
         # With "<" escaped, a cue never looks like markup to a template, a tokenizer or a wire check.
-        return MARK + json.dumps(fields).replace("<", r"\u003c")
+        return MARK + json.dumps(fields, default=vars).replace("<", r"\u003c")
 
 
 def _with_calls(fields: dict[str, Any]) -> dict[str, Any]:

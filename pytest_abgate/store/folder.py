@@ -46,7 +46,7 @@ class RunFolder:
 
     def _episode_file(self, part: str, episode: Episode, suffix: str) -> Path:
         attempt = f".attempt{episode.attempt}" if episode.attempt > 1 else ""
-        return self.path / part / episode.arm / slug(episode.domain) / f"{episode.key.name}{attempt}.{suffix}"
+        return self.path / f"{part}/{episode.arm}/{slug(episode.domain)}/{episode.key.name}{attempt}.{suffix}"
 
     def manifest(self) -> Manifest:
         try:

@@ -1,5 +1,6 @@
 """An append-only file of JSON lines that survives being cut at any byte."""
 
+import io
 import os
 from pathlib import Path
 from typing import TypeVar
@@ -33,14 +34,17 @@ def mend(path: Path) -> None:
         os.truncate(path, path.read_bytes().rfind(b"\n") + 1)
 
 
+def write_all(file: io.FileIO, data: bytes) -> None:
+    while data:
+        data = data[file.write(data) :]
+
+
 def append(path: Path, line: str) -> None:
     """The line is on disk when this returns. If it cannot be, none of it stays."""
     with path.open("ab", buffering=0) as file:
         size = file.tell()
         try:
-            data = f"{line}\n".encode()
-            while data:
-                data = data[file.write(data) :]
+            write_all(file, f"{line}\n".encode())
             os.fdatasync(file.fileno())
         except OSError:
             file.truncate(size)

@@ -2,12 +2,14 @@
 
 import contextlib
 import fcntl
+import io
 import lzma
 import os
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from pytest_abgate.errors import InputError
 from pytest_abgate.records import Ending, Episode, Exchange, Manifest, Metered, Replayed, Sample, Transcript
@@ -17,7 +19,28 @@ from pytest_abgate.store.secrets import Secrets
 
 RUNS = "abgate-runs"
 LATEST = "latest"
+_OPEN_FILES = 64
 _RESERVE_BYTES = 4 << 20
+
+
+class Attempt(NamedTuple):
+    episode: Episode
+    wire: Sequence[Exchange]
+    transcript: Transcript
+
+
+def _write_durably(files: Mapping[Path, bytes]) -> None:
+    """All are written before the first is synced, so that the file system commits them together."""
+    for folder in {path.parent for path in files}:
+        folder.mkdir(parents=True, exist_ok=True)
+    paths = list(files)
+    for start in range(0, len(paths), _OPEN_FILES):
+        with contextlib.ExitStack() as stack:
+            opened = {path: stack.enter_context(io.FileIO(path, "w")) for path in paths[start : start + _OPEN_FILES]}
+            for path, file in opened.items():
+                journal.write_all(file, files[path])
+            for file in opened.values():
+                os.fdatasync(file)
 
 
 def new_folder(parent: Path) -> Path:
@@ -85,13 +108,17 @@ class RunWriter(RunFolder):
     def write_manifest(self, manifest: Manifest) -> None:
         self.write(self.manifest_path, manifest.model_dump_json(indent=1))
 
-    def add_episode(self, episode: Episode, wire: Sequence[Exchange], transcript: Transcript) -> None:
-        """The journal's line comes last, so an episode that it names is whole."""
-        lines = self.secrets.redact("\n".join(exchange.model_dump_json() for exchange in wire))
-        # Each request repeats the one before, which gzip's window is too small to see.
-        self._replace(self.wire_path(episode), lzma.compress(lines.encode(), preset=0))
-        self.write(self.transcript_path(episode), transcript.model_dump_json())
-        self._append(self.episodes_path, episode.model_dump_json())
+    def add_episodes(self, attempts: Sequence[Attempt]) -> None:
+        """The journal's lines come last, so an episode that it names is whole."""
+        files = {}
+        for episode, wire, transcript in attempts:
+            lines = self.secrets.redact("\n".join(exchange.model_dump_json() for exchange in wire)).encode()
+            # Each request repeats the one before, which gzip's window is too small to see.
+            window = {"id": lzma.FILTER_LZMA2, "preset": 0, "dict_size": min(max(len(lines), 4096), 1 << 18)}
+            files[self.wire_path(episode)] = lzma.compress(lines, filters=[window])
+            files[self.transcript_path(episode)] = self.secrets.redact(transcript.model_dump_json()).encode()
+        _write_durably(files)
+        self._append(self.episodes_path, "\n".join(attempt.episode.model_dump_json() for attempt in attempts))
 
     def write_samples(self, samples: list[Sample]) -> None:
         self.write(self.samples_path, SAMPLES.dump_json(samples).decode())
@@ -117,13 +144,9 @@ class RunWriter(RunFolder):
             journal.append(path, self.secrets.redact(line))
 
     def _replace(self, path: Path, data: bytes) -> None:
-        path.parent.mkdir(parents=True, exist_ok=True)
         draft = path.with_name(f".{path.name}.tmp")
         try:
-            with draft.open("wb") as file:
-                file.write(data)
-                file.flush()
-                os.fdatasync(file.fileno())
+            _write_durably({draft: data})
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)

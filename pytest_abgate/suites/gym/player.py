@@ -5,11 +5,13 @@ import base64
 import contextlib
 import dataclasses
 import json
+from collections.abc import Mapping
 
 import aiohttp
 
 from pytest_abgate.diagnose.chat import loads
 from pytest_abgate.errors import RunError
+from pytest_abgate.records import Party
 from pytest_abgate.suites.gym import rollouts
 from pytest_abgate.suites.gym.cues import with_cue
 from pytest_abgate.suites.gym.keys import GymLeg
@@ -19,6 +21,11 @@ from pytest_abgate.suites.suite import Order, Played, Seat
 _HEADER = "X-Abgate-Episode"
 _ON_REPLY = ("invalid response from model server", "NeMoGymChatCompletion", "KeyError('choices')")
 """In the errors of a reply that Gym cannot read."""
+
+
+def naming(line: str, models: Mapping[Party, str]) -> dict[str, str]:
+    """The header that tells our Gym where a rollout's model calls go. Its value is also a valid rollout id."""
+    return {_HEADER: base64.urlsafe_b64encode(json.dumps([line, dict(models)]).encode()).decode().rstrip("=")}
 
 
 class GymPlayer:
@@ -62,8 +69,7 @@ class GymPlayer:
             row = with_cue(row, f"{task.domain}/{task.id}/{order.trial}")
         if self._servers:
             await self._servers.start(self._is_up)
-            line = json.dumps([order.urls["agent"].removesuffix("/agent/v1"), dict(order.models)])
-            headers[_HEADER] = base64.urlsafe_b64encode(line.encode()).decode().rstrip("=")
+            headers = naming(order.urls["agent"].removesuffix("/agent/v1"), order.models)
             row = {**row, "_ng_rollout_id": headers[_HEADER]}
         agent = (self._servers.agents if self._servers else self._attached)[task.domain]
         indices = {"_ng_task_index": int(task.id), "_ng_rollout_index": order.trial}

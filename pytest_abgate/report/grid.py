@@ -1,0 +1,38 @@
+"""The grid of tasks by trials."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from pytest_abgate.diagnose.pairs import Pair
+from pytest_abgate.records import PairKey, slug
+from pytest_abgate.run.results import Results
+
+MARKS = {"even": "=", "lost": "▼", "won": "▲", "both 0": "0", "unscored": "?", "scored": "✓", "scored 0": "0"}
+_ALL_UP_TO, _MOST_CELLS = 6_000, 12_000
+
+
+class Column(NamedTuple):
+    label: str
+    pairs: Sequence[Pair]
+
+
+class Grid(NamedTuple):
+    domains: Mapping[str, Sequence[Column]]
+    left_out: int
+    """Pairs that a browser would have no time for. Those on which the arms agree go first."""
+
+
+def anchor(key: PairKey) -> str:
+    return f"{slug(key.domain)}::{key.name}"
+
+
+def grid(results: Results) -> Grid:
+    large, shown = len(results.manifest.pairs) > _ALL_UP_TO, 0
+    domains: dict[str, list[Column]] = {}
+    for (domain, task), keys in results.trials().items():
+        columns, pairs = domains.setdefault(domain, []), [results.pair(key) for key in keys]
+        telling = any(pair.outcome not in ("even", "both 0", "scored") for pair in pairs)
+        if not large or (telling and shown < _MOST_CELLS):
+            columns.append(Column(task if len(task) <= 5 else "", pairs))
+            shown += len(pairs)
+    return Grid(domains, len(results.manifest.pairs) - shown)

@@ -1,0 +1,56 @@
+"""Pairs and the verdict as test outcomes (docs/verdict.md), for pytest and for a junit file alike."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from pytest_abgate.records import PairKey
+from pytest_abgate.report.cases import standing
+from pytest_abgate.report.pair import explanation, headline, reward_text
+from pytest_abgate.report.summary import Summary
+from pytest_abgate.report.text import one_line
+from pytest_abgate.run.results import Results
+
+Status = Literal["passed", "xfailed", "failed", "skipped", "error"]
+VERDICT = "verdict"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """All of it is safe to print."""
+
+    status: Status
+    reason: str
+    details: list[str]
+    properties: dict[str, object]
+    seconds: float = 0.0
+
+
+def of_pair(key: PairKey, results: Results, if_unscored: Status) -> Outcome:
+    pair, manifest = results.pair(key), results.manifest
+    status: Status = if_unscored if pair.outcome == "unscored" else "xfailed" if pair.outcome == "lost" else "passed"
+    properties: dict[str, object] = {f"{role}_reward": reward_text(pair.reward(role)) for role in manifest.roles}
+    properties |= {"outcome": pair.outcome} | ({"scripted": "no real model was scored"} if manifest.scripted else {})
+    if pair.cause:
+        properties |= {"cause": pair.cause.name, "rerun": one_line(manifest.rerun_command(key))}
+    case = standing(pair, manifest.rules)
+    details = explanation(pair, results) if case or status != "passed" else []
+    if case:
+        properties |= {"case": case} | ({"report": "\n".join(details)} if details else {})
+    seconds = max((episode.seconds for episode in (pair.baseline, pair.candidate) if episode), default=0.0)
+    return Outcome(status, headline(pair, results), details, properties, seconds)
+
+
+def of_verdict(summary: Summary, *, gate: bool) -> Outcome:
+    verdict = summary.verdict
+    status: Status = "failed" if verdict.state == "incomplete" else "passed"
+    if verdict.state == "regression":
+        status = "failed" if gate else "xfailed"
+    first, *others = (one_line(line) for line in (*verdict.reasons, *verdict.causes))
+    properties: dict[str, object] = {"verdict": verdict.state}
+    for role in summary.arms:
+        for name, figure in (("pass1", summary.overall.pass1), ("passk", summary.overall.passk)):
+            value = getattr(figure, role)
+            properties[f"{role}_{name}"] = "unknown" if value is None else value
+    properties |= {f"notice{number or ''}": one_line(notice) for number, notice in enumerate(summary.notices)}
+    cause = f"; {one_line(verdict.causes[0])}" if verdict.causes and status == "xfailed" else ""
+    return Outcome(status, f"{verdict.state}: {first}{cause}", others, properties)

@@ -1,0 +1,50 @@
+(() => {
+  const report = document.getElementById("abgate");
+  const opened = document.getElementById("abgate-opened");
+  let packed;
+
+  // pytest-html puts us below its table of the environment.
+  document.getElementById("title").after(report);
+
+  // Each of these was escaped, like the rest of the page, before it was compressed.
+  async function unpack(text) {
+    const bytes = Uint8Array.from(atob(text), (char) => char.charCodeAt(0));
+    return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).text();
+  }
+
+  function element(tag, text, parent) {
+    return parent.appendChild(Object.assign(document.createElement(tag), { textContent: text }));
+  }
+
+  function linked(id) {
+    const pair = Object.assign(element("details", "", opened), { id, className: "pair" });
+    element("summary", id, pair);
+    const note = element("p", "This pair is not in the page. ", pair);
+    if (opened.dataset.stored === "1") {
+      note.append("If it ran, this shows it from the run's folder:");
+      element("code", `abgate show . ${id}`, pair);
+    }
+  }
+
+  async function show() {
+    const id = location.hash.slice(1);
+    if (!/^[\w-]+::task-[\w.-]+$/.test(id)) return;
+    if (!document.getElementById(id)) {
+      packed ??= JSON.parse(document.getElementById("abgate-packed").textContent);
+      if (id in packed) opened.insertAdjacentHTML("beforeend", await unpack(packed[id]));
+      else linked(id);
+    }
+    Object.assign(document.getElementById(id), { open: true }).scrollIntoView();
+  }
+
+  report.addEventListener("click", (event) => {
+    if (event.target.matches("a.cell") && event.target.hash === location.hash) show();
+    if (event.target.matches("button.copy")) {
+      // navigator.clipboard is absent where an artifact is served over plain HTTP.
+      getSelection().selectAllChildren(event.target.previousElementSibling);
+      event.target.textContent = document.execCommand("copy") ? "copied" : "selected";
+    }
+  });
+  addEventListener("hashchange", show);
+  show();
+})();
