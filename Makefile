@@ -2,22 +2,27 @@
 PYTHON ?= python3
 BIN := .venv/bin
 UV := .envs/uv/bin/uv
-VLLM := .envs/vllm
-GYM := .envs/gym
+HEAVY := $(foreach name,vllm gym lm-eval sglang actionlint,.envs/$(name)/.installed)
+CONDA := $(firstword $(shell command -v micromamba; command -v mamba; command -v conda))
+FROM_CONDA_FORGE = $(CONDA) create -q -y --override-channels -c conda-forge -p
+COMPILE := $(UV) pip compile -q --no-header --no-annotate --python-version
 
-.PHONY: demo demo-routing test test-real lint pins
+.PHONY: demo demo-routing test test-real bench lint pins
 
 demo: .venv/.installed
 	$(BIN)/pytest --leg demo
 
-demo-routing: .venv/.installed $(GYM)/.installed
+demo-routing: .venv/.installed .envs/gym/.installed
 	$(BIN)/pytest --leg demo-routing
 
 test: .venv/.installed
 	$(BIN)/pytest -n 3 $(ARGS)
 
-test-real: .venv/.installed $(VLLM)/.installed $(GYM)/.installed
-	$(BIN)/pytest -m real $(ARGS)
+test-real: .venv/.installed $(HEAVY)
+	$(BIN)/pytest -m real -n 2 --maxschedchunk 1 $(ARGS)
+
+bench: .venv/.installed .envs/gym/.installed
+	for name in $(or $(ONLY),slots cpu tap rerun scale largest gym); do $(BIN)/python -m benchmarks.$$name || exit; done
 
 lint: .venv/.installed
 	$(BIN)/ruff check .
@@ -26,9 +31,11 @@ lint: .venv/.installed
 	$(BIN)/lint-imports
 
 pins: $(UV)
-	$(UV) pip compile -q --python-version 3.11 --no-header --no-annotate pyproject.toml --extra demo --extra switchyard --group dev -o requirements/dev.txt
-	$(UV) pip compile -q --python-version 3.11 --no-header --no-annotate requirements/vllm.in -o requirements/vllm.txt
-	$(UV) pip compile -q --python-version 3.13.14 --no-header --no-annotate requirements/gym.in -o requirements/gym.txt
+	$(COMPILE) 3.11 pyproject.toml --extra demo --extra switchyard --group dev -o requirements/dev.txt
+	$(COMPILE) 3.11 requirements/vllm.in -o requirements/vllm.txt
+	$(COMPILE) 3.11 requirements/lm-eval.in -o requirements/lm-eval.txt
+	$(COMPILE) 3.11 requirements/sglang.in -o requirements/sglang.txt
+	$(COMPILE) 3.13.14 requirements/gym.in -o requirements/gym.txt
 
 $(UV):
 	$(PYTHON) -m venv .envs/uv
@@ -40,18 +47,29 @@ $(UV):
 	$(UV) pip install -q --python .venv --no-deps --no-build-isolation -e .
 	touch $@
 
-$(VLLM)/.installed: requirements/vllm.txt | $(UV)
-	$(UV) venv -q --allow-existing --python .envs/uv/bin/python $(VLLM)
-	$(UV) pip sync -q --python $(VLLM) requirements/vllm.txt
+.envs/%/.installed: requirements/%.txt | $(UV)
+	$(UV) venv -q --allow-existing --python .envs/uv/bin/python $(@D)
+	$(UV) pip sync -q --python $(@D) $<
 	touch $@
 
 # Gym needs Python 3.13.14 or later: GYM_PYTHON, an installed one, conda-forge's, or else one that uv downloads.
-$(GYM)/.installed: requirements/gym.txt | $(UV)
-	python='$(GYM_PYTHON)'; wanted='>=3.13.14,<3.14'; \
-	[ -n "$$python" ] || python=$$($(UV) python find --no-project --system "$$wanted" 2>/dev/null) || { \
-		conda=$$(command -v micromamba || command -v mamba || command -v conda) && \
-		$$conda create -q -y -p $(abspath .envs/python3.13) --override-channels -c conda-forge "python$$wanted" && \
-		python=.envs/python3.13/bin/python; }; \
-	$(UV) venv -q --clear --python "$${python:-$$wanted}" $(GYM)
-	$(UV) pip sync -q --python $(GYM) requirements/gym.txt
+.envs/gym/.installed: requirements/gym.txt | $(UV)
+	@python='$(GYM_PYTHON)'; wanted='>=3.13.14,<3.14'; \
+	[ -n "$$python" ] || python=$$($(UV) python find --no-project --system "$$wanted" 2>/dev/null) || [ -z '$(CONDA)' ] || { \
+		$(FROM_CONDA_FORGE) $(abspath .envs/python3.13) "python$$wanted" && python=.envs/python3.13/bin/python; }; \
+	$(UV) venv -q --clear --python "$${python:-$$wanted}" $(@D)
+	$(UV) pip sync -q --python $(@D) $<
+	touch $@
+
+# Only its argument parser is used, so it borrows vLLM's torch in place of 10 GB of its own.
+.envs/sglang/.installed: requirements/sglang.txt .envs/vllm/.installed
+	$(UV) venv -q --allow-existing --python .envs/uv/bin/python $(@D)
+	$(UV) pip sync -q --python $(@D) $<
+	$(UV) pip install -q --python $(@D) --no-deps sglang==0.5.21
+	echo $(abspath .envs/vllm)/lib/*/site-packages > $$(echo $(@D)/lib/*/site-packages)/vllm.pth
+	touch $@
+
+.envs/actionlint/.installed:
+	$(if $(CONDA),,$(error actionlint comes from conda-forge: install micromamba))
+	$(FROM_CONDA_FORGE) $(abspath $(@D)) actionlint=1.7.12 shellcheck
 	touch $@

@@ -1,5 +1,6 @@
 """The frozen values that cross layers. Most are also the rows of a run's folder (docs/run-folder.md)."""
 
+import datetime
 import hashlib
 import re
 from typing import Literal, NamedTuple
@@ -24,6 +25,10 @@ def slug(text: str) -> str:
     words = re.sub(r"[^A-Za-z0-9_]+", "-", text).strip("-")[:40].strip("-")
     digest = hashlib.sha256(text.encode(errors="replace")).hexdigest()[:8]
     return f"{words}-{digest}" if words else digest
+
+
+def now() -> str:
+    return datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
 
 
 class Record(BaseModel):
@@ -153,8 +158,11 @@ class Metered(Record):
     routing: Routing
 
 
-Blame = Literal["arm", "outage", "user", "judge", "harness", "deadline"]
-"""Who ended an episode early. Only `arm`, a live arm that answered badly, leads to a score."""
+Blame = Literal["arm", "outage", "user", "judge", "harness", "deadline", "load"]
+"""Who ended an episode early. Only `arm`, a live arm that answered badly, leads to a score.
+
+`load` is a live arm that failed too many requests for its speed to count.
+"""
 
 
 class Keyed(Record):
@@ -187,6 +195,8 @@ class Episode(Keyed):
     judge: Usage = Usage()
     latencies: tuple[float, ...] = ()
     """The seconds that the arm took for each request that it answered."""
+    repeats: tuple[dict[str, JsonValue], ...] = ()
+    """In the throughput suite, the figures of each run of the load generator."""
 
 
 ReplayMode = Literal["whole", "stream", "reasoning"]
@@ -221,6 +231,8 @@ class Ending(Record):
     reason: str
     arm: Role | None = None
     phase: str = ""
+    line: str | None = None
+    """The line of a log that says why."""
     stopped_after: int | None = None
     """The number of tasks that made the verdict clear, where the run was stopped on purpose."""
 
@@ -298,8 +310,33 @@ class Rules(Record):
     """From this many tasks on, rewards of 0 throughout on both arms mean a broken set-up."""
     cases: Cases | None = None
     tapped: bool = True
+    speed: bool = False
+    """Rewards are throughputs, which are judged by the spread of their repeats."""
+    floors: dict[str, float] = {}
     prices: dict[str, tuple[float, float]] = {}
     """Each model's dollars per million tokens, in and out."""
+
+
+class Shard(Record):
+    number: int
+    of: int
+    whole: tuple[PairKey, ...]
+    """The pairs of all the shards, in the leg's order."""
+
+    def __str__(self) -> str:
+        return f"{self.number}/{self.of}"
+
+
+class Job(Record):
+    """A sweep's note in a run's folder, there before the run, so that one that never starts is still seen."""
+
+    leg: str
+    runner: str | None
+    queued: str
+    exit: int | None = None
+    """pytest's. None until it has ended."""
+    problem: str | None = None
+    """Why it could not be started."""
 
 
 FORMAT = 1
@@ -316,11 +353,12 @@ class Manifest(Record):
     harness: Harness
     tasks: dict[str, str]
     """Each domain's fingerprint."""
-    baseline: ArmRecord
+    baseline: ArmRecord | None
     candidate: ArmRecord
     pairs: tuple[PairKey, ...]
     judged: bool = True
     """False for a selection by node id or by outcome, which gets no verdict."""
+    shard: Shard | None = None
     scripted: bool = False
     notices: tuple[str, ...] = ()
     rerun: str
@@ -330,8 +368,14 @@ class Manifest(Record):
     def roles(self) -> tuple[Role, ...]:
         return ROLES if self.baseline else ("candidate",)
 
+    @property
+    def whole(self) -> tuple[PairKey, ...]:
+        return self.shard.whole if self.shard else self.pairs
+
     def arm(self, role: Role) -> ArmRecord:
-        return self.baseline if role == "baseline" else self.candidate
+        arm = self.baseline if role == "baseline" else self.candidate
+        assert arm is not None
+        return arm
 
     def rerun_command(self, key: PairKey) -> str:
         return self.rerun.replace("{node}", f"{slug(key.domain)}::{key.name}")

@@ -8,7 +8,7 @@ import pytest
 pytest.register_assert_rewrite("tests.support.site")
 
 from tests.support.hub import Hub  # noqa: E402
-from tests.support.site import ROOT, Site, require  # noqa: E402
+from tests.support.site import ROOT, Site, environment_of  # noqa: E402
 
 
 @pytest.fixture
@@ -23,12 +23,6 @@ def site(tmp_path):
         with contextlib.suppress(psutil.Error):
             process.kill()
     assert not described
-
-
-def environment_of(name):
-    venv = ROOT / ".envs" / name
-    require((venv / ".installed").exists(), f"{name} is not installed: run make test-real")
-    return venv
 
 
 @pytest.fixture(scope="session")

@@ -197,13 +197,18 @@ def test_tau2s_folder_format_is_one_file(compare, tmp_path):
     assert compare(GOOD, tmp_path / "run") == compare(GOOD, GOOD)
 
 
+def within(old, new):
+    """`new` without the keys that were added after `old` was written."""
+    return {key: within(old[key], new[key]) for key in old} if isinstance(old, dict) and old else new
+
+
 @pytest.mark.parametrize("folder", sorted(RUNS.iterdir()), ids=lambda folder: folder.name)
 def test_a_run_folder_of_every_format_opens_whole_and_gives_its_summary_again(compare, folder):
     _, _, summary = compare(f"{folder}:baseline", f"{folder}:candidate")
     saved = json.loads((folder / "summary.json").read_text())
 
     for key in ("baseline", "candidate", "per_domain", "overall", "lost", "replay"):
-        assert summary[key] == saved[key]
+        assert within(saved[key], summary[key]) == saved[key]
     assert summary["verdict"]["state"] == saved["verdict"]["state"]
     assert main(["show", str(folder), "task-1.t0"]) == 0
 

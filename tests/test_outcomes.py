@@ -1,7 +1,5 @@
 """What a user reads after a run: outcomes, exit codes and reports."""
 
-import html
-import json
 import re
 import shlex
 
@@ -129,8 +127,7 @@ def test_the_page_has_both_transcripts_and_model_text_stays_text(site):
     site.candidate.set(say="<script>alert(1)</script>\x1b[2J\n::error::x </think> [a](b) \ud83d")
     result = site.run("-rx")
     page = (site.folder / "report.html").read_text()
-    rows = json.loads(html.unescape(re.search(r'data-jsonblob="([^"]*)"', page)[1]))["tests"]
-    fragment = rows["legs.toml::night::retail::task-0.t0"][0]["extras"][0]["content"]
+    fragment = page[page.index('<details class="pair" id="retail::task-0.t0">') : page.index('id="abgate-opened"')]
 
     assert "get_order(" in fragment
     assert "&lt;script&gt;alert(1)" in fragment

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pydantic import field_validator
 
-from pytest_abgate.arms.kind import Place
+from pytest_abgate.arms.kind import Node, Place
 from pytest_abgate.host.ports import LOOPBACK
 from pytest_abgate.legs import values as v
 from pytest_abgate.legs.schema import Arm
@@ -37,10 +37,19 @@ class EngineArm(Arm):
 
     @property
     def gpus_needed(self) -> int:
-        given = {_name(group): _value(group) for group in _groups(self.engine_args)}
-        given.setdefault("-tp", str(self.tp))
-        sizes = [given.get(long) or given.get(short) or "1" for long, short in _PARALLELISM]
-        return math.prod(int(size) for size in sizes if re.fullmatch("[0-9]{1,9}", size))
+        return vllm_gpus(self)
+
+
+def vllm_gpus(arm: Arm) -> int:
+    tp, *others = sizes_in(arm.engine_args, _PARALLELISM)
+    return math.prod((tp or arm.tp, *(size or 1 for size in others)))
+
+
+def sizes_in(arguments: Sequence[str], flags: Sequence[Sequence[str]]) -> list[int | None]:
+    """The number that each flag is given, under any of its spellings."""
+    given = {_name(group): _value(group) for group in _groups(arguments)}
+    found = (next((given[name] for name in names if name in given), "") for names in flags)
+    return [int(size) if re.fullmatch("[0-9]{1,9}", size) else None for size in found]
 
 
 def _groups(arguments: Sequence[str]) -> list[list[str]]:
@@ -68,6 +77,7 @@ def serve_command(arm: Arm, place: Place, port: int, *mode: str) -> tuple[tuple[
             *("--tensor-parallel-size", str(arm.tp)),
             *("--max-model-len", arm.max_model_len),
             *("--gpu-memory-utilization", str(arm.gpu_memory_utilization)),
+            *_spanning(arm, place.node),
             *arm.engine_args,
         ]
     )
@@ -75,6 +85,13 @@ def serve_command(arm: Arm, place: Place, port: int, *mode: str) -> tuple[tuple[
     kept = itertools.chain.from_iterable(group for group in groups if group not in dropped)
     address = ("--served-model-name", arm.model, "--host", LOOPBACK, "--port", str(port))
     return ("vllm", "serve", place.source, *mode, *address, *kept), tuple(" ".join(group) for group in dropped)
+
+
+def _spanning(arm: Arm, node: Node) -> tuple[str, ...]:
+    if not node.head_port:
+        return ()
+    meeting = ("--master-addr", node.head_address, "--master-port", str(node.head_port))
+    return ("--nnodes", str(arm.nodes), "--node-rank", str(node.rank), *meeting, *["--headless"] * (node.rank > 0))
 
 
 def script_environment(arm: Arm) -> dict[str, str]:
@@ -91,7 +108,7 @@ def engine_environment(arm: Arm, place: Place) -> dict[str, str]:
     environment = {
         "CUDA_VISIBLE_DEVICES": ",".join(place.gpus),
         # vLLM otherwise finds its own address by connecting to a public one.
-        "VLLM_HOST_IP": LOOPBACK,
+        "VLLM_HOST_IP": place.node.address,
         "VLLM_NO_USAGE_STATS": "1",
         "DO_NOT_TRACK": "1",
         **arm.env,

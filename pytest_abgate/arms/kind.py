@@ -14,6 +14,16 @@ from pytest_abgate.records import Routing
 Keys = TypeVar("Keys", bound=Arm)
 
 
+class Node(NamedTuple):
+    """One of the hosts that an arm spans."""
+
+    rank: int = 0
+    address: str = LOOPBACK
+    head_address: str = LOOPBACK
+    head_port: int = 0
+    """Where the ranks meet. 0 on an arm of one node."""
+
+
 @dataclass(frozen=True)
 class Place:
     """What the host gives an arm."""
@@ -25,6 +35,7 @@ class Place:
     scripted: bool = False
     frontend_only: bool = False
     """Only the frontend is under test, so the built-in worker may take the place of a vLLM behind it."""
+    node: Node = field(default_factory=Node)
 
 
 @dataclass(frozen=True)
@@ -33,7 +44,7 @@ class Step:
 
     name: str
     argv: tuple[str, ...]
-    port: int
+    port: int | None
     env: Mapping[str, str] = field(default_factory=dict)
     ready_path: str | None = None
     stop_command: tuple[str, ...] = ()
@@ -84,6 +95,8 @@ class Kind(Generic[Keys]):
     """It runs an engine, so it needs weights and GPUs, or else the scripted model."""
     hosted: ClassVar[bool] = False
     """Someone else may serve its models, so their list prices apply."""
+    spans_nodes: ClassVar[bool] = False
+    """`launch` is called for each node. Beyond the first, only its first step is run."""
     meter_paths: ClassVar[tuple[str, ...]] = ()
     """Where a router keeps its counts. It also has to answer `/health`."""
 

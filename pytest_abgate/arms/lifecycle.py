@@ -42,8 +42,9 @@ class _Process:
     log_start: int
     """A resumed run appends to the log, and an earlier night's error is not this one's."""
 
-    def last_words(self) -> str:
-        return f"{fatal_line(self.log, self.log_start)} (log: {self.log})"
+    def error(self, before: str, after: str = "") -> RunError:
+        line = fatal_line(self.log, self.log_start)
+        return RunError(f"{before}{line} (log: {self.log}){after}", line=line)
 
 
 class RunningArm:
@@ -61,13 +62,17 @@ class RunningArm:
             async with asyncio.timeout(timeout or None):
                 for step in self.launch.steps:
                     await self._spawn(step)
-                    await self._until_listening(step)
+                    if step.port:
+                        await self._until_listening(step, step.port)
                 await self._until_answering()
         except TimeoutError:
-            words = f" Its log says: {self._processes[-1].last_words()}." if self._processes else ""
-            raise RunError(
-                f"was not ready within {timeout:g} s: {self._waiting_for}.{words} Raise startup_timeout if it is slow."
-            ) from None
+            late, remedy = (
+                f"was not ready within {timeout:g} s: {self._waiting_for}",
+                ". Raise startup_timeout if it is slow.",
+            )
+            if self._processes:
+                raise self._processes[-1].error(f"{late}. Its log says: ", remedy) from None
+            raise RunError(late + remedy) from None
 
     async def _spawn(self, step: Step) -> None:
         around = self._surroundings
@@ -89,11 +94,11 @@ class RunningArm:
         )
         self._processes.append(_Process(step, server, log, log_start))
 
-    async def _until_listening(self, step: Step) -> None:
-        self._waiting_for = f"{step.name} has not opened port {step.port}"
-        while not await _is_open(step.port):
+    async def _until_listening(self, step: Step, port: int) -> None:
+        self._waiting_for = f"{step.name} has not opened port {port}"
+        while not await _is_open(port):
             await self._pause(_POLL_SECONDS)
-        url = f"http://{LOOPBACK}:{step.port}{step.ready_path}"
+        url = f"http://{LOOPBACK}:{port}{step.ready_path}"
         while step.ready_path and (status := await self._client.status(url)) != 200:
             self._waiting_for = f"{step.name} answers {step.ready_path} with {status or 'nothing'}"
             await self._pause(_POLL_SECONDS)
@@ -112,16 +117,14 @@ class RunningArm:
 
     async def _pause(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
-        if ending := await self._ending():
-            raise RunError(f"did not start: {ending}")
+        await self._require_running("did not start")
 
-    async def _ending(self) -> str | None:
+    async def _require_running(self, otherwise: str) -> None:
         for process in self._processes:
             if process.server.ended.done():
                 # The supervisor may still be copying the last lines.
                 await asyncio.sleep(0.3)
-                return f"{process.step.name} {process.server.ended.result()}: {process.last_words()}"
-        return None
+                raise process.error(f"{otherwise}: {process.step.name} {process.server.ended.result()}: ")
 
     async def watch(self) -> NoReturn:
         """Raises when a process exits, with any code, or when probes fail outright."""
@@ -131,10 +134,10 @@ class RunningArm:
             await asyncio.wait([probes, *endings], return_when=asyncio.FIRST_COMPLETED)
         finally:
             probes.cancel()
-        if ending := await self._ending():
-            raise RunError(f"died: {ending}")
-        logs = "".join(f"; {process.step.name}'s log says: {process.last_words()}" for process in self._processes[:1])
-        raise RunError(f"died: a known-good request gives {probes.result().error}{logs}")
+        await self._require_running("died")
+        dead = f"died: a known-good request gives {probes.result().error}"
+        first = next((process for process in self._processes if process.step.port), None)
+        raise first.error(f"{dead}; {first.step.name}'s log says: ") if first else RunError(dead)
 
     async def stop(self) -> None:
         self.health.close()

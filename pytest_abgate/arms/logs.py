@@ -4,6 +4,8 @@ import os
 import re
 from pathlib import Path
 
+from pytest_abgate.arms.remedies import remedy_for
+
 _TAIL_BYTES = 256 << 10
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 # vLLM starts lines with the process, and then often with the level, time and source.
@@ -23,5 +25,12 @@ def fatal_line(log: Path, start: int = 0) -> str:
         text = ""
     lines = [line for raw in reversed(text.splitlines()) if (line := _PREFIX.sub("", raw).strip())]
     original = [line for line in lines if not _ECHO.search(line)]
-    ranked = (*filter(_CAUSE.search, original), *filter(_SUSPECT.search, original), *lines, "it printed nothing")
+    # One of the last few that has a known remedy is the likeliest root of the others.
+    ranked = (
+        *filter(remedy_for, list(filter(_CAUSE.search, original))[:5]),
+        *filter(_CAUSE.search, original),
+        *filter(_SUSPECT.search, original),
+        *lines,
+        "it printed nothing",
+    )
     return ranked[0][:500]

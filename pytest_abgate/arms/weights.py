@@ -80,7 +80,7 @@ async def download(model: str, environment: dict[str, str], log: Path, secrets: 
     finally:
         await server.stop()
     if ending != describe_exit(0):
-        raise RunError(f"the download of {model} {ending}: {fatal_line(log)} (log: {log})")
+        raise RunError(f"the download of {model} {ending}: {fatal_line(log)} (log: {log})", line=fatal_line(log))
     return Path(log.read_text(errors="replace").rpartition(_DONE)[2].splitlines()[0])
 
 

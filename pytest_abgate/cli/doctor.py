@@ -9,7 +9,6 @@ from pathlib import Path
 from pytest_abgate.cli import leg
 from pytest_abgate.cli.output import say
 from pytest_abgate.errors import InputError
-from pytest_abgate.records import ROLES
 from pytest_abgate.run.manifest import notices
 from pytest_abgate.run.preflight import Check, Preflight
 from pytest_abgate.run.setup import Setup
@@ -38,13 +37,13 @@ async def _examine(setup: Setup) -> list[Check]:
         cleanup.push_async_callback(simulators.close)
         preflight = Preflight(setup, client, simulators, Path.cwd(), lambda note: None)
         try:
-            tasks = [setup.tasks[key.task_key] for key in setup.pairs for _ in ROLES]
+            tasks = [setup.tasks[key.task_key] for key in setup.pairs for _ in setup.roles]
         except InputError as error:
             # Without tasks, the user simulator is still worth a call.
-            checks = preflight.run(ROLES, [Task("", "", parties=("user",))] * bool(setup.simulator("user")), ())
+            checks = preflight.run(setup.roles, [Task("", "", parties=("user",))] * bool(setup.simulator("user")), ())
             return [*await checks, Check("harness", [str(error)])]
         for notice in await asyncio.to_thread(lambda: list(notices(setup, setup.catalog.tasks))):
             say(f"note  {notice}")
         player = setup.suite.player(setup.leg, setup.seat("candidate", setup.pairs, logs))
         cleanup.push_async_callback(player.stop)
-        return await preflight.run(ROLES, tasks, [player])
+        return await preflight.run(setup.roles, tasks, [player])

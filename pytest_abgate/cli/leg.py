@@ -2,12 +2,16 @@
 
 import argparse
 import asyncio
+import dataclasses
 import os
 import signal
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
+from pytest_abgate.errors import InputError
+from pytest_abgate.legs.file import read_legs
+from pytest_abgate.run.registry import load_registry
 from pytest_abgate.run.setup import Choice, Setup
 from pytest_abgate.run.tasks import first_error
 
@@ -21,6 +25,17 @@ def choice(arguments: argparse.Namespace, name: str) -> Choice:
 
 def load(arguments: argparse.Namespace) -> Setup:
     return Setup.load(choice(arguments, arguments.name))
+
+
+def load_all(arguments: argparse.Namespace, words: Sequence[str]) -> list[Setup]:
+    """The legs that these words name, or all of the file's."""
+    chosen = choice(arguments, "")
+    legs, registry = read_legs(chosen.file, chosen.label), load_registry(chosen.file)
+    try:
+        names = legs.named(words) or legs.tables
+    except InputError as error:
+        raise InputError(f"{chosen.label}: {error}") from None
+    return [Setup(dataclasses.replace(chosen, name=name), registry) for name in names]
 
 
 def run_until_signal(work: Coroutine[Any, Any, Result]) -> Result:

@@ -1,37 +1,56 @@
-"""`abgate legs [NAME]`"""
+"""`abgate legs [NAME...] [--github-matrix]`"""
 
 import argparse
 import dataclasses
+import json
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from pytest_abgate.arms.kind import Step
 from pytest_abgate.cli import leg
 from pytest_abgate.host import programs
-from pytest_abgate.legs.file import read_legs
 from pytest_abgate.legs.schema import Arm
 from pytest_abgate.report.text import columns, one_line
 from pytest_abgate.run import launches
-from pytest_abgate.run.registry import load_registry
 from pytest_abgate.run.setup import Setup
 from pytest_abgate.store.secrets import looks_secret
 
 
 def run(arguments: argparse.Namespace) -> int:
-    if arguments.name:
-        setup = leg.load(arguments)
-        print(setup.secrets.redact("\n".join(_commands(setup))))
-        return 0
-    chosen = leg.choice(arguments, "")
-    registry = load_registry(chosen.file)
-    rows = [["leg", "model", "runner", "baseline", "candidate", "tasks", "mode"]]
-    for name in read_legs(chosen.file, chosen.label):
-        each = Setup(dataclasses.replace(chosen, name=name), registry).leg
-        arms = [each.baseline.name, each.candidate.name]
-        rows.append([name, each.candidate.model, each.runner or "-", *arms, str(each.tasks or "all"), each.mode])
-    print("\n".join(columns(rows, left=len(rows[0]))))
+    setups = leg.load_all(arguments, arguments.names)
+    named = any(word.strip() for word in arguments.names)
+    if arguments.github_matrix:
+        print(json.dumps({"include": _jobs(setups, named=named)}))
+    elif named:
+        print("\n\n".join(setup.secrets.redact("\n".join(_commands(setup))) for setup in setups))
+    else:
+        rows = [["leg", "suite", "model", "runner", "baseline", "candidate", "tasks", "mode"]]
+        for each in (setup.leg for setup in setups):
+            arms = [each.baseline.name if each.baseline else "-", each.candidate.name]
+            rows.append(
+                [
+                    each.name,
+                    each.suite,
+                    each.candidate.model,
+                    each.runner or "-",
+                    *arms,
+                    str(each.tasks or "all"),
+                    each.mode,
+                ]
+            )
+        print("\n".join(columns(rows, left=len(rows[0]))))
     return 0
+
+
+def _jobs(setups: Sequence[Setup], *, named: bool) -> list[dict[str, str]]:
+    """Unless they are named, legs without a runner are not for CI."""
+    legs = [setup.leg for setup in setups]
+    chosen = [each for each in legs if each.runner or named] or legs
+    return [
+        {"name": each.name, "runner": each.runner or "self-hosted", "suite": each.suite, "model": each.candidate.model}
+        for each in chosen
+    ]
 
 
 def _commands(setup: Setup) -> Iterator[str]:

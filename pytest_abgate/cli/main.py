@@ -27,6 +27,12 @@ def _share(text: str) -> float:
     raise argparse.ArgumentTypeError(f"{text} is not a share from 0 to 1; for 5 points, write 0.05")
 
 
+def _positive(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"{text} is not a whole number from 1 up")
+    return int(text)
+
+
 def _leg_options() -> _Parser:
     """Under the names that pytest has for them, and shorter ones."""
     parser = _Parser(add_help=False)
@@ -45,7 +51,9 @@ def parser() -> argparse.ArgumentParser:
         return commands.add_parser(name, help=job, description=job, parents=[_leg_options()] if leg else [])
 
     add("init", "write the starter legs.toml here")
-    add("legs", "list the legs, or print one leg's launch commands", leg=True).add_argument("name", nargs="?")
+    legs = add("legs", "list the legs, or print their launch commands", leg=True)
+    legs.add_argument("names", nargs="*", metavar="NAME")
+    legs.add_argument("--github-matrix", action="store_true", help="print a GitHub Actions matrix instead")
     add("doctor", "run every check that needs no GPU time", leg=True).add_argument("name")
     add("up", "hold a leg's arms in the foreground, for pytest runs to attach to", leg=True).add_argument("name")
 
@@ -59,6 +67,12 @@ def parser() -> argparse.ArgumentParser:
         compare.add_argument(side, help="a result file, a folder of them, or one arm of our runs: RUN:baseline")
     compare.add_argument("--tolerance", type=_share, help="the drop that does not matter (default: 0.02)")
     compare.add_argument("--json", metavar="FILE", help="also write the summary here")
+    compare.add_argument("--html", metavar="FILE", help="also write the report here")
+
+    report = add("report", "rebuild a run's reports from its records, or join shards")
+    report.add_argument("runs", nargs="+", metavar="RUN", help="a run's folder, or those of all its shards")
+    report.add_argument("--out", metavar="DIR", help="default: the run's own folder; for shards, a new one")
+    report.add_argument("--gate", action="store_true", help="a regression fails")
 
     plan = add("plan", "say what drop a leg can detect, and what a given drop would cost", leg=True)
     plan.add_argument("name")
@@ -69,11 +83,27 @@ def parser() -> argparse.ArgumentParser:
     replay.add_argument("run", metavar="RUN", help="a run's folder")
     replay.add_argument("--leg", dest="name", metavar="NAME", help="default: the run's own leg")
     replay.add_argument("--json", metavar="FILE", help="also write the result here")
+
+    sweep = add("sweep", "run many legs, here or on Slurm; what follows -- goes to each pytest", leg=True)
+    sweep.add_argument("names", nargs="+", metavar="NAME", help="a leg, a matrix, or a pattern such as 'glm*'")
+    sweep.add_argument("--slurm", action="store_true", help="submit each as a job")
+    sweep.add_argument("--resume", "--leg-resume", action="store_true", help="finish each leg's latest run")
+    sweep.add_argument("--jobs", type=_positive, metavar="N", help="legs at once, here (default: the CPUs, 2 to 8)")
+    sweep.add_argument("--dir", default="abgate-runs", help="where the runs go (default: abgate-runs)")
+    collect = add("collect", "give one table of many runs")
+    collect.add_argument("folders", nargs="+", metavar="DIR", help="a folder that holds runs, at any depth")
+    collect.add_argument("--expect", action="append", default=[], metavar="NAMES", help="legs that have to be there")
+    for each in (sweep, collect):
+        each.add_argument("--gate", "--leg-gate", action="store_true", help="a regression fails")
+        for form in ("json", "markdown", "html"):
+            each.add_argument(f"--{form}", metavar="FILE", help="also write the table here")
     return top
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = parser().parse_args(argv)
+    words = list(sys.argv[1:] if argv is None else argv)
+    cut = words.index("--") if words[:1] == ["sweep"] and "--" in words else len(words)
+    arguments = parser().parse_args(words[:cut], argparse.Namespace(pytest_args=words[cut + 1 :]))
     try:
         code: int = importlib.import_module(f"pytest_abgate.cli.{arguments.command}").run(arguments)
         sys.stdout.flush()

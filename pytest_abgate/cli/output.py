@@ -1,9 +1,12 @@
 """How the subcommands print, save and exit."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from pytest_abgate.errors import InputError
 from pytest_abgate.records import Record
+from pytest_abgate.report import github, markdown, terminal
+from pytest_abgate.report.summary import Summary
 from pytest_abgate.report.text import one_line
 
 
@@ -12,12 +15,23 @@ def say(line: str) -> None:
 
 
 def save_json(path: str | None, record: Record) -> None:
+    save(path, lambda: record.model_dump_json(indent=1) + "\n")
+
+
+def save(path: str | None, text: Callable[[], str]) -> None:
     if path:
         try:
-            Path(path).parent.mkdir(parents=True, exist_ok=True)
-            Path(path).write_text(record.model_dump_json(indent=1) + "\n", encoding="utf-8")
+            (file := Path(path).expanduser()).parent.mkdir(parents=True, exist_ok=True)
+            file.write_text(text(), encoding="utf-8")
         except OSError as error:
             raise InputError(f"cannot write {path}: {error.strerror}.") from None
+
+
+def show_summary(summary: Summary) -> None:
+    for command in github.publish(markdown.render(summary), github.annotations(summary)):
+        print(command)
+    for line, _ in terminal.lines(summary):
+        say(line)
 
 
 def exit_code(state: str | None) -> int:

@@ -39,6 +39,8 @@ def run(arguments: argparse.Namespace) -> int:
     if setup.suite.exact:
         say(f"{setup.leg.name}: {len(setup.pairs)} tests. One failure decides, and it needs no GPU or simulator.")
         return 0
+    if setup.suite.measures_speed or setup.leg.baseline is None:
+        raise InputError("plan is for the paired scores of two arms, and this leg has none.")
     own, available = setup.leg, [len(tasks) for tasks in setup.catalog.tasks.values()]
     basis = _measured(Results.load(RunFolder(Path(arguments.run).expanduser())), own) if arguments.run else Basis()
     sizes = list(Counter(domain for domain, _ in setup.tasks).values())

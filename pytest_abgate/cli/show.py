@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pytest_abgate.cli.output import say
 from pytest_abgate.errors import InputError, suggest
-from pytest_abgate.records import ROLES, PairKey, Turn, slug
+from pytest_abgate.records import PairKey, Turn, slug
 from pytest_abgate.report import pair as view
 from pytest_abgate.report.text import one_line
 from pytest_abgate.run.results import Results
@@ -25,13 +25,15 @@ def run(arguments: argparse.Namespace) -> int:
     half = (width - 3) // 2
     for line in (f"{pair.key}: {view.headline(pair, results)}", *view.explanation(pair, results), ""):
         say(line)
-    names = [f"{results.manifest.arm(role).name}: {view.reward_text(pair.reward(role))}" for role in ROLES]
-    say(f"{names[0]:<{half}} | {names[1]}")
+    names = [
+        f"{results.manifest.arm(role).name}: {view.reward_text(pair.reward(role))}" for role in results.manifest.roles
+    ]
+    say(" | ".join(name.ljust(half) for name in names).rstrip())
     for row in view.rows(pair, results):
-        remark = ", the same on both arms" * row.shared + ", the first divergence" * row.diverges
+        remark = ", the same on both arms" * (row.shared and len(names) > 1) + ", the first divergence" * row.diverges
         say(f"-- turn {row.number}{remark} ".ljust(width, "=" if row.diverges else "-"))
         if row.shared:
-            lines = list(_wrapped(row.baseline, width, limit))
+            lines = list(_wrapped(row.baseline or row.candidate, width, limit))
         else:
             sides = (_wrapped(turn, half, limit) for turn in (row.baseline, row.candidate))
             lines = [

@@ -7,7 +7,6 @@ from pathlib import Path
 from pytest_abgate.cli import leg
 from pytest_abgate.cli.output import say
 from pytest_abgate.errors import InputError
-from pytest_abgate.records import ROLES
 from pytest_abgate.run import held, launches
 from pytest_abgate.run.setup import Setup
 from pytest_abgate.run.standing import claimed_fleet
@@ -17,7 +16,11 @@ from pytest_abgate.store.writer import RUNS, new_folder
 
 def run(arguments: argparse.Namespace) -> int:
     setup = leg.load(arguments)
-    if setup.leg.mode == "sequential" and any(launches.gpus_wanted(setup, role) for role in ROLES):
+    if (
+        setup.leg.baseline
+        and setup.leg.mode == "sequential"
+        and any(launches.gpus_wanted(setup, role) for role in setup.roles)
+    ):
         with setup.placing_errors():
             raise InputError("it is sequential, so both arms cannot be up at once. Try --set mode=concurrent.")
     if already := held.find(setup)[0]:
@@ -31,12 +34,12 @@ def run(arguments: argparse.Namespace) -> int:
 
 async def _hold(setup: Setup, logs: Path) -> None:
     say(f"logs: {logs}")
-    async with claimed_fleet(setup, ROLES, logs, say) as (fleet, _):
+    async with claimed_fleet(setup, setup.roles, logs, say) as (fleet, _):
         async with asyncio.TaskGroup() as group:
-            starting = {role: group.create_task(fleet.start(role)) for role in ROLES}
+            starting = {role: group.create_task(fleet.start(role)) for role in setup.roles}
         urls = {role: task.result().launch.url for role, task in starting.items()}
-        with held.announce(setup, urls, {role: await fleet.describe(role) for role in ROLES}):
+        with held.announce(setup, urls, {role: await fleet.describe(role) for role in setup.roles}):
             for role, url in urls.items():
                 say(f"{role} ({setup.leg.arm(role).name}) is ready at {url}")
             say(f"`pytest --leg {setup.leg.name}` with the same arm settings now attaches. Ctrl-C stops both arms.")
-            await first_of(*map(fleet.watch, ROLES))
+            await first_of(*map(fleet.watch, setup.roles))

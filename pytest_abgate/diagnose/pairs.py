@@ -7,7 +7,8 @@ from typing import Literal
 from pytest_abgate.diagnose.contrast import contrast, prompt_drift, same_reply
 from pytest_abgate.records import ROLES, Episode, Fault, PairKey, Role, Turn
 
-Outcome = Literal["even", "both 0", "won", "lost", "unscored"]
+Outcome = Literal["even", "both 0", "won", "lost", "unscored", "scored", "scored 0"]
+"""The last two are a lone candidate's."""
 CHOSE_DIFFERENTLY = "the arms chose differently"
 INPUTS_DIFFERED = "the arms were not asked the same"
 NO_DIFFERENCE = "no difference on the wire"
@@ -56,6 +57,8 @@ class Pair:
     """Only of a lost pair."""
     has_prompts: bool = False
     """Both engines said what prompt they got."""
+    ruling: Outcome | None = None
+    """Where the outcome is not simply which reward is higher."""
 
     def episode(self, role: Role) -> Episode | None:
         return self.baseline if role == "baseline" else self.candidate
@@ -66,6 +69,8 @@ class Pair:
 
     @property
     def outcome(self) -> Outcome:
+        if self.ruling:
+            return self.ruling
         baseline, candidate = map(self.reward, ROLES)
         if baseline is None or candidate is None:
             return "unscored"
@@ -101,16 +106,22 @@ def _same_input(first: Turn, second: Turn) -> bool:
     return said[0] == said[1]
 
 
+def diagnose_alone(candidate: Episode, turns: Sequence[Turn]) -> Pair:
+    sightings: dict[Role, tuple[Sighting, ...]] = {"baseline": (), "candidate": _sightings(turns)}
+    return Pair(candidate.key, None, candidate, sightings, ruling="scored" if candidate.reward else "scored 0")
+
+
+def _sightings(turns: Sequence[Turn]) -> tuple[Sighting, ...]:
+    return tuple(Sighting(number, fault) for number, turn in enumerate(turns, start=1) for fault in turn.faults)
+
+
 def diagnose(baseline: Episode, candidate: Episode, turns: tuple[Sequence[Turn], Sequence[Turn]]) -> Pair:
     left, right, index = side_by_side(*turns)
     divergence = None
     if index is not None:
         ours, theirs = (side[index] if index < len(side) else None for side in (left, right))
         divergence = Divergence(index + 1, ours, theirs, by_arms=bool(ours and theirs and _same_input(ours, theirs)))
-    sightings = {
-        role: tuple(Sighting(number, fault) for number, turn in enumerate(side, start=1) for fault in turn.faults)
-        for role, side in zip(ROLES, (left, right), strict=True)
-    }
+    sightings = dict(zip(ROLES, map(_sightings, (left, right)), strict=True))
     lost = Pair(baseline.key, baseline, candidate).outcome == "lost"
     cause = _cause(candidate, right, sightings, divergence) if lost else None
     has_prompts = all(side and side[0].prompt is not None for side in turns)

@@ -26,8 +26,9 @@ def draw(episodes: Iterable[Episode], size: int) -> list[Sample]:
         if episode.reward is not None
         for turn in range(1, episode.turns + 1 - (episode.blame == "arm"))
     ]
-    chosen = heapq.nsmallest(size, requests, key=lambda request: hashlib.sha256(json.dumps(request).encode()).digest())
-    return sorted(Sample(key, turn, _MODES[rank % len(_MODES)]) for rank, (key, turn) in enumerate(chosen))
+    # Nothing depends on the other requests but the cut, so the shards' samples hold that of the whole leg.
+    chosen = heapq.nsmallest(size, ((hashlib.sha256(json.dumps(each).encode()).digest(), each) for each in requests))
+    return sorted(Sample(key, turn, _MODES[lot[-1] % len(_MODES)]) for lot, (key, turn) in chosen)
 
 
 def request_for(sample: Sample, exchanges: Sequence[Exchange], model: str) -> Json:

@@ -2,12 +2,16 @@
 
 import codecs
 import difflib
+import fnmatch
+import functools
 import re
 import tomllib
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pytest_abgate.errors import InputError, suggest
+from pytest_abgate.legs.matrix import expand
 from pytest_abgate.legs.schema import SHARED_ARM_KEYS
 from pytest_abgate.records import ROLES
 
@@ -19,6 +23,22 @@ _BOMS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
+
+
+class Legs(NamedTuple):
+    tables: dict[str, Raw]
+    """By name. A matrix stands here as its cells."""
+    cells: dict[str, list[str]]
+    """Those of each leg that has a matrix."""
+
+    def named(self, words: Iterable[str]) -> list[str]:
+        """Each word is a leg, a matrix or a pattern such as `glm*`, or several with commas between them."""
+        found = []
+        for word in (part.strip() for each in words for part in each.split(",") if part.strip()):
+            if not (names := self.cells.get(word) or fnmatch.filter(self.tables, word)):
+                raise InputError(f'no leg is named "{word}". {suggest(word, [*self.cells, *self.tables])}')
+            found += names
+        return list(dict.fromkeys(found))
 
 
 def decode(data: bytes) -> str:
@@ -77,8 +97,8 @@ def overlay(under: Raw, layer: Raw) -> Raw:
     return merge(merge(under, dict.fromkeys(ROLES, shared)), own)
 
 
-def read_legs(path: Path, label: str, runner: str | None = None) -> dict[str, Raw]:
-    """Every leg of the file by name, on top of its runner's table, or the given one's, and the defaults."""
+def read_legs(path: Path, label: str, runner: str | None = None) -> Legs:
+    """Every leg of the file, on top of its runner's table, or the given one's, and the defaults."""
     if not path.exists():
         raise InputError(f"{label}: no such file. Write a starter with `abgate init`, or name one with --legs-file.")
     document = read_toml(path, label)
@@ -94,18 +114,34 @@ def read_legs(path: Path, label: str, runner: str | None = None) -> dict[str, Ra
         raise InputError(f"{label}: each leg starts with [[leg]], in double brackets.")
 
     legs: dict[str, Raw] = {}
+    cells: dict[str, list[str]] = {}
     for number, table in enumerate(tables, start=1):
         name = table.get("name")
         if not isinstance(name, str) or not (name := name.strip()):
             raise InputError(f'{label}: leg number {number} has no name. Give it one: name = "my-leg".')
-        if name in legs:
+        if name in legs or name in cells:
             raise InputError(f'{label}: two legs are named "{name}". Rename leg number {number}.')
-        its_runner = runner or str(table.get("runner", defaults.get("runner"))).strip()
-        # A runner needs no table, but one that nearly has one would silently lose its tp and GPUs.
-        if its_runner not in runners and (near := difflib.get_close_matches(its_runner.lower(), runners, 1, 0.8)):
-            raise InputError(
-                f'{label}: leg "{name}": runner "{its_runner}" has no table. Did you mean "{near[0]}"? '
-                f"If not, add an empty [runners.{its_runner}]."
-            )
-        legs[name] = overlay(overlay(overlay({}, defaults), runners.get(its_runner, {})), table)
-    return legs
+        try:
+            matrix = table.get("matrix")
+            layers = [(name, {})] if matrix is None else list(expand(name, matrix))
+            own = {key: value for key, value in table.items() if key != "matrix"}
+            for cell, layer in layers:
+                if cell in legs or cell in cells:
+                    raise InputError(f'two cells or legs are named "{cell}". List them as entries, each with a name.')
+                its_runner = runner or str({**defaults, **own, **layer}.get("runner")).strip()
+                stack = (defaults, _runner_table(its_runner, runners), own, layer, {"name": cell})
+                legs[cell] = functools.reduce(overlay, stack, {})
+        except InputError as error:
+            raise InputError(f'{label}: leg "{name}": {error}') from None
+        if matrix is not None:
+            cells[name] = [cell for cell, _ in layers]
+    return Legs(legs, cells)
+
+
+def _runner_table(runner: str, runners: Raw) -> Raw:
+    # A runner needs no table, but one that nearly has one would silently lose its tp and GPUs.
+    if runner not in runners and (near := difflib.get_close_matches(runner.lower(), runners, 1, 0.8)):
+        raise InputError(
+            f'runner "{runner}" has no table. Did you mean "{near[0]}"? If not, add an empty [runners.{runner}].'
+        )
+    return dict(runners.get(runner, {}))

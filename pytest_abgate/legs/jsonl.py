@@ -1,11 +1,14 @@
 """Reads a JSON Lines file, however an editor saved it."""
 
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from pytest_abgate.errors import InputError
 from pytest_abgate.legs.file import decode
+
+_PEEK_BYTES = 1 << 20
 
 
 def read_objects(path: Path) -> list[tuple[int, dict[str, Any]]]:
@@ -29,3 +32,14 @@ def read_objects(path: Path) -> list[tuple[int, dict[str, Any]]]:
             raise InputError(f"{path}: line {number} is not a JSON object. Each line has to hold one.")
         rows.append((number, row))
     return rows
+
+
+def files_starting(path: Path, wanted: Callable[[Path, str], bool]) -> list[Path]:
+    """That file, or those in that folder, whose first line is wanted. Whole JSON documents are left to others."""
+    found = sorted(each for each in path.rglob("*") if not each.name.startswith(".")) if path.is_dir() else [path]
+    return [file for file in found if file.is_file() and file.suffix.lower() != ".json" and wanted(file, _start(file))]
+
+
+def _start(file: Path) -> str:
+    with file.open("rb") as opened:
+        return decode(opened.read(_PEEK_BYTES)).lstrip().partition("\n")[0]

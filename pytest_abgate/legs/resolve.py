@@ -7,12 +7,14 @@ from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 
-from pytest_abgate.errors import InputError, suggest
+from pytest_abgate.errors import InputError, refuse_misspelt, suggest
 from pytest_abgate.legs.file import Raw
 from pytest_abgate.legs.schema import SHARED_ARM_KEYS, SHARED_KIND_KEYS, Arm, Leg
 from pytest_abgate.records import ROLES, Role
 
 Model = TypeVar("Model", bound=BaseModel)
+_MEMBER = re.compile(r"function-|(float|int|bool|str)$|constrained-|(dict|tuple|literal)\[")
+"""How pydantic names the members of a union."""
 _RESERVED_FIELDS = ("model", "messages", "tools", "stream", "seed", "api_key", "api_base")
 
 
@@ -23,10 +25,11 @@ def resolve(raw: Raw, base: Path, kinds: Mapping[str, type[Arm]], suites: Mappin
     for key in raw:
         if key not in suites[suite].model_fields:
             raise InputError(_unknown_key(suites[suite], (key,), ""))
-    names = {role: _kind(role, raw.get(role), kinds) for role in ROLES}
+    roles = ROLES[1:] if _is_absent(raw.get("baseline")) else ROLES
+    names = {role: _kind(role, raw.get(role), kinds) for role in roles}
     arms: Raw = {}
     for role, kind in names.items():
-        name = role if names["baseline"] == names["candidate"] else kind
+        name = role if names.get("baseline") == names["candidate"] else kind
         table = {"name": name, **raw[role], "kind": kind}
         for key in SHARED_KIND_KEYS:
             if key not in kinds[kind].model_fields and any(key in kinds[each].model_fields for each in names.values()):
@@ -34,12 +37,19 @@ def resolve(raw: Raw, base: Path, kinds: Mapping[str, type[Arm]], suites: Mappin
         arms[role] = validate(kinds[kind], table, base, f"{role}.")
     exclusive = [arm.exclusive for arm in arms.values() if arm.exclusive]
     in_turn = {"mode": "sequential"} if len(set(exclusive)) < len(exclusive) else {}
-    leg = validate(suites[suite], {**raw, **arms, **in_turn, "suite": suite}, base)
+    leg = validate(suites[suite], {**raw, "baseline": None, **arms, **in_turn, "suite": suite}, base)
     _check_names(leg)
     _check_gpus(leg)
     if reserved := next((key for key in leg.sampling if key in _RESERVED_FIELDS), None):
         raise InputError(f"sampling.{reserved} is set by the harness. Leave it out.")
     return leg
+
+
+def _is_absent(table: Any) -> bool:
+    """`baseline = false` takes away the one that [defaults] gives. Keys for both arms do not make one."""
+    if isinstance(table, dict):
+        return table.keys() <= set(SHARED_ARM_KEYS)
+    return table is None or table is False or str(table).strip().lower() == "none"
 
 
 def _choice(key: str, value: Any, known: Mapping[str, object]) -> str:
@@ -61,14 +71,14 @@ def validate(model: type[Model], table: Raw, base: Path, prefix: str = "") -> Mo
         return model.model_validate(table, context={"base": base})
     except ValidationError as error:
         problem = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
-    key = (prefix + ".".join(str(part) for part in problem["loc"])).rstrip(".")
+    key = (prefix + ".".join(str(part) for part in problem["loc"] if not _MEMBER.match(str(part)))).rstrip(".")
     if problem["type"] == "extra_forbidden":
         raise InputError(_unknown_key(model, problem["loc"], prefix))
     if problem["type"] == "missing":
         raise InputError(f"{key} is missing. Add it.")
     message = problem["msg"].removeprefix("Value error, ").replace("valid tuple", "list")
-    message = re.sub(r"valid dictionary.*", "table", message)
-    raise InputError(f"{key} {re.sub(r'^(Input|String|Tuple) should', 'must', message)}.".lstrip())
+    message = re.sub(r"valid dictionary.*", "table", message) + "." * (not message.endswith(("?", ".")))
+    raise InputError(f"{key} {re.sub(r'^(Input|String|Tuple) should', 'must', message)}".lstrip())
 
 
 def _unknown_key(model: type[BaseModel], place: tuple[int | str, ...], prefix: str) -> str:
@@ -94,7 +104,9 @@ def _check_names(leg: Leg) -> None:
     for word in (*leg.domains * (len(leg.domains) > 1), "task-"):
         if word.lower() in leg.name.lower():
             raise InputError(f'its name holds "{word}", so `-k {word}` would select the whole leg. Rename it.')
-    if leg.baseline.name == leg.candidate.name:
+    if isinstance(leg.min_score, dict):
+        refuse_misspelt("min_score", leg.min_score, leg.domains)
+    if leg.baseline and leg.baseline.name == leg.candidate.name:
         raise InputError(f'both arms are named "{leg.baseline.name}". Change baseline.name or candidate.name.')
 
 
@@ -102,14 +114,22 @@ def _check_gpus(leg: Leg) -> None:
     for role, arm in leg.arms.items():
         if "CUDA_VISIBLE_DEVICES" in arm.env:
             raise InputError(f"{role}.env sets CUDA_VISIBLE_DEVICES, which would bypass the GPU locks. Use gpus.")
-        needed = arm.gpus_needed
+        if arm.gpus and arm.gpus_needed % arm.nodes:
+            raise InputError(f"the {role}'s {arm.gpus_needed} GPU(s) do not divide among {arm.nodes} nodes. Change tp.")
+        needed = arm.gpus_per_node
         if arm.gpus and arm.gpus != "auto" and len(arm.gpus) < needed:
-            why = f"tp = {arm.tp}" if needed == arm.tp else f"with its engine_args it needs {needed}"
+            why = (
+                f"tp = {arm.tp}"
+                if needed == arm.tp
+                else f"it needs {needed} on each node"
+                if arm.nodes > 1
+                else f"with its engine_args it needs {needed}"
+            )
             raise InputError(
                 f"{role}.gpus has {len(arm.gpus)} GPU{'s' * (len(arm.gpus) > 1)}, but {why}. "
                 f'List {needed} GPUs, or use gpus = "auto".'
             )
-    first, second = leg.baseline.gpus, leg.candidate.gpus
+    first, second = leg.baseline.gpus if leg.baseline else (), leg.candidate.gpus
     if leg.mode == "concurrent" and first != "auto" and second != "auto" and (both := set(first) & set(second)):
         raise InputError(
             f"baseline.gpus and candidate.gpus overlap on GPU {', '.join(map(str, sorted(both)))}. "

@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, JsonValue, SerializeAsAny
 
 from pytest_abgate.legs import values as v
-from pytest_abgate.records import ROLES, Role
+from pytest_abgate.records import Role
 
 
 class Table(BaseModel):
@@ -61,6 +61,7 @@ class Arm(Table):
     reasoning_parser: v.Parser = None
     venv: v.Location | None = None
     tp: v.Positive = 1
+    nodes: v.Positive = 1
     max_model_len: v.Word = "auto"
     gpu_memory_utilization: v.Share = 0.9
     engine_args: v.Arguments = ()
@@ -72,7 +73,12 @@ class Arm(Table):
 
     @property
     def gpus_needed(self) -> int:
+        """Over all its nodes."""
         return self.tp
+
+    @property
+    def gpus_per_node(self) -> int:
+        return -(-self.gpus_needed // self.nodes)
 
     @property
     def key_variables(self) -> set[str]:
@@ -85,9 +91,9 @@ class Arm(Table):
 
 
 SHARED_ARM_KEYS = (
-    *("model", "venv", "tp", "max_model_len", "gpu_memory_utilization"),
+    *("model", "venv", "tp", "nodes", "max_model_len", "gpu_memory_utilization"),
     *("engine_args", "env", "model_cache", "startup_timeout", "script"),
-    *(SHARED_KIND_KEYS := ("routes",)),
+    *(SHARED_KIND_KEYS := ("routes", "ep", "dp_attention")),
 )
 """The arm keys that may stand on the leg, for both arms. The last are for the arms whose kind has them."""
 
@@ -96,7 +102,7 @@ class Leg(Table):
     name: v.Word
     suite: v.Word
     runner: v.Word | None = None
-    baseline: SerializeAsAny[Arm]
+    baseline: SerializeAsAny[Arm] | None = None
     candidate: SerializeAsAny[Arm]
     domains: v.Words = ()
     tasks: v.Count = 0
@@ -114,6 +120,8 @@ class Leg(Table):
     harness_venv: v.Location | None = None
     harness_env: v.Env = {}
     scripted: bool = False
+    min_score: v.Number | dict[str, v.Number] | None = None
+    slurm: dict[v.Word, bool | v.Word] = {}
     prices: dict[str, Price] = {}
     user: Simulator = Simulator(model="gpt-5.2")
     judge: Simulator = Simulator(model="gpt-4.1-2025-04-14")
@@ -126,8 +134,20 @@ class Leg(Table):
     clear_gpus: bool = False
 
     def arm(self, role: Role) -> Arm:
-        return self.baseline if role == "baseline" else self.candidate
+        return self.arms[role]
 
     @property
     def arms(self) -> dict[Role, Arm]:
-        return {role: self.arm(role) for role in ROLES}
+        return (
+            {"baseline": self.baseline, "candidate": self.candidate} if self.baseline else {"candidate": self.candidate}
+        )
+
+    @property
+    def slots(self) -> int:
+        """Episodes in flight per arm."""
+        return self.concurrency
+
+    @property
+    def floors(self) -> dict[str, float]:
+        given = self.min_score if isinstance(self.min_score, dict) else dict.fromkeys(self.domains, self.min_score)
+        return {domain: floor for domain in self.domains if (floor := given.get(domain)) is not None}

@@ -24,7 +24,7 @@ def _choice(config: pytest.Config, named: Sequence[re.Match[str]]) -> Choice | N
     files |= {option_path(config, option.legs_file)} if option.legs_file else set()
     if not names:
         # Options that only say how to run a leg may stand in addopts. These ask for a run.
-        if option.leg_set or option.leg_smoke or option.leg_resume:
+        if option.leg_set or option.leg_smoke or option.leg_resume or option.leg_shard:
             raise InputError("no leg is named. Add --leg NAME; `abgate legs` lists them.")
         return None
     if len(names) > 1 or len(files) > 1:
@@ -39,7 +39,7 @@ def _choice(config: pytest.Config, named: Sequence[re.Match[str]]) -> Choice | N
 
 def _has_legs(path: Path) -> bool:
     try:
-        return bool(read_legs(path, path.name))
+        return bool(read_legs(path, path.name).tables)
     except InputError:
         return path.name == "legs.toml" or (path.is_file() and b"[[leg]]" in path.read_bytes())
 

@@ -24,6 +24,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--leg-scripted", action="store_true", help="real servers and parsers over scripted tokens: no GPU or key")
     add("--leg-dir", metavar="DIR", help="the run's folder (default: abgate-runs/<leg>/<time>)")
     add("--leg-resume", action="store_true", help="finish the run in --leg-dir, or the latest one")
+    add("--leg-shard", metavar="I/N", help="run one share of the tasks, counted from 1; `abgate report` joins them")
     add("--leg-gate", action="store_true", help="a regression fails the verdict test")
 
 
@@ -31,7 +32,17 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 @pytest.hookimpl(tryfirst=True)
 def pytest_configure(config: pytest.Config) -> None:
     named = [found for argument in config.args if (found := NODE_ID.fullmatch(argument))]
-    options = ("leg", "legs_file", "leg_set", "leg_smoke", "leg_scripted", "leg_dir", "leg_resume", "leg_gate")
+    options = (
+        "leg",
+        "legs_file",
+        "leg_set",
+        "leg_smoke",
+        "leg_scripted",
+        "leg_dir",
+        "leg_resume",
+        "leg_gate",
+        "leg_shard",
+    )
     if named or any(config.getoption(option) for option in options):
         from pytest_abgate.plugin.activate import activate
 

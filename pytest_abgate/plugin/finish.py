@@ -11,7 +11,8 @@ from pytest_abgate.plugin.nodes import PairItem
 from pytest_abgate.plugin.pages import Pages
 from pytest_abgate.plugin.selection import Selection
 from pytest_abgate.plugin.ticker import Ticker
-from pytest_abgate.report import cases, failures, html, markdown, terminal
+from pytest_abgate.report import cases, github, html, markdown, terminal
+from pytest_abgate.report.files import write_summaries
 from pytest_abgate.report.outline import outline
 from pytest_abgate.report.summary import Summary
 from pytest_abgate.report.text import one_line
@@ -19,7 +20,7 @@ from pytest_abgate.run.handle import Run
 from pytest_abgate.run.setup import Setup
 
 _ERRORS_SHOWN = 3
-_REMARKS = ("both 0", cases.BOTH_FAIL, cases.BASELINE_FAILS, cases.AGREE, cases.DIFFER)
+_REMARKS = ("both 0", "scored 0", cases.BOTH_FAIL, cases.BASELINE_FAILS, cases.AGREE, cases.DIFFER)
 
 
 class Finish:
@@ -31,6 +32,7 @@ class Finish:
         config.pluginmanager.register(self._pages, "abgate-pages")
         self._summary: Summary | None = None
         self._pair_ids: set[str] = set()
+        self._commands: list[str] = []
         self._unwritten: OSError | None = None
 
     @pytest.hookimpl(wrapper=True, trylast=True)
@@ -52,14 +54,14 @@ class Finish:
         """While the arms stop, which can take longer than a CI runner waits. pytest's writers run at the yield."""
         run.interrupt("the session ended")
         summary = self._summary = self._desk.summary()
+        if run.results.manifest.pairs:
+            page = run.writer.secrets.redact(markdown.render(summary))
+            self._commands = github.publish(page, github.annotations(summary))
         self._pages.top = html.fragment(summary, run.results)
         self._pages.point_at(run.writer.path)
         try:
             try:
-                run.writer.write(run.writer.path / "summary.json", summary.model_dump_json(indent=1) + "\n")
-                run.writer.write(run.writer.path / "summary.md", markdown.render(summary))
-                if summary.cases:
-                    run.writer.write(run.writer.path / "failures.md", failures.render(run.results))
+                write_summaries(run.writer, summary, run.results)
             finally:
                 yield
             self._pages.finish(run.writer)
@@ -96,6 +98,8 @@ class Finish:
     @pytest.hookimpl(trylast=True)
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         if (summary := self._summary) and self._desk.run and self._desk.run.results.manifest.pairs:
+            for command in self._commands:
+                terminalreporter.write_line(command)
             terminalreporter.write_sep("=", one_line(outline(summary).title))
             for text, colour in terminal.lines(summary):
                 terminalreporter.write_line(text, **({colour: True, "bold": True} if colour else {}))

@@ -78,9 +78,12 @@ def _failing_plainly() -> Generator[None, None, None]:
 class Fixtures:
     def __init__(self, desk: Desk, setup: Setup) -> None:
         self._desk = desk
+        self._roles = setup.roles
         self._sequential = setup.leg.mode == "sequential"
 
     def arm(self, role: Role, request: pytest.FixtureRequest) -> LiveArm:
+        if role not in self._roles:
+            pytest.skip(f"this leg has no {role}")
         with _failing_plainly():
             arm = LiveArm(self._desk.lease(role))
         request.addfinalizer(arm.close)

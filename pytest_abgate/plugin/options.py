@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -25,3 +26,12 @@ def option_path(config: pytest.Config, value: str) -> Path:
 
 def leg_dir(config: pytest.Config) -> Path | None:
     return option_path(config, config.option.leg_dir) if config.option.leg_dir else None
+
+
+def leg_shard(config: pytest.Config) -> tuple[int, int] | None:
+    if config.option.leg_shard is None:
+        return None
+    found = re.fullmatch(r"\s*([0-9]{1,6})\s*/\s*([0-9]{1,6})\s*", config.option.leg_shard)
+    if not found or not 1 <= int(found[1]) <= int(found[2]):
+        raise InputError(f"--leg-shard {config.option.leg_shard}: expected I/N with I from 1 to N, such as 1/3.")
+    return int(found[1]), int(found[2])

@@ -19,7 +19,6 @@ from pytest_abgate.plugin.queue import PairQueue
 from pytest_abgate.plugin.selection import Selection
 from pytest_abgate.plugin.ticker import Ticker
 from pytest_abgate.plugin.workers import DeskServer
-from pytest_abgate.records import ROLES
 from pytest_abgate.report.outcomes import of_verdict
 from pytest_abgate.run.handle import Run
 from pytest_abgate.run.manifest import describe_run
@@ -97,12 +96,17 @@ class Owner:
         sequential = setup.leg.mode == "sequential"
         needs = {item.nodeid: needs_of(item) for item in own}
         possible = {name: each for name, each in needs.items() if not each.conflict(sequential=sequential)}
-        users = {role: [name for name, each in possible.items() if role in each.arms] for role in ROLES}
+        users = {role: [name for name, each in possible.items() if role in each.arms] for role in setup.roles}
         if pairs or any(users.values()):
             chosen = {item.key for item in pairs}
             self._verdict_due = self._selection.judged and bool(pairs)
             with usage_errors():
-                manifest = describe_run(setup, [key for key in setup.pairs if key in chosen], judged=self._verdict_due)
+                manifest = describe_run(
+                    setup,
+                    [key for key in setup.pairs if key in chosen],
+                    judged=self._verdict_due,
+                    shard=self._selection.shard,
+                )
                 writer = open_run(
                     setup, manifest, config.invocation_params.dir, leg_dir(config), resume=config.option.leg_resume
                 )

@@ -15,10 +15,10 @@ import pytest
 from _pytest.junitxml import LogXML, xml_key
 
 from pytest_abgate.plugin.nodes import LegItem, PairItem
+from pytest_abgate.report.files import HTML, JUNIT
 from pytest_abgate.report.grid import anchor
 from pytest_abgate.store.writer import RunWriter
 
-_JUNIT, _HTML = "junit.xml", "report.html"
 _ROWS_OF_A_KIND = 600
 
 
@@ -32,10 +32,10 @@ class Pages:
         self._current: PairItem | None = None
         self._rows: Counter[str] = Counter()
         option = config.option
-        self._ours = {_JUNIT: not getattr(option, "xmlpath", True), _HTML: not getattr(option, "htmlpath", True)}
-        if self._ours[_JUNIT]:
+        self._ours = {JUNIT: not getattr(option, "xmlpath", True), HTML: not getattr(option, "htmlpath", True)}
+        if self._ours[JUNIT]:
             option.xmlpath = os.devnull
-        if self._ours[_HTML]:
+        if self._ours[HTML]:
             option.htmlpath, option.self_contained_html = os.devnull, True
 
     @functools.cached_property
@@ -44,9 +44,9 @@ class Pages:
         found = {}
         for plugin in self._config.pluginmanager.get_plugins():
             if isinstance(plugin, LogXML):
-                found[_JUNIT] = (plugin, "logfile")
+                found[JUNIT] = (plugin, "logfile")
             elif type(plugin).__module__.startswith("pytest_html.") and hasattr(plugin, "_report_path"):
-                found[_HTML] = (plugin, "_report_path")
+                found[HTML] = (plugin, "_report_path")
         return found
 
     def point_at(self, folder: Path) -> None:
@@ -59,7 +59,7 @@ class Pages:
         for name, (plugin, _) in self._writers.items():
             if self._ours[name]:
                 self._config.pluginmanager.unregister(plugin)
-                if name == _JUNIT:
+                if name == JUNIT:
                     del self._config.stash[xml_key]
 
     def finish(self, writer: RunWriter) -> None:
@@ -72,13 +72,13 @@ class Pages:
                     if path != page or writer.secrets.redact(text) != text:
                         writer.write(path, text)
                 assets = page.with_name("assets")
-                if name == _HTML and page.parent != writer.path and not self._config.option.self_contained_html:
+                if name == HTML and page.parent != writer.path and not self._config.option.self_contained_html:
                     shutil.copytree(assets, writer.path / assets.name, dirs_exist_ok=True)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_html_report_title(self, report: Any) -> None:
         self._page = report
-        if self._ours[_HTML]:
+        if self._ours[HTML]:
             report.title = self._title
 
     @pytest.hookimpl(optionalhook=True)
@@ -116,5 +116,5 @@ class Pages:
     @pytest.hookimpl(trylast=True)
     def pytest_runtest_logfinish(self, nodeid: str) -> None:
         """pytest-html would keep every report."""
-        if self._current and self._current.nodeid == nodeid and _HTML in self._writers:
-            self._writers[_HTML][0]._reports.pop(nodeid, None)
+        if self._current and self._current.nodeid == nodeid and HTML in self._writers:
+            self._writers[HTML][0]._reports.pop(nodeid, None)

@@ -9,8 +9,8 @@ import pytest
 from pytest_abgate.errors import InputError
 from pytest_abgate.plugin.needs import needs_of
 from pytest_abgate.plugin.nodes import LegItem, LegsFile, PairItem, VerdictItem
-from pytest_abgate.plugin.options import leg_dir, option_path
-from pytest_abgate.records import PairKey
+from pytest_abgate.plugin.options import leg_dir, leg_shard, option_path
+from pytest_abgate.records import PairKey, Shard
 from pytest_abgate.report.outcomes import VERDICT
 from pytest_abgate.run.opening import folder_to_resume
 from pytest_abgate.run.setup import Setup
@@ -30,9 +30,15 @@ class Selection:
         whole = not named or any(found["rest"] in (None, "", VERDICT) for found in named)
         self.judged = whole and not config.getoption("lf", False)
         self._resumed: set[PairKey] | None = None
+        self._share = leg_shard(config)
+        self.shard: Shard | None = None
         if config.option.leg_resume:
             earlier = RunFolder(folder_to_resume(setup, config.invocation_params.dir, leg_dir(config))).manifest()
             self._resumed, self.judged = set(earlier.pairs), earlier.judged
+            if self._share and self._share != (earlier.shard and (earlier.shard.number, earlier.shard.of)):
+                raise InputError(
+                    f"cannot resume: that run is {f'shard {earlier.shard}' if earlier.shard else 'no shard'}."
+                )
             if earlier.leg != setup.leg.name:
                 raise InputError(f'cannot resume: that run is of leg "{earlier.leg}", not "{setup.leg.name}".')
         self._asked_for = self._rewrite_arguments(named, whole=whole)
@@ -78,8 +84,20 @@ class Selection:
             self._deselect(items, (item for item in items if item.nodeid not in failed))
         if self._resumed is not None:
             self._deselect(items, (i for i in items if isinstance(i, PairItem) and i.key not in self._resumed))
+        elif self._share:
+            self._keep_share(items, *self._share)
         if self.judged and self.verdict and any(isinstance(item, PairItem) for item in items):
             items.append(self.verdict)
+
+    def _keep_share(self, items: list[pytest.Item], number: int, of: int) -> None:
+        """Tasks are dealt out in turn, so that each shard has some of every domain, and all trials of its tasks."""
+        chosen = {item.key for item in items if isinstance(item, PairItem)}
+        whole = tuple(key for key in self._setup.pairs if key in chosen)
+        tasks = list(dict.fromkeys(key.task_key for key in whole))
+        if 0 < len(tasks) < of:
+            raise pytest.UsageError(f"--leg-shard: {len(tasks)} task(s) cannot fill {of} shards. Use fewer.")
+        self.shard, ours = Shard(number=number, of=of, whole=whole), set(tasks[number - 1 :: of])
+        self._deselect(items, (i for i in items if isinstance(i, PairItem) and i.key.task_key not in ours))
 
     def _deselect(self, items: list[pytest.Item], unwanted: Iterable[pytest.Item]) -> None:
         if dropped := set(unwanted):

@@ -1,7 +1,7 @@
 """Where a chart's marks go. The template draws them, in shares of its width."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pytest_abgate.report.summary import Figures, Summary
 from pytest_abgate.stats.verdict import interval
@@ -22,6 +22,16 @@ class Differences(NamedTuple):
     ticks: list[tuple[float, str]]
     zero: float
     tolerance: float
+
+
+class Curves(NamedTuple):
+    """Throughput against interactivity, in a box of 100 by 100 whose origin is at the bottom left."""
+
+    unit: str
+    points: dict[str, list[tuple[float, float, int]]]
+    """Each role's, with their concurrency."""
+    x_ticks: list[tuple[float, str]]
+    y_ticks: list[tuple[float, str]]
 
 
 def _step(span: float) -> float:
@@ -60,3 +70,31 @@ def differences(summary: Summary) -> Differences | None:
         zero=at(0),
         tolerance=at(-summary.tolerance),
     )
+
+
+def curves(summary: Summary) -> Curves | None:
+    known: dict[str, list[Any]] = {
+        role: [
+            point for level in summary.throughput or () if (point := getattr(level, role)) and point["median_intvty"]
+        ]
+        for role in summary.arms
+    }
+    if not (everything := [point for points in known.values() for point in points]):
+        return None
+    per_gpu = all(point["tput_per_gpu"] for point in everything)
+    key = "tput_per_gpu" if per_gpu else "total_token_throughput"
+    (right, x_ticks), (top, y_ticks) = (
+        _axis(max(point[each] for point in everything)) for each in ("median_intvty", key)
+    )
+    points = {
+        role: [(100 * point["median_intvty"] / right, 100 * point[key] / top, point["conc"]) for point in each]
+        for role, each in known.items()
+    }
+    return Curves("tokens a second" + " per GPU" * per_gpu, points, x_ticks, y_ticks)
+
+
+def _axis(largest: float) -> tuple[float, list[tuple[float, str]]]:
+    """Its end, and its ticks from 0."""
+    step = _step(largest)
+    count = math.ceil(largest / step)
+    return step * count, [(100 * each / count, f"{each * step:,.10g}") for each in range(count + 1)]

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from pytest_abgate.diagnose.pairs import Pair
-from pytest_abgate.records import ROLES, Role
+from pytest_abgate.records import Role
 from pytest_abgate.report.summary import Coverage, Unscored
 from pytest_abgate.run.results import Results
 
@@ -16,15 +16,15 @@ def allowance(results: Results) -> int:
     return int(manifest.rules.max_unscored * len(manifest.pairs) + 1e-9)
 
 
-def unscored_causes(pair: Pair) -> dict[Role, str]:
-    episodes = {role: pair.episode(role) for role in ROLES if pair.reward(role) is None}
+def unscored_causes(pair: Pair, results: Results) -> dict[Role, str]:
+    episodes = {role: pair.episode(role) for role in results.manifest.roles if pair.reward(role) is None}
     return {role: (episode.cause if episode else None) or NOT_RUN for role, episode in episodes.items()}
 
 
 def coverage(results: Results, pairs: Sequence[Pair]) -> tuple[Coverage, list[str], dict[str, str]]:
     """The coverage, the reasons why the run is incomplete, and the reason for each arm by its name."""
     manifest, ending = results.manifest, results.ending
-    by_pair = [causes for pair in pairs if (causes := unscored_causes(pair))]
+    by_pair = [causes for pair in pairs if (causes := unscored_causes(pair, results))]
     counts = Counter(item for causes in by_pair for item in causes.items())
     failed = sum(set(causes.values()) != {NOT_RUN} for causes in by_pair)
     on_purpose = ending is not None and ending.stopped_after is not None
@@ -32,7 +32,7 @@ def coverage(results: Results, pairs: Sequence[Pair]) -> tuple[Coverage, list[st
     gaps = [ending.reason] if ending and not on_purpose else []
     blamed: dict[Role, str] = {}
     if ending and gaps:
-        stopped = [ending.arm] if ending.arm else [role for role in ROLES if results.has_work(role)]
+        stopped = [ending.arm] if ending.arm else [role for role in manifest.roles if results.has_work(role)]
         blamed = dict.fromkeys(stopped, ending.reason)
     if failed > allowance(results) or (failed < len(by_pair) and not on_purpose):
         limit = f", and max_unscored allows {allowance(results)}" if failed == len(by_pair) else ""
@@ -41,7 +41,7 @@ def coverage(results: Results, pairs: Sequence[Pair]) -> tuple[Coverage, list[st
             if cause != NOT_RUN or not ending:
                 total = sum(count for (each, _), count in counts.items() if each == role)
                 blamed.setdefault(role, f"{total} episode(s) unscored: {cause}")
-    elif not ending and (unfinished := [role for role in ROLES if _replay_unfinished(results, role)]):
+    elif not ending and (unfinished := [role for role in manifest.roles if _replay_unfinished(results, role)]):
         gaps.append("the replay did not finish")
         blamed = dict.fromkeys(unfinished, gaps[-1])
 

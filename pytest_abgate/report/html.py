@@ -56,6 +56,10 @@ def page(title: str, body: Markup) -> str:
     return str(render("page.html", title=title, body=body))
 
 
+def plain_page(summary: Summary, results: Results | None) -> str:
+    return page(f"abgate: {summary.leg}", fragment(summary, results))
+
+
 def fragment(summary: Summary, results: Results | None) -> Markup:
     """Without `results`, there are no pairs to show."""
     cells = grid.grid(results) if results else None
@@ -64,6 +68,7 @@ def fragment(summary: Summary, results: Results | None) -> Markup:
         summary=summary,
         parts=outline(summary),
         chart=charts.differences(summary),
+        curves=charts.curves(summary),
         grid=cells,
         outcomes=Counter(results.pair(key).outcome for key in results.manifest.pairs) if results else {},
         views=_views(results) if results else Views([], {}),

@@ -10,7 +10,7 @@ _LOST_SHOWN = 100
 """GitHub drops a job summary of over 1 MiB."""
 
 
-def _bullets(lines: Iterable[str]) -> str:
+def bullets(lines: Iterable[str]) -> str:
     return "\n".join(f"- {markdown(line)}" for line in lines)
 
 
@@ -27,11 +27,11 @@ def render(summary: Summary) -> str:
         f"## {markdown(parts.title)}",
         "  \n".join(map(markdown, parts.coverage)),
         f"**Verdict: {parts.state}**",
-        _bullets(parts.reasons),
+        bullets(parts.reasons),
         *(f"> {markdown(notice)}" for notice in parts.notices),
         *map(table, filter(None, (parts.table, parts.spending))),
-        _bullets(parts.details),
-        *(["### Findings", _bullets(parts.findings)] if parts.findings else []),
+        bullets(parts.details),
+        *(["### Findings", bullets(parts.findings)] if parts.findings else []),
         *(["### Lost pairs", "\n".join(lost)] if lost else []),
     ]
     return "\n\n".join(blocks) + "\n"

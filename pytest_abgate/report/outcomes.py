@@ -46,11 +46,11 @@ def of_verdict(summary: Summary, *, gate: bool) -> Outcome:
     if verdict.state == "regression":
         status = "failed" if gate else "xfailed"
     first, *others = (one_line(line) for line in (*verdict.reasons, *verdict.causes))
-    properties: dict[str, object] = {"verdict": verdict.state}
+    properties: dict[str, object] = {"verdict": verdict.state or "none"}
     for role in summary.arms:
         for name, figure in (("pass1", summary.overall.pass1), ("passk", summary.overall.passk)):
             value = getattr(figure, role)
             properties[f"{role}_{name}"] = "unknown" if value is None else value
     properties |= {f"notice{number or ''}": one_line(notice) for number, notice in enumerate(summary.notices)}
     cause = f"; {one_line(verdict.causes[0])}" if verdict.causes and status == "xfailed" else ""
-    return Outcome(status, f"{verdict.state}: {first}{cause}", others, properties)
+    return Outcome(status, f"{verdict.state}: {first}{cause}" if verdict.state else first, others, properties)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from pytest_abgate.records import PairKey
-from pytest_abgate.report import spending
+from pytest_abgate.report import spending, throughput
 from pytest_abgate.report.summary import CaseCounts, Figures, Loss, Summary
 from pytest_abgate.stats.figures import Figure
 from pytest_abgate.stats.verdict import BARE_RULE_DROP, interval, points
@@ -34,13 +34,13 @@ class Outline:
 
 def outline(summary: Summary) -> Outline:
     verdict, arms = summary.verdict, list(summary.arms.values())
-    spent = bool(summary.coverage and summary.coverage.scored and not summary.cases)
+    spent = bool(summary.coverage and summary.coverage.scored and not summary.cases and not summary.throughput)
     harness = [f"harness: {summary.harness}"] if summary.harness else []
     return Outline(
         title=f"{summary.leg}: {' against '.join(arm.name for arm in arms)}",
         notices=summary.notices,
         coverage=_coverage(summary),
-        table=_case_table(summary.cases) if summary.cases else _table(summary),
+        table=_table(summary),
         state=verdict.state or "none",
         sentence=_sentence(summary),
         legend=_legend(summary),
@@ -60,7 +60,8 @@ def _sentence(summary: Summary) -> str:
         causes = list(dict.fromkeys(cause.partition(":")[0] for cause in verdict.causes))[:3]
         return f"Regression: {candidate} {how}" + (f" ({', '.join(causes)})." if causes else ".")
     if verdict.state == "parity":
-        return f"Parity: {candidate} {f'holds up against {summary.baseline.name}' if summary.baseline else 'is sound'}."
+        how = f"holds up against {summary.baseline.name}" if summary.baseline else "reaches its floor"
+        return f"Parity: {candidate} {how}."
     return {
         "inconclusive": f"No regression found in {candidate}.",
         "incomplete": "Incomplete: this run gives no verdict.",
@@ -93,20 +94,14 @@ def _coverage(summary: Summary) -> list[str]:
 
 
 def _table(summary: Summary) -> list[list[str]]:
-    rows = [
-        [
-            "domain",
-            "tasks",
-            "metric",
-            summary.baseline.name,
-            summary.candidate.name,
-            "delta",
-            "95% interval",
-            "won/lost",
-        ]
-    ]
+    if summary.cases:
+        return _case_table(summary.cases)
+    if summary.throughput:
+        return throughput.table(summary)
+    judged_by = ["delta", "95% interval", "won/lost"] if summary.baseline else ["min_score"]
+    rows = [["domain", "tasks", "metric", *(arm.name for arm in summary.arms.values()), *judged_by]]
     groups: list[tuple[str, int | None, Figures]] = [
-        (each.domain, each.n["baseline"].tasks, each) for each in summary.per_domain
+        (each.domain, each.n["candidate"].tasks, each) for each in summary.per_domain
     ]
     if len(groups) > 1:
         groups.append(("overall", summary.overall.tasks, summary.overall))
@@ -115,7 +110,10 @@ def _table(summary: Summary) -> list[list[str]]:
         for k, figure in by_k.items():
             first, metric = k == "1", f"pass^{k}" if summary.binary else "mean"
             wins = "unknown" if figures.wins is None else f"{figures.wins}/{figures.losses}"
-            rows.append([name * first, spending.count(tasks) * first, metric, *_cells(figure), wins * first])
+            floor = points(summary.min_score[name]) if first and name in summary.min_score else ""
+            alone = ["n/a" if figure.candidate is None else points(figure.candidate), floor]
+            cells = [*_cells(figure), wins * first] if summary.baseline else alone
+            rows.append([name * first, spending.count(tasks) * first, metric, *cells])
     return rows
 
 
@@ -137,7 +135,7 @@ def _details(summary: Summary) -> list[str]:
     if summary.verdict.bare_rule is not None:
         answer = "regression" if summary.verdict.bare_rule else "no regression"
         lines.append(f"the bare rule (any drop over {points(BARE_RULE_DROP)} points, untested) would say: {answer}")
-    for arm in summary.arms.values() if summary.coverage and summary.coverage.scored else ():
+    for arm in summary.arms.values() if summary.coverage and summary.coverage.scored and not summary.throughput else ():
         faults = ", ".join(f"{name} {count}" for name, count in (arm.faults or {}).items())
         faults = faults or ("unknown" if arm.faults is None else "none")
         late = f"; out of time in {', '.join(arm.timed_out)}" if arm.timed_out else ""
@@ -147,7 +145,7 @@ def _details(summary: Summary) -> list[str]:
             f"simulator: calls: {simulator.calls:,}; retries: {simulator.retries:,}; "
             f"tokens: {spending.count(simulator.tokens.total)}"
         )
-    if replay := summary.replay:
+    if (replay := summary.replay) and summary.baseline:
         lines.append(
             f"replay: {replay.requests} requests; calls other than the recorded ones: {replay.changed['candidate']} on "
             f"{summary.candidate.name}, {replay.changed['baseline']} on {summary.baseline.name} (the control)"

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from pytest_abgate.diagnose.catalogue import suspect
 from pytest_abgate.diagnose.pairs import Pair, side_by_side
+from pytest_abgate.diagnose.speed import throughputs
 from pytest_abgate.records import ROLES, Call, Turn
 from pytest_abgate.report.cases import EXACT, standing
 from pytest_abgate.report.coverage import NOT_RUN, unscored_causes
@@ -32,13 +33,13 @@ def reward_text(reward: float | None) -> str:
 
 def headline(pair: Pair, results: Results) -> str:
     """One line, safe to print."""
-    names = {role: results.manifest.arm(role).name for role in ROLES}
-    if causes := unscored_causes(pair):
+    names = {role: results.manifest.arm(role).name for role in results.manifest.roles}
+    if causes := unscored_causes(pair, results):
         known = [f"unscored on {names[role]}: {cause}" for role, cause in causes.items() if cause != NOT_RUN]
         if results.ending and len(known) < len(causes):
             known.append(f"{NOT_RUN}: {results.ending.reason}")
         return one_line("; ".join(known) or NOT_RUN)
-    rewards = ", ".join(f"{names[role]} {reward_text(pair.reward(role))}" for role in ROLES)
+    rewards = ", ".join(f"{names[role]} {reward_text(pair.reward(role))}" for role in names)
     status = standing(pair, results.manifest.rules)
     if not pair.cause:
         return one_line(f"{status or pair.outcome}: {rewards}")
@@ -50,7 +51,7 @@ def headline(pair: Pair, results: Results) -> str:
 
 def explanation(pair: Pair, results: Results) -> list[str]:
     """Lines that say where the arms parted, and what each lost its reward to. They are safe to print."""
-    names = {role: results.manifest.arm(role).name for role in ROLES}
+    names = {role: results.manifest.arm(role).name for role in results.manifest.roles}
     if status := standing(pair, results.manifest.rules):
         return [one_line(f"{name}: {text}") for name, text in bug_report(pair, results)] * (status != EXACT)
     lines = []
@@ -66,6 +67,8 @@ def explanation(pair: Pair, results: Results) -> list[str]:
         lines.append(f"{pair.cause.name}: {pair.cause.detail}{remedy}")
     for role in ROLES:
         if (episode := pair.episode(role)) and episode.reward is not None:
+            if episode.repeats:
+                lines.append(f"{names[role]}'s repeats: {', '.join(f'{each:,.1f}' for each in throughputs(episode))}")
             lines += [f"{names[role]} failed {check}" for check in episode.failed_checks]
             if episode.cause and not (pair.cause and pair.cause.detail and pair.cause.detail in episode.cause):
                 lines.append(f"{names[role]}'s episode ended on {episode.cause}")
@@ -111,6 +114,9 @@ class Row:
 
 
 def rows(pair: Pair, results: Results) -> list[Row]:
+    if results.manifest.baseline is None:
+        turns = results.transcript("candidate", pair.key).turns
+        return [Row(number, None, turn, shared=True, diverges=False) for number, turn in enumerate(turns, start=1)]
     left, right, index = side_by_side(*(results.transcript(role, pair.key).turns for role in ROLES))
     return [
         Row(

@@ -1,5 +1,7 @@
 """The summary of a run. Its fields are the keys of summary.json, which are never renamed. Unknown is None, never 0."""
 
+from pydantic import JsonValue
+
 from pytest_abgate.records import FORMAT, ArmRecord, Harness, Record, Role
 from pytest_abgate.stats.figures import Figure
 from pytest_abgate.stats.verdict import State
@@ -7,7 +9,7 @@ from pytest_abgate.stats.verdict import State
 
 class VerdictSummary(Record):
     state: State | None
-    """None for a selection by node id or by outcome."""
+    """None for a selection by node id or by outcome, and for a shard."""
     reasons: tuple[str, ...]
     causes: tuple[str, ...] = ()
     findings: tuple[str, ...] = ()
@@ -149,11 +151,25 @@ class CaseCounts(Record):
     """These two are the tests in which no one answer is right."""
 
 
+class Level(Record):
+    """One concurrency of the throughput suite."""
+
+    conc: int
+    baseline: dict[str, JsonValue] | None
+    candidate: dict[str, JsonValue] | None
+    """The medians over the repeats, under InferenceX's keys."""
+    change: float | None = None
+    """In throughput, as a share of the baseline's."""
+    p: float | None = None
+    outcome: str
+
+
 class Summary(Record):
     format: int = FORMAT
     leg: str
     verdict: VerdictSummary
-    baseline: ArmSummary
+    baseline: ArmSummary | None
+    """None in a leg with only a candidate."""
     candidate: ArmSummary
     incomplete: dict[str, str]
     per_domain: tuple[DomainSummary, ...]
@@ -171,6 +187,8 @@ class Summary(Record):
     simulator: SimulatorSummary
     replay: ReplaySummary | None = None
     cases: dict[str, CaseCounts] | None = None
+    throughput: tuple[Level, ...] | None = None
+    min_score: dict[str, float] = {}
 
     @property
     def arms(self) -> dict[Role, ArmSummary]:

@@ -32,7 +32,7 @@ def blame(
     if failed:
         return Blamed("arm", _bad_answer(turns) or str(failed.error))
     if played.void:
-        return Blamed("harness", played.void)
+        return Blamed("load" if played.final else "harness", played.void)
     if played.on_reply and wire:
         party = wire[-1].party
         if party != "agent":

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from pytest_abgate.arms.lifecycle import RunningArm
+from pytest_abgate.arms.remedies import remedy_for
 from pytest_abgate.diagnose import replay
 from pytest_abgate.errors import AbgateError, RunError
 from pytest_abgate.records import ROLES, Ending, Episode, Metered, PairKey, Replayed, Role
@@ -17,7 +18,7 @@ from pytest_abgate.run.lane import Lane, Stage
 from pytest_abgate.run.manifest import changed_versions
 from pytest_abgate.run.meter import metering
 from pytest_abgate.run.preflight import Preflight, require_passed
-from pytest_abgate.run.progress import Progress
+from pytest_abgate.run.progress import Progress, Tally
 from pytest_abgate.run.replayer import Replayer
 from pytest_abgate.run.results import Results
 from pytest_abgate.run.scoreboard import Scoreboard
@@ -45,16 +46,18 @@ class Engine:
     def __init__(
         self, setup: Setup, writer: RunWriter, results: Results, episode_timeout: float | None, listener: Listener
     ) -> None:
-        self.progress = Progress(sequential=setup.leg.mode == "sequential")
+        self.progress = Progress({role: Tally() for role in setup.roles}, sequential=setup.leg.mode == "sequential")
         self.unleased = {role: asyncio.Event() for role in ROLES}
         """Set while no user's test needs the arm."""
         self.stopping: set[Role] = set()
         self._setup, self._writer, self._results, self._listener = setup, writer, results, listener
         self._episode_timeout = episode_timeout
         self._scoreboard = Scoreboard(results)
-        self._working = {role for role in ROLES if results.has_work(role) and not self._scoreboard.clear}
+        self._saver = Saver(writer, results.add)
+        self._working = {role for role in setup.roles if results.has_work(role) and not self._scoreboard.clear}
         self._interrupted, self._enough, self._drawn, self._baseline_gone = (asyncio.Event() for _ in range(4))
         self._players: dict[Role, Player] = {}
+        self._both_up = asyncio.Barrier(len(self._working) or 1)
         self._interruption = ""
         self._is_settled = False
         self.failure: str | None = None
@@ -71,6 +74,7 @@ class Engine:
             except Exception as group:
                 self._fail(first_error(group))
             self.progress.phase = "stopping"
+            await self._saver.flush()
             self._settle()
 
     async def _until_interrupted(self) -> None:
@@ -84,10 +88,13 @@ class Engine:
             reason = f"{error.strerror or error} (writing to {self._writer.path}). Mend that, and use --leg-resume."
         else:
             reason = "an error in pytest-abgate itself:\n" + "".join(traceback.format_exception(error))
+        line = getattr(error, "line", None)
+        if line and (remedy := remedy_for(line)):
+            reason = f"{reason.rstrip('.')}. {remedy.advice}"
         self.failure = self._setup.secrets.redact(reason)
         if not self._is_settled and not self._scoreboard.clear:
             arm = next((role for role in ROLES if role == getattr(error, "arm", None)), None)
-            self._results.ending = Ending(reason=self.failure, arm=arm, phase=self._phase(arm))
+            self._results.ending = Ending(reason=self.failure, arm=arm, phase=self._phase(arm), line=line)
 
     def _phase(self, arm: Role | None) -> str:
         return self.progress.phase or self.progress.arms[arm or "candidate"].phase
@@ -107,7 +114,7 @@ class Engine:
             self._listener.pair_done(key)
         if not self._working:
             self._settle()
-        roles = [role for role in ROLES if role in self._working or not self.unleased[role].is_set()]
+        roles = [role for role in setup.roles if role in self._working or not self.unleased[role].is_set()]
         if not roles:
             return
         missing = {role: self._results.missing(role) for role in self._working}
@@ -138,9 +145,7 @@ class Engine:
         await fleet.claim(roles)
         self.progress.phase = ""
 
-        stage = Stage(
-            setup, client, tap, simulators, Saver(self._writer), self._results, self._episode_timeout, self._finished
-        )
+        stage = Stage(setup, client, tap, simulators, self._saver, self._results, self._episode_timeout, self._finished)
         if "baseline" not in roles:
             self._baseline_gone.set()
         if self._results.samples is not None:
@@ -166,6 +171,7 @@ class Engine:
         self._listener.arm_ready(role, arm.launch.url)
         if role in self._working:
             await first_of(fleet.watch(role), self._use(role, arm, stage), self._enough.wait())
+            await self._saver.flush()
             self._working.remove(role)
             if not self._working:
                 self._settle()
@@ -180,6 +186,9 @@ class Engine:
 
     async def _use(self, role: Role, arm: RunningArm, stage: Stage) -> None:
         results, tally = self._results, self.progress.arms[role]
+        if self._setup.suite.measures_speed and not self.progress.sequential:
+            tally.phase = "waiting for the other arm"
+            await self._both_up.wait()
         if keys := results.missing(role):
             tally.begin("episodes", len(results.manifest.pairs), self._done(keys))
             async with metering(stage.client, self._setup.kinds[role], arm.launch.url, role, self._metered):

@@ -31,7 +31,7 @@ _PROBE_TOKENS = 8
 def arm_health(setup: Setup, role: Role, url: str, client: Client) -> Health:
     arm = setup.leg.arm(role)
     endpoint = Endpoint(arm.model, url, key_from(arm.api_key_env))
-    pulse = f"{root_of(url)}/health" if setup.kinds[role].meter_paths else ""
+    pulse = f"{root_of(url)}/health" if setup.kinds[role].meter_paths or setup.suite.measures_speed else ""
     return Health(client, endpoint, setup.leg.request_timeout, max_tokens=_PROBE_TOKENS, pulse=pulse)
 
 
@@ -41,7 +41,7 @@ def naming_arm(setup: Setup, role: Role) -> Iterator[None]:
     try:
         yield
     except RunError as error:
-        raise RunError(f"{role} ({setup.leg.arm(role).name}) {error}", arm=role) from None
+        raise RunError(f"{role} ({setup.leg.arm(role).name}) {error}", arm=role, line=error.line) from None
 
 
 class Fleet:
@@ -99,7 +99,7 @@ class Fleet:
             plan = Launch(self._held.urls[role])
         else:
             downloaded = self._downloads.get(arm.model, "")
-            plan = launches.launch(self._setup, role, [gpu.id for gpu in gpus], self._ports.take, downloaded)
+            plan = launches.launch(self._setup, role, gpus, self._ports.take, downloaded)
         environment = inherited(self._setup.key_variables)
         environment["PATH"] = programs.search_path(arm.venv)
         if arm.api_key_env and arm.api_key_env in os.environ:

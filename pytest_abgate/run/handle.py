@@ -44,7 +44,7 @@ class Run:
         listener = Listener(self._arm_ready, self._pairs.put, self._settle)
         self._engine = Engine(setup, writer, self.results, episode_timeout, listener)
         self.progress = self._engine.progress
-        self._planned = {role for role in ROLES if self._users[role] or self.results.has_work(role)}
+        self._planned = {role for role in setup.roles if self._users[role] or self.results.has_work(role)}
         for role in ROLES:
             if not self._users[role]:
                 self._engine.unleased[role].set()

@@ -26,7 +26,7 @@ class Held(Record):
 def _arm_settings(setup: Setup) -> dict[str, Any]:
     """With the programs' versions, so that a run after an upgrade does not test the old build."""
     settings = settings_of(setup)
-    for role in ROLES:
+    for role in setup.roles:
         described = launches.describe(setup, role)
         settings[role]["versions"] = {program.name: program.version for program in described.programs}
     return {key: settings[key] for key in (*ROLES, "scripted")}

@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import functools
 import time
 import weakref
 from collections.abc import Callable, Mapping, Sequence
@@ -57,7 +58,7 @@ class Lane:
         self._player = player
         self._tally = tally
         self._parties: Mapping[Party, Health] = {"agent": arm, **stage.simulators.parties}
-        self._slots = asyncio.Semaphore(stage.setup.leg.concurrency)
+        self._slots = asyncio.Semaphore(stage.setup.leg.slots)
         self._clocks = DomainClocks(stage.setup.leg.domain_timeout)
         self._streak = 0
 
@@ -77,12 +78,12 @@ class Lane:
             episode = await self._attempt(key)
             if episode.reward is not None:
                 self._streak = 0
-            if episode.reward is not None or episode.blame == "deadline" or not attempts_left:
+            if episode.reward is not None or episode.blame in ("deadline", "load") or not attempts_left:
                 break
             await self._slots.acquire()
         self._tally.done += 1
         self._stage.finished(episode)
-        if episode.reward is None and episode.blame != "deadline":
+        if episode.reward is None and episode.blame not in ("deadline", "load"):
             self._streak += 1
             if self._streak >= _HOPELESS_STREAK:
                 raise RunError(f"{self._streak} episodes in a row stayed unscored; the last because {episode.cause}")
@@ -101,9 +102,9 @@ class Lane:
             self._slots.release()
         if blamed and blamed.blame == "arm":
             blamed = await self._confirm(blamed, line.last_asked)
-        attempt = await stage.saver.save(lambda: self._record(key, played or Played(), blamed, line.wire, seconds))
-        stage.results.add(attempt.episode, attempt.transcript.turns)
-        return attempt.episode
+        record = functools.partial(self._record, key, played or Played(), blamed, line.wire, seconds)
+        # What comes after a failure may be the end of the run.
+        return (await stage.saver.save(record, at_once=blamed is not None)).episode
 
     async def _blame(self, key: PairKey, played: Played | None, line: Line) -> Blamed | None:
         manifest = self._stage.results.manifest
@@ -140,6 +141,7 @@ class Lane:
             user=usage_of(wire, "user"),
             judge=usage_of(wire, "judge"),
             latencies=tuple(each.seconds for each in asked if not each.error),
+            repeats=played.repeats,
         )
         return Attempt(episode, wire, Transcript(turns=turns, harness=played.record, evidence=dict(played.evidence)))
 
@@ -161,7 +163,9 @@ class Lane:
         """None if the domain's time ran out."""
         models = {party: health.endpoint.model for party, health in line.parties.items()}
         with self._stage.tap.open(line) as address:
-            order = Order(self._stage.setup.tasks[key.task_key], key.trial, {p: address.url(p) for p in models}, models)
+            urls = {party: address.url(party) for party in models}
+            arm = None if self._stage.results.manifest.rules.tapped else line.parties["agent"].endpoint
+            order = Order(self._stage.setup.tasks[key.task_key], key.trial, urls, models, arm)
             try:
                 async with self._clocks.running(key.domain):
                     played = await self._player.play(order)
@@ -171,7 +175,7 @@ class Lane:
 
     async def _rule_out_outage(self, blamed: Blamed, line: Line) -> None:
         """Stops the run if whoever failed cannot answer a known-good request either."""
-        if blamed.blame in ("arm", "outage"):
+        if blamed.blame in ("arm", "outage", "load"):
             await require_alive(self._parties["agent"], self._stage.setup, self._role)
         elif blamed.blame in ("user", "judge"):
             line.shared.forget(line.wire[-1].request)

@@ -1,15 +1,18 @@
 """An arm's commands on this host, and what is known of its programs."""
 
+import dataclasses
 import importlib.util
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 from pytest_abgate.arms import weights
 from pytest_abgate.arms.environment import inherited
-from pytest_abgate.arms.kind import Launch, Place, Step
+from pytest_abgate.arms.kind import Kind, Launch, Node, Place, Step
 from pytest_abgate.arms.scripting import stand_in
-from pytest_abgate.host import programs
-from pytest_abgate.records import ArmRecord, Gpu, Program, Role
+from pytest_abgate.host import programs, slurm
+from pytest_abgate.legs.schema import Arm
+from pytest_abgate.records import ArmRecord, Gpu, Program, Role, other
 from pytest_abgate.run.setup import SCRIPTED, Setup
 
 _PREVIEW_PORTS = {"baseline": 8000, "candidate": 8100}
@@ -38,10 +41,21 @@ def gpus_wanted(setup: Setup, role: Role) -> tuple[int, ...] | int:
     replaced = setup.scripted if setup.kinds[role].loads_weights else setup.wholly_scripted and arm.kind == SCRIPTED
     if replaced or not arm.gpus_needed:
         return ()
-    return arm.gpus_needed if arm.gpus == "auto" else arm.gpus
+    return arm.gpus_per_node if arm.gpus == "auto" else arm.gpus
 
 
-def launch(setup: Setup, role: Role, gpus: Sequence[str], new_port: Callable[[], int], downloaded: str = "") -> Launch:
+def nodes_wanted(setup: Setup, role: Role) -> int:
+    return 1 if is_scripted(setup, role) or not setup.kinds[role].spans_nodes else setup.leg.arm(role).nodes
+
+
+def launch(
+    setup: Setup,
+    role: Role,
+    gpus: Sequence[Gpu],
+    new_port: Callable[[], int],
+    downloaded: str = "",
+    hosts: Sequence[slurm.Host] = (),
+) -> Launch:
     arm, kind = setup.leg.arm(role), setup.kinds[role]
     with setup.placing_errors():
         if is_stood_in_for(setup, role):
@@ -49,18 +63,50 @@ def launch(setup: Setup, role: Role, gpus: Sequence[str], new_port: Callable[[],
         else:
             source = str(weights.staged(arm) or downloaded or arm.model)
         frontend_only = setup.has_scripted_arm or (setup.suite.exact and has_builtin_worker())
-        return kind.launch(arm, Place(source, tuple(gpus), new_port, setup.scripted, frontend_only))
+        place = Place(source, tuple(gpu.id for gpu in gpus), new_port, setup.scripted, frontend_only)
+        if (count := nodes_wanted(setup, role)) == 1:
+            return kind.launch(arm, place)
+        return _spanning(kind, arm, place, [gpu.number for gpu in gpus], (hosts or slurm.hosts())[:count])
+
+
+def _spanning(kind: Kind[Any], arm: Arm, place: Place, gpus: Sequence[int], hosts: Sequence[slurm.Host]) -> Launch:
+    """The first rank runs here, so that its API stays on loopback. It waits for the others, so they start first."""
+    meeting, others = place.new_port(), []
+    nodes = [Node(rank, host.address, hosts[0].address, meeting) for rank, host in enumerate(hosts)]
+    first = kind.launch(arm, dataclasses.replace(place, node=nodes[0]))
+    for host, node in zip(hosts[1:], nodes[1:], strict=True):
+        step = kind.launch(arm, dataclasses.replace(place, node=node, gpus=tuple(map(str, gpus)))).steps[0]
+        env = {name: value for name, value in step.env.items() if name != "CUDA_VISIBLE_DEVICES"}
+        stop = slurm.on_host(host, (), step.stop_command) if step.stop_command else ()
+        others.append(
+            Step(f"{step.name}-node{node.rank}", slurm.on_host(host, gpus, step.argv), None, env, stop_command=stop)
+        )
+    return dataclasses.replace(first, steps=(*others, *first.steps))
 
 
 def preview(setup: Setup, role: Role) -> Launch:
-    """With fixed ports, and the leg's own GPU numbers."""
+    """With fixed ports and hosts, and the leg's own GPU numbers."""
     wanted = gpus_wanted(setup, role)
     if isinstance(wanted, int):
-        theirs = gpus_wanted(setup, "candidate" if role == "baseline" else "baseline")
+        theirs = gpus_wanted(setup, other(role)) if other(role) in setup.roles else ()
         taken = range(theirs * (role == "candidate")) if isinstance(theirs, int) else theirs
         free = (number for number in itertools.count() if number not in taken or setup.leg.mode == "sequential")
         wanted = tuple(itertools.islice(free, wanted))
-    return launch(setup, role, [str(number) for number in wanted], itertools.count(_PREVIEW_PORTS[role]).__next__)
+    hosts = [slurm.Host(f"node{rank}", f"node{rank}") for rank in range(nodes_wanted(setup, role))]
+    gpus = [Gpu(number, str(number)) for number in wanted]
+    return launch(setup, role, gpus, itertools.count(_PREVIEW_PORTS[role]).__next__, hosts=hosts)
+
+
+def gpus_per_node(setup: Setup) -> int:
+    """How many a job has to ask for, so that all the leg's numbers exist within it."""
+    wanted = [gpus_wanted(setup, role) for role in setup.roles]
+    highest = max((number for each in wanted if not isinstance(each, int) for number in each), default=-1)
+    return max(highest + 1, gpus_together(setup, wanted))
+
+
+def gpus_together(setup: Setup, wanted: Iterable[tuple[int, ...] | int]) -> int:
+    sizes = [each if isinstance(each, int) else len(each) for each in wanted]
+    return max(sizes, default=0) if setup.leg.mode == "sequential" else sum(sizes)
 
 
 def installed(setup: Setup, role: Role, step: Step) -> programs.Installed | None:

@@ -1,13 +1,12 @@
 """Describes a run, and says how it differs from the one that a folder holds."""
 
-import datetime
 import importlib.metadata
 import json
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from pytest_abgate.arms.scripting import stand_in
-from pytest_abgate.records import ROLES, ArmRecord, Manifest, PairKey, Role, Rules
+from pytest_abgate.records import ArmRecord, Manifest, PairKey, Role, Rules, Shard, now
 from pytest_abgate.run import launches
 from pytest_abgate.run.setup import Setup
 from pytest_abgate.suites import sample
@@ -15,7 +14,7 @@ from pytest_abgate.suites import sample
 SCRIPTED_NOTICE = "This run used the scripted model: no real model was scored."
 _MAY_CHANGE = (
     *("gpus", "runner", "checks", "startup_timeout", "domain_timeout"),
-    *("lock_timeout", "host_lock", "clear_gpus", "prices"),
+    *("lock_timeout", "host_lock", "clear_gpus", "prices", "min_score", "slurm"),
 )
 """The keys that cannot alter a score. A night that ran out of time or GPUs is resumed with other values for them."""
 _FREE_FORM = ("sampling.", "routes.", "gym_config.", "data.", "script.models.")
@@ -26,10 +25,10 @@ def settings_of(setup: Setup) -> dict[str, Any]:
     return settings | {"scripted": setup.scripted}
 
 
-def describe_run(setup: Setup, pairs: Sequence[PairKey], *, judged: bool) -> Manifest:
-    leg, catalog = setup.leg, setup.catalog
-    domains = dict.fromkeys(key.domain for key in pairs)
-    arms = {role: launches.describe(setup, role) for role in ROLES}
+def describe_run(setup: Setup, pairs: Sequence[PairKey], *, judged: bool, shard: Shard | None = None) -> Manifest:
+    leg, catalog, paired = setup.leg, setup.catalog, setup.leg.baseline is not None
+    domains = dict.fromkeys(key.domain for key in (shard.whole if shard else pairs))
+    arms = {role: launches.describe(setup, role) for role in setup.roles}
     return Manifest(
         leg=leg.name,
         settings=settings_of(setup),
@@ -38,21 +37,24 @@ def describe_run(setup: Setup, pairs: Sequence[PairKey], *, judged: bool) -> Man
             tolerance=leg.tolerance,
             max_unscored=leg.max_unscored,
             known_faults=leg.known_faults,
-            stop_early=leg.stop_early,
-            replay_turns=leg.replay_turns if judged and catalog.tapped else 0,
+            stop_early=leg.stop_early and paired and not shard,
+            replay_turns=leg.replay_turns if judged and paired and catalog.tapped else 0,
             all_zero_from=setup.suite.all_zero_from,
-            cases=catalog.cases,
+            cases=catalog.cases if paired else None,
+            speed=setup.suite.measures_speed,
+            floors=leg.floors,
             tapped=catalog.tapped,
             prices={model: (price.input, price.output) for model, price in leg.prices.items()},
         ),
-        started=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
+        started=now(),
         abgate=importlib.metadata.version("pytest-abgate"),
         harness=catalog.harness,
         tasks={domain: catalog.fingerprints[domain] for domain in domains},
-        baseline=arms["baseline"],
+        baseline=arms.get("baseline"),
         candidate=arms["candidate"],
         pairs=tuple(pairs),
         judged=judged,
+        shard=shard,
         scripted=_unreal(setup),
         notices=tuple(notices(setup, domains if judged else ())),
         rerun=setup.secrets.redact(setup.choice.rerun_template()),
@@ -70,15 +72,19 @@ def notices(setup: Setup, domains: Collection[str]) -> Iterator[str]:
         yield SCRIPTED_NOTICE
     elif setup.catalog.warning:
         yield f"Warning: {setup.catalog.warning}"
-    dropped = dict.fromkeys(flag for role in ROLES for flag in launches.preview(setup, role).dropped)
+    dropped = dict.fromkeys(flag for role in setup.roles for flag in launches.preview(setup, role).dropped)
     if dropped:
         yield f"Dropped, since they need a GPU or weights: {', '.join(dropped)}."
     for role, arm in setup.leg.arms.items():
         if setup.wholly_scripted and not launches.is_scripted(setup, role):
             yield f"The {role} is a {arm.kind} arm, so its model is left as it is."
-    stand_ins = [stand_in(setup.leg.arm(role)) for role in ROLES if launches.is_stood_in_for(setup, role)]
+    stand_ins = [stand_in(setup.leg.arm(role)) for role in setup.roles if launches.is_stood_in_for(setup, role)]
     yield from dict.fromkeys(each.notice for each in stand_ins if each.notice)
-    if setup.leg.candidate.exclusive and setup.leg.candidate.exclusive == setup.leg.baseline.exclusive:
+    if (
+        setup.leg.baseline
+        and setup.leg.baseline.exclusive
+        and setup.leg.baseline.exclusive == setup.leg.candidate.exclusive
+    ):
         yield "Both arms use one proxy, whose stats cover all its clients, so they take turns."
     yield from setup.catalog.notices
     yield from left_out_families(setup, domains)
@@ -122,7 +128,7 @@ def differences(old: Manifest, new: Manifest) -> list[str]:
     if old.harness != new.harness:
         found.append(f"the harness was {old.harness} and is now {new.harness}")
     found += [f"the {name} tasks have changed" for name, was in old.tasks.items() if new.tasks.get(name, was) != was]
-    for role in ROLES:
+    for role in {*old.roles} & {*new.roles}:
         found += changed_versions(role, old.arm(role), new.arm(role))
     if not found and set(old.pairs) != set(new.pairs):
         found.append(f"it has {len(old.pairs)} pairs, of which this selection has {len({*old.pairs} & {*new.pairs})}")

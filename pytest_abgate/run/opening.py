@@ -27,8 +27,8 @@ def open_run(setup: Setup, manifest: Manifest, cwd: Path, named: Path | None, *,
             if changes := differences(earlier, manifest):
                 raise InputError(f"cannot resume {path}: {'; '.join(changes)}. Undo that, or start a new run.")
             _mend(writer)
-            # Known failures and prices judge results and do not make them, so today's apply.
-            todays = {"cases": manifest.rules.cases, "prices": manifest.rules.prices}
+            # Known failures, prices and floors judge results and do not make them, so today's apply.
+            todays = {key: getattr(manifest.rules, key) for key in ("cases", "prices", "floors")}
             manifest = earlier.model_copy(update={"rules": earlier.rules.model_copy(update=todays)})
         writer.begin(manifest)
     except InputError:

@@ -10,7 +10,7 @@ from pathlib import Path
 from pytest_abgate.arms import weights
 from pytest_abgate.arms.environment import expand
 from pytest_abgate.errors import RunError, suggest
-from pytest_abgate.host import gpus
+from pytest_abgate.host import gpus, slurm
 from pytest_abgate.records import Party, Role
 from pytest_abgate.run import launches
 from pytest_abgate.run.fleet import arm_health
@@ -106,6 +106,8 @@ class Preflight:
         arm = self.setup.leg.arm(role)
         steps = launches.preview(self.setup, role).steps
         try:
+            if (nodes := launches.nodes_wanted(self.setup, role)) > 1 and len(slurm.hosts()) < nodes:
+                yield f"nodes = {nodes} needs a Slurm job of that many. Run the leg with `abgate sweep --slurm`."
             key_from(arm.api_key_env)
             for step in steps:
                 expand(step.env)
@@ -132,8 +134,7 @@ class Preflight:
                 gpus.numbered(() if isinstance(numbers, int) else numbers, visible)
             except RunError as error:
                 yield f"{role}.gpus {error}"
-        sizes = [each if isinstance(each, int) else len(each) for each in wanted.values()]
-        needed = max(sizes, default=0) if self.setup.leg.mode == "sequential" else sum(sizes)
+        needed = launches.gpus_together(self.setup, wanted.values())
         if any(isinstance(each, int) for each in wanted.values()) and needed > len(visible or ()):
             yield f'gpus = "auto" needs {needed}, but {gpus.describe(visible)}. Lower tp, or try --leg-scripted.'
 

@@ -4,7 +4,7 @@ import queue
 import time
 from dataclasses import dataclass, field
 
-from pytest_abgate.records import ROLES, Role
+from pytest_abgate.records import Role
 
 
 @dataclass
@@ -29,10 +29,10 @@ class Tally:
 
 @dataclass
 class Progress:
+    arms: dict[Role, Tally]
     sequential: bool = False
     phase: str = "checking"
     """The run's, until its arms start."""
-    arms: dict[Role, Tally] = field(default_factory=lambda: {role: Tally() for role in ROLES})
     notes: "queue.SimpleQueue[str]" = field(default_factory=queue.SimpleQueue)
 
     def seconds_left(self) -> float | None:

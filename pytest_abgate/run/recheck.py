@@ -21,6 +21,8 @@ async def recheck(
     """The control's and the candidate's answer to each request. The saved run is only read."""
     if setup.suite.exact:
         raise InputError(f"replay does not apply to the {setup.leg.suite} suite. Run the leg again, which is as quick.")
+    if setup.leg.baseline is None:
+        raise InputError("replay needs a baseline as its control, and this leg has none.")
     recorded = {key: episode for (role, key), episode in saved.episodes().items() if role == "baseline"}
     samples = replay.draw(recorded.values(), setup.leg.replay_turns)
     if not samples:

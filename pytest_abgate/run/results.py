@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-from pytest_abgate.diagnose.pairs import Pair, diagnose
+from pytest_abgate.diagnose.pairs import Pair, diagnose, diagnose_alone
+from pytest_abgate.diagnose.speed import diagnose_speed
 from pytest_abgate.records import (
     ROLES,
     Ending,
@@ -20,6 +21,7 @@ from pytest_abgate.records import (
 )
 from pytest_abgate.stats.figures import TaskRewards
 from pytest_abgate.store.folder import RunFolder
+from pytest_abgate.store.writer import Attempt
 
 _RECENT = 256
 
@@ -75,8 +77,9 @@ class Results:
         episode = self.episodes.get((role, key))
         return self.wire_of(episode) if episode else []
 
-    def add(self, episode: Episode, turns: tuple[Turn, ...]) -> None:
+    def add(self, attempt: Attempt) -> None:
         """Of an episode that has just been played. Its turns are kept for a while, since its pair is about to end."""
+        episode, turns = attempt.episode, attempt.transcript.turns
         self.episodes[episode.arm, episode.key] = episode
         self._recent[episode.arm, episode.key] = turns
         if len(self._recent) > _RECENT:
@@ -87,11 +90,17 @@ class Results:
 
     def pair(self, key: PairKey) -> Pair:
         if key not in self._diagnosed:
-            baseline, candidate = (self.scored(role, key) for role in ROLES)
-            if not baseline or not candidate:
+            if not all(self.scored(role, key) for role in self.manifest.roles):
                 return Pair(key, self.episodes.get(("baseline", key)), self.episodes.get(("candidate", key)))
-            self._diagnosed[key] = diagnose(baseline, candidate, (self._turns(baseline), self._turns(candidate)))
+            self._diagnosed[key] = self._diagnose(self.episodes.get(("baseline", key)), self.episodes["candidate", key])
         return self._diagnosed[key]
+
+    def _diagnose(self, baseline: Episode | None, candidate: Episode) -> Pair:
+        if baseline is None:
+            return diagnose_alone(candidate, self._turns(candidate))
+        if self.manifest.rules.speed:
+            return diagnose_speed(baseline, candidate, self.manifest.rules.tolerance, len(self.manifest.whole))
+        return diagnose(baseline, candidate, (self._turns(baseline), self._turns(candidate)))
 
     def trials(self) -> dict[tuple[str, str], list[PairKey]]:
         """Each task's pairs, in the leg's order."""
@@ -101,8 +110,9 @@ class Results:
         return tasks
 
     def rewards(self, keys: list[PairKey]) -> TaskRewards | None:
-        """One task's, from its scored pairs. An unscored pair is left out on both arms."""
-        rows = [[self._reward(role, key) for role in ROLES] for key in keys]
+        """One task's, from its scored pairs. An unscored pair is left out on both arms. A lone arm plays both."""
+        first = self.manifest.roles[0]
+        rows = [[self._reward(first, key), self._reward("candidate", key)] for key in keys]
         whole = [row for row in rows if None not in row]
         if not whole:
             return None

@@ -1,6 +1,6 @@
 """Knows when a pair is complete, and when so many are lost that the run may stop."""
 
-from pytest_abgate.records import ROLES, Ending, Episode, PairKey, Role
+from pytest_abgate.records import Ending, Episode, PairKey, Role
 from pytest_abgate.run.results import Results
 from pytest_abgate.stats.early import EarlyStop
 
@@ -10,7 +10,10 @@ class Scoreboard:
         self._results = results
         rules = results.manifest.rules
         self._final: set[tuple[Role, PairKey]] = {
-            (role, key) for role in ROLES for key in results.manifest.pairs if results.scored(role, key)
+            (role, key)
+            for role in results.manifest.roles
+            for key in results.manifest.pairs
+            if results.scored(role, key)
         }
         self._test = EarlyStop(rules.tolerance)
         # Tasks are counted in the leg's order and not as they finish, so that timing cannot change the result.
@@ -21,7 +24,7 @@ class Scoreboard:
         self._count()
 
     def _complete(self, key: PairKey) -> bool:
-        return all((role, key) in self._final for role in ROLES)
+        return all((role, key) in self._final for role in self._results.manifest.roles)
 
     def finished_before(self) -> list[PairKey]:
         return [key for key in self._results.manifest.pairs if self._complete(key)]

@@ -17,13 +17,15 @@ from pytest_abgate.legs.file import overlay, read_legs
 from pytest_abgate.legs.overrides import parse_override, smoke
 from pytest_abgate.legs.resolve import resolve
 from pytest_abgate.legs.schema import Leg, Simulator
-from pytest_abgate.records import ROLES, PairKey, Party, Role
+from pytest_abgate.records import PairKey, Party, Role
 from pytest_abgate.run.registry import Registry, load_registry
 from pytest_abgate.store.secrets import Secrets
 from pytest_abgate.suites import sample
 from pytest_abgate.suites.suite import Catalog, Seat, Suite, Task
 
 SCRIPTED = "scripted"
+WAIT_FOR_EVER = "lock_timeout=0"
+"""What a sweep sets, since its legs queue behind each other."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ class Choice:
     def rerun_template(self) -> str:
         """`{node}` stands for the rest of a node id, which is always safe in a shell."""
         options = ["--leg-smoke"] * self.smoke + ["--leg-scripted"] * self.scripted
-        options += [word for setting in self.overrides for word in ("--leg-set", setting)]
+        options += [word for each in self.overrides if each != WAIT_FOR_EVER for word in ("--leg-set", each)]
         return " ".join(["pytest", f"{shlex.quote(self.label)}::{self.name}::{{node}}", *map(shlex.quote, options)])
 
 
@@ -53,7 +55,12 @@ class Setup:
         self.choice = choice
         layers = list(map(parse_override, choice.overrides))
         runner = next((str(layer["runner"]) for layer in reversed(layers) if "runner" in layer), None)
-        legs = read_legs(choice.file, choice.label, runner)
+        legs, cells = read_legs(choice.file, choice.label, runner)
+        if choice.name in cells:
+            raise InputError(
+                f'{choice.label}: "{choice.name}" is a matrix. Run it with `abgate sweep {choice.name}`, or name '
+                f"one of its cells: {', '.join(cells[choice.name])}."
+            )
         if choice.name not in legs:
             raise InputError(f'{choice.label}: no leg is named "{choice.name}". {suggest(choice.name, legs)}')
         raw = functools.reduce(overlay, layers, legs[choice.name])
@@ -68,8 +75,14 @@ class Setup:
             )
             if unknown := next((name for name in self.leg.known_faults if name not in FAULTS), None):
                 raise InputError(f'known_faults has "{unknown}", which is no fault. {suggest(unknown, FAULTS)}')
-        self.suite: Suite[Any] = registry.suites[self.leg.suite]
-        self.kinds: dict[Role, Kind[Any]] = {role: registry.kinds[self.leg.arm(role).kind] for role in ROLES}
+            self.suite: Suite[Any] = registry.suites[self.leg.suite]
+            unfloored = [name for name in self.leg.domains if name not in self.leg.floors]
+            if self.leg.baseline is None and unfloored and not self.suite.measures_speed:
+                raise InputError(
+                    f'baseline has no kind, and {unfloored[0]} has no min_score. Write baseline = {{ kind = "vllm" }}, '
+                    "or give a lone candidate a floor."
+                )
+        self.kinds: dict[Role, Kind[Any]] = {role: registry.kinds[arm.kind] for role, arm in self.leg.arms.items()}
 
     @classmethod
     def load(cls, choice: Choice, plugins: Iterable[object] = ()) -> "Setup":
@@ -124,6 +137,10 @@ class Setup:
     def key_variables(self) -> set[str]:
         simulators = {each.api_key_env for each in (self.leg.user, self.leg.judge) if each.api_key_env}
         return simulators.union(*(arm.key_variables for arm in self.leg.arms.values()))
+
+    @property
+    def roles(self) -> tuple[Role, ...]:
+        return tuple(self.leg.arms)
 
     def seat(self, role: Role, keys: Iterable[PairKey], logs: Path) -> Seat:
         tasks = list(dict.fromkeys(self.tasks[key.task_key] for key in keys))

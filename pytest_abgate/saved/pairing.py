@@ -43,12 +43,14 @@ def pair_sides(
         raise _different_harnesses(*sides)
     if by_position := any(side.by_position for side in sides):
         sides = line_up(*sides)
+    notices += dict.fromkeys(notice for side in sides for notice in side.notices)
     _require_comparable(sides[0], sides[1], notices)
     known = tuple({name for run in runs for name in run.manifest.rules.known_faults})
     rules = Rules(
         trials=min(side.trials for side in sides),
         tolerance=DEFAULT_TOLERANCE if tolerance is None else tolerance,
         known_faults=known,
+        tapped=False,
         all_zero_from=runs[0].manifest.rules.all_zero_from if runs else None if by_position else ALL_ZERO_FROM,
     )
     return _results(sides, rules, notices, scripted=scripted)

@@ -26,6 +26,10 @@ class RunArm:
     """None where the command line did not say."""
 
     def saved(self, role: Role) -> Saved:
+        if role not in self.manifest.roles:
+            raise InputError(f"{self.folder.path} has no {role}.")
+        if self.manifest.rules.speed:
+            raise InputError("throughputs compare only within one run, where they took turns. See `abgate collect`.")
         manifest, user = self.manifest, self.manifest.settings.get("user")
         episodes = {
             key: SavedEpisode(

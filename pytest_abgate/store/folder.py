@@ -2,6 +2,7 @@
 
 import json
 import lzma
+import os
 from pathlib import Path
 
 from pydantic import TypeAdapter
@@ -12,6 +13,7 @@ from pytest_abgate.records import (
     Ending,
     Episode,
     Exchange,
+    Job,
     Manifest,
     Metered,
     PairKey,
@@ -36,7 +38,9 @@ class RunFolder:
         self.replays_path = path / "replay.jsonl"
         self.router_path = path / "router.jsonl"
         self.ending_path = path / "ending.json"
+        self.job_path = path / "job.json"
         self.logs = path / "logs"
+        self.job_log = self.logs / "pytest.log"
 
     def wire_path(self, episode: Episode) -> Path:
         return self._episode_file("wire", episode, "jsonl.xz")
@@ -93,8 +97,25 @@ class RunFolder:
     def metered(self) -> dict[tuple[Role, str], Routing]:
         return {(row.arm, row.sitting): row.routing for row in journal.read(self.router_path, Metered)}
 
+    def job(self) -> Job | None:
+        try:
+            return Job.model_validate_json(self.job_path.read_bytes())
+        except (OSError, ValueError):
+            return None
+
     def ending(self) -> Ending | None:
         try:
             return Ending.model_validate_json(self.ending_path.read_bytes())
         except (FileNotFoundError, ValueError):
             return None
+
+
+def find_runs(root: Path) -> list[RunFolder]:
+    """That folder, or those below it. Links are not followed, so `latest` does not count twice."""
+    found = []
+    for path, folders, files in os.walk(root):
+        if {"episodes.jsonl", "job.json"} & set(files) or {"summary.json", "summary.md"} <= set(files):
+            found.append(RunFolder(Path(path)))
+            folders.clear()
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+    return found

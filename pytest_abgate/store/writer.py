@@ -92,7 +92,9 @@ class RunWriter(RunFolder):
         try:
             self.logs.mkdir(exist_ok=True)
             self.write_manifest(manifest)
-            self.ending_path.unlink(missing_ok=True)
+            # Left by the sitting before, they would pass for this one's if it were killed.
+            for stale in (self.ending_path, self.path / "summary.json"):
+                stale.unlink(missing_ok=True)
             for path in (self.episodes_path, self.replays_path, self.router_path):
                 journal.mend(path)
             self.episodes_path.touch()

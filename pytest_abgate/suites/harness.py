@@ -3,10 +3,12 @@
 import hashlib
 import importlib.metadata
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from pytest_abgate.errors import InputError
+from pytest_abgate.arms.environment import expand
+from pytest_abgate.errors import InputError, RunError
+from pytest_abgate.legs.schema import Leg
 
 
 def python_of(venv: Path | None) -> Path:
@@ -22,6 +24,14 @@ def version_in(venv: Path | None, package: str, remedy: str) -> str:
         return installed.version
     where = f"harness_venv {venv}" if venv else "this Python environment"
     raise InputError(f"{package} is not installed in {where}. {remedy}")
+
+
+def environment_for(leg: Leg, inherited: Mapping[str, str]) -> dict[str, str]:
+    """With the leg's `harness_env`."""
+    try:
+        return {**inherited, "HF_HUB_DISABLE_TELEMETRY": "1", "DO_NOT_TRACK": "1", **expand(leg.harness_env)}
+    except RunError as error:
+        raise InputError(f"harness_{error}") from None
 
 
 def fingerprint(root: Path, files: Iterable[Path]) -> str:

@@ -6,23 +6,40 @@ import itertools
 import json
 import os
 import signal
-from collections.abc import Mapping, Sequence
+import tempfile
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 from pytest_abgate.arms.logs import fatal_line
 from pytest_abgate.errors import RunError
 from pytest_abgate.host.server import describe_exit
+from pytest_abgate.suites.suite import Played
 
 _LONGEST_LINE = 256 << 20
 _START_SECONDS = 300
 
 
+def failure(answer: Mapping[str, Any]) -> Played:
+    """Of an answer that holds an `error`."""
+    return Played(error=answer["error"], raised="on_reply" in answer, on_reply=answer.get("on_reply", False))
+
+
 class Pipe:
     """The process says `{}` once it is ready, and exits when its stdin closes, so it cannot outlive the run."""
 
-    def __init__(self, argv: Sequence[str], environment: Mapping[str, str], log: Path) -> None:
-        self._argv = argv
+    def __init__(
+        self,
+        python: Path,
+        worker: Path,
+        environment: Mapping[str, str],
+        log: Path,
+        first: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Each new process is given the order `first`."""
+        self._first = first
+        self._argv = (str(python), "-P", str(Path(__file__).with_name("serving.py")), str(worker))
         self._environment = environment
         self._log = log
         self._process: asyncio.subprocess.Process | None = None
@@ -54,12 +71,19 @@ class Pipe:
             except TimeoutError:
                 ending = f"was not ready within {_START_SECONDS} s"
             if ending:
-                raise RunError(f"the harness {ending} as it started: {fatal_line(self._log, log_start)}")
+                line = fatal_line(self._log, log_start)
+                raise RunError(f"the harness {ending} as it started: {line}", line=line)
             self._reader = asyncio.create_task(self._read(process))
+            if self._first and "error" in (answer := await self._ask(self._first)):
+                await self.stop()
+                raise RunError(f"the harness failed as it started: {answer['error']}")
 
     async def ask(self, order: Mapping[str, Any]) -> dict[str, Any]:
         """The answer; or, if the process dies first, one with only an `error`."""
         await self.start()
+        return await self._ask(order)
+
+    async def _ask(self, order: Mapping[str, Any]) -> dict[str, Any]:
         assert self._process is not None
         assert self._process.stdin is not None
         number = next(self._numbers)
@@ -89,3 +113,18 @@ class Pipe:
             await process.wait()
         if self._reader:
             await self._reader
+
+
+def ask_once(make: Callable[[Path], Pipe], order: Mapping[str, Any]) -> dict[str, Any]:
+    """For collection, which may or may not be inside an event loop. `make` is given a log."""
+
+    async def ask(pipe: Pipe) -> dict[str, Any]:
+        try:
+            return await pipe.ask(order)
+        except RunError as error:
+            return {"error": str(error)}
+        finally:
+            await pipe.stop()
+
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(1) as thread:
+        return thread.submit(asyncio.run, ask(make(Path(folder, "log")))).result()

@@ -9,6 +9,7 @@ from pydantic import JsonValue
 
 from pytest_abgate.legs.schema import Leg
 from pytest_abgate.records import Cases, Harness, PairKey, Party, Role, Routing, Turn, Usage
+from pytest_abgate.tap.endpoint import Endpoint
 
 Keys = TypeVar("Keys", bound=Leg)
 
@@ -62,6 +63,8 @@ class Order:
     urls: Mapping[Party, str] = field(repr=False)
     """The tap's, for this episode alone."""
     models: Mapping[Party, str]
+    arm: Endpoint | None = None
+    """The arm itself, only for a suite that is not `tapped`."""
 
 
 @dataclass(frozen=True)
@@ -80,8 +83,11 @@ class Played:
     evidence: Mapping[str, str] = field(default_factory=dict)
     void: str | None = None
     """Why the harness, without failing, says that the episode measures nothing."""
+    final: bool = False
+    """That is the arm's doing, so another attempt would only look for a better result."""
     usage: Usage | None = None
     """From a harness whose calls do not pass the tap."""
+    repeats: tuple[dict[str, JsonValue], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -112,6 +118,7 @@ class Saved:
     routing: Routing | None = None
     by_position: bool = False
     """Its ids are only places in a file, so a task that differs or is absent is a gap, not a sign of other tasks."""
+    notices: tuple[str, ...] = ()
 
 
 class Player(Protocol):
@@ -132,6 +139,8 @@ class Suite(Generic[Keys]):
     all_zero_from: ClassVar[int | None] = None
     smoke_domain: ClassVar[str | None] = None
     """The one that `--leg-smoke` keeps. Without one, it keeps them all."""
+    measures_speed: ClassVar[bool] = False
+    """Its rewards are throughputs. It starts once both arms are up, and they are not probed while `/health` answers."""
     exact: ClassVar[bool] = False
     """Its tasks are known outputs, so it implies the scripted model, and its catalog has `cases`."""
 

@@ -22,7 +22,7 @@ class Health:
     def __init__(
         self, client: Client, endpoint: Endpoint, request_timeout: float, *, max_tokens: int | None, pulse: str = ""
     ) -> None:
-        """While the URL `pulse` answers, a quiet model is not probed: a router would count each probe, and bill it."""
+        """While the URL `pulse` answers, a quiet model is not probed: that would be billed, or add load."""
         self._pulse = pulse
         self.endpoint = endpoint
         self._failed_probes = 0

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import re
+import signal
 import socket
 import subprocess
 import sys
@@ -41,9 +42,20 @@ def toml(value):
     return json.dumps(str(value) if isinstance(value, Path) else value)
 
 
+def _heed_ctrl_c():
+    """A shell's background jobs ignore it, and pass that on."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 def require(present, what):
     if not present:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(what)
+
+
+def environment_of(name):
+    venv = ROOT / ".envs" / name
+    require((venv / ".installed").exists(), f"{name} is not installed: run make test-real")
+    return venv
 
 
 def wait_for(condition, seconds=90):
@@ -189,7 +201,8 @@ class Site:
         log = self.outside / f"output-{len(self.own)}.txt"
         with log.open("wb") as output:
             command = [*prefix, str(BIN / program), *map(str, arguments)]
-            self.own.append(subprocess.Popen(command, cwd=self.path, env=self.env, stdout=output, stderr=output))
+            streams = {"stdout": output, "stderr": output}
+            self.own.append(subprocess.Popen(command, cwd=self.path, env=self.env, preexec_fn=_heed_ctrl_c, **streams))
         return Started(self.own[-1], log)
 
     def start_leg(self, *arguments):

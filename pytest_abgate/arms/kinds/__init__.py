@@ -3,8 +3,16 @@
 from typing import Any
 
 from pytest_abgate.arms.kind import Kind
-from pytest_abgate.arms.kinds import command, scripted, smg, switchyard, url, vllm
+from pytest_abgate.arms.kinds import command, scripted, sglang, smg, switchyard, url, vllm
 
 
 def pytest_abgate_arm_kinds() -> list[Kind[Any]]:
-    return [vllm.Vllm(), smg.Smg(), switchyard.Switchyard(), command.Command(), url.Url(), scripted.Scripted()]
+    return [
+        vllm.Vllm(),
+        smg.Smg(),
+        sglang.Sglang(),
+        switchyard.Switchyard(),
+        command.Command(),
+        url.Url(),
+        scripted.Scripted(),
+    ]

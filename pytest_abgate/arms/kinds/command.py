@@ -25,14 +25,17 @@ class CommandArm(Arm):
 class Command(Kind[CommandArm]):
     name = "command"
     keys = CommandArm
+    spans_nodes = True
 
     def launch(self, arm: CommandArm, place: Place) -> Launch:
-        port = place.new_port()
-        values = {"port": str(port), "model": arm.model, "gpus": ",".join(place.gpus)}
+        port, node = place.new_port(), place.node
+        values = {"port": str(port), "model": arm.model, "gpus": ",".join(place.gpus), "tp": str(arm.tp)}
+        values |= {"nodes": str(arm.nodes), "node_rank": str(node.rank), "node_addr": node.address}
+        values |= {"head_addr": node.head_address, "head_port": str(node.head_port or place.new_port())}
 
         def fill(text: str) -> str:
             # Not str.format: arguments often hold JSON.
-            return re.sub(r"(?<!\$)\{(port|model|gpus)\}", lambda found: values[found[1]], text)
+            return re.sub(r"(?<!\$)\{(\w+)\}", lambda found: values.get(found[1], found[0]), text)
 
         devices = {"CUDA_VISIBLE_DEVICES": values["gpus"]} if place.gpus else {}
         step = Step(

@@ -60,7 +60,7 @@ class SwitchyardArm(Arm):
             raise ValueError("needs routes, a file or a table, or the url of a running proxy")
         known = [str(route.get("id")) for route in _tables(self.routes, "routes").values()]
         if self.routes is not None and self.route not in known:
-            raise ValueError(f'has no route with the id "{self.route}". {suggest(self.route, known).rstrip(".?")}')
+            raise ValueError(f'has no route with the id "{self.route}". {suggest(self.route, known)}')
         return self
 
     @property

@@ -21,6 +21,7 @@ class Vllm(Kind[EngineArm]):
     name = "vllm"
     keys = EngineArm
     loads_weights = True
+    spans_nodes = True
 
     def launch(self, arm: EngineArm, place: Place) -> Launch:
         port = place.new_port()

@@ -10,7 +10,7 @@ from pytest_abgate.arms.switchyard_stats import routing_of
 from pytest_abgate.diagnose.chat import loads
 from pytest_abgate.errors import InputError
 from pytest_abgate.legs.file import decode
-from pytest_abgate.legs.jsonl import read_objects
+from pytest_abgate.legs.jsonl import files_starting, read_objects
 from pytest_abgate.records import Harness, PairKey, Routing
 from pytest_abgate.suites.gym import rollouts
 from pytest_abgate.suites.suite import Saved, SavedEpisode
@@ -18,12 +18,10 @@ from pytest_abgate.suites.suite import Saved, SavedEpisode
 Json = Mapping[str, Any]
 HARNESS = "nemo-gym"
 _PLANNED, _FAILED = "_materialized_inputs", "_failures"
-_PEEK_BYTES = 1 << 20
 
 
 def read(path: Path) -> Saved | None:
-    found = sorted(each for each in path.rglob("*") if not each.name.startswith(".")) if path.is_dir() else [path]
-    files = [each for each in found if _holds_rollouts(each)]
+    files = files_starting(path, _holds_rollouts)
     if not files:
         return None
     if len({file.parent for file in files}) > 1:
@@ -47,11 +45,9 @@ def read(path: Path) -> Saved | None:
     )
 
 
-def _holds_rollouts(file: Path) -> bool:
-    if not file.is_file() or file.stem.endswith((_PLANNED, _FAILED)) or file.suffix.lower() == ".json":
+def _holds_rollouts(file: Path, start: str) -> bool:
+    if file.stem.endswith((_PLANNED, _FAILED)):
         return False
-    with file.open("rb") as opened:
-        start = decode(opened.read(_PEEK_BYTES)).lstrip().partition("\n")[0]
     # A run in which every rollout failed has an empty file.
     return '"responses_create_params"' in start or (not start and _beside(file, _PLANNED).exists())
 

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from pydantic import Field, JsonValue, model_validator
 
-from pytest_abgate.errors import suggest
+from pytest_abgate.errors import refuse_misspelt
 from pytest_abgate.legs import values as v
 from pytest_abgate.legs.schema import Leg
 from pytest_abgate.records import ROLES, Role
@@ -34,10 +34,7 @@ class GymLeg(Leg):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        # One that is merely left out by --leg-set domains=... is fine, but a misspelt one would score other rows.
-        for name in (name for name in self.data if name not in self.domains):
-            if (near := suggest(name, set(self.domains) - set(self.data))).startswith("Did"):
-                raise ValueError(f'data names "{name}", which is not among the domains. {near.rstrip("?")}')
+        refuse_misspelt("data", self.data, self.domains)
         for domain in self.domains if self.agents else ():
             for role, arm in self.arms.items():
                 if role not in self.agents.get(domain, {}):

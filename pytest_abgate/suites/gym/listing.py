@@ -7,13 +7,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pytest_abgate.arms.environment import expand, inherited
-from pytest_abgate.errors import InputError, RunError, suggest
+from pytest_abgate.arms.environment import inherited
+from pytest_abgate.errors import InputError, suggest
 from pytest_abgate.host.places import cache_dir
 from pytest_abgate.legs.jsonl import read_objects
 from pytest_abgate.records import Party, Record
 from pytest_abgate.suites.gym.keys import GymLeg
-from pytest_abgate.suites.harness import python_of, version_in
+from pytest_abgate.suites.harness import environment_for, python_of, version_in
 
 _REMEDY = "Set harness_venv to an environment with nemo-gym 0.7, which needs Python 3.13.14 or later."
 
@@ -45,8 +45,8 @@ def worker_environment(leg: GymLeg, environment: Mapping[str, str]) -> dict[str,
     # Gym would otherwise keep the hub's files in the working folder.
     hub = environment.get("HF_HOME") or str(cache_dir().with_name("huggingface"))
     caches = {"HF_HOME": hub, "HF_DATASETS_CACHE": f"{hub}/datasets"}
-    quiet = {"NEMO_GYM_OTEL_ENABLED": "0", "HF_HUB_DISABLE_TELEMETRY": "1", "RAY_ENABLE_AUTO_CONNECT": "0"}
-    return {**caches, **environment, **quiet, "NEMO_GYM_EXTRA_ROOTS": os.pathsep.join(roots), **expand(leg.harness_env)}
+    quiet = {"NEMO_GYM_OTEL_ENABLED": "0", "RAY_ENABLE_AUTO_CONNECT": "0"}
+    return environment_for(leg, {**caches, **environment, **quiet, "NEMO_GYM_EXTRA_ROOTS": os.pathsep.join(roots)})
 
 
 def listing(leg: GymLeg) -> Listing:
@@ -65,10 +65,7 @@ def listing(leg: GymLeg) -> Listing:
         "attached": bool(leg.agents),
         "cache": str(cache_dir() / "gym"),
     }
-    try:
-        environment = worker_environment(leg, inherited(()))
-    except RunError as error:
-        raise InputError(f"harness_{error}") from None
+    environment = worker_environment(leg, inherited(()))
     done = subprocess.run(
         worker_command(leg, "describe"), input=json.dumps(order).encode(), env=environment, capture_output=True
     )

@@ -9,14 +9,13 @@ from typing import Any
 
 from pydantic import JsonValue
 
-from pytest_abgate.arms.environment import expand
 from pytest_abgate.errors import InputError, suggest
 from pytest_abgate.legs import values as v
 from pytest_abgate.legs.schema import Leg
 from pytest_abgate.records import Harness, Party
 from pytest_abgate.stats.verdict import ALL_ZERO_FROM
-from pytest_abgate.suites.harness import fingerprint
-from pytest_abgate.suites.pipe import Pipe
+from pytest_abgate.suites.harness import environment_for, fingerprint
+from pytest_abgate.suites.pipe import Pipe, failure
 from pytest_abgate.suites.suite import Catalog, Order, Played, Player, Saved, Seat, Suite, Task
 from pytest_abgate.suites.tau2 import files
 from pytest_abgate.suites.tau2.install import Install, locate
@@ -113,14 +112,13 @@ def worker_pipe(install: Install, environment: Mapping[str, str], log: Path) -> 
         "NO_PROXY": "*",
         "no_proxy": "*",
     }
-    worker = Path(__file__).with_name("worker.py")
-    return Pipe((str(install.python), "-P", str(worker)), {**environment, **settings}, log)
+    return Pipe(install.python, Path(__file__).with_name("worker.py"), {**environment, **settings}, log)
 
 
 class _Player:
     def __init__(self, leg: Tau2Leg, seat: Seat) -> None:
         self._leg = leg
-        self._pipe = worker_pipe(locate(leg.harness_venv), {**seat.environment, **expand(leg.harness_env)}, seat.log)
+        self._pipe = worker_pipe(locate(leg.harness_venv), environment_for(leg, seat.environment), seat.log)
 
     async def start(self) -> None:
         await self._pipe.start()
@@ -141,6 +139,6 @@ class _Player:
             }
         )
         if "error" in answer:
-            return Played(error=answer["error"], raised="on_reply" in answer, on_reply=answer.get("on_reply", False))
+            return failure(answer)
         simulation = answer["simulation"] | {"trial": order.trial}
         return Played(simulation["reward_info"]["reward"], failed_checks(simulation), simulation)

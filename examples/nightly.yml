@@ -1,0 +1,183 @@
+# Copy this to .github/workflows/ in the repository that holds your gateway and legs.toml, and change what is marked.
+#
+# Each GPU runner has, in the environment that ABGATE_VENV names: pytest-abgate and vLLM. It has τ²-bench in the one that
+# TAU2_VENV names. A leg's `runner` is the label of its machines.
+name: abgate
+
+on:
+  schedule:
+    - cron: "17 7 * * 2,4,6"
+  pull_request:
+  workflow_dispatch:
+    inputs:
+      leg:
+        description: "Legs, with commas between them (default: all that have a runner)"
+      model:
+        description: Model id or folder
+      domains:
+        description: "Such as retail,airline"
+      trials:
+        description: Trials per task
+      tasks:
+        description: Tasks per domain; 0 is all
+      concurrency:
+        description: Episodes in flight per arm
+      request_timeout:
+        description: Seconds per request
+      domain_timeout:
+        description: Seconds per domain
+      baseline_tool_parser:
+        description: The baseline's tool parser, or none
+      baseline_reasoning_parser:
+        description: The baseline's reasoning parser, or none
+      candidate_tool_parser:
+        description: The candidate's tool parser, or none
+      candidate_reasoning_parser:
+        description: The candidate's reasoning parser, or none
+
+permissions:
+  contents: read
+
+env:
+  ABGATE_SOURCE: ${{ vars.ABGATE_SOURCE }} # CHANGE: where pip gets pytest-abgate, such as a git URL or a wheel
+  ABGATE_VENV: /opt/abgate # CHANGE
+  TAU2_VENV: /opt/tau2 # CHANGE
+
+jobs:
+  wheel:
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v4
+      # CHANGE: build your gateway, so that this checkout is what gets tested.
+      - run: pip wheel --no-deps --wheel-dir dist ./bindings/python
+      - uses: actions/upload-artifact@v4
+        with:
+          name: candidate-wheel
+          path: dist/*.whl
+          if-no-files-found: error
+
+  plan:
+    runs-on: ubuntu-latest
+    outputs:
+      matrix: ${{ steps.legs.outputs.matrix }}
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: pip install "pytest-abgate @ $ABGATE_SOURCE"
+      - id: legs
+        env:
+          LEGS: ${{ inputs.leg }}
+        run: |
+          matrix=$(abgate legs --github-matrix -- "$LEGS")
+          echo "matrix=$matrix" >> "$GITHUB_OUTPUT"
+
+  # Each leg's parsers on known outputs, against a faultless frontend. It needs no GPU, key or weights.
+  conformance:
+    if: github.event_name == 'pull_request'
+    needs: [wheel, plan]
+    runs-on: ubuntu-latest
+    timeout-minutes: 20
+    strategy:
+      fail-fast: false
+      matrix: ${{ fromJSON(needs.plan.outputs.matrix) }}
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - uses: actions/download-artifact@v4
+        with:
+          name: candidate-wheel
+          path: dist
+      - run: |
+          pip install "pytest-abgate[demo] @ $ABGATE_SOURCE"
+          pip install --force-reinstall --no-deps dist/*.whl
+      # CHANGE: list the failures that you know of in a `cases` file, so that only new ones trip the gate.
+      - env:
+          LEG: ${{ matrix.name }}
+        run: exec pytest "--leg=$LEG" --leg-set suite=conformance --leg-set baseline.kind=scripted --leg-gate --leg-dir=run
+      - if: always()
+        uses: actions/upload-artifact@v4
+        with:
+          name: conformance-${{ matrix.name }}
+          path: run
+          overwrite: true
+
+  leg:
+    name: ${{ matrix.name }}
+    if: github.event_name != 'pull_request'
+    needs: [wheel, plan]
+    runs-on: ${{ matrix.runner }}
+    timeout-minutes: 360
+    strategy:
+      fail-fast: false
+      matrix: ${{ fromJSON(needs.plan.outputs.matrix) }}
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/download-artifact@v4
+        with:
+          name: candidate-wheel
+          path: dist
+      # In a folder of this job's own, since other jobs on this host use the same environment.
+      - name: Install the candidate
+        run: |
+          python3 -m venv "$RUNNER_TEMP/candidate"
+          "$RUNNER_TEMP/candidate/bin/pip" install dist/*.whl
+      - name: Run the leg
+        # Shorter than the job, so that the reports are written and uploaded.
+        timeout-minutes: 345
+        env:
+          OPENAI_API_KEY: ${{ secrets.OPENAI_API_KEY }}
+          HF_TOKEN: ${{ secrets.HF_TOKEN }}
+          LEG: ${{ matrix.name }}
+          OVERRIDES: |
+            model=${{ inputs.model }}
+            domains=${{ inputs.domains }}
+            trials=${{ inputs.trials }}
+            tasks=${{ inputs.tasks }}
+            concurrency=${{ inputs.concurrency }}
+            request_timeout=${{ inputs.request_timeout }}
+            domain_timeout=${{ inputs.domain_timeout }}
+            baseline.tool_parser=${{ inputs.baseline_tool_parser }}
+            baseline.reasoning_parser=${{ inputs.baseline_reasoning_parser }}
+            candidate.tool_parser=${{ inputs.candidate_tool_parser }}
+            candidate.reasoning_parser=${{ inputs.candidate_reasoning_parser }}
+        run: |
+          options=("--leg=$LEG" --leg-dir=run "--leg-set=harness_venv=$TAU2_VENV")
+          options+=("--leg-set=candidate.gateway_command=$RUNNER_TEMP/candidate/bin/smg")
+          while IFS= read -r setting; do
+            if [ -n "${setting#*=}" ]; then options+=("--leg-set=$setting"); fi
+          done <<< "$OVERRIDES"
+          # With exec, a cancelled job's signal reaches pytest, which stops the arms.
+          exec "$ABGATE_VENV/bin/pytest" "${options[@]}"
+      - if: always()
+        uses: actions/upload-artifact@v4
+        with:
+          name: run-${{ matrix.name }}
+          path: run
+          overwrite: true
+
+  collect:
+    if: always() && github.event_name != 'pull_request' && needs.plan.result == 'success'
+    needs: [plan, leg]
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: pip install "pytest-abgate @ $ABGATE_SOURCE"
+      - uses: actions/download-artifact@v4
+        with:
+          pattern: run-*
+          path: runs
+      - env:
+          MATRIX: ${{ needs.plan.outputs.matrix }}
+        run: abgate collect runs --expect "$MATRIX" --json night/night.json --markdown night/night.md --html night/night.html
+      - if: always()
+        uses: actions/upload-artifact@v4
+        with:
+          name: night
+          path: night
+          overwrite: true

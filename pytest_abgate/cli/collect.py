@@ -1,0 +1,57 @@
+"""`abgate collect DIR...`"""
+
+import argparse
+import json
+from collections.abc import Iterable
+from pathlib import Path
+
+from pytest_abgate.cli.output import save, save_json, say
+from pytest_abgate.errors import InputError
+from pytest_abgate.report import collection, github
+from pytest_abgate.report.standings import Standing, failure, standings
+from pytest_abgate.store.folder import find_runs
+
+
+def run(arguments: argparse.Namespace) -> int:
+    roots, expected = [Path(each).expanduser() for each in arguments.folders], _expected(arguments.expect)
+    if not expected and (absent := next((root for root in roots if not root.is_dir()), None)):
+        raise InputError(f"{absent}: no such folder.")
+    folders = {folder.path.resolve(): folder for root in roots for folder in find_runs(root)}
+    runs = list(standings(list(folders.values())))
+    lost = failure("unknown", "it left no folder: its job was cancelled, or lost before it uploaded one")
+    absent_runs = [
+        Standing(leg=name, runner=runner, status="never reported", failure=lost)
+        for name, runner in expected.items()
+        if not any(run.leg == name for run in runs)
+    ]
+    code = show([*runs, *absent_runs], arguments) if runs or absent_runs else 0
+    if not runs:
+        raise InputError(f"there is nothing to collect: no whole run is in {', '.join(map(str, roots))}.")
+    return code
+
+
+def _expected(values: Iterable[str]) -> dict[str, str | None]:
+    """Each leg's runner, where that is told."""
+    found: dict[str, str | None] = {}
+    for value in values:
+        try:
+            if value.lstrip().startswith("{"):
+                found |= {str(each["name"]): each.get("runner") for each in json.loads(value)["include"]}
+            else:
+                found |= dict.fromkeys(filter(None, (name.strip() for name in value.split(","))))
+        except (ValueError, LookupError, TypeError):
+            raise InputError("--expect takes names, or the output of `abgate legs --github-matrix`.") from None
+    return found
+
+
+def show(runs: Iterable[Standing], arguments: argparse.Namespace) -> int:
+    """Returns the exit code."""
+    whole = collection.collect(runs)
+    for command in github.publish(collection.as_markdown(whole), collection.annotations(whole)):
+        print(command)
+    for line in collection.as_lines(whole):
+        say(line)
+    save_json(arguments.json, whole)
+    save(arguments.markdown, lambda: collection.as_markdown(whole))
+    save(arguments.html, lambda: collection.as_html(whole))
+    return int(any(not run.ran or (arguments.gate and run.status == "regressed") for run in whole.legs))

@@ -1,0 +1,86 @@
+"""Expands a leg's `matrix` into cells, each with a name and a layer of keys."""
+
+import hashlib
+import itertools
+import math
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from pytest_abgate.errors import InputError, suggest
+
+Raw = dict[str, Any]
+Cell = dict[tuple[str, ...], Any]
+"""Each key's path, and its value."""
+_MOST_CELLS = 1000
+_LONGEST_NAME = 100
+
+
+def expand(name: str, matrix: Any) -> Iterator[tuple[str, Raw]]:
+    """A table is a product of its lists, plus `include` and less `exclude`. A list is the entries alone."""
+    table = {"include": matrix} if isinstance(matrix, list) else matrix
+    if not isinstance(table, dict):
+        raise InputError("matrix must be a table of lists, such as { tp = [2, 4] }, or a list of tables.")
+    lists = _flat({key: value for key, value in table.items() if key not in ("include", "exclude")})
+    axes = {path: values if isinstance(values, list) else [values] for path, values in lists.items()}
+    if empty := next((path for path, values in axes.items() if not values), None):
+        raise InputError(f"matrix.{'.'.join(empty)} is empty. List at least one value.")
+    if (size := math.prod(map(len, axes.values()))) > _MOST_CELLS:
+        raise InputError(f"matrix has {size:,} cells, and the limit is {_MOST_CELLS:,}. Split the leg.")
+    cells = [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())] if axes else []
+    for unwanted in _entries(table, "exclude"):
+        if unknown := next((".".join(path) for path in unwanted if path not in axes), None):
+            raise InputError(
+                f'matrix.exclude has "{unknown}", which is no axis. {suggest(unknown, map(".".join, axes))}'
+            )
+        cells = [cell for cell in cells if any(cell[path] != value for path, value in unwanted.items())]
+    cells += _entries(table, "include")
+    if not cells:
+        raise InputError("matrix has no cells. List some values, or leave it out.")
+    for cell in cells:
+        own = cell.pop(("name",), None)
+        yield _bounded(f"{name}-{own or '-'.join(map(_label, cell.items())) or 'base'}"), _nested(cell)
+
+
+def _entries(table: Raw, key: str) -> list[Cell]:
+    entries = table.get(key, [])
+    if not isinstance(entries, list) or not all(isinstance(each, dict) for each in entries):
+        raise InputError(f"matrix.{key} must be a list of tables, such as [{{ tp = 4, ep = 4 }}].")
+    return [_flat(each) for each in entries]
+
+
+def _flat(table: Raw, above: tuple[str, ...] = ()) -> Cell:
+    """`"candidate.tp"` in quotes means the same as without."""
+    flat: Cell = {}
+    for key, value in table.items():
+        path = (*above, *(key.split(".") if not above else [key]))
+        flat |= _flat(value, path) if isinstance(value, dict) else {path: value}
+    return flat
+
+
+def _nested(cell: Cell) -> Raw:
+    layer: Raw = {}
+    for (*parents, key), value in cell.items():
+        table = layer
+        for parent in parents:
+            if not isinstance(table := table.setdefault(parent, {}), dict):
+                raise InputError(f"matrix sets both {parent} and a key within it. Keep one.")
+        table[key] = value
+    return layer
+
+
+def _label(item: tuple[tuple[str, ...], Any]) -> str:
+    (*_, key), value = item
+    if isinstance(value, bool):
+        return key if value else f"no_{key}"
+    parts = value if isinstance(value, list) else list(value.values()) if isinstance(value, dict) else [value]
+    if parts and all(isinstance(part, int | float) for part in parts):
+        return key + "to".join(dict.fromkeys(map(str, (parts[0], parts[-1]))))
+    words = "+".join(str(part).rstrip("/").rpartition("/")[2] for part in parts)
+    return re.sub(r"[^\w.+]+", "-", words, flags=re.ASCII).strip("-") or f"no_{key}"
+
+
+def _bounded(name: str) -> str:
+    if len(name) <= _LONGEST_NAME:
+        return name
+    return f"{name[: _LONGEST_NAME - 9]}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"

@@ -1,0 +1,146 @@
+"""Where each run of a fleet stands, read from its folder."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+from pytest_abgate.arms.logs import fatal_line
+from pytest_abgate.arms.remedies import remedy_for
+from pytest_abgate.errors import InputError
+from pytest_abgate.records import Ending, Manifest, Record, Role
+from pytest_abgate.report.files import JSON
+from pytest_abgate.report.summarize import summarize
+from pytest_abgate.report.summary import Summary
+from pytest_abgate.report.throughput import peak
+from pytest_abgate.saved import shards
+from pytest_abgate.store.folder import RunFolder
+
+Status = Literal["ok", "regressed", "incomplete", "could not run", "never reported"]
+_SILENT = "it left no report: it is still queued or running, or it was killed or lost"
+
+
+class Failure(Record):
+    phase: str
+    line: str
+    """The fatal line of its log, or else our own reason."""
+    cause: str
+    """The same for failures that one change would mend."""
+    remedy: str | None = None
+    arm: str | None = None
+
+
+class Standing(Record):
+    leg: str
+    status: Status
+    runner: str | None = None
+    started: str = ""
+    folder: str | None = None
+    verdict: str | None = None
+    reasons: tuple[str, ...] = ()
+    scores: dict[Role, float | None] = {}
+    """Overall pass^1, or the mean reward."""
+    throughput: dict[Role, float | None] = {}
+    """The best tokens a second per GPU."""
+    scripted: bool = False
+    failure: Failure | None = None
+
+    @property
+    def ran(self) -> bool:
+        return self.status in ("ok", "regressed")
+
+
+def failure(phase: str, line: str, arm: str | None = None) -> Failure:
+    remedy = remedy_for(line)
+    return Failure(
+        phase=phase,
+        line=line,
+        cause=remedy.cause if remedy else _general(line),
+        remedy=remedy and remedy.advice,
+        arm=arm,
+    )
+
+
+def _general(line: str) -> str:
+    """Without what differs from run to run."""
+    return re.sub(r'\(log: [^)]*\)|leg "[^"]*"|\b0x[0-9a-f]+|(?<=[: =])\d{4,}(\.\d+)?', "…", line)
+
+
+def standings(folders: Sequence[RunFolder]) -> Iterator[Standing]:
+    """Reruns of single pairs are left out. The newest of each of a leg's shards are joined."""
+    split: dict[tuple[str, int], dict[int, tuple[RunFolder, Manifest]]] = {}
+    whole = set()
+    for folder in folders:
+        try:
+            manifest = folder.manifest() if folder.manifest_path.exists() else None
+        except InputError as error:
+            yield _unreported(folder, None, str(error))
+            continue
+        if manifest and manifest.shard:
+            parts = split.setdefault((manifest.leg, manifest.shard.of), {})
+            if manifest.started >= parts.get(manifest.shard.number, (folder, manifest))[1].started:
+                parts[manifest.shard.number] = (folder, manifest)
+        elif manifest is None or manifest.judged:
+            yield (each := standing(folder, manifest))
+            whole.add((each.leg, each.started))
+    for (leg, _), parts in split.items():
+        folder, manifest = max(parts.values(), key=lambda part: part[1].started)
+        if (leg, manifest.started) not in whole:
+            try:
+                joined = shards.join([folder for folder, _ in parts.values()])
+                yield _reported(folder, manifest, summarize(joined), joined.ending)
+            except InputError as error:
+                yield _unreported(folder, manifest, str(error))
+
+
+def standing(folder: RunFolder, manifest: Manifest | None) -> Standing:
+    report, job = folder.path / JSON, folder.job()
+    try:
+        return _reported(folder, manifest, Summary.model_validate_json(report.read_bytes()), folder.ending())
+    except FileNotFoundError:
+        pass
+    except (OSError, ValueError):
+        return _unreported(folder, manifest, f"{report} is damaged. `abgate report` rebuilds it")
+    silent = _unreported(folder, manifest, _SILENT)
+    if job and job.problem:
+        return silent.model_copy(update={"status": "could not run", "failure": failure("submitting", job.problem)})
+    if job and job.exit is not None and job.exit >= 0 and manifest is None:
+        line = fatal_line(folder.job_log).removeprefix("ERROR: ")
+        return silent.model_copy(update={"status": "could not run", "failure": failure("checking", line)})
+    return silent
+
+
+def _identity(folder: RunFolder, manifest: Manifest | None, leg: str | None = None) -> Standing:
+    job = folder.job()
+    runner = manifest.settings.get("runner") if manifest else job and job.runner
+    return Standing(
+        leg=manifest.leg if manifest else job.leg if job else leg or folder.path.name,
+        status="never reported",
+        runner=None if runner is None else str(runner),
+        started=manifest.started if manifest else job.queued if job else "",
+        folder=str(folder.path),
+    )
+
+
+def _unreported(folder: RunFolder, manifest: Manifest | None, why: str) -> Standing:
+    return _identity(folder, manifest).model_copy(update={"failure": failure("unknown", why)})
+
+
+def _reported(folder: RunFolder, manifest: Manifest | None, summary: Summary, ending: Ending | None) -> Standing:
+    verdict, failed = summary.verdict, None
+    status: Status = "regressed" if verdict.state == "regression" else "ok"
+    if verdict.state == "incomplete":
+        status = "incomplete" if summary.coverage and summary.coverage.scored else "could not run"
+        if ending and ending.stopped_after is None:
+            failed = failure(ending.phase, ending.line or ending.reason, ending.arm)
+        else:
+            failed = failure("episodes", next(iter(summary.incomplete.values()), verdict.reasons[0]))
+    figures = {
+        "status": status,
+        "verdict": verdict.state,
+        "reasons": (*verdict.reasons, *verdict.causes),
+        "scores": {role: getattr(summary.overall.pass1, role) for role in summary.arms},
+        "throughput": {role: peak(summary, role) for role in summary.arms},
+        "scripted": summary.scripted,
+        "failure": failed,
+    }
+    return _identity(folder, manifest, summary.leg).model_copy(update=figures)

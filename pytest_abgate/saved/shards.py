@@ -1,0 +1,70 @@
+"""Joins the shards of one leg into the results that an unsplit run would have had."""
+
+from collections.abc import Sequence
+
+from pytest_abgate.diagnose import replay
+from pytest_abgate.errors import InputError
+from pytest_abgate.records import ROLES, Manifest, Metered
+from pytest_abgate.run.manifest import differences
+from pytest_abgate.run.results import Results
+from pytest_abgate.store.folder import RunFolder
+from pytest_abgate.store.writer import Attempt, RunWriter
+
+
+def join(folders: Sequence[RunFolder]) -> Results:
+    parts = [Results.load(folder) for folder in folders]
+    manifest = _joined_manifest({folder: part.manifest for folder, part in zip(folders, parts, strict=True)})
+    home = {key: part for part in parts for key in part.manifest.pairs}
+    joined = Results(
+        manifest,
+        {key: episode for part in parts for key, episode in part.episodes.items()},
+        lambda episode: home[episode.key].transcript_of(episode),
+        ending=next(filter(None, (part.ending for part in parts)), None),
+        metered={key: routing for part in parts for key, routing in part.metered.items()},
+        wire_of=lambda episode: home[episode.key].wire_of(episode),
+    )
+    if all(part.samples is not None for part in parts):
+        baseline = (episode for episode in joined.episodes.values() if episode.arm == "baseline")
+        joined.samples = replay.draw(baseline, manifest.rules.replay_turns)
+        wanted = ((role, sample) for sample in joined.samples for role in ROLES)
+        joined.replays = {key: found for key in wanted if (found := home[key[1].key].replays.get(key))}
+    return joined
+
+
+def _joined_manifest(manifests: dict[RunFolder, Manifest]) -> Manifest:
+    (first_folder, first), *_ = manifests.items()
+    seen: dict[int, RunFolder] = {}
+    for folder, manifest in manifests.items():
+        if (shard := manifest.shard) is None or first.shard is None:
+            raise InputError(f"{folder.path} is a whole run, not a shard. Name it alone, or use `abgate collect`.")
+        if shard.of != first.shard.of:
+            raise InputError(f"{folder.path} is shard {shard}, and {first_folder.path} is {first.shard}: they overlap.")
+        whole = [each.model_copy(update={"pairs": each.whole}) for each in (first, manifest)]
+        if changes := differences(*whole):
+            raise InputError(f"{folder.path} does not go with {first_folder.path}: {'; '.join(changes)}.")
+        if (earlier := seen.setdefault(shard.number, folder)) is not folder:
+            raise InputError(f"{earlier.path} and {folder.path} overlap: both are shard {shard}. Name one of them.")
+    assert first.shard is not None
+    if absent := [f"{number}/{first.shard.of}" for number in range(1, first.shard.of + 1) if number not in seen]:
+        raise InputError(
+            f"there is a gap: shard {', '.join(absent)} of {first.leg} is missing. Run it with --leg-shard."
+        )
+    started = max(each.started for each in manifests.values())
+    return manifests[seen[1]].model_copy(update={"pairs": first.whole, "shard": None, "started": started})
+
+
+def store(results: Results, writer: RunWriter) -> None:
+    """As a run's folder of its own, with each episode's last attempt. The logs stay with the shards."""
+    writer.begin(results.manifest)
+    writer.free_reserve()
+    episodes = list(results.episodes.values())
+    for batch in (episodes[start : start + 32] for start in range(0, len(episodes), 32)):
+        writer.add_episodes([Attempt(each, results.wire_of(each), results.transcript_of(each)) for each in batch])
+    if results.samples is not None:
+        writer.write_samples(results.samples)
+    for replayed in results.replays.values():
+        writer.add_replay(replayed)
+    for (role, sitting), routing in results.metered.items():
+        writer.add_metered(Metered(arm=role, sitting=sitting, routing=routing))
+    if results.ending:
+        writer.write_ending(results.ending)

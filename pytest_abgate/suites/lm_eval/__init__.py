@@ -1,0 +1,1 @@
+"""lm-eval's generative tasks, one test per document (docs/sweeps.md)."""

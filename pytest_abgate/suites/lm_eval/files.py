@@ -1,0 +1,74 @@
+"""Reads the samples files that lm-eval writes under `--log_samples`."""
+
+import json
+import math
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pytest_abgate.diagnose.chat import loads, parse_request
+from pytest_abgate.errors import InputError
+from pytest_abgate.legs.jsonl import files_starting, read_objects
+from pytest_abgate.records import Harness, Message, PairKey, Reply, Turn, Usage
+from pytest_abgate.suites.suite import Saved, SavedEpisode
+
+HARNESS = "lm-eval"
+
+
+def failed_checks(metric: str, score: float, target: Any, answers: Any) -> tuple[str, ...]:
+    expected, read = (json.dumps(each, ensure_ascii=False, default=str) for each in (str(target)[-80:], answers))
+    return () if score >= 1 else (f"{metric}: the target ends {expected}; read {read[:200]}",)
+
+
+def read(path: Path) -> Saved | None:
+    tasks: dict[tuple[str, str], str | None] = {}
+    episodes: dict[PairKey, SavedEpisode] = {}
+    scored_by: dict[str, str] = {}
+    for file in files_starting(path, lambda file, line: '"doc_id"' in line and '"doc"' in line):
+        named = re.fullmatch(r"samples_(.+)_\d{4}-\d\d-\d\dT[\d.-]+", file.stem)
+        domain, rows = named[1] if named else HARNESS, [row for _, row in read_objects(file)]
+        if domain in scored_by:
+            raise InputError(f"{path} holds more than one samples file of {domain}, such as {file.name}. Name one.")
+        # There is a row for each filter. Older versions name neither that nor the metrics.
+        reader = rows[0].get("filter", "none")
+        metric = (rows[0].get("metrics") or [key for key, value in rows[0].items() if isinstance(value, float)])[0]
+        scored_by[domain] = f"{metric},{reader}"
+        for row in rows:
+            key = PairKey(domain, str(row["doc_id"]), 0)
+            if row.get("filter", "none") == reader and ("filter" in row or key not in episodes):
+                if key in episodes:
+                    raise InputError(f"{file} holds document {key.task} twice. Keep one run in a file.")
+                tasks[key.task_key] = f"{row.get('doc_hash')} {scored_by[domain]}"
+                episodes[key] = _episode(row, metric, scored_by[domain])
+    if not episodes:
+        return None
+    return Saved(
+        name=path.stem if path.is_dir() else path.absolute().parent.name,
+        harness=Harness(name=HARNESS, version="unknown", fingerprint="unknown"),
+        tasks=tasks,
+        trials=1,
+        episodes=episodes,
+        by_position=True,
+        notices=tuple(f"{domain} is scored by {metric}." for domain, metric in scored_by.items()),
+    )
+
+
+def _episode(row: Mapping[str, Any], metric: str, label: str) -> SavedEpisode:
+    score = row.get(metric)
+    if not isinstance(score, int | float) or not math.isfinite(score):
+        return SavedEpisode(None, f"its row has no number for {metric}")
+    checks = failed_checks(label, score, row.get("target"), row.get("filtered_resps"))
+    turn = Turn(incoming=_asked(row.get("arguments"))[-1:], reply=Reply(content=str(_first(row["resps"])).strip()))
+    return SavedEpisode(float(score), None, checks, (turn,), Usage(calls=1))
+
+
+def _first(value: Any) -> Any:
+    while isinstance(value, list | dict) and value:
+        value = next(iter(value.values())) if isinstance(value, dict) else value[0]
+    return value
+
+
+def _asked(arguments: Any) -> tuple[Message, ...]:
+    prompt = str(_first(arguments))
+    return parse_request({"messages": loads(prompt)}).messages or (Message(role="user", content=prompt),)

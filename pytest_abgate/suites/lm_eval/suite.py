@@ -1,0 +1,126 @@
+"""Lists the documents of a leg's lm-eval tasks, and has the worker play them."""
+
+import hashlib
+import json
+import math
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pytest_abgate.arms.environment import inherited
+from pytest_abgate.errors import InputError, suggest
+from pytest_abgate.legs import values as v
+from pytest_abgate.legs.schema import Leg
+from pytest_abgate.records import Harness
+from pytest_abgate.scripted.cue import Cue
+from pytest_abgate.suites.harness import environment_for, python_of, version_in
+from pytest_abgate.suites.lm_eval import files
+from pytest_abgate.suites.pipe import Pipe, ask_once, failure
+from pytest_abgate.suites.suite import Catalog, Order, Played, Player, Saved, Seat, Suite, Task
+
+_REMEDY = "Install lm-eval[api] 0.4.13, or set harness_venv to an environment that has it."
+
+
+class LmEvalLeg(Leg):
+    domains: v.Words = ("gsm8k",)
+    trials: v.Positive = 1
+    include_path: v.Location | None = None
+    num_fewshot: v.Count | None = None
+    metric: v.Word | None = None
+
+
+class Document(NamedTuple):
+    task: str
+    """lm-eval's, of which a domain that is a group has several."""
+    number: int
+    metric: str
+
+
+class LmEval(Suite[LmEvalLeg]):
+    name = "lm-eval"
+    keys = LmEvalLeg
+
+    def catalog(self, leg: LmEvalLeg) -> Catalog:
+        version = version_in(leg.harness_venv, "lm_eval", _REMEDY)
+        if leg.include_path and not leg.include_path.is_dir():
+            raise InputError(f"include_path {leg.include_path} is not a folder.")
+        found = ask_once(lambda log: _pipe(leg, inherited(()), log), _loading(leg))
+        if "unknown" in found:
+            near = suggest(found["unknown"], found["known"]).partition("Choose")[0]
+            raise InputError(f'domain "{found["unknown"]}" is unknown to lm-eval. {near or "See include_path."}')
+        if "error" in found:
+            raise InputError(f"lm-eval could not load its tasks: {found['error']}. Check the network and HF_TOKEN.")
+        tasks = {name: list(_tasks(name, found[name], leg.metric)) for name in leg.domains}
+        return Catalog(
+            harness=Harness(name=files.HARNESS, version=version, fingerprint="local-chat-completions"),
+            tasks=tasks,
+            fingerprints={name: hashlib.sha256(json.dumps(found[name]).encode()).hexdigest()[:12] for name in tasks},
+            notices=tuple(f"{name} is scored by {each[0].data.metric}." for name, each in tasks.items() if each),
+        )
+
+    def player(self, leg: LmEvalLeg, seat: Seat) -> Player:
+        return _Player(leg, seat)
+
+    def read_path(self, path: Path) -> Saved | None:
+        return files.read(path)
+
+
+def _pipe(leg: LmEvalLeg, environment: Mapping[str, str], log: Path, first: Mapping[str, Any] | None = None) -> Pipe:
+    direct = ",".join(filter(None, ("127.0.0.1", environment.get("no_proxy") or environment.get("NO_PROXY"))))
+    settings = environment_for(leg, {**environment, "no_proxy": direct, "TQDM_DISABLE": "1"})
+    return Pipe(python_of(leg.harness_venv), Path(__file__).with_name("worker.py"), settings, log, first)
+
+
+def _loading(leg: LmEvalLeg) -> dict[str, Any]:
+    return {"domains": leg.domains, "include_path": leg.include_path and str(leg.include_path)}
+
+
+def _tasks(domain: str, members: Mapping[str, Any], wanted: str | None) -> Iterator[Task]:
+    for name, task in members.items():
+        if task["output_type"] != "generate_until":
+            raise InputError(f"{name} needs log-likelihoods, which Chat Completions lacks. Choose a generative task.")
+        if task["unsafe"]:
+            raise InputError(
+                f"{name} runs the model's code on this host. Run it with lm-eval, and use `abgate compare`."
+            )
+        named = (each for each in task["metrics"] if not wanted or wanted.replace(" ", "") in (each, *each.split(",")))
+        if (metric := next(named, None)) is None:
+            which = f'metric "{wanted}"' if wanted else "metric"
+            raise InputError(f"{name} has no {which} that is a mean. {suggest(wanted or '', task['metrics'])}")
+        prefix, family = (f"{name.removeprefix(f'{domain}_')}-", name) if len(members) > 1 else ("", "")
+        for number in range(task["documents"]):
+            yield Task(domain, f"{prefix}{number}", family, data=Document(name, number, metric))
+
+
+class _Player:
+    def __init__(self, leg: LmEvalLeg, seat: Seat) -> None:
+        self._scripted = seat.scripted
+        limits: dict[str, int] = {}
+        for task in seat.tasks:
+            limits[task.domain] = max(limits.get(task.domain, 0), task.data.number + 1)
+        building = {**_loading(leg), "limits": limits, "num_fewshot": leg.num_fewshot, "sampling": leg.sampling}
+        self._pipe = _pipe(leg, seat.environment, seat.log, building)
+
+    async def start(self) -> None:
+        await self._pipe.start()
+
+    async def stop(self) -> None:
+        await self._pipe.stop()
+
+    async def play(self, order: Order) -> Played:
+        task, number, metric = order.task.data
+        cue = (
+            str(Cue(f"{task}/{number}/{order.trial}", say="TARGET", wrong="I do not know.")) if self._scripted else None
+        )
+        answer = await self._pipe.ask(
+            {"task": task, "document": number, "url": order.urls["agent"], "model": order.models["agent"], "cue": cue}
+        )
+        if "error" in answer:
+            return failure(answer)
+        score = answer["scores"].get(metric)
+        if not isinstance(score, int | float) or not math.isfinite(score):
+            return Played(void=f"lm-eval gave no number for {metric}")
+        checks = files.failed_checks(
+            metric, score, answer["target"], answer["filtered_resps"][metric.partition(",")[2]]
+        )
+        return Played(float(score), checks, {key: answer[key] for key in ("scores", "filtered_resps", "target")})

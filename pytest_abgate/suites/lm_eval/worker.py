@@ -1,0 +1,139 @@
+"""Plays lm-eval's documents one by one, in its own interpreter. serving.py runs it, and it imports nothing of ours.
+
+Everything that reaches into lm-eval 0.4 is here. `simple_evaluate` builds all the prompts, as few-shot examples are
+drawn in sequence, and is stopped before its first request. Each document then gets lm-eval's own client, filters and
+metrics.
+"""
+
+import contextlib
+import copy
+import hashlib
+import json
+import logging
+import threading
+from collections import defaultdict
+from typing import Any
+
+Json = dict[str, Any]
+_WEEK = 7 * 24 * 3600
+
+
+class _BuiltError(Exception):
+    """The prompts are built."""
+
+
+class Harness:
+    def __init__(self) -> None:
+        import lm_eval.evaluator
+        from lm_eval.models.openai_completions import LocalChatCompletion
+
+        logging.getLogger("lm_eval").setLevel(logging.ERROR)
+        self._evaluate = lm_eval.evaluator.simple_evaluate
+        self._client = LocalChatCompletion
+        self._tasks: dict[str, Any] = {}
+        self._requests: defaultdict[tuple[str, int], list[Any]] = defaultdict(list)
+        # Some metrics set alarms or keep state.
+        self._scoring = threading.Lock()
+
+    def answer(self, order: Json) -> Json:
+        if "document" in order:
+            return self._play(order)
+        manager = _manager(order["domains"], order["include_path"])
+        if unknown := next((name for name in order["domains"] if name not in manager.all_tasks), None):
+            return {"unknown": unknown, "known": manager.all_tasks}
+        if "limits" in order:
+            return self._build(manager, order)
+        return {
+            name: {each: _describe(task) for each, task in manager.load([name])["tasks"].items()}
+            for name in order["domains"]
+        }
+
+    def _build(self, manager: Any, order: Json) -> Json:
+        class Stopping(self._client):  # type: ignore[name-defined,misc]
+            def generate_until(self, *arguments: Any, **options: Any) -> None:
+                raise _BuiltError
+
+        for name, limit in order["limits"].items():
+            loaded = manager.load([name])
+            only_those = copy.copy(manager)
+            only_those.load = lambda names, loaded=loaded: loaded
+            with contextlib.suppress(_BuiltError):
+                self._evaluate(
+                    model=Stopping(model="none", base_url="none"),
+                    tasks=[name],
+                    task_manager=only_those,
+                    limit=limit,
+                    num_fewshot=order["num_fewshot"],
+                    gen_kwargs=order["sampling"] or None,
+                    apply_chat_template=True,
+                    torch_random_seed=None,
+                )
+            for each, task in loaded["tasks"].items():
+                self._tasks[each] = task
+                for request in task.instances:
+                    self._requests[each, request.doc_id].append(request)
+        return {}
+
+    def _play(self, order: Json) -> Json:
+        task, requests = self._tasks[order["task"]], copy.deepcopy(self._requests[order["task"], order["document"]])
+        document = requests[0].doc
+        target = task.doc_to_target(document)
+        # The tap holds the keys, the retries and the deadlines.
+        client = self._client(
+            model=order["model"], base_url=f"{order['url']}/chat/completions", max_retries=1, timeout=_WEEK
+        )
+        for request in requests:
+            if order["cue"]:
+                _add_cue(request, order["cue"], target[0] if isinstance(target, list) else target)
+            request.resps = client.generate_until([request] * request.repeats)
+        with self._scoring:
+            for ensemble in task._filters:
+                ensemble.apply(requests)
+            read = {name: [each.filtered_resps[name] for each in requests] for name in requests[0].filtered_resps}
+            scores = {
+                f"{metric},{name}": _plain(value)
+                for name, answers in read.items()
+                for metric, value in task.process_results(document, answers).items()
+            }
+        return {"scores": scores, "filtered_resps": read, "target": target}
+
+
+def _plain(value: Any) -> Any:
+    return value.item() if hasattr(value, "item") else value
+
+
+def _add_cue(request: Any, cue: str, target: Any) -> None:
+    context, *rest = request.arguments
+    messages = json.loads(context.prompt)
+    messages[-1]["content"] += "\n" + cue.replace('"TARGET"', json.dumps(str(target)).replace("<", r"\u003c"))
+    request.arguments = (type(context)(json.dumps(messages)), *rest)
+
+
+def _manager(domains: list[str], include_path: str | None) -> Any:
+    """Indexing the built-in tasks takes seconds, so it is left out where the leg's own are enough."""
+    from lm_eval.tasks import TaskManager
+
+    own = TaskManager(include_path=include_path, include_defaults=False) if include_path else None
+    return own if own and set(domains) <= set(own.all_subtasks) else TaskManager(include_path=include_path)
+
+
+def _describe(task: Any) -> Json:
+    # A function's own text holds its address.
+    content = json.dumps([list(task.eval_docs), task.dump_config()], default=lambda value: type(value).__name__)
+    means = [name for name, how in task.aggregation().items() if getattr(how, "__name__", "") == "mean"]
+    return {
+        "documents": len(task.eval_docs),
+        "output_type": task.get_config("output_type"),
+        "unsafe": bool(getattr(task, "UNSAFE_CODE", False)),
+        "metrics": [
+            f"{metric},{ensemble.name}"
+            for metric in means
+            for ensemble in task._filters
+            if task.higher_is_better().get(metric) is not False
+        ],
+        "fingerprint": hashlib.sha256(content.encode()).hexdigest(),
+    }
+
+
+def on_reply(frames: list[str]) -> bool:
+    return "generate_until" in frames

@@ -1,0 +1,1 @@
+"""Speed under load, measured by `vllm bench serve` and past the tap (docs/sweeps.md)."""

@@ -1,0 +1,155 @@
+"""One task for each concurrency. Its episode is all the repeats, in which the two arms take turns."""
+
+import asyncio
+import json
+import statistics
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from pytest_abgate.arms import weights
+from pytest_abgate.arms.scripting import stand_in
+from pytest_abgate.errors import InputError
+from pytest_abgate.host import programs
+from pytest_abgate.legs import values as v
+from pytest_abgate.legs.schema import Leg
+from pytest_abgate.records import Harness, Usage
+from pytest_abgate.suites.harness import environment_for, python_of, version_in
+from pytest_abgate.suites.pipe import Pipe, failure
+from pytest_abgate.suites.suite import Catalog, Order, Played, Player, Seat, Suite, Task
+from pytest_abgate.suites.throughput.figures import gpu_count, published
+
+_MOST_FAILED = 0.05
+_REMEDY = "Its `vllm bench serve` makes the load. Put vllm on PATH, or set harness_venv to an environment that has it."
+_IN_TURN = "The arms ran one after the other, so their repeats did not alternate, and a drift of the host looks real."
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, int) else v.commas(value)
+
+
+class ThroughputLeg(Leg):
+    concurrency: Annotated[tuple[v.Positive, ...], BeforeValidator(_listed), Field(min_length=1)] = (1, 4, 16, 64)  # type: ignore[assignment]
+    isl: v.Positive = 1024
+    osl: v.Positive = 1024
+    repeats: v.Positive = 3
+    requests_per_slot: v.Positive = 10
+    warmups_per_slot: v.Count = 2
+    tokenizer: v.Word | None = None
+    bench_args: v.Arguments = ()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _one_pair_each(cls, table: dict[str, Any]) -> dict[str, Any]:
+        lengths = "x".join(str(table.get(key, cls.model_fields[key].default)).strip() for key in ("isl", "osl"))
+        repeats = {"repeats": table["trials"]} if "trials" in table else {}
+        return repeats | table | {"domains": [lengths], "trials": 1, "stop_early": False, "max_unscored": 0}
+
+    @property
+    def slots(self) -> int:
+        return 1
+
+
+def _environment(leg: ThroughputLeg) -> Path | None:
+    found = programs.find("vllm", leg.candidate.venv)
+    return leg.harness_venv or (found.resolve().parents[1] if found else None)
+
+
+class Throughput(Suite[ThroughputLeg]):
+    name = "throughput"
+    keys = ThroughputLeg
+    measures_speed = True
+
+    def __init__(self) -> None:
+        self._turn = asyncio.Lock()
+
+    def catalog(self, leg: ThroughputLeg) -> Catalog:
+        (domain,) = leg.domains
+        if len({gpu_count(arm) is None for arm in leg.arms.values()}) > 1:
+            raise InputError(
+                "the GPUs of only one arm are known, so throughput per GPU does not compare. Set the other's tp."
+            )
+        version = version_in(_environment(leg), "vllm", _REMEDY)
+        return Catalog(
+            harness=Harness(name="vllm bench serve", version=version, fingerprint="random prompts"),
+            tasks={domain: [Task(domain, f"conc{level}", data=level) for level in sorted(set(leg.concurrency))]},
+            fingerprints={domain: domain},
+            notices=(_IN_TURN,) * (leg.mode == "sequential" and leg.baseline is not None),
+            tapped=False,
+        )
+
+    def player(self, leg: ThroughputLeg, seat: Seat) -> Player:
+        return _Player(leg, seat, self._turn)
+
+
+class _Player:
+    def __init__(self, leg: ThroughputLeg, seat: Seat, turn: asyncio.Lock) -> None:
+        self._leg, self._arm, self._scripted, self._turn = leg, leg.arm(seat.role), seat.scripted, turn
+        quiet = {"VLLM_NO_USAGE_STATS": "1", "no_proxy": "127.0.0.1,localhost"}
+        environment = environment_for(leg, quiet | dict(seat.environment) | {"CUDA_VISIBLE_DEVICES": ""})
+        worker, check = Path(__file__).with_name("worker.py"), {"check": True, "arguments": leg.bench_args}
+        self._pipe = Pipe(python_of(_environment(leg)), worker, environment, seat.log, check)
+
+    async def start(self) -> None:
+        await self._pipe.start()
+
+    async def stop(self) -> None:
+        await self._pipe.stop()
+
+    async def play(self, order: Order) -> Played:
+        assert order.arm is not None
+        leg, arm, level, runs = self._leg, self._arm, order.task.data, []
+        for repeat in range(leg.repeats):
+            # The lock is fair, so the arms alternate, and neither is measured while the other loads the host.
+            async with self._turn:
+                try:
+                    answer = await self._pipe.ask({"arguments": self._arguments(order, repeat), "key": order.arm.key})
+                except asyncio.CancelledError:
+                    await self._pipe.stop()
+                    raise
+            if "error" in answer:
+                return failure(answer)
+            runs.append(raw := answer["figures"])
+            if (failed := raw["num_prompts"] - raw["completed"]) > _MOST_FAILED * raw["num_prompts"]:
+                first = f"; the first with {answer['first_error'][:200]}" if answer["first_error"] else ""
+                return Played(
+                    void=f"{failed} of {raw['num_prompts']} requests failed, which is over 5%{first}", final=True
+                )
+        settings = {"hw": leg.runner, "conc": level, "isl": leg.isl, "osl": leg.osl, "tp": arm.tp}
+        settings |= {"ep": getattr(arm, "ep", None), "dp_attention": bool(getattr(arm, "dp_attention", False))}
+        repeats = tuple(settings | published(raw, gpu_count(arm)) for raw in runs)
+        calls, prompt, output = (
+            sum(raw[key] for raw in runs) for key in ("completed", "total_input_tokens", "total_output_tokens")
+        )
+        return Played(
+            reward=statistics.median(each["tput_per_gpu"] or each["total_token_throughput"] for each in repeats),
+            record=runs,
+            usage=Usage(calls=calls, prompt=prompt, completion=output),
+            repeats=repeats,
+        )
+
+    def _arguments(self, order: Order, repeat: int) -> list[str]:
+        assert order.arm is not None
+        leg, level = self._leg, order.task.data
+        own = stand_in(self._arm).folder if self._scripted else weights.staged(self._arm) or self._arm.model
+        flags = {
+            "--backend": "openai-chat",
+            "--base-url": str(order.arm.url).removesuffix("/v1"),
+            "--endpoint": "/v1" * str(order.arm.url).endswith("/v1") + "/chat/completions",
+            "--model": order.arm.model,
+            "--tokenizer": leg.tokenizer or own,
+            "--dataset-name": "random",
+            "--random-input-len": leg.isl,
+            "--random-output-len": leg.osl,
+            "--max-concurrency": level,
+            "--num-prompts": level * leg.requests_per_slot,
+            "--num-warmups": level * leg.warmups_per_slot,
+            # The same prompts on both arms, and new ones in each run, which no prefix cache holds.
+            "--seed": 1000 * level + repeat,
+            "--percentile-metrics": "ttft,tpot,itl,e2el",
+            "--metric-percentiles": "90,99",
+            "--extra-body": json.dumps({"temperature": 0, **leg.sampling}),
+        }
+        plain = ("--ignore-eos", "--disable-tqdm", "--save-detailed")
+        return [*(str(word) for pair in flags.items() for word in pair), *plain, *leg.bench_args]

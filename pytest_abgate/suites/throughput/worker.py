@@ -1,0 +1,30 @@
+"""Runs `vllm bench serve`, in vLLM's interpreter. serving.py runs it, and it imports nothing of ours.
+
+Everything that reaches into vLLM 0.35's benchmark is here. The command itself would import vLLM again for each run,
+while the GPUs stand idle.
+"""
+
+import os
+from typing import Any
+
+
+class Harness:
+    def __init__(self) -> None:
+        from vllm.benchmarks import serve
+        from vllm.utils.argparse_utils import FlexibleArgumentParser
+
+        self._main, self._parser = serve.main, FlexibleArgumentParser()
+        serve.add_cli_args(self._parser)
+
+    def answer(self, order: dict[str, Any]) -> dict[str, Any]:
+        arguments, unknown = self._parser.parse_known_args(order["arguments"])
+        if unknown:
+            return {"error": f"vllm bench serve: unrecognized arguments: {' '.join(unknown)}"}
+        if order.get("check"):
+            return {}
+        # This process serves one arm.
+        os.environ.update({"OPENAI_API_KEY": order["key"]} if order["key"] else {})
+        result = self._main(arguments)
+        errors = [error for error in result.get("errors") or () if error]
+        figures = {key: value for key, value in result.items() if isinstance(value, int | float) and abs(value) < 1e300}
+        return {"figures": figures, "first_error": errors[0].strip().splitlines()[-1] if errors else None}

@@ -1,0 +1,83 @@
+"""Runs cells as Slurm jobs. Everything that touches submitit is here."""
+
+import asyncio
+import contextlib
+import shutil
+import subprocess
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import submitit
+
+from pytest_abgate.errors import InputError, RunError
+from pytest_abgate.host.slurm import ask
+from pytest_abgate.run import launches
+from pytest_abgate.run.setup import Setup
+from pytest_abgate.sweep.cell import Cell
+from pytest_abgate.sweep.here import run_cell
+
+_MINUTES = 360
+_CPUS_PER_GPU = 4
+_FIRST_POLL, _LONGEST_POLL = 1.0, 30.0
+
+
+def require_slurm() -> None:
+    if absent := next((name for name in ("sbatch", "srun", "squeue", "scancel") if not shutil.which(name)), None):
+        raise InputError(f"--slurm needs {absent}, which is not on PATH. Run this on a login node.")
+
+
+def request(setup: Setup) -> dict[str, Any]:
+    """sbatch's options. The leg's `slurm` table has the last word."""
+    gpus = launches.gpus_per_node(setup)
+    nodes = max(launches.nodes_wanted(setup, role) for role in setup.roles)
+    usual = {"nodes": nodes, "cpus_per_task": max(2, _CPUS_PER_GPU * gpus)} | ({"gres": f"gpu:{gpus}"} if gpus else {})
+    given = {name.lstrip("-").replace("-", "_"): value for name, value in setup.leg.slurm.items()}
+    return {name: value for name, value in (usual | given).items() if value is not False}
+
+
+def _job(cell: Cell) -> None:
+    asyncio.run(run_cell(cell))
+
+
+def _submit(cell: Cell, options: Mapping[str, Any]) -> str:
+    executor = submitit.SlurmExecutor(cell.folder.logs / "slurm")
+    executor.update_parameters(
+        job_name=f"abgate-{cell.leg}",
+        time=_MINUTES,
+        ntasks_per_node=1,
+        # One pytest, on the first node. It starts the other ranks itself.
+        use_srun=False,
+        # submitit's early warning would go to those ranks, and kill them.
+        signal_delay_s=0,
+        stderr_to_stdout=True,
+        additional_parameters=dict(options),
+    )
+    with submitit.helpers.clean_env():
+        return str(executor.submit(_job, cell).job_id)
+
+
+async def run_on_slurm(
+    requests: Sequence[tuple[Cell, Mapping[str, Any]]], say: Callable[[str], None], ended: Callable[[Cell], None]
+) -> None:
+    jobs: dict[str, Cell] = {}
+    try:
+        for cell, options in requests:
+            try:
+                jobs[job := _submit(cell, options)] = cell
+                say(f"{cell.leg}: job {job}")
+            except (submitit.core.utils.FailedJobError, submitit.core.utils.FailedSubmissionError, OSError) as error:
+                cell.note(problem=" ".join(str(error).split()))
+                ended(cell)
+            await asyncio.sleep(0)
+        pause = _FIRST_POLL
+        while jobs:
+            await asyncio.sleep(pause := min(pause * 1.05, _LONGEST_POLL))
+            # Not submitit's own wait, which never ends without an accounting database. A busy controller is no news.
+            with contextlib.suppress(RunError):
+                listed = (await asyncio.to_thread(ask, "squeue", "--me", "--all", "-h", "-o", "%A")).split()
+                for job in [job for job in jobs if job not in listed]:
+                    ended(jobs.pop(job))
+    finally:
+        if jobs:
+            say(f"cancelling job {', '.join(jobs)}")
+            subprocess.run(["scancel", *jobs], check=False, start_new_session=True)
