@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 UV := .envs/uv/bin/uv
 HEAVY := $(foreach name,vllm gym lm-eval sglang actionlint,.envs/$(name)/.installed)
-CONDA := $(firstword $(shell command -v micromamba; command -v mamba; command -v conda))
+CONDA := $(firstword $(shell command -v micromamba; command -v mamba; command -v conda; true))
 FROM_CONDA_FORGE = $(CONDA) create -q -y --override-channels -c conda-forge -p
 COMPILE := $(UV) pip compile -q --no-header --no-annotate --python-version
 

@@ -52,8 +52,7 @@ def _submit(cell: Cell, options: Mapping[str, Any]) -> str:
         stderr_to_stdout=True,
         additional_parameters=dict(options),
     )
-    with submitit.helpers.clean_env():
-        return str(executor.submit(_job, cell).job_id)
+    return str(executor.submit(_job, cell).job_id)
 
 
 async def run_on_slurm(

@@ -1,4 +1,4 @@
-"""A real Slurm of two nodes with two pretend GPUs each. Its daemons listen everywhere, so it has a network of its own."""
+"""A real Slurm of two nodes, with two pretend GPUs each. It listens everywhere, so it has a network of its own."""
 
 import contextlib
 import os

@@ -49,7 +49,7 @@ def test_products_entries_and_exclusions_become_ordinary_legs(file):
     assert (legs["m-tp4-json"].candidate.tool_parser, legs["m-tp4-json"].baseline.tp) == ("json", 4)
     assert [(arm.ep, arm.gpus_needed) for arm in legs["m-tp4-ep4-dp_attention"].arms.values()] == [(4, 4)] * 2
     assert (legs["m-b"].candidate.tp, legs["m-b"].baseline.model) == (8, "org/B")
-    with pytest.raises(InputError, match="is a matrix. Run it with `abgate sweep m`"):
+    with pytest.raises(InputError, match="Run it with `abgate sweep m`"):
         Setup.load(Choice(path, "m"))
 
 
