@@ -2,12 +2,12 @@
 
 import asyncio
 import sys
-import tempfile
 from pathlib import Path
 
 import aiohttp
 
 from benchmarks.measure import measure
+from benchmarks.nightly import new_site
 from pytest_abgate.records import ROLES, Role
 from pytest_abgate.run.setup import Choice, Setup
 from pytest_abgate.run.standing import claimed_fleet
@@ -69,17 +69,17 @@ def group_of(line: str) -> str:
 
 def main(pairs: int) -> None:
     examples = next(GYM.glob("lib/*/site-packages/resources_servers/mcqa/data/example.jsonl")).read_text().splitlines()
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
+    with new_site() as site:
+        folder = site.path
         (folder / "legs.toml").write_text(LEG)
         (folder / "rows.jsonl").write_text("\n".join(examples[each % len(examples)] for each in range(pairs)))
         program = f"import sys; sys.path.insert(0, {str(GYM.parents[1])!r}); from benchmarks.gym import *"
         program += "; asyncio.run(bare(Path.cwd()))"
         commands = {
             "bare": [sys.executable, "-c", program],
-            "ours": [sys.executable, "-m", "pytest", "-q", "--leg", "bench"],
+            "ours": [sys.executable, "-m", "pytest", "-q", "--leg=bench"],
         }
-        runs = {who: measure([command], folder, group_of, memory=False) for who, command in commands.items()}
+        runs = {who: measure([command], folder, group_of, site.env, memory=False) for who, command in commands.items()}
     for who, run in runs.items():
         print(f"  {who}: {run}")
     print(

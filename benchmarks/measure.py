@@ -4,7 +4,7 @@ import contextlib
 import subprocess
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,7 +17,7 @@ _SAMPLE_SECONDS = 0.25
 class Measured:
     wall: float
     cpu: Counter[str]
-    """Seconds, by group of processes. A process's last quarter of a second goes unseen."""
+    """Seconds, by group of processes. Up to a quarter of a second at the end of each process goes unseen."""
     peak: Counter[str]
     """The most bytes (PSS) that each group held at one time."""
     output: str
@@ -27,13 +27,19 @@ class Measured:
 
 
 def measure(
-    commands: Sequence[Sequence[str]], cwd: Path, group_of: Callable[[str], str], memory: bool = True
+    commands: Sequence[Sequence[str]],
+    cwd: Path,
+    group_of: Callable[[str], str],
+    env: Mapping[str, str],
+    *,
+    memory: bool,
 ) -> Measured:
     """The commands run side by side. `group_of` is given each process's command line."""
     log, started = cwd / "output.txt", time.monotonic()
     with log.open("wb") as output:
         running = [
-            psutil.Popen(each, cwd=cwd, stdin=subprocess.DEVNULL, stdout=output, stderr=output) for each in commands
+            psutil.Popen(each, cwd=cwd, env=env, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
+            for each in commands
         ]
     used: dict[psutil.Process, tuple[str, float]] = {}
     peak: Counter[str] = Counter()

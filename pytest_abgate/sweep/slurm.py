@@ -18,6 +18,8 @@ from pytest_abgate.sweep.here import run_cell
 
 _MINUTES = 360
 _CPUS_PER_GPU = 4
+_NEVER = ("PartitionConfig", "PartitionNodeLimit", "PartitionTimeLimit", "BadConstraints")
+"""Reasons for which a job would wait until someone changed the cluster."""
 _FIRST_POLL, _LONGEST_POLL = 1.0, 30.0
 
 
@@ -73,9 +75,16 @@ async def run_on_slurm(
             await asyncio.sleep(pause := min(pause * 1.05, _LONGEST_POLL))
             # Not submitit's own wait, which never ends without an accounting database. A busy controller is no news.
             with contextlib.suppress(RunError):
-                listed = (await asyncio.to_thread(ask, "squeue", "--me", "--all", "-h", "-o", "%A")).split()
-                for job in [job for job in jobs if job not in listed]:
-                    ended(jobs.pop(job))
+                queue = await asyncio.to_thread(ask, "squeue", "--me", "--all", "-h", "-o", "%A %r")
+                reasons = {line.split()[0]: line.split()[-1] for line in queue.splitlines()}
+                for job, cell in list(jobs.items()):
+                    if reasons.get(job) in _NEVER:
+                        ask("scancel", job)
+                        cell.note(
+                            problem=f"Slurm can never run this job ({reasons[job]}). Check the leg's GPUs and slurm."
+                        )
+                    if job not in reasons or reasons[job] in _NEVER:
+                        ended(jobs.pop(job))
     finally:
         if jobs:
             say(f"cancelling job {', '.join(jobs)}")

@@ -59,12 +59,12 @@ def test_ctrl_c_cancels_the_jobs_and_one_that_cannot_be_placed_cancels_nothing(s
     site.quiz(matrix=[{"name": "big", "candidate.gpus": [7]}, {"name": "slow"}])
     site.candidate.set(delay=60)
     run = sweep()
-    wait_for(lambda: site.candidate.requests, 120)
+    wait_for(lambda: site.candidate.requests and "night-big: could not run" in run.output, 120)
     run.process.send_signal(signal.SIGINT)
 
     assert run.finish().code == 130
     wait_for(lambda: not cluster.ask("squeue", "-h") and not site.processes(), 60)
     site.abgate("collect", "abgate-runs", "--json", "night.json")
     big, slow = json.loads((site.path / "night.json").read_text())["legs"]
-    assert (big["failure"]["phase"], "sbatch: error" in big["failure"]["line"]) == ("submitting", True)
+    assert (big["failure"]["phase"], "Slurm can never run this job" in big["failure"]["line"]) == ("submitting", True)
     assert "interrupted by SIGTERM" in slow["failure"]["line"]
