@@ -30,7 +30,8 @@ def main() -> None:
         whole = sum(turns.get(name) == count for name, count in longest.items())
         print(
             f"largest: {summary['coverage']['pairs']} pairs; the HTML has {page.stat().st_size / 1e6:.1f} MB "
-            f"(required: 25), opens in {seconds_to_open(page):.1f} s, and holds {whole} of {len(longest)} lost pairs in full"
+            f"(required: 25) and opens in {seconds_to_open(page):.1f} s; "
+            f"it holds {whole} of {len(longest)} lost pairs in full"
         )
 
 

@@ -1,5 +1,6 @@
 """The grid of tasks by trials."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ _ALL_UP_TO, _MOST_CELLS = 6_000, 12_000
 
 class Column(NamedTuple):
     label: str
+    """The task's id, or its place where that is long."""
     pairs: Sequence[Pair]
 
 
@@ -29,10 +31,12 @@ def anchor(key: PairKey) -> str:
 def grid(results: Results) -> Grid:
     large, shown = len(results.manifest.pairs) > _ALL_UP_TO, 0
     domains: dict[str, list[Column]] = {}
+    places: Counter[str] = Counter()
     for (domain, task), keys in results.trials().items():
         columns, pairs = domains.setdefault(domain, []), [results.pair(key) for key in keys]
+        places[domain] += 1
         telling = any(pair.outcome not in ("even", "both 0", "scored") for pair in pairs)
         if not large or (telling and shown < _MOST_CELLS):
-            columns.append(Column(task if len(task) <= 5 else "", pairs))
+            columns.append(Column(task if len(task) <= 7 else f"#{places[domain]}", pairs))
             shown += len(pairs)
     return Grid(domains, len(results.manifest.pairs) - shown)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pytest_abgate.report.summary import ArmSummary, Latency, RouterSummary
 
 UNKNOWN = "unknown"
-TOKENS_ARE_NOT_DOLLARS = "tokens are not dollars: each model's have a price of their own"
+TOKENS_ARE_NOT_DOLLARS = "tokens are not dollars: models differ in price"
 
 
 def count(value: int | None) -> str:
