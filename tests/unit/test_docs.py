@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pytest_abgate.cli.main import parser
 from pytest_abgate.diagnose.catalogue import FAULTS
-from pytest_abgate.legs.schema import Quirks, Script, Simulator
+from pytest_abgate.legs.schema import ModelScript, Quirks, Script, Simulator
 from pytest_abgate.report.summary import Summary
 from pytest_abgate.run.registry import load_registry
 from tests.support.site import ROOT
@@ -22,7 +22,7 @@ def test_every_key_kind_and_fault_is_documented():
 
     assert unmentioned("legs.md", [key for table in (*tables, Simulator) for key in table.model_fields]) == []
     assert unmentioned("legs.md", [*registry.kinds, *registry.suites]) == []
-    assert unmentioned("scripted-model.md", [*Script.model_fields, *Quirks.model_fields]) == []
+    assert unmentioned("scripted-model.md", [*Script.model_fields, *Quirks.model_fields, *ModelScript.model_fields]) == []
     assert unmentioned("finding-a-cause.md", FAULTS) == []
     assert unmentioned("run-folder.md", Summary.model_fields) == []
 
@@ -38,6 +38,7 @@ def test_every_option_and_command_is_documented():
 def test_every_link_leads_to_a_page_and_a_heading():
     for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
         for name, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
-            headings = re.findall(r"^#+ (.*)", (page.parent / name if name else page).read_text(), re.MULTILINE)
+            text = (page.parent / name if name else page).read_text(errors="replace")
+            headings = re.findall(r"^#+ (.*)", text, re.MULTILINE)
             anchors = [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
             assert not anchor or anchor in anchors, f"{page.name}: {name}#{anchor}"
