@@ -95,7 +95,8 @@ jobs:
           pip install "pytest-abgate[demo] @ $ABGATE_SOURCE"
           pip install --force-reinstall --no-deps dist/*.whl
       # CHANGE: list the failures that you know of in a `cases` file, so that only new ones trip the gate.
-      - env:
+      - if: matrix.suite == 'tau2' && matrix.kind == 'smg'
+        env:
           LEG: ${{ matrix.name }}
         run: exec pytest "--leg=$LEG" --leg-set suite=conformance --leg-set baseline.kind=scripted --leg-gate --leg-dir=run
       - if: always()
@@ -120,7 +121,7 @@ jobs:
         with:
           name: candidate-wheel
           path: dist
-      # In a folder of this job's own, since other jobs on this host use the same environment.
+      # In an environment of this job's own, since other jobs share this host.
       - name: Install the candidate
         run: |
           python3 -m venv "$RUNNER_TEMP/candidate"
@@ -133,6 +134,8 @@ jobs:
           HF_TOKEN: ${{ secrets.HF_TOKEN }}
           LEG: ${{ matrix.name }}
           OVERRIDES: |
+            harness_venv=${{ matrix.suite == 'tau2' && env.TAU2_VENV || '' }}
+            candidate.gateway_command=${{ matrix.kind == 'smg' && format('{0}/candidate/bin/smg', runner.temp) || '' }}
             model=${{ inputs.model }}
             domains=${{ inputs.domains }}
             trials=${{ inputs.trials }}
@@ -145,8 +148,7 @@ jobs:
             candidate.tool_parser=${{ inputs.candidate_tool_parser }}
             candidate.reasoning_parser=${{ inputs.candidate_reasoning_parser }}
         run: |
-          options=("--leg=$LEG" --leg-dir=run "--leg-set=harness_venv=$TAU2_VENV")
-          options+=("--leg-set=candidate.gateway_command=$RUNNER_TEMP/candidate/bin/smg")
+          options=("--leg=$LEG" --leg-dir=run)
           while IFS= read -r setting; do
             if [ -n "${setting#*=}" ]; then options+=("--leg-set=$setting"); fi
           done <<< "$OVERRIDES"

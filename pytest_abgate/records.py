@@ -148,6 +148,10 @@ class Routing(Record):
     overhead_seconds: float = 0.0
     fallbacks: int = 0
     fail_opens: int | None = 0
+    failed_attempts: int | None = 0
+    """Its own retries included, which a model's `errors` leave out."""
+    retried: int | None = 0
+    """Calls that succeeded on one of those."""
 
 
 class Metered(Record):

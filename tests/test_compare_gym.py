@@ -47,8 +47,8 @@ def test_the_saved_runs_give_their_known_figures(site, shared_data):
         assert "pairs scored" in result.output.splitlines()[0]
         assert "the rollout failed" in result.output
 
-    (shutil.copytree(gym / "routed", site.path / "routed") / "switchyard-stats.json").unlink()
-    assert compare(site, gym / "fixed", "routed")[1]["candidate"]["tokens"]["total"] is None
+    bare = shutil.copy(gym / "routed/rollouts.jsonl", site.path)
+    assert compare(site, gym / "fixed", bare)[1]["candidate"]["tokens"]["total"] is None
 
 
 @pytest.mark.parametrize(("name", "mean"), [("mcqa", 0.6), ("workplace_assistant", 0.8), ("blackjack", 0.2)])
@@ -75,7 +75,7 @@ def test_rollouts_without_indices_are_matched_by_what_they_ask(site):
         ([rollout(2, mask_sample=True, failure_kind="judge_failed")], "Gym masked the rollout (judge_failed)"),
         ([rollout(2, reward=None)], "has no reward"),
         ([rollout(2), rollout(2)], "saved more than once"),
-        ([rollout(2, question="Another?")], "were not asked the same"),
+        ([rollout(2, question="Question -2?")], "were not asked the same"),
     ],
 )
 def test_a_rollout_that_measures_nothing_makes_it_incomplete(site, last, cause):

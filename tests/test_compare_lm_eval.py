@@ -29,7 +29,13 @@ def test_a_document_counts_once_whatever_its_filters_and_a_missing_one_is_a_gap(
                 "resps": [["7"]],
                 "filtered_resps": ["7"],
             }
-            | {"filter": reader, "metrics": ["exact_match"], "doc_hash": str(number), "exact_match": score}
+            | {
+                "filter": reader,
+                "metrics": ["wer", "exact_match"],
+                "wer": 0.5,
+                "doc_hash": str(number),
+                "exact_match": score,
+            }
             for reader, score in (("strict", 0.0), ("loose", 1.0))
             for number in range(documents)
         ]

@@ -71,6 +71,17 @@ def test_arms_attached_to_one_proxy_take_turns_and_missing_usage_is_unknown(site
     assert [each["version"] for each in routed["programs"]] == ["0.3.0"]
 
 
+def test_errors_that_the_router_retries_away_are_counted(site):
+    router = Router(site, max_retries=2)
+    router.strong.set(status=500, every=2, times=2)
+    site.quiz(tasks=1, baseline={"kind": "scripted"}, candidate=router.arms(url=router.serve())["baseline"])
+    result = site.run()
+    counted = site.summary["candidate"]["router"]
+
+    assert (result.code, counted["errors"], counted["retried"], counted["fallbacks"]) == (0, 2, 2, 0)
+    assert "2 call(s) succeeded on a retry" in result.output
+
+
 def test_another_client_of_the_proxy_is_flagged(site):
     router = Router(site)
     url = router.serve()
@@ -80,14 +91,15 @@ def test_another_client_of_the_proxy_is_flagged(site):
     assert "routed's totals disagree: the replies hold" in site.run().output
 
 
-def test_one_dead_model_is_an_outage_although_another_answers_the_probe(site):
+@pytest.mark.parametrize("death", [{"status": 500}, {"delay": 30}])
+def test_one_dead_model_is_an_outage_although_another_answers_the_probe(site, death):
     router = Router(site)
-    router.classifier.set(status=502)
-    site.quiz(quick=True, tasks=1, **router.arms(routes=router.routes))
+    router.classifier.set(**death)
+    site.quiz(quick=True, tasks=1, request_timeout=1, **router.arms(routes=router.routes))
     result = site.run()
 
     assert (result.code, site.scored("candidate")) == (1, [])
-    assert "the router could not reach a model" in site.summary["incomplete"]["routed"]
+    assert "a model behind the router gave no answer" in site.summary["incomplete"]["routed"]
 
 
 def test_an_endpoint_that_dies_behind_the_router_stops_the_run(site):
@@ -124,6 +136,8 @@ def test_a_checkout_is_built_and_bound_to_loopback(site):
         ({"route": "ruted", "routes": {"routes": {"a": {"id": "routed"}}}}, 'Did you mean "routed"'),
         ({"route": "routed", "routes": "absent.toml"}, "candidate.routes names absent.toml: cannot be read"),
         ({"route": "routed"}, "candidate needs routes"),
+        ({"route": "a", "routes": {"llm_clients": {"up": {"api_key": KEY}}}}, "llm_clients.up.api_key"),
+        ({"route": "a", "routes": {"llm_clients": {"up": {"base_url": f"http://me:{KEY}@host"}}}}, "up.base_url"),
         (
             {"route": "a", "routes": {"llm_clients": {"up": {"extra_headers": {"X-Api-Key": KEY}}}}},
             "Use its api_key_env",

@@ -36,7 +36,7 @@ def test_a_failure_cancels_no_sibling_and_a_resume_redoes_only_what_is_unfinishe
     ]
 
     asked = len(site.candidate.requests)
-    site.quiz(matrix=[{"name": "good"}, {"name": "nope"}], runner="h100", tasks=1)
+    site.quiz(matrix=[{"name": "good"}, {"name": "a"}], runner="h100", tasks=1)
     again = site.abgate("sweep", "night", "--resume")
     assert (again.code, len(site.candidate.requests), "night-good: finished before" in again.output) == (
         0,
@@ -61,6 +61,16 @@ def test_an_interrupted_sweep_stops_its_legs_and_does_not_take_last_night_for_to
     assert re.search(r"trend: night-tasks2\n.*\n.* ok .*\n.* never reported", result.output)
     site.candidate.set()
     assert site.abgate("sweep", "night", "--resume").code == 0
+
+
+def test_a_resume_takes_no_other_leg_s_run_for_its_own_and_failed_checks_fail_the_sweep(site):
+    site.quiz(tasks=1)
+    site.abgate("sweep", "night")
+    site.quiz(tasks=2, checks=[site.write("test_mine.py", "def test_mine(): assert 1 == 2")])
+    result = site.abgate("sweep", "night", "--resume")
+
+    assert "starting afresh, since tasks was 1 and is now 2" in result.output
+    assert (result.code, "night: checks failed: test_mine: assert 1 == 2" in result.output) == (1, True)
 
 
 def test_nothing_to_collect_is_an_error(site):
@@ -96,6 +106,9 @@ def test_three_shards_joined_give_the_figures_of_the_unsplit_run(site):
     gap = site.abgate("report", "parts/1", "parts/3")
     assert (gap.code, "shard 2/3 of night is missing" in gap.output) == (4, True)
     shutil.copytree(site.path / "parts/2", site.path / "parts/again")
+    tonight = site.path / "parts/again/manifest.json"
+    tonight.write_text(re.sub(r'"started": "\d{4}', '"started": "2999', tonight.read_text()))
+    assert "1 leg(s): 1 never reported" in site.abgate("collect", "parts").output
     overlap = site.abgate("report", "parts")
     assert (overlap.code, "overlap: both are shard 2/3" in overlap.output) == (4, True)
 

@@ -11,15 +11,22 @@ def routing_of(stats: Mapping[str, Any], metrics: str | None) -> Routing:
     routed = stats["routing_overhead"]["count"]
     # routing_fallbacks stays 0 when a model fails, but total_requests counts the second call.
     second_calls = min(stats["total_requests"] - routed, stats["total_errors"])
-    fail_opens = re.findall(r"^switchyard_classifier_fail_open_total\b.* (\S+)$", metrics or "", re.MULTILINE)
     return Routing(
         models=_models(stats),
         classifiers=_models(stats.get("classifier") or {}),
         requests=routed,
         overhead_seconds=stats["routing_overhead"]["total_ms"] / 1000,
         fallbacks=max(second_calls, sum((stats.get("routing_fallbacks") or {}).values())),
-        fail_opens=None if metrics is None else round(sum(map(float, fail_opens))),
+        fail_opens=_counter(metrics, "classifier_fail_open_total"),
+        failed_attempts=_counter(metrics, r'upstream_attempts_total.*outcome="\w+_error"'),
+        retried=_counter(metrics, "router_retry_recovered_total"),
     )
+
+
+def _counter(metrics: str | None, pattern: str) -> int | None:
+    """One that has not counted yet may be absent."""
+    values = re.findall(rf"^switchyard_{pattern}.* (\S+)$", metrics or "", re.MULTILINE)
+    return None if metrics is None else round(sum(map(float, values)))
 
 
 def version_of(metrics: str | None) -> str | None:

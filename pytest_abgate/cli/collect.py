@@ -18,7 +18,7 @@ def run(arguments: argparse.Namespace) -> int:
         raise InputError(f"{absent}: no such folder.")
     folders = {folder.path.resolve(): folder for root in roots for folder in find_runs(root)}
     runs = list(standings(list(folders.values())))
-    lost = failure("unknown", "it left no folder: its job was cancelled, or lost before it uploaded one")
+    lost = failure("unknown", "it left no folder: its job was refused, cancelled or lost. See that job's own log")
     absent_runs = [
         Standing(leg=name, runner=runner, status="never reported", failure=lost)
         for name, runner in expected.items()
@@ -54,4 +54,4 @@ def show(runs: Iterable[Standing], arguments: argparse.Namespace) -> int:
     save_json(arguments.json, whole)
     save(arguments.markdown, lambda: collection.as_markdown(whole))
     save(arguments.html, lambda: collection.as_html(whole))
-    return int(any(not run.ran or (arguments.gate and run.status == "regressed") for run in whole.legs))
+    return int(any(not run.finished or (arguments.gate and run.status == "regressed") for run in whole.legs))

@@ -48,7 +48,7 @@ def _jobs(setups: Sequence[Setup], *, named: bool) -> list[dict[str, str]]:
     legs = [setup.leg for setup in setups]
     chosen = [each for each in legs if each.runner or named] or legs
     return [
-        {"name": each.name, "runner": each.runner or "self-hosted", "suite": each.suite, "model": each.candidate.model}
+        {"name": each.name, "runner": each.runner or "self-hosted", "suite": each.suite, "kind": each.candidate.kind}
         for each in chosen
     ]
 

@@ -23,9 +23,9 @@ def run(arguments: argparse.Namespace) -> int:
         slurm.require_slurm()
     root = Path(arguments.dir).expanduser()
     cells = {
-        setup: plan_cell(_queuing(setup), root, arguments.pytest_args, resume=arguments.resume) for setup in setups
+        setup: plan_cell(_queuing(setup), root, arguments.pytest_args, say, resume=arguments.resume) for setup in setups
     }
-    due = {setup: cell for setup, cell in cells.items() if not cell.standing().ran}
+    due = {setup: cell for setup, cell in cells.items() if not cell.is_finished(setup)}
     for setup, cell in cells.items():
         say(f"{cell.leg}: {f'writing to {cell.folder.path}' if setup in due else 'finished before'}")
     for cell in due.values():

@@ -10,7 +10,7 @@ from pytest_abgate.host import nvml, tenants
 from pytest_abgate.host.ledger import clear_leftovers
 from pytest_abgate.host.locks import Lock
 from pytest_abgate.host.places import lock_dir
-from pytest_abgate.records import Gpu
+from pytest_abgate.records import Gpu, slug
 
 _POLL_SECONDS = 0.25
 
@@ -22,6 +22,7 @@ class Claim:
         self._note = note
         self._host: Lock | None = None
         self._held: dict[Gpu, Lock] = {}
+        self._servers: list[Lock] = []
 
     async def take(self, wanted: Collection[Gpu], more: int, pool: Sequence[Gpu], host_lock: Path | None) -> list[Gpu]:
         """Lock the `wanted` GPUs, and `more` idle ones of the `pool`, which it returns."""
@@ -40,6 +41,12 @@ class Claim:
         others = [gpu for gpu in pool if gpu not in wanted and gpu not in self._held]
         await self._wait(lambda: self._try_all(ordered, more, others, picked), started)
         return picked
+
+    async def take_servers(self, urls: Iterable[str]) -> None:
+        """Servers that we attach to and measure, so that no other run of this host adds to their load or counts."""
+        for url in sorted(set(urls)):
+            self._servers.append(Lock(lock_dir() / f"server-{slug(url)}.lock", url))
+            await self._queue_for(self._servers[-1], time.monotonic())
 
     async def _clear_leftovers(self) -> None:
         if cleared := await asyncio.to_thread(clear_leftovers):
@@ -114,6 +121,8 @@ class Claim:
 
     def release(self) -> None:
         self.keep_only(())
+        while self._servers:
+            self._servers.pop().release()
         if self._host:
             self._host.release()
             self._host = None

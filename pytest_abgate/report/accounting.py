@@ -79,11 +79,13 @@ def _cost(
 
 
 def _router(routing: Routing) -> s.RouterSummary:
+    failed_calls = sum(each.errors for each in (*routing.models.values(), *routing.classifiers.values()))
     return s.RouterSummary(
         models={name: each.calls for name, each in routing.models.items()},
         overhead_ms=round(routing.overhead_seconds * 1000 / routing.requests, 2) if routing.requests else None,
         classifier_calls=sum(each.calls + each.errors for each in routing.classifiers.values()),
-        errors=sum(each.errors for each in (*routing.models.values(), *routing.classifiers.values())),
+        errors=max(failed_calls, routing.failed_attempts or 0),
+        retried=routing.retried,
         fallbacks=routing.fallbacks,
         fail_opens=routing.fail_opens,
         tokens=sum(each.prompt + each.completion for each in routing.models.values()),
@@ -93,10 +95,13 @@ def _router(routing: Routing) -> s.RouterSummary:
 def router_findings(arm: s.ArmSummary) -> Iterator[str]:
     if (router := arm.router) is None:
         return
-    if router.fallbacks or router.fail_opens:
-        recovered = {"failed call(s) fell back to another model": router.fallbacks}
-        recovered["classifier verdict(s) could not be used, so it failed open"] = router.fail_opens
-        yield f"{arm.name} recovered: {'; '.join(f'{count} {what}' for what, count in recovered.items() if count)}"
+    met = {
+        "call(s) succeeded on a retry": router.retried,
+        "failed call(s) fell back to another model": router.fallbacks,
+        "classifier verdict(s) could not be used, so it failed open": router.fail_opens,
+    }
+    if any(met.values()):
+        yield f"in {arm.name}'s router, {'; '.join(f'{count} {what}' for what, count in met.items() if count)}"
     ours = known_sum([arm.tokens.prompt, arm.tokens.completion])
     if None not in (ours, router.tokens) and ours != router.tokens:
         yield (

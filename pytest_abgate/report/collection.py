@@ -46,7 +46,7 @@ def collect(runs: Iterable[Standing]) -> Collection:
     by_runner: dict[str, list[bool]] = {}
     for run in sorted(runs, key=lambda run: (run.leg, run.started, run.folder or "")):
         by_leg.setdefault(run.leg, []).append(run)
-        by_runner.setdefault(run.runner or "(none)", []).append(run.ran)
+        by_runner.setdefault(run.runner or "(none)", []).append(run.verdict not in (None, "incomplete"))
     newest = [nights[-1] for nights in by_leg.values()]
     groups: dict[tuple[str, str, str], Group] = {}
     for run in newest:
@@ -84,7 +84,7 @@ def _cells(run: Standing) -> list[str]:
 
 def headline(collection: Collection) -> str:
     statuses = [run.status for run in collection.legs]
-    order = ("regressed", "could not run", "incomplete", "never reported", "ok")
+    order = ("regressed", "could not run", "incomplete", "never reported", "checks failed", "ok")
     return f"{len(statuses)} leg(s): " + ", ".join(
         f"{statuses.count(each)} {each}" for each in order if each in statuses
     )
@@ -98,7 +98,7 @@ def sections(collection: Collection) -> Iterator[Section]:
     notes += [f"No real model was scored in: {', '.join(scripted)}."] * bool(scripted)
     yield Section("Legs", [["leg", "runner", *figures], *rows], notes, left=4)
     for run in collection.legs:
-        if run.status == "regressed":
+        if run.verdict == "regression":
             yield Section(f"regressed: {run.leg}", lines=run.reasons)
     for group in collection.failures:
         lines = [f"legs: {', '.join(group.legs)}", f"phase: {group.phase}", group.line]

@@ -20,7 +20,7 @@ def _outcomes(summary: Summary, results: Results, *, gate: bool) -> Iterator[tup
         yield leg, VERDICT, of_verdict(summary, gate=gate)
 
 
-def _users_own(earlier: bytes) -> list[xml.Element]:
+def users_own(earlier: bytes) -> list[xml.Element]:
     """No record of ours holds their results."""
     try:
         cases = list(xml.fromstring(earlier).iter("testcase"))
@@ -33,7 +33,7 @@ def _users_own(earlier: bytes) -> list[xml.Element]:
 def render(summary: Summary, results: Results, earlier: bytes, *, gate: bool) -> str:
     root = xml.Element("testsuites", name="pytest tests")
     suite = xml.SubElement(root, "testsuite", name="pytest", timestamp=results.manifest.started)
-    suite.extend(_users_own(earlier))
+    suite.extend(users_own(earlier))
     for parent, name, outcome in _outcomes(summary, results, gate=gate):
         case = xml.SubElement(suite, "testcase", classname=parent, name=name, time=f"{outcome.seconds:.3f}")
         properties = xml.SubElement(case, "properties")

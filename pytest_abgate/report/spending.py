@@ -44,6 +44,7 @@ _OF_ROUTERS: dict[str, Callable[[RouterSummary], str]] = {
     "routing overhead (mean)": lambda router: UNKNOWN if router.overhead_ms is None else f"{router.overhead_ms:.1f} ms",
     "classifier calls": lambda router: count(router.classifier_calls),
     "model and classifier errors": lambda router: count(router.errors),
+    "mended by a retry": lambda router: count(router.retried),
     "fallbacks": lambda router: count(router.fallbacks),
     "fail-opens": lambda router: count(router.fail_opens),
 }

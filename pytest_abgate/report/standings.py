@@ -8,14 +8,16 @@ from pytest_abgate.arms.logs import fatal_line
 from pytest_abgate.arms.remedies import remedy_for
 from pytest_abgate.errors import InputError
 from pytest_abgate.records import Ending, Manifest, Record, Role
-from pytest_abgate.report.files import JSON
+from pytest_abgate.report.files import JSON, JUNIT
+from pytest_abgate.report.junit import users_own
 from pytest_abgate.report.summarize import summarize
 from pytest_abgate.report.summary import Summary
 from pytest_abgate.report.throughput import peak
 from pytest_abgate.saved import shards
 from pytest_abgate.store.folder import RunFolder
 
-Status = Literal["ok", "regressed", "incomplete", "could not run", "never reported"]
+Status = Literal["ok", "regressed", "incomplete", "could not run", "never reported", "checks failed"]
+_USAGE_ERROR = 4
 _SILENT = "it left no report: it is still queued or running, or it was killed or lost"
 
 
@@ -45,7 +47,7 @@ class Standing(Record):
     failure: Failure | None = None
 
     @property
-    def ran(self) -> bool:
+    def finished(self) -> bool:
         return self.status in ("ok", "regressed")
 
 
@@ -66,9 +68,8 @@ def _general(line: str) -> str:
 
 
 def standings(folders: Sequence[RunFolder]) -> Iterator[Standing]:
-    """Reruns of single pairs are left out. The newest of each of a leg's shards are joined."""
-    split: dict[tuple[str, int], dict[int, tuple[RunFolder, Manifest]]] = {}
-    whole = set()
+    """Reruns of single pairs are left out, and each night's shards are joined."""
+    split, whole = [], set()
     for folder in folders:
         try:
             manifest = folder.manifest() if folder.manifest_path.exists() else None
@@ -76,37 +77,41 @@ def standings(folders: Sequence[RunFolder]) -> Iterator[Standing]:
             yield _unreported(folder, None, str(error))
             continue
         if manifest and manifest.shard:
-            parts = split.setdefault((manifest.leg, manifest.shard.of), {})
-            if manifest.started >= parts.get(manifest.shard.number, (folder, manifest))[1].started:
-                parts[manifest.shard.number] = (folder, manifest)
+            split.append((folder, manifest))
         elif manifest is None or manifest.judged:
             yield (each := standing(folder, manifest))
             whole.add((each.leg, each.started))
-    for (leg, _), parts in split.items():
-        folder, manifest = max(parts.values(), key=lambda part: part[1].started)
-        if (leg, manifest.started) not in whole:
+    for night in shards.nights(split):
+        folder, manifest = night[-1]
+        # `abgate report` may have joined them already.
+        if (manifest.leg, manifest.started) not in whole:
             try:
-                joined = shards.join([folder for folder, _ in parts.values()])
-                yield _reported(folder, manifest, summarize(joined), joined.ending)
+                joined = shards.join([folder for folder, _ in night])
+                yield _reported([folder for folder, _ in night], manifest, summarize(joined), joined.ending)
             except InputError as error:
                 yield _unreported(folder, manifest, str(error))
 
 
 def standing(folder: RunFolder, manifest: Manifest | None) -> Standing:
-    report, job = folder.path / JSON, folder.job()
-    try:
-        return _reported(folder, manifest, Summary.model_validate_json(report.read_bytes()), folder.ending())
-    except FileNotFoundError:
-        pass
-    except (OSError, ValueError):
-        return _unreported(folder, manifest, f"{report} is damaged. `abgate report` rebuilds it")
-    silent = _unreported(folder, manifest, _SILENT)
+    report, job, silent = folder.path / JSON, folder.job(), _unreported(folder, manifest, _SILENT)
+    # First, since a resume that was refused leaves the summary of the sitting before.
     if job and job.problem:
         return silent.model_copy(update={"status": "could not run", "failure": failure("submitting", job.problem)})
-    if job and job.exit is not None and job.exit >= 0 and manifest is None:
+    if job and job.exit is not None and (job.exit == _USAGE_ERROR or (job.exit >= 0 and manifest is None)):
         line = fatal_line(folder.job_log).removeprefix("ERROR: ")
         return silent.model_copy(update={"status": "could not run", "failure": failure("checking", line)})
-    return silent
+    try:
+        return _reported([folder], manifest, Summary.model_validate_json(report.read_bytes()), folder.ending())
+    except FileNotFoundError:
+        return silent
+    except (OSError, ValueError):
+        return _unreported(folder, manifest, f"{report} is damaged. `abgate report` rebuilds it")
+
+
+def _failed_checks(folder: RunFolder) -> Iterator[str]:
+    for case in users_own((folder.path / JUNIT).read_bytes()) if (folder.path / JUNIT).exists() else ():
+        for problem in (*case.iter("failure"), *case.iter("error")):
+            yield f"{case.get('name')}: {problem.get('message', '')[:300]}"
 
 
 def _identity(folder: RunFolder, manifest: Manifest | None, leg: str | None = None) -> Standing:
@@ -125,7 +130,9 @@ def _unreported(folder: RunFolder, manifest: Manifest | None, why: str) -> Stand
     return _identity(folder, manifest).model_copy(update={"failure": failure("unknown", why)})
 
 
-def _reported(folder: RunFolder, manifest: Manifest | None, summary: Summary, ending: Ending | None) -> Standing:
+def _reported(
+    folders: Sequence[RunFolder], manifest: Manifest | None, summary: Summary, ending: Ending | None
+) -> Standing:
     verdict, failed = summary.verdict, None
     status: Status = "regressed" if verdict.state == "regression" else "ok"
     if verdict.state == "incomplete":
@@ -134,6 +141,8 @@ def _reported(folder: RunFolder, manifest: Manifest | None, summary: Summary, en
             failed = failure(ending.phase, ending.line or ending.reason, ending.arm)
         else:
             failed = failure("episodes", next(iter(summary.incomplete.values()), verdict.reasons[0]))
+    elif check := next((line for folder in folders for line in _failed_checks(folder)), None):
+        status, failed = "checks failed", failure("checks", check)
     figures = {
         "status": status,
         "verdict": verdict.state,
@@ -143,4 +152,4 @@ def _reported(folder: RunFolder, manifest: Manifest | None, summary: Summary, en
         "scripted": summary.scripted,
         "failure": failed,
     }
-    return _identity(folder, manifest, summary.leg).model_copy(update=figures)
+    return _identity(folders[-1], manifest, summary.leg).model_copy(update=figures)

@@ -51,6 +51,7 @@ class RouterSummary(Record):
     """The mean time for choosing a model, the classifier's included."""
     classifier_calls: int | None = None
     errors: int | None = None
+    retried: int | None = None
     fallbacks: int | None = None
     fail_opens: int | None = None
     tokens: int | None = None

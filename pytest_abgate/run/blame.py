@@ -27,8 +27,8 @@ def blame(
     if failed and failed.status in UNAVAILABLE:
         return Blamed("outage", f"the arm {UNAVAILABLE[failed.status]}: {failed.error}")
     # One of a router's models can be down while another answers the probe.
-    if failed and routes and failed.status == 502:
-        return Blamed("outage", f"the router could not reach a model: {failed.error}")
+    if failed and routes and (failed.timed_out or (failed.status or 0) >= 500):
+        return Blamed("outage", f"a model behind the router gave no answer: {failed.error}")
     if failed:
         return Blamed("arm", _bad_answer(turns) or str(failed.error))
     if played.void:

@@ -76,7 +76,9 @@ class Fleet:
 
     async def claim(self, roles: Collection[Role]) -> None:
         """Both arms' GPUs at once, so that a sequential leg keeps them across the gap."""
-        leg = self._setup.leg
+        leg, timed = self._setup.leg, self._setup.suite.measures_speed
+        measured = (getattr(leg.arm(role), "url", None) if timed else leg.arm(role).exclusive for role in roles)
+        await self._claim.take_servers(filter(None, measured))
         wanted = {role: () if self._held else launches.gpus_wanted(self._setup, role) for role in roles}
         visible = await asyncio.to_thread(host_gpus.visible_gpus) if any(wanted.values()) else None
         counts = {role: count for role, count in wanted.items() if isinstance(count, int)}

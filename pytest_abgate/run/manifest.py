@@ -114,6 +114,11 @@ def changed_settings(old: Mapping[str, Any], new: Mapping[str, Any], ignored: Co
     return list(walk(old, new, ""))
 
 
+def changed_leg(old: Manifest, setup: Setup) -> list[str]:
+    """In the keys that can alter a score."""
+    return changed_settings(old.settings, settings_of(setup), _MAY_CHANGE)
+
+
 def changed_versions(role: Role, old: ArmRecord, new: ArmRecord) -> Iterator[str]:
     versions = {program.name: program.version for program in new.programs}
     for program in old.programs:

@@ -68,12 +68,9 @@ def _combined(first: Routing, second: Routing, sign: int) -> Routing:
         }
         return {name: each for name, each in counts.items() if each != none}
 
-    opened, other = first.fail_opens, second.fail_opens
-    return Routing(
-        models=models(first.models, second.models),
-        classifiers=models(first.classifiers, second.classifiers),
-        requests=first.requests + sign * second.requests,
-        overhead_seconds=first.overhead_seconds + sign * second.overhead_seconds,
-        fallbacks=first.fallbacks + sign * second.fallbacks,
-        fail_opens=None if opened is None or other is None else opened + sign * other,
-    )
+    def combined(ours: Any, theirs: Any) -> Any:
+        if isinstance(ours, dict):
+            return models(ours, theirs)
+        return None if ours is None or theirs is None else ours + sign * theirs
+
+    return Routing(**{key: combined(value, getattr(second, key)) for key, value in first})

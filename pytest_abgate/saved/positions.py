@@ -21,12 +21,13 @@ def line_up(baseline: Saved, candidate: Saved) -> list[Saved]:
             _renamed(side, {key: (domain, key[1]) for key in side.tasks}) for side in (baseline, candidate)
         )
     if not baseline.tasks.keys() & candidate.tasks.keys():
-        by_content = {(key[0], asked): key for key, asked in baseline.tasks.items() if asked}
+        by_content = {(key[0], asked.split()[0]): key for key, asked in baseline.tasks.items() if asked}
         candidate = _renamed(
-            candidate, {key: by_content.get((key[0], asked or ""), key) for key, asked in candidate.tasks.items()}
+            candidate,
+            {key: by_content.get((key[0], (asked or "-").split()[0]), key) for key, asked in candidate.tasks.items()},
         )
     common = baseline.tasks.keys() & candidate.tasks.keys()
-    changed = {key for key in common if len({baseline.tasks[key], candidate.tasks[key]} - {None}) > 1}
+    changed = {key for key in common if _differ(baseline.tasks[key], candidate.tasks[key])}
     if changed == common:
         raise InputError(
             "the two sides have different tasks: none asks the same on both. Compare runs of the same data."
@@ -35,6 +36,12 @@ def line_up(baseline: Saved, candidate: Saved) -> list[Saved]:
     scored = (key for key, each in candidate.episodes.items() if each.reward is not None)
     episodes = {**candidate.episodes, **{key: _MISMATCHED for key in scored if key.task_key in changed}}
     return [dataclasses.replace(baseline, tasks=tasks), dataclasses.replace(candidate, tasks=tasks, episodes=episodes)]
+
+
+def _differ(first: str | None, second: str | None) -> bool:
+    """Fingerprints come in parts, of which "-" is one that is not known."""
+    parts = zip((first or "").split(), (second or "").split(), strict=False)
+    return any(len({ours, theirs} - {"-"}) > 1 for ours, theirs in parts)
 
 
 def _renamed(side: Saved, names: Mapping[TaskKey, TaskKey]) -> Saved:

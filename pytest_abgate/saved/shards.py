@@ -1,6 +1,7 @@
 """Joins the shards of one leg into the results that an unsplit run would have had."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from datetime import datetime, timedelta
 
 from pytest_abgate.diagnose import replay
 from pytest_abgate.errors import InputError
@@ -9,6 +10,26 @@ from pytest_abgate.run.manifest import differences
 from pytest_abgate.run.results import Results
 from pytest_abgate.store.folder import RunFolder
 from pytest_abgate.store.writer import Attempt, RunWriter
+
+Part = tuple[RunFolder, Manifest]
+_ONE_NIGHT = timedelta(hours=12)
+
+
+def nights(parts: Iterable[Part]) -> list[list[Part]]:
+    """Sorts shards into runs. One that repeats begins a new run, unless the first was cut short."""
+    found: list[dict[str, Part]] = []
+    current: dict[tuple[str, int], dict[str, Part]] = {}
+    for folder, manifest in sorted(parts, key=lambda part: part[1].started):
+        assert manifest.shard is not None
+        night = current.get(leg := (manifest.leg, manifest.shard.of), {})
+        first = min((each.started for _, each in night.values()), default=manifest.started)
+        late = datetime.fromisoformat(manifest.started) - datetime.fromisoformat(first) > _ONE_NIGHT
+        earlier = night.get(str(manifest.shard))
+        if not night or late or (earlier and not earlier[0].ending()):
+            found.append(night := {})
+            current[leg] = night
+        night[str(manifest.shard)] = (folder, manifest)
+    return [sorted(night.values(), key=lambda part: part[1].started) for night in found]
 
 
 def join(folders: Sequence[RunFolder]) -> Results:

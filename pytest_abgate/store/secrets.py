@@ -48,3 +48,14 @@ class Secrets:
         for value in self.values:
             data = data.replace(value.encode(errors="replace"), MASK.encode())
         return data
+
+
+def written_key(value: object, place: str = "") -> str | None:
+    """Where a table that goes into the manifest holds a key or a password, rather than naming one."""
+    if isinstance(value, dict | list):
+        items = value.items() if isinstance(value, dict) else enumerate(value)
+        return next(filter(None, (written_key(each, f"{place}.{key}".lstrip(".")) for key, each in items)), None)
+    name = re.sub("(?i)authorization", "API_KEY", place.rpartition(".")[2].replace("-", "_"))
+    if not isinstance(value, str) or "${" in value or name.endswith("_env"):
+        return None
+    return place if Secrets.among([{name: value}], ()).values or re.search(r"://[^/@\s]*:[^/@\s]+@", value) else None

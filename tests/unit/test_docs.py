@@ -22,7 +22,9 @@ def test_every_key_kind_and_fault_is_documented():
 
     assert unmentioned("legs.md", [key for table in (*tables, Simulator) for key in table.model_fields]) == []
     assert unmentioned("legs.md", [*registry.kinds, *registry.suites]) == []
-    assert unmentioned("scripted-model.md", [*Script.model_fields, *Quirks.model_fields, *ModelScript.model_fields]) == []
+    assert (
+        unmentioned("scripted-model.md", [*Script.model_fields, *Quirks.model_fields, *ModelScript.model_fields]) == []
+    )
     assert unmentioned("finding-a-cause.md", FAULTS) == []
     assert unmentioned("run-folder.md", Summary.model_fields) == []
 

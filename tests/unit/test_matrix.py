@@ -12,6 +12,7 @@ from pytest_abgate.legs.file import read_legs
 from pytest_abgate.run import launches
 from pytest_abgate.run.setup import Choice, Setup
 from pytest_abgate.stats.speed import change, t_tail
+from pytest_abgate.suites.throughput.figures import unfit
 
 LEG = """
 [runners.big]
@@ -119,3 +120,10 @@ def test_noise_over_nine_concurrencies_is_seldom_a_regression_and_a_drop_is(nois
         return (moved := change(*arms, 0.02, 9)).real and moved.share < 0
 
     assert least <= sum(any(regressed() for _ in range(9)) for _ in range(400)) / 400 <= most + 0.01 * (not drop)
+
+
+def test_replies_that_stop_early_are_no_speed():
+    run = {"num_prompts": 20, "completed": 19, "total_output_tokens": 19 * 100}
+
+    assert unfit(run, 100, None) is None
+    assert "does not obey ignore_eos" in unfit(run, 1024, None)

@@ -20,7 +20,7 @@ from pytest_abgate.host.ports import LOOPBACK
 from pytest_abgate.legs import values as v
 from pytest_abgate.legs.file import read_toml
 from pytest_abgate.legs.schema import Arm
-from pytest_abgate.store.secrets import looks_secret
+from pytest_abgate.store.secrets import written_key
 
 _QUIET = {"OTEL_SDK_DISABLED": "true", "RUST_LOG": "warn"}
 
@@ -45,11 +45,8 @@ class SwitchyardArm(Arm):
                 routes = read_toml(Path(v.located(routes, info)), routes)
             except InputError as error:
                 raise ValueError(f"names {str(error).rstrip('.')}") from None
-        for name, client in _tables(routes, "llm_clients").items():
-            headers = client.get("extra_headers")
-            for header in headers if isinstance(headers, dict) else ():
-                if looks_secret(header.replace("-", "_")) or "authorization" in header.lower():
-                    raise ValueError(f"would write {name}'s {header} into the run's folder. Use its api_key_env")
+        if place := written_key(routes):
+            raise ValueError(f"would write the key in {place} into the run's folder. Use its api_key_env")
         return routes
 
     @model_validator(mode="after")

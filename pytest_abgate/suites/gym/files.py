@@ -16,6 +16,7 @@ from pytest_abgate.suites.gym import rollouts
 from pytest_abgate.suites.suite import Saved, SavedEpisode
 
 Json = Mapping[str, Any]
+_UNINDEXED = "Rollouts without indices that ask the same count as trials of one task."
 HARNESS = "nemo-gym"
 _PLANNED, _FAILED = "_materialized_inputs", "_failures"
 
@@ -32,6 +33,7 @@ def read(path: Path) -> Saved | None:
     for file in files:
         # An agent's name differs between arms, so it cannot name the domain.
         names += _read_file(file, file.stem if len(files) > 1 else "gym", tasks, episodes)
+    models = {turn.served_by for episode in episodes.values() for turn in episode.turns}
     condition = _document(files[0].with_name("switchyard-condition.json"))
     return Saved(
         name=str(condition.get("route") or next(iter(names), None) or files[0].stem),
@@ -39,9 +41,11 @@ def read(path: Path) -> Saved | None:
         tasks=tasks,
         trials=max(key.trial for key in episodes) + 1,
         episodes=episodes,
-        routed=bool(condition) or files[0].with_name("switchyard-stats.json").exists(),
+        # Several models mean a router, whose classifier no rollout shows.
+        routed=bool(condition) or files[0].with_name("switchyard-stats.json").exists() or len(models) > 1,
         routing=_routing(files[0].with_name("switchyard-stats.json")),
         by_position=True,
+        notices=(_UNINDEXED,) * any(key.trial and not key.task.isdigit() for key in episodes),
     )
 
 
@@ -77,7 +81,7 @@ def _keyed(file: Path, domain: str) -> Iterator[tuple[PairKey, Json]]:
     seen: Counter[str] = Counter()
     for number, row in read_objects(file) if file.exists() else ():
         try:
-            task = str(row["_ng_task_index"]) if "_ng_task_index" in row else rollouts.task_fingerprint(row)
+            task = str(row["_ng_task_index"]) if "_ng_task_index" in row else rollouts.task_fingerprint(row).split()[0]
             yield PairKey(domain, task, int(row.get("_ng_rollout_index", seen[task]))), row
         except (KeyError, TypeError, ValueError, AttributeError):
             raise InputError(f"{file}: line {number} is not one of Gym's rollouts.") from None

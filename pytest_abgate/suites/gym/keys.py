@@ -9,6 +9,7 @@ from pytest_abgate.errors import refuse_misspelt
 from pytest_abgate.legs import values as v
 from pytest_abgate.legs.schema import Leg
 from pytest_abgate.records import ROLES, Role
+from pytest_abgate.store.secrets import written_key
 
 
 class GymLeg(Leg):
@@ -34,6 +35,8 @@ class GymLeg(Leg):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
+        if place := written_key(self.gym_config):
+            raise ValueError(f'gym_config.{place} holds a key. Write "${{oc.env:NAME}}", and pass NAME in harness_env')
         refuse_misspelt("data", self.data, self.domains)
         for domain in self.domains if self.agents else ():
             for role, arm in self.arms.items():

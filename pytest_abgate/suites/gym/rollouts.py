@@ -26,12 +26,17 @@ def inputs(row: Json) -> list[Json]:
 
 
 def asked(row: Json) -> str:
-    """The row's messages, in letters and digits alone, so that no encoding or added default changes them."""
-    return re.sub(r"\W+", "", "".join(_text(item.get("content")) for item in inputs(row)))
+    """The row's messages, without the layout and the defaults that Gym adds."""
+    return re.sub(r"\s+", "", "".join(_text(item.get("content")) for item in inputs(row)))
 
 
 def task_fingerprint(row: Json) -> str:
-    return hashlib.sha256(f"{asked(row)} {row.get('expected_answer')}".encode(errors="replace")).hexdigest()[:12]
+    """What it asks, and then each answer that it holds. A rollout may have dropped those of its row."""
+    parts = (asked(row), *(row.get(key) for key in ("expected_answer", "ground_truth")))
+    return " ".join(
+        "-" if part is None else hashlib.sha256(json.dumps(part, sort_keys=True).encode()).hexdigest()[:12]
+        for part in parts
+    )
 
 
 def reward_of(rollout: Json) -> tuple[float | None, str | None]:
@@ -88,7 +93,7 @@ def turns_of(rollout: Json) -> tuple[Turn, ...]:
         )
         said = tuple(message for message in history[start:] if message.role != "system")
         faults = reply_faults(Request(tuple(history), tools=None), reply)
-        turns.append(Turn(incoming=said, reply=reply, faults=faults))
+        turns.append(Turn(incoming=said, reply=reply, faults=faults, served_by=response.get("model")))
         history.append(Message(role="assistant", content=reply.content, calls=reply.calls))
         start = len(history)
     return tuple(turns)

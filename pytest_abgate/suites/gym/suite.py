@@ -75,7 +75,9 @@ def _problem(row: dict[str, Any], verifier: str) -> str | None:
     if verifier == "mcqa" and not row.get("expected_answer"):
         return "it has no expected_answer"
     if verifier == "mcqa" and not row.get("template_metadata"):
-        letters = {letter.upper() for option in row.get("options") or () for letter in option}
+        letters = {
+            letter.upper() for option in row.get("options") or () for letter, text in option.items() if text is not None
+        }
         if not letters:
             return "it has no options"
         if str(row["expected_answer"]).strip().upper() not in letters:

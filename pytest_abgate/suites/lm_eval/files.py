@@ -3,17 +3,19 @@
 import json
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from pytest_abgate.diagnose.chat import loads, parse_request
 from pytest_abgate.errors import InputError
+from pytest_abgate.legs.file import decode
 from pytest_abgate.legs.jsonl import files_starting, read_objects
 from pytest_abgate.records import Harness, Message, PairKey, Reply, Turn, Usage
 from pytest_abgate.suites.suite import Saved, SavedEpisode
 
 HARNESS = "lm-eval"
+_LOWER_IS_BETTER = re.compile(r"\b[wct]er\b|perplexity|bits_per|brier|loss|error|toxic")
 
 
 def failed_checks(metric: str, score: float, target: Any, answers: Any) -> tuple[str, ...]:
@@ -32,7 +34,7 @@ def read(path: Path) -> Saved | None:
             raise InputError(f"{path} holds more than one samples file of {domain}, such as {file.name}. Name one.")
         # There is a row for each filter. Older versions name neither that nor the metrics.
         reader = rows[0].get("filter", "none")
-        metric = (rows[0].get("metrics") or [key for key, value in rows[0].items() if isinstance(value, float)])[0]
+        metric = _metric(file, domain, rows)
         scored_by[domain] = f"{metric},{reader}"
         for row in rows:
             key = PairKey(domain, str(row["doc_id"]), 0)
@@ -52,6 +54,21 @@ def read(path: Path) -> Saved | None:
         by_position=True,
         notices=tuple(f"{domain} is scored by {metric}." for domain, metric in scored_by.items()),
     )
+
+
+def _metric(file: Path, task: str, rows: Sequence[Mapping[str, Any]]) -> str:
+    """The first that is a share of 0 to 1 for each document, and of which more is better."""
+    results = [loads(decode(each.read_bytes())) for each in file.parent.glob("results_*.json")]
+    directions = {
+        name: up for each in results if each for name, up in each.get("higher_is_better", {}).get(task, {}).items()
+    }
+    names = rows[0].get("metrics") or [key for key, value in rows[0].items() if isinstance(value, float)]
+    for name in names:
+        scores = [row[name] for row in rows if row.get(name) is not None]
+        shares = all(isinstance(score, int | float) and not (score < 0 or score > 1) for score in scores)
+        if shares and directions.get(name, not _LOWER_IS_BETTER.search(name)):
+            return str(name)
+    raise InputError(f"{file} has no metric that scores each document from 0 up to 1, only: {', '.join(names)}.")
 
 
 def _episode(row: Mapping[str, Any], metric: str, label: str) -> SavedEpisode:

@@ -6,6 +6,7 @@ from typing import Any
 
 from pytest_abgate.legs.schema import Arm
 
+_MOST_FAILED, _LEAST_OUTPUT = 0.05, 0.75
 _KEPT = ("completed", "failed", "duration", "request_throughput", "output_throughput", "total_token_throughput")
 _LATENCY = re.compile(r"(mean|median|std|p[\d.]+)_(ttft|tpot|itl|e2el)_ms")
 
@@ -30,3 +31,16 @@ def published(raw: Mapping[str, float], gpus: int | None) -> dict[str, Any]:
             if found[2] == "tpot" and found[1] != "std":
                 figures[f"{found[1]}_intvty"] = 1000 / milliseconds if milliseconds else None
     return figures | {key: raw.get(key) for key in _KEPT}
+
+
+def unfit(raw: Mapping[str, float], output_length: int | None, first_error: str | None) -> str | None:
+    """Why this run's speed means nothing."""
+    if (failed := raw["num_prompts"] - raw["completed"]) > _MOST_FAILED * raw["num_prompts"]:
+        first = f"; the first with {first_error[:200]}" if first_error else ""
+        return f"{failed} of {raw['num_prompts']} requests failed, which is over {_MOST_FAILED:.0%}{first}"
+    # Input tokens count too, so an arm that stops early would look faster.
+    if output_length and (mean := raw["total_output_tokens"] / raw["completed"]) < _LEAST_OUTPUT * output_length:
+        return (
+            f"its replies have {mean:.0f} tokens on average, and not osl = {output_length}: it does not obey ignore_eos"
+        )
+    return None

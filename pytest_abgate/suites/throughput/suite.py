@@ -1,6 +1,7 @@
 """One task for each concurrency. Its episode is all the repeats, in which the two arms take turns."""
 
 import asyncio
+import contextlib
 import json
 import statistics
 from pathlib import Path
@@ -18,9 +19,9 @@ from pytest_abgate.records import Harness, Usage
 from pytest_abgate.suites.harness import environment_for, python_of, version_in
 from pytest_abgate.suites.pipe import Pipe, failure
 from pytest_abgate.suites.suite import Catalog, Order, Played, Player, Seat, Suite, Task
-from pytest_abgate.suites.throughput.figures import gpu_count, published
+from pytest_abgate.suites.throughput.figures import gpu_count, published, unfit
 
-_MOST_FAILED = 0.05
+_PREPARING_SECONDS = 120
 _REMEDY = "Its `vllm bench serve` makes the load. Put vllm on PATH, or set harness_venv to an environment that has it."
 _IN_TURN = "The arms ran one after the other, so their repeats did not alternate, and a drift of the host looks real."
 
@@ -103,19 +104,14 @@ class _Player:
         for repeat in range(leg.repeats):
             # The lock is fair, so the arms alternate, and neither is measured while the other loads the host.
             async with self._turn:
-                try:
-                    answer = await self._pipe.ask({"arguments": self._arguments(order, repeat), "key": order.arm.key})
-                except asyncio.CancelledError:
-                    await self._pipe.stop()
-                    raise
+                answer = await self._run(order, repeat)
+            if answer is None:
+                return Played(void="its requests took longer than request_timeout on average", final=True)
             if "error" in answer:
                 return failure(answer)
-            runs.append(raw := answer["figures"])
-            if (failed := raw["num_prompts"] - raw["completed"]) > _MOST_FAILED * raw["num_prompts"]:
-                first = f"; the first with {answer['first_error'][:200]}" if answer["first_error"] else ""
-                return Played(
-                    void=f"{failed} of {raw['num_prompts']} requests failed, which is over 5%{first}", final=True
-                )
+            runs.append(answer["figures"])
+            if why := unfit(runs[-1], None if self._scripted else leg.osl, answer["first_error"]):
+                return Played(void=why, final=True)
         settings = {"hw": leg.runner, "conc": level, "isl": leg.isl, "osl": leg.osl, "tp": arm.tp}
         settings |= {"ep": getattr(arm, "ep", None), "dp_attention": bool(getattr(arm, "dp_attention", False))}
         repeats = tuple(settings | published(raw, gpu_count(arm)) for raw in runs)
@@ -128,6 +124,20 @@ class _Player:
             usage=Usage(calls=calls, prompt=prompt, completion=output),
             repeats=repeats,
         )
+
+    async def _run(self, order: Order, repeat: int) -> dict[str, Any] | None:
+        """None if it ran out of time. The generator itself would wait six hours for a frozen server."""
+        assert order.arm is not None
+        leg, answer = self._leg, None
+        limit = leg.request_timeout * (leg.requests_per_slot + leg.warmups_per_slot)
+        try:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(limit + _PREPARING_SECONDS if limit else None):
+                    answer = await self._pipe.ask({"arguments": self._arguments(order, repeat), "key": order.arm.key})
+        finally:
+            if answer is None:
+                await self._pipe.stop()
+        return answer
 
     def _arguments(self, order: Order, repeat: int) -> list[str]:
         assert order.arm is not None
