@@ -64,7 +64,7 @@ async def bare(folder: Path) -> None:
 
 
 def group_of(line: str) -> str:
-    return "gym" if "gym/worker.py" in line else "model" if "scripted.server" in line else "client"
+    return "gym" if "gym/worker" in line else "model" if "scripted.server" in line else "client"
 
 
 def main(pairs: int) -> None:

@@ -84,6 +84,7 @@ def stock(site: Site, *, memory: bool = False) -> tuple[Measured, float]:
     commands = [["sh", "-c", " && ".join(command(role, domain) for domain in DOMAINS)] for role in setup.roles]
     quiet = {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "PYTHON_DOTENV_DISABLED": "1"}
     measured = measure(commands, site.path, group_of, site.env | quiet, memory=memory)
-    saved = [each for file in site.path.glob("*-*.json") for each in json.loads(file.read_text())["simulations"]]
+    files = [site.path / f"{role}-{domain}.json" for role in setup.roles for domain in DOMAINS]
+    saved = [each for file in files for each in json.loads(file.read_text())["simulations"]]
     assert len(saved) == 2 * len(setup.pairs)
     return measured, sum(each["reward_info"]["reward"] for each in saved) / len(saved)

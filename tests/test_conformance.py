@@ -43,7 +43,9 @@ case = "one-call"
 """
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize(
+    "family", [pytest.param(each, marks=[pytest.mark.real] * (each != "qwen")) for each in FAMILIES]
+)
 def test_every_family_runs_on_real_smg_and_its_defects_are_named(site, family):
     site.starter()
     result = site.pytest(*LEGS[family], *CONFORMANCE)

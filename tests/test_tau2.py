@@ -152,6 +152,7 @@ def played(site, folder):
     return episodes
 
 
+@pytest.mark.real
 @pytest.mark.parametrize("harness", ["nvidia", "upstream"])
 def test_tuning_the_harness_changes_no_reward_message_or_request(site, request, harness):
     """ABGATE_TEST_TAU2_TASKS=0 compares all 278 tasks."""

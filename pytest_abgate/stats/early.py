@@ -1,7 +1,6 @@
 """A test that stays valid however often it is looked at, for ending a clearly broken run."""
 
 import math
-from collections.abc import Iterable
 
 from pytest_abgate.stats.figures import TaskRewards, pass_k
 
@@ -28,9 +27,3 @@ class EarlyStop:
         gain = (max(-_FULL_LOSS, min(_FULL_LOSS, drop)) - self._tolerance) / (_FULL_LOSS + self._tolerance)
         self._wealth = [wealth * (1 + stake * gain) for wealth, stake in zip(self._wealth, _STAKES, strict=True)]
         return math.fsum(self._wealth) / len(_STAKES) >= 1 / ALPHA
-
-
-def stops_after(tasks: Iterable[TaskRewards], tolerance: float) -> int | None:
-    """The number of tasks after which the test stops, if it does."""
-    test = EarlyStop(tolerance)
-    return next((count for count, task in enumerate(tasks, start=1) if test.add(task)), None)

@@ -37,7 +37,7 @@ class Listing(NamedTuple):
 
 
 def worker_command(leg: GymLeg, job: str) -> tuple[str, ...]:
-    return (str(python_of(leg.harness_venv)), "-P", str(Path(__file__).with_name("worker.py")), job)
+    return (str(python_of(leg.harness_venv)), "-P", str(Path(__file__).with_name("worker") / "main.py"), job)
 
 
 def worker_environment(leg: GymLeg, environment: Mapping[str, str]) -> dict[str, str]:

@@ -1,0 +1,109 @@
+"""Finds, prepares and checks a domain's rows."""
+
+import fcntl
+import importlib.metadata
+import json
+import runpy
+import shutil
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from .environment import Environment, Json, RefusedError, config_files, find
+
+
+def _prepared(environment: Environment, dataset: Json, cache: Path) -> Path:
+    """Runs a benchmark's own script once. It writes beside itself, so it runs from a copy."""
+    script = find(dataset["prepare_script"])
+    target = cache / Path(dataset["jsonl_fpath"]).relative_to(Path(dataset["jsonl_fpath"]).anchor)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with target.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not target.exists():
+            with tempfile.TemporaryDirectory(dir=cache) as draft:
+                copy = shutil.copytree(script.parent, Path(draft, script.parent.parent.name, script.parent.name))
+                try:
+                    made = runpy.run_path(str(copy / script.name), run_name="prepare")["prepare"]()
+                except Exception as error:
+                    raise RefusedError(
+                        f"{environment.domain}'s data could not be prepared ({type(error).__name__}: "
+                        f"{str(error)[:300]}). Check the network and HF_TOKEN, or name a file in data."
+                    ) from None
+                shutil.copyfile(made, Path(draft, "rows"))
+                Path(draft, "rows").replace(target)
+    return target
+
+
+def _own_dataset(environment: Environment, cache: Path) -> tuple[Json, Path]:
+    for purpose in ("benchmark", "validation", "example"):
+        for dataset in (each for each in environment.datasets(environment.agent) if each.get("type") == purpose):
+            if (path := find(dataset["jsonl_fpath"])).exists():
+                return dataset, path
+            if dataset.get("prepare_script"):
+                return dataset, _prepared(environment, dataset, cache)
+    raise RefusedError(f"Gym ships no data for {environment.domain}. Name a JSONL file in data.")
+
+
+def _checked(environment: Environment, dataset: Json, source: str, lines: list[tuple[int, Json]]) -> Iterator[Json]:
+    import pydantic
+    from nemo_gym import prompt, task_data
+    from nemo_gym.openai_utils import NeMoGymResponseCreateParamsNonStreaming as Request
+
+    owner = environment.owner(environment.agent)
+    schema = task_data.load_task_data_schema(environment.folder(owner))
+    for number, row in lines:
+        place = ""
+        try:
+            asked = row.get("responses_create_params")
+            if dataset.get("prompt_config") and not (isinstance(asked, dict) and asked.get("input")):
+                row = prompt.apply_prompt_to_row(row, prompt.load_prompt_config(dataset["prompt_config"]))
+            if schema and "task_input" not in row:
+                schema.validate_python(task_data.normalize_task_fields(row)[0])
+            place = "responses_create_params"
+            if place in row:
+                Request.model_validate(row[place])
+        except KeyError as error:
+            raise RefusedError(f"{source}: line {number}: {error.args[0]}. Mend that row.") from None
+        except pydantic.ValidationError as error:
+            problem = max(error.errors(), key=lambda each: len(each["loc"]))
+            field = ".".join(filter(None, [place, *(str(part) for part in problem["loc"] if str(part).isidentifier())]))
+            raise RefusedError(f"{source}: line {number}: {field}: {problem['msg']}. Mend that row.") from None
+        yield row
+
+
+def _describe(domain: str, order: Json) -> Json:
+    environment = Environment(domain, order["config"])
+    if not order["attached"]:
+        environment.require_no_ray()
+        if "agent" not in environment.parties:
+            raise RefusedError(
+                f"{environment.agent} has no model_server, so it would not call the arms. Set one in gym_config."
+            )
+    if given := order["data"].get(domain):
+        benchmarks = (each for each in environment.datasets(environment.agent) if each.get("type") == "benchmark")
+        dataset, source, lines = {**next(benchmarks, {}), "type": "given"}, given["source"], given["lines"]
+    else:
+        dataset, path = _own_dataset(environment, Path(order["cache"], importlib.metadata.version("nemo-gym")))
+        numbered = enumerate(path.read_bytes().split(b"\n"), start=1)
+        source, lines = str(path), [(number, json.loads(line)) for number, line in numbered if line.strip()]
+    rows = _checked(environment, dataset, source, lines)
+    return {
+        "source": source,
+        "purpose": dataset["type"],
+        "lines": [(number, row) for (number, _), row in zip(lines, rows, strict=True)],
+        "verifier": environment.servers[environment.owner(environment.agent)][1],
+        "parties": sorted(environment.parties),
+        "ports": len(environment.servers) + len(environment.parties),
+        "config": {name: environment.written[name] for name in environment.servers},
+        "code": [str(environment.folder(name)) for name in environment.servers],
+    }
+
+
+def describe(order: Json) -> Json:
+    if unknown := next((domain for domain in order["domains"] if domain not in config_files()), None):
+        return {"unknown": unknown, "known": sorted(config_files())}
+    try:
+        domains = {domain: _describe(domain, order) for domain in order["domains"]}
+    except RefusedError as error:
+        return {"refused": str(error)}
+    return {"version": importlib.metadata.version("nemo-gym"), "domains": domains}

@@ -1,0 +1,151 @@
+"""A domain as Gym's own parser resolves it, with our model servers in place of its own."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from .no_ray import NEEDS_RAY
+
+Json = dict[str, Any]
+MODELS, AGENTS, RESOURCES = "responses_api_models", "responses_api_agents", "resources_servers"
+TAP = "http://127.0.0.1:1/"
+"""Where Gym's model servers think that their endpoint is. Each request is sent on to its own episode's line."""
+
+
+class RefusedError(Exception):
+    """Its message is for the user."""
+
+
+def find(relative: str | Path) -> Path:
+    import nemo_gym
+
+    return Path(nemo_gym._resolve_under_cwd_or_install(relative))
+
+
+class Environment:
+    """One agent, and the servers that it depends on."""
+
+    def __init__(self, domain: str, overrides: Json) -> None:
+        from omegaconf import OmegaConf
+
+        self.domain = domain
+        self._config = _parsed(domain, overrides)
+        self.written: Json = OmegaConf.to_container(self._config)
+        """With `${...}` left as it is, so that it holds no key from the environment."""
+        self._instances: dict[str, Any] = {
+            name: (kind, *next(iter(table[kind].items())))
+            for name, table in self.written.items()
+            for kind in (MODELS, AGENTS, RESOURCES)
+            if isinstance(table, dict) and isinstance(table.get(kind), dict) and table[kind]
+        }
+        agents = [name for name, (kind, _, _) in self._instances.items() if kind == AGENTS]
+        if not agents:
+            raise RefusedError(f"{domain} has no agent. Name a config that has one.")
+        self.agent = max(agents, key=lambda name: (self._has(name, "benchmark"), bool(self.datasets(name))))
+        self.parties: set[str] = set()
+        self.servers: dict[str, tuple[str, str, Json]] = {}
+        self._include(self.agent)
+
+    def owner(self, agent: str) -> str:
+        """The server whose schema the agent's rows follow."""
+        name = (self._instances[agent][2].get("resources_server") or {}).get("name")
+        return str(name) if name in self._instances else agent
+
+    def datasets(self, agent: str) -> list[Json]:
+        return list(
+            self._instances[agent][2].get("datasets") or self._instances[self.owner(agent)][2].get("datasets") or ()
+        )
+
+    def _has(self, agent: str, purpose: str) -> bool:
+        return any(each.get("type") == purpose for each in self.datasets(agent))
+
+    def _include(self, name: str) -> None:
+        from omegaconf import OmegaConf
+
+        if name in self.servers:
+            return
+        if name not in self._instances:
+            raise RefusedError(f'{self.domain} refers to a server "{name}", which it lacks. Add it in gym_config.')
+        kind, implementation, _ = self._instances[name]
+        settings = OmegaConf.to_container(
+            self._config[name][kind][implementation], resolve=True, throw_on_missing=False
+        )
+        self.servers[name] = (kind, implementation, settings)
+        for field, reference in _references(settings):
+            if reference["type"] != MODELS:
+                self._include(reference["name"])
+                continue
+            # Also where Gym has the policy judge itself, which would give each arm a judge of its own.
+            simulates = re.search("user|simulat|customer", field)
+            party = "agent" if kind == AGENTS and field == "model_server" else "user" if simulates else "judge"
+            reference["name"] = f"abgate_{party}"
+            self.parties.add(party)
+
+    def folder(self, name: str) -> Path:
+        kind, implementation, settings = self.servers[name]
+        entrypoint = str(settings["entrypoint"])
+        return find(Path(kind, implementation, entrypoint)).parents[entrypoint.count("/")]
+
+    def require_no_ray(self) -> None:
+        """A server that inherits its declaration is stopped by the import hook instead."""
+        for name, (_, _, settings) in self.servers.items():
+            source = (self.folder(name) / settings["entrypoint"]).read_text()
+            if re.search(r"^\s+ray_enabled\b.*=\s*True\b", source, re.MULTILINE):
+                raise RefusedError(f"{name} {NEEDS_RAY}")
+
+
+def _references(value: Any, field: str = "") -> Iterator[tuple[str, Json]]:
+    if isinstance(value, dict) and value.get("type") in (MODELS, AGENTS, RESOURCES) and "name" in value:
+        yield field, value
+    elif isinstance(value, dict):
+        for key, each in value.items():
+            yield from _references(each, str(key))
+    elif isinstance(value, list):
+        for each in value:
+            yield from _references(each, field)
+
+
+def config_files() -> dict[str, Path]:
+    """By the name that a leg gives. Benchmarks win over environments, and the user's folder over Gym's."""
+    import nemo_gym
+
+    found: dict[str, Path] = {}
+    for root in nemo_gym.component_search_roots():
+        for path in root.glob("benchmarks/**/config.yaml"):
+            found.setdefault(str(path.parent.relative_to(root / "benchmarks")), path)
+        for path in root.glob(f"{RESOURCES}/*/configs/*.yaml"):
+            server = path.parents[1].name
+            found.setdefault(server if path.stem == server else f"{server}/{path.stem}", path)
+        for path in root.glob("environments/*/config.yaml"):
+            found.setdefault(path.parent.name, path)
+    return found
+
+
+def _parsed(domain: str, overrides: Json) -> Any:
+    from nemo_gym.global_config import GlobalConfigDictParser, GlobalConfigDictParserConfig
+    from omegaconf import OmegaConf
+
+    class Parser(GlobalConfigDictParser):  # type: ignore[misc]
+        """Without the checks of model servers, all of which we replace."""
+
+        def validate_and_populate_defaults(self, *arguments: Any, **options: Any) -> list[int]:
+            return []
+
+        def raise_on_missing_values(self, config: Any) -> None:
+            pass
+
+        def filter_for_server_instance_configs(self, config: Any) -> list[Any]:
+            return []
+
+        def detect_and_report_almost_servers(self, config: Any) -> list[Any]:
+            return []
+
+        def raise_on_unsupported_model_pairings(self, config: Any) -> None:
+            pass
+
+    policy = {"policy_base_url": TAP, "policy_api_key": "none", "policy_model_name": "policy"}
+    model = {"policy_model": {MODELS: {"vllm_model": {"entrypoint": "app.py"}}}}
+    given = OmegaConf.create({**policy, **model, **overrides, "config_paths": [str(config_files()[domain])]})
+    options = {"skip_load_from_cli": True, "skip_load_from_dotenv": True, "offline": True}
+    return Parser().parse(GlobalConfigDictParserConfig(initial_global_config_dict=given, **options))

@@ -1,0 +1,109 @@
+"""Runs the domains' servers."""
+
+import base64
+import contextvars
+import gc
+import importlib
+import json
+import os
+import runpy
+import sys
+import traceback
+from typing import Any, NoReturn
+
+from .environment import MODELS, TAP, Environment, Json
+
+_HEADER = "x-abgate-episode"
+_episode: contextvars.ContextVar[str | None] = contextvars.ContextVar("episode", default=None)
+
+
+def _name_episodes() -> None:
+    """Makes every request between Gym's servers carry its episode, and sends the models' calls to that one's line."""
+    import uvicorn
+    from nemo_gym import openai_utils, server_utils
+    from nemo_gym.base_responses_api_agent import SimpleResponsesAPIAgent
+    from nemo_gym.rollout_correlation import current_rollout_id
+
+    run, send, ask_model = uvicorn.run, server_utils._request_with_retries, openai_utils.request
+
+    def run_naming(app: Any, **options: Any) -> None:
+        async def named(scope: Json, receive: Any, respond: Any) -> None:
+            _episode.set(dict(scope.get("headers", ())).get(_HEADER.encode(), b"").decode() or None)
+            await app(scope, receive, respond)
+
+        run(named, **options)
+
+    async def send_named(method: str, url: str, **options: Any) -> Any:
+        if (episode := _episode.get()) and str(url).startswith("http://127.0.0.1:"):
+            options["headers"] = {**(options.get("headers") or {}), _HEADER: episode}
+        return await send(method, url, **options)
+
+    async def ask_tap(*, url: str, **options: Any) -> Any:
+        if url.startswith(TAP):
+            # An agent that hands its model's address to another program names the episode in that address.
+            if not (episode := _episode.get() or current_rollout_id()):
+                raise RuntimeError("a model was called outside any rollout, so the call belongs to no episode")
+            line, models = json.loads(base64.urlsafe_b64decode(episode + "=="))
+            url = f"{line}/{url.removeprefix(TAP)}"
+            options["json"]["model"] = models[url.removeprefix(line).split("/")[1]]
+        return await ask_model(url=url, **options)
+
+    uvicorn.run, server_utils._request_with_retries, openai_utils.request = run_naming, send_named, ask_tap
+    SimpleResponsesAPIAgent._capture_correlation_enabled = lambda self: True
+
+
+def _deployment(environment: Environment, ports: list[int], order: Json) -> Json:
+    """Gym's whole configuration. The agent has the first port."""
+    limits = environment.servers[environment.agent][2]
+    if order["max_steps_given"] or not limits.get("max_steps"):
+        limits["max_steps"] = order["max_steps"]
+    policy = {"sampling_overrides": order["sampling"], **environment.written["policy_model"][MODELS]["vllm_model"]}
+    for party in environment.parties:
+        # By default Gym sends earlier reasoning under two names at once, which SMG 1.13 refuses.
+        usual = {
+            "return_token_id_information": False,
+            "uses_reasoning_parser": True,
+            "reasoning_field": "reasoning_content",
+        }
+        address = {"entrypoint": "app.py", "base_url": f"{TAP}{party}/v1", "api_key": "none", "model": party}
+        own = policy if party == "agent" else {}
+        environment.servers[f"abgate_{party}"] = (MODELS, "vllm_model", usual | own | address)
+    config = {name: value for name, value in environment.written.items() if not isinstance(value, dict)}
+    config |= {"dry_run": False, "head_server": {"host": "127.0.0.1", "port": 1}}
+    for (name, (kind, implementation, own)), port in zip(environment.servers.items(), ports, strict=True):
+        # More workers would be new interpreters, without our changes.
+        config[name] = {kind: {implementation: {**own, "host": "127.0.0.1", "port": port, "num_workers": None}}}
+    return config
+
+
+def _become(environment: Environment, name: str, config: Json) -> NoReturn:
+    try:
+        os.environ.update(NEMO_GYM_CONFIG_DICT=json.dumps(config), NEMO_GYM_CONFIG_PATH=name)
+        from nemo_gym.global_config import get_global_config_dict
+
+        get_global_config_dict()
+        script = environment.folder(name) / environment.servers[name][2]["entrypoint"]
+        os.chdir(environment.folder(name))
+        sys.path.insert(0, str(script.parent))
+        runpy.run_path(str(script), run_name="__main__")
+    except BaseException:
+        traceback.print_exc()
+    sys.stderr.flush()
+    os._exit(1)
+
+
+def serve(order: Json) -> NoReturn:
+    """Imports once and forks for each server, which costs a fifth of a process each. It ends when any of them does."""
+    _name_episodes()
+    importlib.import_module(f"{MODELS}.vllm_model.app")
+    importlib.import_module("nemo_gym.base_resources_server")
+    gc.freeze()
+    children = {}
+    for domain, ports in order["ports"].items():
+        environment = Environment(domain, order["config"])
+        config = _deployment(environment, ports, order)
+        for name in environment.servers:
+            children[os.fork() or _become(environment, name, config)] = name
+    pid, status = os.wait()
+    print(f"{children[pid]} ended with {os.waitstatus_to_exitcode(status)}", flush=True)
+    os._exit(1)
