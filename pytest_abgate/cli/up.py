@@ -2,11 +2,12 @@
 
 import argparse
 import asyncio
+import contextlib
 from pathlib import Path
 
 from pytest_abgate.cli import leg
 from pytest_abgate.cli.output import say
-from pytest_abgate.errors import InputError
+from pytest_abgate.errors import AbgateError, InputError
 from pytest_abgate.run import held, launches
 from pytest_abgate.run.setup import Setup
 from pytest_abgate.run.standing import claimed_fleet
@@ -32,10 +33,20 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
+async def _warm_up(setup: Setup, logs: Path, cleanup: contextlib.AsyncExitStack) -> None:
+    """The arms are worth holding without it, so a harness that cannot start is left for a run to report."""
+    with contextlib.suppress(AbgateError):
+        player = setup.suite.player(setup.leg, setup.seat("candidate", (), logs, hold=True))
+        cleanup.push_async_callback(player.stop)
+        await player.start()
+
+
 async def _hold(setup: Setup, logs: Path) -> None:
     say(f"logs: {logs}")
-    async with claimed_fleet(setup, setup.roles, logs, say) as (fleet, _):
+    async with claimed_fleet(setup, setup.roles, logs, say) as (fleet, _), contextlib.AsyncExitStack() as cleanup:
         async with asyncio.TaskGroup() as group:
+            if setup.suite.keeps_warm:
+                group.create_task(_warm_up(setup, logs, cleanup))
             starting = {role: group.create_task(fleet.start(role)) for role in setup.roles}
         urls = {role: task.result().launch.url for role, task in starting.items()}
         with held.announce(setup, urls, {role: await fleet.describe(role) for role in setup.roles}):

@@ -19,7 +19,7 @@ from pytest_abgate.report.files import HTML, JUNIT
 from pytest_abgate.report.grid import anchor
 from pytest_abgate.store.writer import RunWriter
 
-_ROWS_OF_A_KIND = 600
+_ALL_ROWS_UP_TO, _ROWS_OF_A_KIND = 600, 100
 
 
 class Pages:
@@ -30,6 +30,7 @@ class Pages:
         self._title = title
         self._page: Any = None
         self._current: PairItem | None = None
+        self._left_out = 0
         self._rows: Counter[str] = Counter()
         option = config.option
         self._ours = {JUNIT: not getattr(option, "xmlpath", True), HTML: not getattr(option, "htmlpath", True)}
@@ -84,8 +85,8 @@ class Pages:
     @pytest.hookimpl(optionalhook=True)
     def pytest_html_results_summary(self, prefix: list[str]) -> None:
         prefix.append(self.top)
-        if left_out := sum(max(count - _ROWS_OF_A_KIND, 0) for count in self._rows.values()):
-            prefix.append(f"<p>The table below leaves {left_out:,} pairs out. junit.xml has them all.</p>")
+        if self._left_out:
+            prefix.append(f"<p>The table below leaves {self._left_out:,} pairs out. junit.xml has them all.</p>")
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
@@ -105,11 +106,12 @@ class Pages:
             cells.clear()
             return
         self._rows[item.status] += 1
-        if self._rows[item.status] <= _ROWS_OF_A_KIND:
+        if item.session.testscollected <= _ALL_ROWS_UP_TO or self._rows[item.status] <= _ROWS_OF_A_KIND:
             link = f'<td class="col-links"><a href="#{anchor(item.key)}">pair</a>'
             cells[:] = [cell.replace('<td class="col-links">', link) for cell in cells]
         else:
             cells.clear()
+            self._left_out += 1
             # It counts only the rows that it shows, and counts by being assigned to.
             self._page.outcomes = item.status
 

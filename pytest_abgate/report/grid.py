@@ -9,7 +9,7 @@ from pytest_abgate.records import PairKey, slug
 from pytest_abgate.run.results import Results
 
 MARKS = {"even": "=", "lost": "▼", "won": "▲", "both 0": "0", "unscored": "?", "scored": "✓", "scored 0": "0"}
-_ALL_UP_TO, _MOST_CELLS = 6_000, 12_000
+_MOST_CELLS = 6_000
 
 
 class Column(NamedTuple):
@@ -29,7 +29,7 @@ def anchor(key: PairKey) -> str:
 
 
 def grid(results: Results) -> Grid:
-    large, shown = len(results.manifest.pairs) > _ALL_UP_TO, 0
+    large, shown = len(results.manifest.pairs) > _MOST_CELLS, 0
     domains: dict[str, list[Column]] = {}
     places: Counter[str] = Counter()
     for (domain, task), keys in results.trials().items():

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import hashlib
 import os
 import shlex
 from collections.abc import Iterable, Iterator
@@ -13,6 +14,7 @@ from pytest_abgate.arms.environment import inherited
 from pytest_abgate.arms.kind import Kind
 from pytest_abgate.diagnose.catalogue import FAULTS
 from pytest_abgate.errors import InputError, suggest
+from pytest_abgate.host.places import lock_dir
 from pytest_abgate.legs.file import overlay, read_legs
 from pytest_abgate.legs.overrides import parse_override, smoke
 from pytest_abgate.legs.resolve import resolve
@@ -21,7 +23,7 @@ from pytest_abgate.records import PairKey, Party, Role
 from pytest_abgate.run.registry import Registry, load_registry
 from pytest_abgate.store.secrets import Secrets
 from pytest_abgate.suites import sample
-from pytest_abgate.suites.suite import Catalog, Seat, Suite, Task
+from pytest_abgate.suites.suite import Catalog, Seat, Suite, Task, Warm
 
 SCRIPTED = "scripted"
 WAIT_FOR_EVER = "lock_timeout=0"
@@ -142,10 +144,22 @@ class Setup:
     def roles(self) -> tuple[Role, ...]:
         return tuple(self.leg.arms)
 
-    def seat(self, role: Role, keys: Iterable[PairKey], logs: Path) -> Seat:
+    def seat(self, role: Role, keys: Iterable[PairKey], logs: Path, *, hold: bool = False) -> Seat:
         tasks = list(dict.fromkeys(self.tasks[key.task_key] for key in keys))
         log = logs / f"{role}-harness.log"
-        return Seat(role, tasks, inherited(self.key_variables), log, self.secrets.values, self.scripted)
+        # A worker serves only the runs that would have started the same one.
+        leg, catalog = self.leg, self.catalog
+        same = (
+            os.getuid(),
+            lock_dir(),
+            leg.name,
+            leg.harness_venv,
+            leg.harness_env,
+            catalog.harness,
+            catalog.fingerprints,
+        )
+        warm = Warm(f"abgate-harness-{hashlib.sha256(repr(same).encode()).hexdigest()[:16]}", hold)
+        return Seat(role, tasks, inherited(self.key_variables), log, self.secrets.values, self.scripted, warm)
 
     @functools.cached_property
     def secrets(self) -> Secrets:

@@ -15,8 +15,10 @@ from typing import Any
 from pytest_abgate.arms.logs import fatal_line
 from pytest_abgate.errors import RunError
 from pytest_abgate.host.server import describe_exit
-from pytest_abgate.suites.suite import Played
+from pytest_abgate.suites.serving import is_own
+from pytest_abgate.suites.suite import Played, Warm
 
+Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 _LONGEST_LINE = 256 << 20
 _START_SECONDS = 300
 
@@ -36,13 +38,14 @@ class Pipe:
         environment: Mapping[str, str],
         log: Path,
         first: Mapping[str, Any] | None = None,
+        warm: Warm | None = None,
     ) -> None:
         """Each new process is given the order `first`."""
-        self._first = first
-        self._argv = (str(python), "-P", str(Path(__file__).with_name("serving.py")), str(worker))
-        self._environment = environment
-        self._log = log
+        self._argv = [str(python), "-P", str(Path(__file__).with_name("serving.py")), str(worker)]
+        self._argv += [warm.socket] if warm and warm.hold else []
+        self._environment, self._log, self._first, self._warm = environment, log, first, warm
         self._process: asyncio.subprocess.Process | None = None
+        self._orders: asyncio.StreamWriter | None = None
         self._reader: asyncio.Task[None] | None = None
         self._waiting: dict[int, asyncio.Future[dict[str, Any]]] = {}
         self._numbers = itertools.count()
@@ -53,30 +56,45 @@ class Pipe:
         async with self._starting:
             if self._reader and not self._reader.done():
                 return
-            with self._log.open("ab") as log:
-                log_start = log.tell()
-                self._process = process = await asyncio.create_subprocess_exec(
-                    *self._argv,
-                    env=self._environment,
-                    stdin=asyncio.subprocess.PIPE,
-                    stdout=asyncio.subprocess.PIPE,
-                    stderr=log,
-                    limit=_LONGEST_LINE,
-                    start_new_session=True,
-                )
-            assert process.stdout is not None
-            try:
-                async with asyncio.timeout(_START_SECONDS):
-                    ending = None if await process.stdout.readline() else describe_exit(await process.wait())
-            except TimeoutError:
-                ending = f"was not ready within {_START_SECONDS} s"
-            if ending:
-                line = fatal_line(self._log, log_start)
-                raise RunError(f"the harness {ending} as it started: {line}", line=line)
-            self._reader = asyncio.create_task(self._read(process))
+            answers, self._orders = await self._attach() or await self._spawn()
+            self._reader = asyncio.create_task(self._read(answers))
             if self._first and "error" in (answer := await self._ask(self._first)):
                 await self.stop()
                 raise RunError(f"the harness failed as it started: {answer['error']}")
+
+    async def _attach(self) -> Streams | None:
+        if self._warm and not self._warm.hold:
+            with contextlib.suppress(OSError):
+                answers, orders = await asyncio.open_unix_connection(f"\0{self._warm.socket}", limit=_LONGEST_LINE)
+                with contextlib.suppress(OSError):
+                    if is_own(orders.get_extra_info("socket")) and await asyncio.wait_for(answers.readline(), 5):
+                        return answers, orders
+                orders.close()
+        return None
+
+    async def _spawn(self) -> Streams:
+        with self._log.open("ab") as log:
+            log_start = log.tell()
+            self._process = process = await asyncio.create_subprocess_exec(
+                *self._argv,
+                env=self._environment,
+                stdin=asyncio.subprocess.PIPE,
+                stdout=asyncio.subprocess.PIPE,
+                stderr=log,
+                limit=_LONGEST_LINE,
+                start_new_session=True,
+            )
+        assert process.stdout is not None
+        assert process.stdin is not None
+        try:
+            async with asyncio.timeout(_START_SECONDS):
+                ending = None if await process.stdout.readline() else describe_exit(await process.wait())
+        except TimeoutError:
+            ending = f"was not ready within {_START_SECONDS} s"
+        if ending:
+            line = fatal_line(self._log, log_start)
+            raise RunError(f"the harness {ending} as it started: {line}", line=line)
+        return process.stdout, process.stdin
 
     async def ask(self, order: Mapping[str, Any]) -> dict[str, Any]:
         """The answer; or, if the process dies first, one with only an `error`."""
@@ -84,28 +102,29 @@ class Pipe:
         return await self._ask(order)
 
     async def _ask(self, order: Mapping[str, Any]) -> dict[str, Any]:
-        assert self._process is not None
-        assert self._process.stdin is not None
+        assert self._orders is not None
         number = next(self._numbers)
         self._waiting[number] = asyncio.Future()
         try:
-            self._process.stdin.write(json.dumps({**order, "id": number}).encode() + b"\n")
+            self._orders.write(json.dumps({**order, "id": number}).encode() + b"\n")
             return await self._waiting[number]
         finally:
             del self._waiting[number]
 
-    async def _read(self, process: asyncio.subprocess.Process) -> None:
-        assert process.stdout is not None
-        while (line := await process.stdout.readline()).endswith(b"\n"):
-            answer = json.loads(line)
-            if (waiting := self._waiting.get(answer["id"])) and not waiting.done():
-                waiting.set_result(answer)
-        error = f"its process {describe_exit(await process.wait())} (log: {self._log})"
+    async def _read(self, answers: asyncio.StreamReader) -> None:
+        with contextlib.suppress(ConnectionError):
+            while (line := await answers.readline()).endswith(b"\n"):
+                answer = json.loads(line)
+                if (waiting := self._waiting.get(answer["id"])) and not waiting.done():
+                    waiting.set_result(answer)
+        ending = f"{describe_exit(await self._process.wait())} (log: {self._log})" if self._process else "is gone"
         for waiting in self._waiting.values():
             if not waiting.done():
-                waiting.set_result({"error": error})
+                waiting.set_result({"error": f"its process {ending}"})
 
     async def stop(self) -> None:
+        if self._orders:
+            self._orders.close()
         if process := self._process:
             if process.returncode is None:
                 with contextlib.suppress(ProcessLookupError):

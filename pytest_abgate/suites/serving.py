@@ -1,38 +1,30 @@
-"""Runs a suite's worker in its harness's interpreter: `python serving.py WORKER.py`. It imports nothing of ours.
+"""Runs a suite's worker in its harness's interpreter: `python serving.py WORKER.py [SOCKET]`.
 
 The worker has a class `Harness`, whose `answer(order)` is called on a thread for each JSON line of stdin. It may have
-`on_reply(frames)`, to say that an exception came from reading a model's reply.
+`on_reply(frames)`, to say that an exception came from reading a model's reply. With the name of an abstract
+socket, this user's other processes can give it orders too. It imports nothing of ours.
 """
 
+import contextlib
 import json
 import os
 import queue
 import runpy
+import socket
+import struct
 import sys
 import threading
 import traceback
-from typing import Any
+from collections.abc import Iterable
+from typing import IO, Any
 
 
-def _read_orders(orders: "queue.SimpleQueue[bytes]") -> None:
-    for line in sys.stdin.buffer:
-        orders.put(line)
-    os._exit(0)
-
-
-def main(path: str) -> None:
-    # Harnesses print, so the answers get a descriptor of their own.
-    answers, writing = os.fdopen(os.dup(1), "wb"), threading.Lock()
-    os.dup2(2, 1)
-    # What they print is model text, which is on record already and may be half a character.
-    sys.stdout = open(os.devnull, "w", errors="replace")  # noqa: SIM115
-    orders: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-    threading.Thread(target=_read_orders, args=(orders,), daemon=True).start()
-    worker = runpy.run_path(path)
-    harness, on_reply = worker["Harness"](), worker.get("on_reply", lambda frames: False)
+def _converse(worker: dict[str, Any], harness: Any, orders: Iterable[bytes], answers: IO[bytes]) -> None:
+    on_reply, writing = worker.get("on_reply", lambda frames: False), threading.Lock()
 
     def say(answer: dict[str, Any]) -> None:
-        with writing:
+        # A run that was attached may have gone.
+        with writing, contextlib.suppress(OSError):
             answers.write(json.dumps(answer, ensure_ascii=False, default=str).encode(errors="replace") + b"\n")
             answers.flush()
 
@@ -47,13 +39,47 @@ def main(path: str) -> None:
         say({**answer, "id": order["id"]})
 
     say({})
+    for line in orders:
+        threading.Thread(target=serve, args=(json.loads(line),), daemon=True).start()
+
+
+def is_own(peer: Any) -> bool:
+    """Whether the other end of a Unix socket is this user's."""
+    return bool(struct.unpack("3i", peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[1] == os.getuid())
+
+
+def _accept(listener: socket.socket, worker: dict[str, Any], harness: Any) -> None:
     while True:
-        threading.Thread(target=serve, args=(json.loads(orders.get()),), daemon=True).start()
+        if is_own(peer := listener.accept()[0]):
+            streams = (peer.makefile("rb"), peer.makefile("wb"))
+            threading.Thread(target=_converse, args=(worker, harness, *streams), daemon=True).start()
+
+
+def _read_orders(orders: "queue.SimpleQueue[bytes]") -> None:
+    for line in sys.stdin.buffer:
+        orders.put(line)
+    os._exit(0)
+
+
+def main(path: str, name: str | None = None) -> None:
+    # Harnesses print, so the answers get a descriptor of their own.
+    answers = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    # What they print is model text, which is on record already and may be half a character.
+    sys.stdout = open(os.devnull, "w", errors="replace")  # noqa: SIM115
+    orders: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+    threading.Thread(target=_read_orders, args=(orders,), daemon=True).start()
+    worker = runpy.run_path(path)
+    harness = worker["Harness"]()
+    if name:
+        listener = socket.create_server(f"\0{name}", family=socket.AF_UNIX)
+        threading.Thread(target=_accept, args=(listener, worker, harness), daemon=True).start()
+    _converse(worker, harness, iter(orders.get, None), answers)
 
 
 if __name__ == "__main__":
     try:
-        main(sys.argv[1])
+        main(*sys.argv[1:])
     except BaseException:
         traceback.print_exc()
         # A normal exit would abort on the lock of stdin, which the reading thread holds.

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, Generic, Protocol, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
 
 from pydantic import JsonValue
 
@@ -40,6 +40,14 @@ class Catalog:
     """False where the harness calls the arms by itself, so that nothing is seen on the wire."""
 
 
+class Warm(NamedTuple):
+    """A worker that outlives one run, so that reruns do not wait for its imports."""
+
+    socket: str
+    hold: bool
+    """Start it, rather than use it if it is there."""
+
+
 @dataclass(frozen=True)
 class Seat:
     """What a player is given."""
@@ -54,6 +62,7 @@ class Seat:
     """To be masked in that log."""
     scripted: bool
     """The scripted model answers, so it needs cues."""
+    warm: Warm
 
 
 @dataclass(frozen=True)
@@ -139,6 +148,8 @@ class Suite(Generic[Keys]):
     all_zero_from: ClassVar[int | None] = None
     smoke_domain: ClassVar[str | None] = None
     """The one that `--leg-smoke` keeps. Without one, it keeps them all."""
+    keeps_warm: ClassVar[bool] = False
+    """`abgate up` holds a player, whose worker the players of reruns can use."""
     measures_speed: ClassVar[bool] = False
     """Its rewards are throughputs. It starts once both arms are up, and they are not probed while `/health` answers."""
     exact: ClassVar[bool] = False
