@@ -67,8 +67,9 @@ class Pipe:
             with contextlib.suppress(OSError):
                 answers, orders = await asyncio.open_unix_connection(f"\0{self._warm.socket}", limit=_LONGEST_LINE)
                 with contextlib.suppress(OSError):
-                    if is_own(orders.get_extra_info("socket")) and await asyncio.wait_for(answers.readline(), 5):
-                        return answers, orders
+                    async with asyncio.timeout(5):
+                        if is_own(orders.get_extra_info("socket")) and await answers.readline():
+                            return answers, orders
                 orders.close()
         return None
 
