@@ -9,8 +9,8 @@ import aiohttp
 from benchmarks.measure import measure
 from benchmarks.nightly import new_site
 from pytest_abgate.records import ROLES, Role
+from pytest_abgate.run.arms_alone import claimed_fleet
 from pytest_abgate.run.setup import Choice, Setup
-from pytest_abgate.run.standing import claimed_fleet
 from pytest_abgate.suites.gym.cues import with_cue
 from pytest_abgate.suites.gym.player import naming
 from pytest_abgate.suites.gym.servers import Servers

@@ -23,11 +23,11 @@ class RunError(AbgateError):
         """The role of the arm at fault, if it was an arm."""
 
 
-def suggest(word: str, known: Iterable[str]) -> str:
-    """The remedy for a name that is not among `known`: the nearest one, or else all of them."""
+def suggest(word: str, known: Iterable[str], otherwise: str = "") -> str:
+    """The remedy for a name that is not among `known`: the nearest one, or else `otherwise` or all of them."""
     names = list(known)
     near = difflib.get_close_matches(word.lower(), names, n=1)
-    return f'Did you mean "{near[0]}"?' if near else f"Choose from: {', '.join(names) or '(none)'}."
+    return f'Did you mean "{near[0]}"?' if near else otherwise or f"Choose from: {', '.join(names) or '(none)'}."
 
 
 def refuse_misspelt(key: str, names: Collection[str], domains: Collection[str]) -> None:

@@ -11,9 +11,9 @@ from typing import Any, TypeVar
 
 from pytest_abgate.errors import InputError
 from pytest_abgate.legs.file import read_legs
+from pytest_abgate.run.racing import first_error
 from pytest_abgate.run.registry import load_registry
 from pytest_abgate.run.setup import Choice, Setup
-from pytest_abgate.run.tasks import first_error
 
 Result = TypeVar("Result")
 

@@ -52,8 +52,8 @@ def _find(results: Results, node: str) -> PairKey:
     if len(found) > 1:
         raise InputError(f'"{node}" is in several domains. Write one of: {", ".join(found)}.')
     if not found:
-        near = suggest(ending, names) if len(names) < 9 else suggest(ending, names).partition("Choose")[0]
-        raise InputError(f'this run has no pair "{node}". {near or "Name one like retail::task-5.t0."}')
+        remedy = suggest(ending, names, "Name one like retail::task-5.t0." * (len(names) > 8))
+        raise InputError(f'this run has no pair "{node}". {remedy}')
     return names[found[0]]
 
 

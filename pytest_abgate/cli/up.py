@@ -9,9 +9,9 @@ from pytest_abgate.cli import leg
 from pytest_abgate.cli.output import say
 from pytest_abgate.errors import AbgateError, InputError
 from pytest_abgate.run import held, launches
+from pytest_abgate.run.arms_alone import claimed_fleet
+from pytest_abgate.run.racing import first_of
 from pytest_abgate.run.setup import Setup
-from pytest_abgate.run.standing import claimed_fleet
-from pytest_abgate.run.tasks import first_of
 from pytest_abgate.store.writer import RUNS, new_folder
 
 

@@ -19,12 +19,12 @@ from pytest_abgate.run.manifest import changed_versions
 from pytest_abgate.run.meter import metering
 from pytest_abgate.run.preflight import Preflight, require_passed
 from pytest_abgate.run.progress import Progress, Tally
+from pytest_abgate.run.racing import first_error, first_of
 from pytest_abgate.run.replayer import Replayer
 from pytest_abgate.run.results import Results
 from pytest_abgate.run.scoreboard import Scoreboard
 from pytest_abgate.run.setup import Setup
 from pytest_abgate.run.simulators import Simulators
-from pytest_abgate.run.tasks import first_error, first_of
 from pytest_abgate.store.saver import Saver
 from pytest_abgate.store.writer import RunWriter
 from pytest_abgate.suites.suite import Player

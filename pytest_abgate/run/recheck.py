@@ -8,10 +8,10 @@ from pytest_abgate.diagnose import replay
 from pytest_abgate.errors import InputError
 from pytest_abgate.records import ROLES, Exchange, PairKey, Replayed, Role, Sample
 from pytest_abgate.run import held
+from pytest_abgate.run.arms_alone import claimed_fleet
+from pytest_abgate.run.racing import first_of
 from pytest_abgate.run.replayer import Replayer
 from pytest_abgate.run.setup import Setup
-from pytest_abgate.run.standing import claimed_fleet
-from pytest_abgate.run.tasks import first_of
 from pytest_abgate.store.folder import RunFolder
 
 

@@ -15,7 +15,7 @@ from pytest_abgate.saved.scores import ScoreFile, read_scores
 from pytest_abgate.store.folder import RunFolder
 from pytest_abgate.suites.suite import Saved, SavedEpisode, Suite
 
-_KNOWN = "our runs' folders, the results of τ²-bench, τ-bench and Gym, and the nightly's score files"
+_KNOWN = "our runs' folders, the results of τ²-bench, τ-bench, Gym and lm-eval, and the nightly's score files"
 
 
 @dataclass(frozen=True)

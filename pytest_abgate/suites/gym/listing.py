@@ -74,8 +74,8 @@ def listing(leg: GymLeg) -> Listing:
         raise InputError(f"Gym could not read its configuration: {said[-1] if said else 'no reason'}. See gym_config.")
     answer = json.loads(done.stdout)
     if "unknown" in answer:
-        near = suggest(answer["unknown"], answer["known"]).partition("Choose")[0]
-        raise InputError(f'domain "{answer["unknown"]}" is unknown to Gym. {near or "`gym list` shows its names."}')
+        remedy = suggest(answer["unknown"], answer["known"], "`gym list` shows its names.")
+        raise InputError(f'domain "{answer["unknown"]}" is unknown to Gym. {remedy}')
     if "refused" in answer:
         raise InputError(answer["refused"])
     return Listing(answer["version"], {name: Domain(**each) for name, each in answer["domains"].items()})

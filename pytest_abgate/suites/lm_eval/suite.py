@@ -46,8 +46,8 @@ class LmEval(Suite[LmEvalLeg]):
             raise InputError(f"include_path {leg.include_path} is not a folder.")
         found = ask_once(lambda log: _pipe(leg, inherited(()), log), _loading(leg))
         if "unknown" in found:
-            near = suggest(found["unknown"], found["known"]).partition("Choose")[0]
-            raise InputError(f'domain "{found["unknown"]}" is unknown to lm-eval. {near or "See include_path."}')
+            remedy = suggest(found["unknown"], found["known"], "See include_path.")
+            raise InputError(f'domain "{found["unknown"]}" is unknown to lm-eval. {remedy}')
         if "error" in found:
             raise InputError(f"lm-eval could not load its tasks: {found['error']}. Check the network and HF_TOKEN.")
         tasks = {name: list(_tasks(name, found[name], leg.metric)) for name in leg.domains}

@@ -1,4 +1,4 @@
-"""Two things that asyncio leaves to its users."""
+"""Coroutines side by side, where the first to end or to fail decides."""
 
 import asyncio
 from collections.abc import Coroutine

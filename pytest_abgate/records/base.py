@@ -1,0 +1,53 @@
+"""The names that every layer uses, and the base of all records."""
+
+import datetime
+import hashlib
+import re
+from typing import Literal, NamedTuple
+
+from pydantic import BaseModel, ConfigDict
+
+Role = Literal["baseline", "candidate"]
+ROLES: tuple[Role, Role] = ("baseline", "candidate")
+
+Party = Literal["agent", "user", "judge"]
+"""Whom a harness calls: the arm, the user simulator or the judge."""
+
+
+def other(role: Role) -> Role:
+    return "candidate" if role == "baseline" else "baseline"
+
+
+def slug(text: str) -> str:
+    """A name that is safe in a shell and as one path component. A long or odd one keeps a hash, to stay unique."""
+    if re.fullmatch(r"\w[\w-]{0,39}", text, re.ASCII):
+        return text
+    words = re.sub(r"[^A-Za-z0-9_]+", "-", text).strip("-")[:40].strip("-")
+    digest = hashlib.sha256(text.encode(errors="replace")).hexdigest()[:8]
+    return f"{words}-{digest}" if words else digest
+
+
+def now() -> str:
+    return datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class PairKey(NamedTuple):
+    domain: str
+    task: str
+    trial: int
+
+    @property
+    def name(self) -> str:
+        """The last part of the pair's node id."""
+        return f"task-{slug(self.task)}.t{self.trial}"
+
+    @property
+    def task_key(self) -> tuple[str, str]:
+        return self.domain, self.task
+
+    def __str__(self) -> str:
+        return f"{self.domain} {self.name}"
