@@ -18,7 +18,7 @@ from pathlib import Path
 import numpy as np
 
 from pytest_abgate import compare
-from pytest_abgate.stats.early import stops_after
+from pytest_abgate.stats.early import EarlyStop
 from pytest_abgate.stats.faults import excess_faults
 from pytest_abgate.stats.figures import TaskRewards
 from pytest_abgate.stats.scores import score
@@ -92,13 +92,18 @@ def faults(case: Case, tasks: int, draws: np.random.Generator) -> list[dict[str,
     return sides
 
 
+def stops_after(tasks: list[TaskRewards]) -> int | None:
+    test = EarlyStop(TOLERANCE)
+    return next((count for count, task in enumerate(tasks, start=1) if test.add(task)), None)
+
+
 def measure(case: Case, betas: Betas, nights: int, seed: int = 0) -> Outcome:
     draws = np.random.default_rng([seed, CASES.index(case)])
     verdicts, stops = [], []
     for _ in range(nights):
         domains = rewards(case, betas, draws)
         tasks = [task for each in domains.values() for task in each]
-        stops.append(stops_after(tasks, TOLERANCE) if case.stop_early else None)
+        stops.append(stops_after(tasks) if case.stop_early else None)
         excess = excess_faults(*faults(case, len(tasks), draws))
         verdicts.append(decide(score(domains, TRIALS), TOLERANCE, faults=excess, stopped_after=stops[-1]))
     regressions = statistics.fmean(verdict.state == "regression" for verdict in verdicts)
