@@ -1,7 +1,9 @@
 """Parses the command line, and runs one subcommand."""
 
 import argparse
+import atexit
 import contextlib
+import gc
 import importlib
 import os
 import sys
@@ -101,6 +103,7 @@ def parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    atexit.register(gc.freeze)  # Spares the interpreter its last collections.
     words = list(sys.argv[1:] if argv is None else argv)
     cut = words.index("--") if words[:1] == ["sweep"] and "--" in words else len(words)
     arguments = parser().parse_args(words[:cut], argparse.Namespace(pytest_args=words[cut + 1 :]))

@@ -10,6 +10,7 @@ from pytest_abgate.errors import InputError
 from pytest_abgate.legs.file import read_legs
 from pytest_abgate.plugin.entry import PLUGIN_NAME
 from pytest_abgate.plugin.fixtures import Fixtures
+from pytest_abgate.plugin.garbage import SeldomCollecting
 from pytest_abgate.plugin.options import option_path, usage_errors
 from pytest_abgate.plugin.selection import Selection
 from pytest_abgate.run.setup import Choice, Setup
@@ -50,6 +51,7 @@ def activate(config: pytest.Config, named: Sequence[re.Match[str]]) -> None:
     with usage_errors():
         if (choice := _choice(config, named)) is None:
             return
+        config.pluginmanager.register(SeldomCollecting(config), "abgate-garbage")
         setup = Setup.load(choice, config.pluginmanager.get_plugins())
         selection = Selection(config, setup, named)
     config.pluginmanager.register(selection, "abgate-selection")

@@ -1,7 +1,6 @@
 """The process that the user started: it owns the arms and the episodes, and reports the pairs, under xdist too."""
 
 import contextlib
-import gc
 import itertools
 from collections.abc import Generator, Sequence
 from typing import Any
@@ -24,17 +23,6 @@ from pytest_abgate.run.handle import Run
 from pytest_abgate.run.manifest import describe_run
 from pytest_abgate.run.opening import open_run
 from pytest_abgate.run.setup import Setup
-
-
-@contextlib.contextmanager
-def _seldom_collecting() -> Generator[None, None, None]:
-    """Items and reports live to the end, and the garbage collector would walk them all again and again."""
-    before = gc.get_threshold()
-    gc.set_threshold(50_000, 20, 100)
-    try:
-        yield
-    finally:
-        gc.set_threshold(*before)
 
 
 class Owner:
@@ -121,7 +109,6 @@ class Owner:
                 config.pluginmanager.register(self._finish.ticker, "abgate-ticker")
             if self._server and sequential:
                 config.pluginmanager.register(CrashGuard(lambda: run.release("baseline")), "abgate-crashes")
-            self._cleanup.enter_context(_seldom_collecting())
             run.start()
         if self._server:
             self._server.start()

@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import gc
 import json
 from collections.abc import Mapping
 from pathlib import Path
@@ -68,4 +69,5 @@ if __name__ == "__main__":
     given = parser.parse_args()
     books = json.loads(given.playbooks.read_text()) if given.playbooks else {}
     served = application(given.served_model_name, Model.load(given.folder) if given.folder else plain_model(), books)
+    gc.freeze()
     web.run_app(served, host="127.0.0.1", port=given.port, access_log=None, shutdown_timeout=0.1, backlog=1024)

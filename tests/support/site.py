@@ -182,6 +182,8 @@ class Site:
         self.write("legs.toml", text)
 
     def quiz(self, *more, quick=False, **keys):
+        # Nothing here speaks TLS, and aiohttp reads all the certificates as it is imported.
+        self.env["SSL_CERT_FILE"] = os.devnull
         self.write("conftest.py", CONFTEST + QUICK_PATIENCE * quick)
         arms = {"baseline": self.baseline.arm(), "candidate": self.candidate.arm()}
         usual = {

@@ -14,6 +14,7 @@ Each request is logged beside the file.
 
 import argparse
 import asyncio
+import gc
 import json
 import os
 import sys
@@ -112,6 +113,7 @@ def main():
     app = web.Application(client_max_size=64 << 20)
     app.router.add_post("/v1/chat/completions", Standin(given.control).complete)
     app.router.add_get("/{path:health|readiness}", healthy)
+    gc.freeze()
     web.run_app(app, host="127.0.0.1", port=given.port, access_log=None, shutdown_timeout=0.1)
 
 
