@@ -116,6 +116,8 @@ def engine_environment(arm: Arm, place: Place) -> dict[str, str]:
     if place.scripted:
         environment |= script_environment(arm) | frontend_environment(place)
         environment |= {"PYTHONPATH": f"{place.source}/{PLUGIN}", "GLOO_SOCKET_IFNAME": "lo", "HF_HUB_OFFLINE": "1"}
+        # With no accelerator to upset, the engine's process need not import vLLM a second time.
+        environment.setdefault("VLLM_WORKER_MULTIPROC_METHOD", "fork")
     return environment
 
 

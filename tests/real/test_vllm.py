@@ -28,6 +28,7 @@ def test_the_qwen_leg_scores_1_on_both_real_arms(site, qwen):
     assert summary["baseline"]["faults"] == summary["candidate"]["faults"] == {}
     assert [each["version"] for each in summary["candidate"]["programs"]] == ["0.35.0", "1.13.0"]
     assert "Dropped, since they need a GPU or weights: --tensor-parallel-size 2" in result.output
+    assert "Warm-up step" not in (site.folder / "logs/candidate-worker.log").read_text()
     assert addresses <= {"127.0.0.1", "::ffff:127.0.0.1"}
 
 

@@ -166,6 +166,8 @@ class Site:
         self.env = {name: value for name, value in os.environ.items() if not name.startswith(dropped)}
         self.env |= {"ABGATE_LOCK_DIR": str(root / "locks"), "XDG_CACHE_HOME": str(root / "cache"), "COLUMNS": "250"}
         self.env |= {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "PYTHONUNBUFFERED": "1"}
+        # Without what it has learnt of a model's class, vLLM imports itself once more at every start.
+        self.env["VLLM_CACHE_ROOT"] = str(ROOT / ".envs" / "vllm" / "cache")
         self.baseline, self.candidate, self.user = (Standin(self, name) for name in ("baseline", "candidate", "user"))
         self.write("pytest.ini", "[pytest]\naddopts = -p no:hypothesispytest -p no:anyio -p no:huggingface_hub\n")
 

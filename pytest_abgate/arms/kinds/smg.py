@@ -1,5 +1,6 @@
 """SMG in front of a gRPC worker: vLLM, or SGLang."""
 
+import dataclasses
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -84,8 +85,11 @@ def _worker(arm: SmgArm, place: Place) -> tuple[Step, tuple[str, ...]]:
     if arm.engine == "sglang":
         # The sidecar would take the next port, which may be someone else's.
         mode = ("--smg-grpc-mode", "--smg-http-sidecar-port", str(place.new_port()))
-        return sglang_step("worker", arm, place, port, *mode), ()
+        step = sglang_step("worker", arm, place, port, *mode)
+        return dataclasses.replace(step, env={"SMG_SGLANG_SERVICER_WARMUP": "off", **step.env}), ()
     command, dropped = serve_command(arm, place, port, *["--grpc"] * (place.node.rank == 0))
     # The worker otherwise opens a ZMQ publisher on every interface, whatever --host says.
     environment = engine_environment(arm, place) | {"SMG_VLLM_SERVICER_KV_EVENTS": "0"}
+    # Its own warm-up loads the engine for up to 300 s after SMG has begun to route to it, and the baseline has none.
+    environment.setdefault("SMG_VLLM_SERVICER_WARMUP", "off")
     return Step("worker", command, port, environment, package="vllm"), dropped
