@@ -117,6 +117,11 @@ class Pages:
 
     @pytest.hookimpl(trylast=True)
     def pytest_runtest_logfinish(self, nodeid: str) -> None:
-        """pytest-html would keep every report."""
-        if self._current and self._current.nodeid == nodeid and HTML in self._writers:
+        """pytest-html would keep every report, and the terminal those of set-ups and teardowns that passed."""
+        if not self._current or self._current.nodeid != nodeid:
+            return
+        if HTML in self._writers:
             self._writers[HTML][0]._reports.pop(nodeid, None)
+        uncounted = getattr(self._config.pluginmanager.get_plugin("terminalreporter"), "stats", {}).get("")
+        while uncounted and uncounted[-1].nodeid == nodeid:
+            uncounted.pop()

@@ -131,7 +131,7 @@ class Setup:
         kept = (sample.capped(tasks, self.leg.tasks, self.leg.sample) for tasks in self.catalog.tasks.values())
         return {(task.domain, task.id): task for tasks in kept for task in tasks}
 
-    @property
+    @functools.cached_property
     def pairs(self) -> list[PairKey]:
         return [PairKey(*task, trial) for task in self.tasks for trial in range(self.leg.trials)]
 

@@ -49,8 +49,7 @@ class Cue:
     """Instead, say what the engine was given and wrote for the last cue with this id, which no frontend shows."""
 
     def __str__(self) -> str:
-        usual = vars(Cue(""))
-        fields = {name: value for name, value in vars(self).items() if name == "id" or value != usual[name]}
+        fields = {name: value for name, value in vars(self).items() if name == "id" or value != getattr(Cue, name)}
         # With "<" escaped, a cue never looks like markup to a template, a tokenizer or a wire check.
         return MARK + json.dumps(fields, default=vars).replace("<", r"\u003c")
 

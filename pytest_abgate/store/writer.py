@@ -7,7 +7,7 @@ import lzma
 import os
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,17 +29,22 @@ class Attempt(NamedTuple):
     transcript: Transcript
 
 
-def _write_durably(files: Mapping[Path, bytes]) -> None:
+def _create(path: Path) -> io.FileIO:
+    try:
+        return io.FileIO(path, "w")
+    except FileNotFoundError:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return io.FileIO(path, "w")
+
+
+def _write_durably(files: Sequence[tuple[Path, bytes]]) -> None:
     """All are written before the first is synced, so that the file system commits them together."""
-    for folder in {path.parent for path in files}:
-        folder.mkdir(parents=True, exist_ok=True)
-    paths = list(files)
-    for start in range(0, len(paths), _OPEN_FILES):
+    for start in range(0, len(files), _OPEN_FILES):
         with contextlib.ExitStack() as stack:
-            opened = {path: stack.enter_context(io.FileIO(path, "w")) for path in paths[start : start + _OPEN_FILES]}
-            for path, file in opened.items():
-                journal.write_all(file, files[path])
-            for file in opened.values():
+            opened = [(stack.enter_context(_create(path)), data) for path, data in files[start : start + _OPEN_FILES]]
+            for file, data in opened:
+                journal.write_all(file, data)
+            for file, _ in opened:
                 os.fdatasync(file)
 
 
@@ -112,13 +117,13 @@ class RunWriter(RunFolder):
 
     def add_episodes(self, attempts: Sequence[Attempt]) -> None:
         """The journal's lines come last, so an episode that it names is whole."""
-        files = {}
+        files = []
         for episode, wire, transcript in attempts:
             lines = self.secrets.redact("\n".join(exchange.model_dump_json() for exchange in wire)).encode()
             # Each request repeats the one before, which gzip's window is too small to see.
             window = {"id": lzma.FILTER_LZMA2, "preset": 0, "dict_size": min(max(len(lines), 4096), 1 << 18)}
-            files[self.wire_path(episode)] = lzma.compress(lines, filters=[window])
-            files[self.transcript_path(episode)] = self.secrets.redact(transcript.model_dump_json()).encode()
+            files.append((self.wire_path(episode), lzma.compress(lines, filters=[window])))
+            files.append((self.transcript_path(episode), self.secrets.redact(transcript.model_dump_json()).encode()))
         _write_durably(files)
         self._append(self.episodes_path, "\n".join(attempt.episode.model_dump_json() for attempt in attempts))
 
@@ -148,7 +153,7 @@ class RunWriter(RunFolder):
     def _replace(self, path: Path, data: bytes) -> None:
         draft = path.with_name(f".{path.name}.tmp")
         try:
-            _write_durably({draft: data})
+            _write_durably([(draft, data)])
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
