@@ -23,6 +23,7 @@ from pytest_abgate.host import ledger
 
 _PR_SET_CHILD_SUBREAPER = 36
 _STOP_COMMAND_SECONDS = 15
+_SETTLED_SECONDS = 10
 _LONGEST_LINE = 1 << 20
 
 
@@ -64,16 +65,20 @@ def _reap() -> tuple[dict[int, int], bool]:
 def _watch(server: int, parent: int, stop: threading.Event, record: Path) -> int | None:
     """Wait until the server exits, with its code, or until it has to go."""
     known: list[int] = []
-    for tick in range(sys.maxsize):
-        if tick % 10 == 0 and (pids := _descendants()) != known:
-            with contextlib.suppress(OSError):
-                ledger.write(record, known := pids)
+    changed = next_look = time.monotonic()
+    while True:
+        if (now := time.monotonic()) >= next_look:
+            if (pids := _descendants()) != known:
+                changed = now
+                with contextlib.suppress(OSError):
+                    ledger.write(record, known := pids)
+            # A look reads every process of the host, so a tree that has settled gets fewer.
+            next_look = now + (1 if now - changed < _SETTLED_SECONDS else _SETTLED_SECONDS)
         # A forked child of the run can keep the pipe open, so the parent's pid is watched too.
         if select.select([0], [], [], 0.1)[0] or os.getppid() != parent or stop.is_set():
-            break
+            return None
         if (code := _reap()[0].get(server)) is not None:
             return code
-    return None
 
 
 def _end_tree(order: dict[str, Any], output: int) -> None:
