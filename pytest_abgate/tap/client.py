@@ -111,10 +111,12 @@ class Client:
             answer = await self.once(endpoint, body, timeout, path)
             heard(answer)
             seconds += answer.seconds
+            if not (answer.retryable or answer.status in retried) or retries == RETRIES:
+                break
             pause = answer.retry_after
             if pause is None:
                 pause = min(_FIRST_PAUSE * 2**retries, _LONGEST_PAUSE) * random.SystemRandom().uniform(0.75, 1)
-            if not (answer.retryable or answer.status in retried) or retries == RETRIES or pause > _LONGEST_RETRY_AFTER:
+            if pause > _LONGEST_RETRY_AFTER:
                 break
             await asyncio.sleep(pause)
         return dataclasses.replace(answer, seconds=seconds, retries=retries)

@@ -26,6 +26,7 @@ class Address:
 class Tap:
     def __init__(self) -> None:
         self._lines: dict[str, tuple[Line, set[asyncio.Task[Answer]]]] = {}
+        self._origin = ""
         app = web.Application(client_max_size=MAX_BODY_BYTES)
         app.router.add_post("/{token}/{party}/v1/{path:chat/completions|completions|responses}", self._handle)
         self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
@@ -33,6 +34,7 @@ class Tap:
     async def start(self) -> None:
         await self._runner.setup()
         await web.TCPSite(self._runner, LOOPBACK, 0, backlog=1024).start()
+        self._origin = f"http://{LOOPBACK}:{self._runner.addresses[0][1]}"
 
     async def stop(self) -> None:
         await self._runner.cleanup()
@@ -43,7 +45,7 @@ class Tap:
         token = secrets.token_hex(16)
         self._lines[token] = (line, set())
         try:
-            yield Address(f"http://{LOOPBACK}:{self._runner.addresses[0][1]}", token)
+            yield Address(self._origin, token)
         finally:
             for call in self._lines.pop(token)[1]:
                 call.cancel()
