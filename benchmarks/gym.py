@@ -3,10 +3,11 @@
 import asyncio
 import sys
 from pathlib import Path
+from statistics import fmean
 
 import aiohttp
 
-from benchmarks.measure import measure
+from benchmarks.measure import Measured, measure
 from benchmarks.nightly import new_site
 from pytest_abgate.records import ROLES, Role
 from pytest_abgate.run.arms_alone import claimed_fleet
@@ -16,6 +17,8 @@ from pytest_abgate.suites.gym.player import naming
 from pytest_abgate.suites.gym.servers import Servers
 
 GYM = Path(__file__).parents[1] / ".envs" / "gym"
+# A shared machine's speed drifts by more than the two differ, so they take turns.
+ORDER = ("bare", "ours", "ours", "bare") * 2
 LEG = f"""
 [[leg]]
 name = "bench"
@@ -79,15 +82,14 @@ def main(pairs: int) -> None:
             "bare": [sys.executable, "-c", program],
             "ours": [sys.executable, "-m", "pytest", "-q", "--leg=bench"],
         }
-        runs = {who: measure([command], folder, group_of, site.env, memory=False) for who, command in commands.items()}
-    for who, run in runs.items():
-        print(f"  {who}: {run}")
-    print(
-        f"{pairs} Gym pairs: our CPU is {runs['ours'].cpu['client'] / pairs * 1000:.1f} ms a pair (required: under 10)"
-    )
-    print(
-        f"{pairs} Gym pairs: {runs['ours'].wall / runs['bare'].wall:.2f} times the bare client's time (required: 1.25)"
-    )
+        runs: dict[str, list[Measured]] = {who: [] for who in commands}
+        for who in ORDER:
+            runs[who].append(measure([commands[who]], folder, group_of, site.env, memory=False))
+            print(f"  {who}: {runs[who][-1]}", flush=True)
+    cpu = fmean(run.cpu["client"] for run in runs["ours"]) / pairs * 1000
+    ratio = fmean(run.wall for run in runs["ours"]) / fmean(run.wall for run in runs["bare"])
+    print(f"{pairs} Gym pairs: our CPU is {cpu:.1f} ms a pair (required: under 10)")
+    print(f"{pairs} Gym pairs: {ratio:.2f} times the bare client's time (required: 1.25)")
 
 
 if __name__ == "__main__":
