@@ -28,8 +28,10 @@ def version_in(venv: Path | None, package: str, remedy: str) -> str:
 
 def environment_for(leg: Leg, inherited: Mapping[str, str]) -> dict[str, str]:
     """With the leg's `harness_env`."""
+    # The harnesses open their own UTF-8 files in the locale's encoding.
+    ours = {"HF_HUB_DISABLE_TELEMETRY": "1", "DO_NOT_TRACK": "1", "PYTHONUTF8": "1"}
     try:
-        return {**inherited, "HF_HUB_DISABLE_TELEMETRY": "1", "DO_NOT_TRACK": "1", **expand(leg.harness_env)}
+        return {**inherited, **ours, **expand(leg.harness_env)}
     except RunError as error:
         raise InputError(f"harness_{error}") from None
 

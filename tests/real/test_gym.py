@@ -129,6 +129,7 @@ def test_a_user_s_own_environment_gets_a_judge_and_masks_are_unscored(site, gym)
         (question(1, options=None), "line 3: it has no options"),
         (question(1, grading_mode="kind"), "line 3: grading_mode: Input should be"),
         (question(1, responses_create_params={"input": "Hi", "tools": 3}), "line 3: responses_create_params.tools"),
+        (question(1, responses_create_params={"input": [{"role": "human", "content": "Hi"}]}), "[0] is no message"),
     ],
 )
 def test_a_bad_row_is_refused_with_its_line_before_anything_starts(site, gym, bad, complaint):
@@ -144,6 +145,13 @@ def test_a_domain_that_cannot_run_is_refused(site, gym, domain, complaint):
     result = site.pytest("--leg", "night", "--collect-only")
 
     assert (result.code, complaint in result.output) == (4, True)
+
+
+def test_gym_s_own_files_are_read_whatever_the_locale(site, gym):
+    gym(tasks=2)
+    site.env |= {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+
+    assert site.run().counts == {"passed": 3}
 
 
 def test_mmlu_redux_is_prepared_once_from_rows_of_the_hub_s_form(site, gym_venv):

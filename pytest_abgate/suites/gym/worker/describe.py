@@ -8,6 +8,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from .environment import Environment, Json, RefusedError, config_files, find
 
@@ -44,6 +45,16 @@ def _own_dataset(environment: Environment, cache: Path) -> tuple[Json, Path]:
     raise RefusedError(f"Gym ships no data for {environment.domain}. Name a JSONL file in data.")
 
 
+def _require_messages(given: Any, read: Any, where: str) -> None:
+    """Gym's schema takes an item that it cannot place for a list of MCP tools, and the rollout fails later."""
+    for index, (item, parsed) in enumerate(zip(given, read, strict=True) if isinstance(given, list) else ()):
+        if parsed.type == "mcp_list_tools" and item.get("type") is None:
+            raise RefusedError(
+                f"{where}: responses_create_params.input[{index}] is no message: it needs content, and the role user, "
+                "assistant, system or developer. Mend that row."
+            )
+
+
 def _checked(environment: Environment, dataset: Json, source: str, lines: list[tuple[int, Json]]) -> Iterator[Json]:
     import pydantic
     from nemo_gym import prompt, task_data
@@ -61,7 +72,8 @@ def _checked(environment: Environment, dataset: Json, source: str, lines: list[t
                 schema.validate_python(task_data.normalize_task_fields(row)[0])
             place = "responses_create_params"
             if place in row:
-                Request.model_validate(row[place])
+                request = Request.model_validate(row[place])
+                _require_messages(row[place]["input"], request.input, f"{source}: line {number}")
         except KeyError as error:
             raise RefusedError(f"{source}: line {number}: {error.args[0]}. Mend that row.") from None
         except pydantic.ValidationError as error:
