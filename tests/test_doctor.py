@@ -40,6 +40,15 @@ def test_doctor_passes_the_demo(site):
 
     assert result.code == 0
     assert "ok    harness" in result.output
+    assert "on trust" not in result.output
+
+
+def test_doctor_says_when_no_driver_can_confirm_the_gpus(site):
+    site.write("no-driver/pynvml.py", "class NVMLError(Exception): ...\ndef nvmlInit(): raise NVMLError\n")
+    site.env["PYTHONPATH"] = "no-driver"
+    site.quiz(candidate=site.candidate.arm() | {"gpus": [5]})
+
+    assert "GPU numbers are taken on trust" in site.abgate("doctor", "night").output
 
 
 def test_a_run_attaches_to_arms_that_are_up_only_if_their_settings_are_the_same(site):

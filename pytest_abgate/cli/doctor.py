@@ -9,6 +9,8 @@ from pathlib import Path
 from pytest_abgate.cli import leg
 from pytest_abgate.cli.output import say
 from pytest_abgate.errors import InputError
+from pytest_abgate.host import nvml
+from pytest_abgate.run.launches import gpus_wanted
 from pytest_abgate.run.manifest import notices
 from pytest_abgate.run.preflight import Check, Preflight
 from pytest_abgate.run.setup import Setup
@@ -19,6 +21,8 @@ from pytest_abgate.tap.client import Client
 
 def run(arguments: argparse.Namespace) -> int:
     setup = leg.load(arguments)
+    if any(gpus_wanted(setup, role) for role in setup.roles) and nvml.devices() is None:
+        say("note  No NVIDIA driver answers here, so the leg's GPU numbers are taken on trust.")
     checks = leg.run_until_signal(_examine(setup))
     for check in checks:
         for problem in check.problems or [""]:

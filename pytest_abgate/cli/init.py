@@ -17,5 +17,5 @@ def run(arguments: argparse.Namespace) -> int:
         raise InputError("legs.toml is already here, and is left as it is. Move it away for a fresh one.") from None
     except OSError as error:
         raise InputError(f"cannot write legs.toml here: {error.strerror}.") from None
-    print("Wrote legs.toml. Try `pytest --leg demo`, which needs no GPU, or list the legs with `abgate legs`.")
+    print("Wrote legs.toml. `abgate legs` lists its legs. `pytest --leg demo` needs our demo extra, and no GPU.")
     return 0
