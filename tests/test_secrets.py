@@ -6,6 +6,8 @@ import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import pytest
+
 from tests.support.site import wait_for
 
 KEYS = {"SIM": "sk-sim/0123456789", "ARM": "arm-0123456789", "OPENAI_API_KEY": "sk-openai-0123456789"}
@@ -63,6 +65,7 @@ def test_a_simulator_at_a_url_never_gets_the_providers_key(site):
     assert {each["key"] for each in site.user.everything} == {None}
 
 
+@pytest.mark.real
 def test_a_simulator_that_speaks_another_protocol_is_reached_through_litellm(site):
     seen = []
 

@@ -46,6 +46,7 @@ def test_the_scripted_model_solves_every_domain_and_its_wrong_actions_cost_the_r
     assert summary["lost"][0]["failed_checks"] == ["DB: the database differs from the expected one"]
 
 
+@pytest.mark.real
 def test_requests_carry_the_harnesss_seeds_and_the_legs_sampling_with_no_connection_cap(site):
     sampling = {"max_tokens": 77, "top_k": 5, "reasoning_effort": "low"}
     site.leg(
@@ -96,6 +97,7 @@ def test_a_real_model_on_nvidias_tasks_is_warned_about(site):
     assert site.user.requests[0]["request"]["model"] == "sim"
 
 
+@pytest.mark.real
 def test_a_killed_harness_worker_costs_no_score(site):
     site.leg(**SCRIPTED | {"candidate": site.candidate.arm()}, model="m", domains="telecom", tasks=2)
     site.candidate.set(delay=600)
@@ -176,6 +178,7 @@ def test_a_version_that_the_tuning_does_not_know_is_left_alone(monkeypatch):
     assert tuning.tune() is False
 
 
+@pytest.mark.real
 def test_a_rerun_uses_the_worker_that_up_holds(site):
     site.leg(**SCRIPTED, domains="telecom", tasks=1)
     held = site.start("abgate", "up", "night")
