@@ -109,11 +109,10 @@ def test_a_sequential_leg_waits_for_the_memory_and_keeps_the_lock_across_the_gap
     assert not alive(site.baseline.starts[0]["pid"])
     assert 'held by abgate leg "night"' in site.pytest("--leg", "rival").output
     assert site.candidate.starts == []
+    wait_for(lambda: "in flight; candidate waiting" in run.output or "baseline done; candidate" in run.output)
     host.gpus[0]["host_pids"] = []
     host.save()
-    result = run.finish()
-    assert result.counts == {"passed": 4}
-    assert "in flight; candidate waiting" in result.output or "baseline done; candidate" in result.output
+    assert run.finish().counts == {"passed": 4}
 
 
 @pytest.mark.parametrize(
