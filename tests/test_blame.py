@@ -111,6 +111,7 @@ def test_a_short_outage_costs_no_score(site):
     assert any(each["blame"] == "outage" for each in site.episodes)
 
 
+@pytest.mark.real
 def test_a_slow_arm_is_not_a_dead_one(site):
     site.quiz(tasks=1, quick=True)
     site.candidate.set(delay=8, after=0, times=3, probes=True)
@@ -168,6 +169,7 @@ def test_a_lasting_outage_of_the_simulator_stops_the_run(site, probes):
     assert len({each["task"] for each in site.episodes}) < 50
 
 
+@pytest.mark.real
 @pytest.mark.parametrize("unreported", [False, True])
 def test_smgs_worker_dying_is_noticed_whatever_its_readiness_says(site, unreported):
     smg = {"kind": "smg", "tool_parser": "qwen_xml", "reasoning_parser": "qwen3"}

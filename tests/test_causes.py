@@ -15,6 +15,7 @@ KEYS = {
 }
 
 
+@pytest.mark.real
 @pytest.mark.parametrize("fault", FAULTS)
 def test_each_fault_of_the_catalogue_is_named_and_decides_unless_it_is_a_finding(site, fault):
     many = 48 if fault == "stream_mismatch" else 8
@@ -150,6 +151,7 @@ def test_plan_says_what_a_leg_detects_and_what_more_would_cost(site):
     assert 'Set sample = "spread"' in output
 
 
+@pytest.mark.real
 def test_plan_takes_time_and_cost_from_a_run(site):
     site.quiz(tasks=4, user={"model": "gpt-4.1", "url": site.user.serve()})
     site.run()

@@ -57,6 +57,7 @@ def test_xdist_gives_the_same_outcomes_and_starts_each_arm_once(site, mode):
     assert site.summary["overall"]["pass1"]["delta"] == -0.25
 
 
+@pytest.mark.real
 @pytest.mark.parametrize("mode", ["concurrent", "sequential"])
 def test_a_crashed_xdist_worker_costs_only_its_own_test(site, mode):
     leg_with_checks(site, mode=mode)

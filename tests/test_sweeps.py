@@ -5,6 +5,8 @@ import re
 import shutil
 import signal
 
+import pytest
+
 from tests.support.site import ROOT, wait_for
 
 REFUSING = ["sh", "-c", "echo 'serve: error: unrecognized arguments: --old-flag' >&2; exit 2"]
@@ -45,6 +47,7 @@ def test_a_failure_cancels_no_sibling_and_a_resume_redoes_only_what_is_unfinishe
     )
 
 
+@pytest.mark.real
 def test_an_interrupted_sweep_stops_its_legs_and_does_not_take_last_night_for_tonight(site):
     site.quiz(matrix={"tasks": [1, 2]})
     site.abgate("sweep", "night-tasks2")
@@ -79,6 +82,7 @@ def test_nothing_to_collect_is_an_error(site):
     assert (result.code, "nothing to collect" in result.output) == (4, True)
 
 
+@pytest.mark.real
 def test_three_shards_joined_give_the_figures_of_the_unsplit_run(site):
     site.quiz(tasks=8, trials=2, domains=["retail", "airline"], replay_turns=12)
     site.candidate.set(fault="call_in_reasoning", match="retail")

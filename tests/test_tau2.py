@@ -66,6 +66,7 @@ def test_requests_carry_the_harnesss_seeds_and_the_legs_sampling_with_no_connect
     assert "leaves whole telecom task families out" in site.summary["notices"][-1]
 
 
+@pytest.mark.real
 @pytest.mark.parametrize("fault", ["empty_reply", "bad_arguments"])
 def test_a_bad_reply_scores_0_after_one_request_and_keeps_its_transcript(site, fault):
     site.leg(**SCRIPTED | {"candidate": site.candidate.arm()}, model="m", domains="retail", tasks=1)
