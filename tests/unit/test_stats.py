@@ -66,7 +66,8 @@ def test_the_interval_of_one_domain_is_bonett_and_prices():
     ("baseline", "candidate", "tolerance", "state"),
     [
         ([[1, 1]] * 3, [[1, 1]] * 3, 0.02, "inconclusive"),
-        ([[1, 1]] * 300, [[1, 1]] * 300, 0.02, "parity"),
+        ([[1, 1]] * 136, [[1, 1]] * 136, 0.02, "inconclusive"),
+        ([[1, 1]] * 137, [[1, 1]] * 137, 0.02, "parity"),
         ([[1, 1]] * 300, [[1, 1]] * 300, 0, "inconclusive"),
         ([[0, 1]] * 20, [[1, 1]] * 20, 0, "parity"),
         ([[1, 1]] * 5, [[0, 0]] * 5, 0.02, "regression"),
