@@ -79,6 +79,16 @@ def test_a_bad_reply_scores_0_after_one_request_and_keeps_its_transcript(site, f
     assert len(json.loads((site.folder / "transcripts/candidate/retail/task-0.t0.json").read_text())["turns"]) == 2
 
 
+def test_a_reply_that_shows_no_fault_but_breaks_the_harness_is_the_cause_of_its_loss(site):
+    site.leg(**SCRIPTED | {"candidate": site.candidate.arm()}, model="m", domains="retail", tasks=1)
+    site.candidate.set(fault="content_in_parts", after=1)
+    site.run()
+    (lost,) = site.summary["lost"]
+
+    assert (lost["cause"], lost["turn"]) == ("the harness could not use its reply", 2)
+    assert "content\n  Input should be a valid string" in lost["detail"]
+
+
 def test_half_a_character_in_an_argument_is_scored_like_any_other_mistake(site):
     site.leg(**SCRIPTED | {"candidate": site.candidate.arm()}, model="m", domains="retail", tasks=1)
     site.candidate.set(fault="half_a_character", times=1)

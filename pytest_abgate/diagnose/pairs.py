@@ -13,6 +13,7 @@ CHOSE_DIFFERENTLY = "the arms chose differently"
 INPUTS_DIFFERED = "the arms were not asked the same"
 NO_DIFFERENCE = "no difference on the wire"
 OVERFLOW = "context overflow"
+UNUSABLE = "the harness could not use its reply"
 _IGNORED_BY_HARNESSES = ("finish_mismatch", "bad_call_id")
 
 
@@ -144,17 +145,19 @@ def _cause(
             return Cause.of(last)
         if turns[-1].error:
             return Cause(OVERFLOW, len(turns), turns[-1].error.removeprefix(f"{OVERFLOW}: "))
+    if divergence and (first := _first_of_its_own(seen, sightings["baseline"], divergence.turn)):
+        return Cause.of(first)
+    if candidate.blame == "arm":
+        return Cause(UNUSABLE, len(turns) or None, (candidate.cause or "").removeprefix(f"{UNUSABLE}: "))
     if divergence is None:
         return Cause(NO_DIFFERENCE)
-    for sighting in seen:
-        # At the divergence the arms were asked the same, so only the baseline's reply there excuses a fault.
-        excuses = (
-            each for each in sightings["baseline"] if divergence.turn < sighting.turn or each.turn == sighting.turn
-        )
-        name = sighting.fault.name
-        if sighting.turn >= divergence.turn and name not in (
-            *_IGNORED_BY_HARNESSES,
-            *(each.fault.name for each in excuses),
-        ):
-            return Cause.of(sighting)
     return Cause(CHOSE_DIFFERENTLY if divergence.by_arms else INPUTS_DIFFERED, divergence.turn)
+
+
+def _first_of_its_own(candidate: Sequence[Sighting], baseline: Sequence[Sighting], parted: int) -> Sighting | None:
+    for sighting in candidate:
+        # At the divergence the arms were asked the same, so only the baseline's reply there excuses a fault.
+        excused = {each.fault.name for each in baseline if parted < sighting.turn or each.turn == sighting.turn}
+        if sighting.turn >= parted and sighting.fault.name not in (*_IGNORED_BY_HARNESSES, *excused):
+            return sighting
+    return None

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from pytest_abgate.diagnose.pairs import UNUSABLE
 from pytest_abgate.records import Blame, Exchange, Turn
 from pytest_abgate.run.simulators import NAMES
 from pytest_abgate.suites.suite import Played
@@ -37,7 +38,7 @@ def blame(
         party = wire[-1].party
         if party != "agent":
             return Blamed(party, f"the {NAMES[party]}'s reply could not be used: {played.error}")
-        return Blamed("arm", _bad_answer(turns) or f"the harness could not use its reply: {played.error}")
+        return Blamed("arm", _bad_answer(turns) or f"{UNUSABLE}: {played.error}")
     for number, turn in enumerate(turns if played.raised and wire else (), start=1):
         if fault := next((fault for fault in turn.faults if fault.name in _UNPLAYABLE), None):
             return Blamed("arm", f"{fault.name} at turn {number}: {fault.detail}; the harness gave {played.error}")

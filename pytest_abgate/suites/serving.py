@@ -9,6 +9,7 @@ import contextlib
 import json
 import os
 import queue
+import re
 import runpy
 import socket
 import struct
@@ -17,6 +18,12 @@ import threading
 import traceback
 from collections.abc import Iterable
 from typing import IO, Any
+
+
+def _described(error: BaseException) -> str:
+    # litellm puts a traceback into its message, ahead of the reason.
+    reason = re.sub(r"Traceback \(most recent call last\):\n( .*\n)*", "", str(error))
+    return f"{type(error).__name__}: {reason}"[:500]
 
 
 def _converse(worker: dict[str, Any], harness: Any, orders: Iterable[bytes], answers: IO[bytes]) -> None:
@@ -33,7 +40,7 @@ def _converse(worker: dict[str, Any], harness: Any, orders: Iterable[bytes], ans
             answer = harness.answer(order)
         except BaseException as error:
             frames = [frame.name for frame in traceback.extract_tb(error.__traceback__)]
-            answer = {"error": f"{type(error).__name__}: {error}"[:500], "on_reply": on_reply(frames)}
+            answer = {"error": _described(error), "on_reply": on_reply(frames)}
             if not answer["on_reply"]:
                 traceback.print_exc()
         say({**answer, "id": order["id"]})

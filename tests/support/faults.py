@@ -55,6 +55,8 @@ def inject(name, request, whole):
             without_call(content="On it.")
         case "another_choice":
             function["arguments"] = json.dumps({**arguments, "order_id": "a different one"})
+        case "content_in_parts":
+            message["content"] = [{"type": "text", "text": ""}]
         case "half_a_character":
             function["arguments"] = json.dumps(dict.fromkeys(arguments, "\ud83d"))
         case "harmless":
