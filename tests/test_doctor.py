@@ -78,4 +78,4 @@ def test_up_ends_when_an_arm_dies(site):
     result = up.finish()
 
     assert result.code == 2
-    assert "candidate (candidate) died: command was killed by signal 9" in result.output
+    assert "candidate died: command was killed by signal 9" in result.output

@@ -59,7 +59,7 @@ def _commands(setup: Setup) -> Iterator[str]:
     yield f"# {setup.leg.name}: {order}. Each command stays in the foreground. A run picks free ports."
     for role, arm in setup.leg.arms.items():
         plan = launches.preview(setup, role)
-        yield one_line(f"# {role} ({arm.name}) answers at {plan.url}")
+        yield one_line(f"# {setup.leg.title(role)} answers at {plan.url}")
         if plan.dropped:
             yield one_line(f"# dropped, since they need a GPU or weights: {', '.join(plan.dropped)}")
         yield from (_for_a_shell(step, arm).shell() for step in plan.steps)

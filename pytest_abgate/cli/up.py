@@ -51,6 +51,6 @@ async def _hold(setup: Setup, logs: Path) -> None:
         urls = {role: task.result().launch.url for role, task in starting.items()}
         with held.announce(setup, urls, {role: await fleet.describe(role) for role in setup.roles}):
             for role, url in urls.items():
-                say(f"{role} ({setup.leg.arm(role).name}) is ready at {url}")
+                say(f"{setup.leg.title(role)} is ready at {url}")
             say(f"`pytest --leg {setup.leg.name}` with the same arm settings now attaches. Ctrl-C stops both arms.")
             await first_of(*map(fleet.watch, setup.roles))

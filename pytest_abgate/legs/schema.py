@@ -136,6 +136,11 @@ class Leg(Table):
     def arm(self, role: Role) -> Arm:
         return self.arms[role]
 
+    def title(self, role: Role) -> str:
+        """How a message names the arm."""
+        name = self.arm(role).name
+        return role if name == role else f"{role} ({name})"
+
     @property
     def arms(self) -> dict[Role, Arm]:
         return (

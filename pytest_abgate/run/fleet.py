@@ -41,7 +41,7 @@ def naming_arm(setup: Setup, role: Role) -> Iterator[None]:
     try:
         yield
     except RunError as error:
-        raise RunError(f"{role} ({setup.leg.arm(role).name}) {error}", arm=role, line=error.line) from None
+        raise RunError(f"{setup.leg.title(role)} {error}", arm=role, line=error.line) from None
 
 
 class Fleet:
@@ -117,7 +117,7 @@ class Fleet:
         )
         if plan.steps:
             where = f" on GPU {', '.join(str(gpu.number) for gpu in gpus)}" if gpus else ""
-            self._note(f"starting {role} ({arm.name}){where}")
+            self._note(f"starting {self._setup.leg.title(role)}{where}")
         with naming_arm(self._setup, role):
             health = arm_health(self._setup, role, plan.url, self._client)
             running = self._running[role] = RunningArm(plan, health, self._client, surroundings)
