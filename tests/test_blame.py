@@ -155,6 +155,7 @@ def test_a_simulator_that_stumbles_costs_a_second_attempt_and_no_score(site):
 
     assert site.run().counts == {"passed": 2}
     assert {each["blame"] for each in site.episodes} == {"user", None}
+    assert any("reply could not be used: no content and no calls" in str(each["cause"]) for each in site.episodes)
 
 
 @pytest.mark.parametrize("probes", [True, False])

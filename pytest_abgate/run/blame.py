@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from pytest_abgate.diagnose.pairs import UNUSABLE
+from pytest_abgate.diagnose.turns import read_turn
 from pytest_abgate.records import Blame, Exchange, Turn
 from pytest_abgate.run.simulators import NAMES
 from pytest_abgate.suites.suite import Played
@@ -37,7 +38,9 @@ def blame(
     if played.on_reply and wire:
         party = wire[-1].party
         if party != "agent":
-            return Blamed(party, f"the {NAMES[party]}'s reply could not be used: {played.error}")
+            # The harness's own error for an empty reply is a bare TypeError.
+            seen = "".join(f"{fault.detail}; the harness gave " for fault in read_turn(wire[-1]).faults[:1])
+            return Blamed(party, f"the {NAMES[party]}'s reply could not be used: {seen}{played.error}")
         return Blamed("arm", _bad_answer(turns) or f"{UNUSABLE}: {played.error}")
     for number, turn in enumerate(turns if played.raised and wire else (), start=1):
         if fault := next((fault for fault in turn.faults if fault.name in _UNPLAYABLE), None):
