@@ -47,6 +47,22 @@ def test_a_failure_cancels_no_sibling_and_a_resume_redoes_only_what_is_unfinishe
     )
 
 
+def test_a_cell_that_is_late_or_killed_is_not_blamed_on_the_last_line_of_its_log(site):
+    def cell(name, script, **keys):
+        return {"name": name, "candidate.command": ["sh", "-c", f"echo 'Loading shard {name}'; {script}"], **keys}
+
+    late = {"candidate.startup_timeout": 3}
+    site.quiz(matrix=[cell("a", "sleep 99", **late), cell("b", "sleep 99", **late), cell("c", "kill -9 $$")], tasks=1)
+    result = site.abgate("sweep", "night", "--json", "night.json")
+    failures = json.loads((site.path / "night.json").read_text())["failures"]
+
+    assert [(each["cause"], each["legs"]) for each in failures] == [
+        ("not ready in time", ["night-a", "night-b"]),
+        ("killed by SIGKILL", ["night-c"]),
+    ]
+    assert re.search(r"within 3 s: .* Loading shard a .*\)\.\n  remedy: Raise startup_timeout", result.output)
+
+
 @pytest.mark.real
 def test_an_interrupted_sweep_stops_its_legs_and_does_not_take_last_night_for_tonight(site):
     site.quiz(matrix={"tasks": [1, 2]})

@@ -10,7 +10,7 @@ from typing import NoReturn
 
 from pytest_abgate.arms.environment import expand
 from pytest_abgate.arms.kind import Launch, Step
-from pytest_abgate.arms.logs import fatal_line
+from pytest_abgate.arms.logs import explained, fatal_line
 from pytest_abgate.errors import RunError
 from pytest_abgate.host import programs
 from pytest_abgate.host.ports import LOOPBACK
@@ -42,9 +42,9 @@ class _Process:
     log_start: int
     """A resumed run appends to the log, and an earlier night's error is not this one's."""
 
-    def error(self, before: str, after: str = "") -> RunError:
+    def error(self, before: str) -> RunError:
         line = fatal_line(self.log, self.log_start)
-        return RunError(f"{before}{line} (log: {self.log}){after}", line=line)
+        return explained(f"{before}{line} (log: {self.log})", line)
 
 
 class RunningArm:
@@ -66,13 +66,10 @@ class RunningArm:
                         await self._until_listening(step, step.port)
                 await self._until_answering()
         except TimeoutError:
-            late, remedy = (
-                f"was not ready within {timeout:g} s: {self._waiting_for}",
-                ". Raise startup_timeout if it is slow.",
-            )
+            late = f"was not ready within {timeout:g} s: {self._waiting_for}"
             if self._processes:
-                raise self._processes[-1].error(f"{late}. Its log says: ", remedy) from None
-            raise RunError(late + remedy) from None
+                raise self._processes[-1].error(f"{late}. Its log says: ") from None
+            raise explained(late) from None
 
     async def _spawn(self, step: Step) -> None:
         around = self._surroundings

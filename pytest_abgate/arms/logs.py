@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from pytest_abgate.arms.remedies import remedy_for
+from pytest_abgate.errors import RunError
 
 _TAIL_BYTES = 256 << 10
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
@@ -34,3 +35,10 @@ def fatal_line(log: Path, start: int = 0) -> str:
         "it printed nothing",
     )
     return ranked[0][:500]
+
+
+def explained(reason: str, line: str = "") -> RunError:
+    """With a remedy where one is known. `reason` quotes `line`, which is no cause unless it states an error."""
+    stated = line if remedy_for(line) or _CAUSE.search(line) else None
+    remedy = remedy_for(stated or reason)
+    return RunError(f"{reason.rstrip('.')}. {remedy.advice}" if remedy else reason, line=stated)

@@ -42,6 +42,17 @@ _KNOWN = (
         "a port is in use",
         "Stop what holds it, or take the fixed port out of the arm's arguments: a run picks free ones.",
     ),
+    # Our own words, for a server whose log states no error.
+    (
+        r"was not ready within \S+ s: ",
+        "not ready in time",
+        "Raise startup_timeout if it is slow.",
+    ),
+    (
+        r"was killed by signal 9 ",
+        "killed by SIGKILL",
+        "Unless someone killed it, the kernel did, for want of RAM: see dmesg, or the limits of the job.",
+    ),
 )
 
 

@@ -9,8 +9,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from pytest_abgate.arms.kind import own_program
-from pytest_abgate.arms.logs import fatal_line
-from pytest_abgate.errors import RunError
+from pytest_abgate.arms.logs import explained, fatal_line
 from pytest_abgate.host.server import Server, describe_exit
 from pytest_abgate.legs.schema import Arm
 
@@ -80,7 +79,8 @@ async def download(model: str, environment: dict[str, str], log: Path, secrets: 
     finally:
         await server.stop()
     if ending != describe_exit(0):
-        raise RunError(f"the download of {model} {ending}: {fatal_line(log)} (log: {log})", line=fatal_line(log))
+        line = fatal_line(log)
+        raise explained(f"the download of {model} {ending}: {line} (log: {log})", line)
     return Path(log.read_text(errors="replace").rpartition(_DONE)[2].splitlines()[0])
 
 

@@ -55,7 +55,7 @@ def failure(phase: str, line: str, arm: str | None = None) -> Failure:
     remedy = remedy_for(line)
     return Failure(
         phase=phase,
-        line=line,
+        line=line.removesuffix(remedy.advice).rstrip() if remedy else line,
         cause=remedy.cause if remedy else _general(line),
         remedy=remedy and remedy.advice,
         arm=arm,

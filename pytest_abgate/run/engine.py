@@ -8,7 +8,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from pytest_abgate.arms.lifecycle import RunningArm
-from pytest_abgate.arms.remedies import remedy_for
 from pytest_abgate.diagnose import replay
 from pytest_abgate.errors import AbgateError, RunError
 from pytest_abgate.records import ROLES, Ending, Episode, Metered, PairKey, Replayed, Role
@@ -88,12 +87,10 @@ class Engine:
             reason = f"{error.strerror or error} (writing to {self._writer.path}). Mend that, and use --leg-resume."
         else:
             reason = "an error in pytest-abgate itself:\n" + "".join(traceback.format_exception(error))
-        line = getattr(error, "line", None)
-        if line and (remedy := remedy_for(line)):
-            reason = f"{reason.rstrip('.')}. {remedy.advice}"
         self.failure = self._setup.secrets.redact(reason)
         if not self._is_settled and not self._scoreboard.clear:
             arm = next((role for role in ROLES if role == getattr(error, "arm", None)), None)
+            line = getattr(error, "line", None)
             self._results.ending = Ending(reason=self.failure, arm=arm, phase=self._phase(arm), line=line)
 
     def _phase(self, arm: Role | None) -> str:

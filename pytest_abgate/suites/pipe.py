@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from pytest_abgate.arms.logs import fatal_line
+from pytest_abgate.arms.logs import explained, fatal_line
 from pytest_abgate.errors import RunError
 from pytest_abgate.host.server import describe_exit
 from pytest_abgate.suites.serving import is_own
@@ -94,7 +94,7 @@ class Pipe:
             ending = f"was not ready within {_START_SECONDS} s"
         if ending:
             line = fatal_line(self._log, log_start)
-            raise RunError(f"the harness {ending} as it started: {line}", line=line)
+            raise explained(f"the harness {ending} as it started: {line}", line)
         return process.stdout, process.stdin
 
     async def ask(self, order: Mapping[str, Any]) -> dict[str, Any]:
