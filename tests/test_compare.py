@@ -235,3 +235,18 @@ def test_an_arm_of_tonight_compares_with_one_of_last_night(compare, tmp_path):
     manifest = tonight / "manifest.json"
     manifest.write_text(manifest.read_text().replace('"version": "1"', '"version": "2"'))
     assert "different harnesses: quiz 1 (0) and quiz 2 (0)" in compare(last, tonight)[1]
+
+
+@pytest.mark.parametrize(
+    ("part", "remedy"),
+    [({"judged": False}, "Compare whole runs"), ({"shard": {"number": 1, "of": 2, "whole": []}}, "Join the shards")],
+    ids=["rerun", "shard"],
+)
+def test_a_run_without_a_verdict_is_refused_as_its_own_two_arms(compare, tmp_path, part, remedy):
+    folder = shutil.copytree(RUNS / "format-1", tmp_path / "part")
+    manifest = folder / "manifest.json"
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | part))
+    code, output, summary = compare(f"{folder}:baseline", f"{folder}:candidate")
+
+    assert (code, summary) == (4, None)
+    assert remedy in output

@@ -23,6 +23,8 @@ def pair_sides(
     baseline: RunArm | Saved, candidate: RunArm | Saved, tolerance: float | None, notices: list[str]
 ) -> Results:
     runs = [side for side in (baseline, candidate) if isinstance(side, RunArm)]
+    if any(not run.manifest.judged for run in runs):
+        raise InputError("a run of pairs picked by node id or by --lf is no fair sample. Compare whole runs.")
     if len(runs) == len(ROLES):
         first, second = runs
         if first.folder.path.samefile(second.folder.path) and first.role != "candidate" and second.role != "baseline":
@@ -32,8 +34,6 @@ def pair_sides(
         notices.append("One side is our run and the other is not, so their tasks are matched by id alone.")
     if any(run.role is None for run in runs):
         notices.append("A run named without an arm stands for its candidate. Write RUN:baseline for the other.")
-    if any(not run.manifest.judged for run in runs):
-        raise InputError("a run of pairs picked by node id or by --lf is no fair sample. Compare whole runs.")
     scripted = any(run.manifest.scripted for run in runs)
     notices += ["A side used the scripted model: no real model was scored there."] * scripted
     sides = [
@@ -57,6 +57,8 @@ def pair_sides(
 
 
 def _own_results(run: RunArm, tolerance: float | None) -> Results:
+    if run.manifest.shard:
+        raise InputError(f"shard {run.manifest.shard} has no verdict alone. Join the shards with `abgate report`.")
     results = Results.load(run.folder)
     if tolerance is not None:
         rules = run.manifest.rules.model_copy(update={"tolerance": tolerance})
