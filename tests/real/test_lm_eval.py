@@ -1,7 +1,9 @@
 """Real lm-eval on a local task, and real weights."""
 
 import json
+import os
 import re
+import shutil
 import subprocess
 
 import huggingface_hub
@@ -11,7 +13,6 @@ from pytest_abgate.scripted.cue import Cue
 from tests.support.site import environment_of, require
 
 pytestmark = pytest.mark.real
-SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 @pytest.fixture
@@ -75,17 +76,39 @@ def test_a_scripted_leg_pairs_its_documents_and_refuses_a_metric_that_it_lacks(s
     assert 'has no metric "bleu"' in site.run("--leg-set", "metric=bleu").output
 
 
-def test_real_weights_against_themselves_show_no_regression(site, lm_eval, vllm_venv):
+def download(model):
+    return huggingface_hub.snapshot_download(model, allow_patterns=["*.json", "*.safetensors", "merges.txt"])
+
+
+def smollm2(_):
+    """Not every mirror of the hub has it, so it may skip in CI too."""
     try:
-        weights = huggingface_hub.snapshot_download(SMOLLM, allow_patterns=["*.json", "*.safetensors", "merges.txt"])
+        weights = download("HuggingFaceTB/SmolLM2-135M-Instruct")
     except Exception as error:
-        require(False, f"the hub did not give {SMOLLM}: {error}")
+        pytest.skip(f"the hub did not give SmolLM2: {error}")
     capitals = {"France": "Paris", "Italy": "Rome", "Japan": "Tokyo", "Spain": "Madrid"}
-    write_task(
-        site,
-        [(f"What is the capital of {land}?", city) for land, city in capitals.items()],
-        f"({'|'.join(capitals.values())})",
-    )
+    return weights, {f"What is the capital of {land}?": city for land, city in capitals.items()}
+
+
+def distilgpt2(site):
+    """A base model, so it gets a chat template that lets it continue the user's text."""
+    try:
+        weights = shutil.copytree(download("distilbert/distilgpt2"), site.outside / "weights", copy_function=os.symlink)
+    except Exception as error:
+        require(False, f"the hub did not give DistilGPT2: {error}")
+    (weights / "chat_template.jinja").write_text("{{ messages[-1].content }}")
+    return str(weights), {
+        "Monday, Tuesday, Wednesday,": "Thursday",
+        "January, February, March,": "April",
+        "one, two, three,": "four",
+        "The United States of": "America",
+    }
+
+
+@pytest.mark.parametrize("model", [smollm2, distilgpt2])
+def test_real_weights_against_themselves_show_no_regression(site, lm_eval, vllm_venv, model):
+    weights, answers = model(site)
+    write_task(site, answers.items(), f"({'|'.join(answers.values())})")
     command = f"transformers serve {weights} --host 127.0.0.1 --port {{port}} --device cpu --dtype float32"
     arm = {
         "kind": "command",
