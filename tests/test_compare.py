@@ -197,36 +197,6 @@ def test_tau2s_folder_format_is_one_file(compare, tmp_path):
     assert compare(GOOD, tmp_path / "run") == compare(GOOD, GOOD)
 
 
-def within(old, new):
-    """`new` without the keys that were added after `old` was written."""
-    return {key: within(old[key], new[key]) for key in old} if isinstance(old, dict) and old else new
-
-
-@pytest.mark.parametrize("folder", sorted(RUNS.iterdir()), ids=lambda folder: folder.name)
-def test_a_run_folder_of_every_format_opens_whole_and_gives_its_summary_again(compare, folder):
-    _, _, summary = compare(f"{folder}:baseline", f"{folder}:candidate")
-    saved = json.loads((folder / "summary.json").read_text())
-
-    for key in ("baseline", "candidate", "per_domain", "overall", "lost", "replay"):
-        assert within(saved[key], summary[key]) == saved[key]
-    assert summary["verdict"]["state"] == saved["verdict"]["state"]
-    assert main(["show", str(folder), "task-1.t0"]) == 0
-
-
-@pytest.mark.parametrize("folder", sorted(RUNS.iterdir()), ids=lambda folder: folder.name)
-def test_a_run_folder_of_every_format_is_reported_again_and_collected(folder, tmp_path):
-    copy = shutil.copytree(folder, tmp_path / "runs/night/one")
-    saved = json.loads((folder / "summary.json").read_text())
-    # Its sentences may be reworded.
-    saved["verdict"] = {key: saved["verdict"][key] for key in ("state", "p", "bare_rule")}
-
-    assert main(["collect", str(tmp_path / "runs"), "--json", str(tmp_path / "all.json")]) == 0
-    assert json.loads((tmp_path / "all.json").read_text())["legs"][0]["verdict"] == saved["verdict"]["state"]
-    (copy / "summary.json").unlink()
-    assert main(["report", str(copy)]) == 0
-    assert within(saved, json.loads((copy / "summary.json").read_text())) == saved
-
-
 def test_an_arm_of_tonight_compares_with_one_of_last_night(compare, tmp_path):
     last, tonight = RUNS / "format-1", shutil.copytree(RUNS / "format-1", tmp_path / "tonight")
 

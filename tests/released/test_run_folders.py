@@ -1,0 +1,58 @@
+"""A run folder that a release wrote opens whole, and gives the same figures and verdict again."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from pytest_abgate.cli.main import main
+from pytest_abgate.records import PairKey
+
+RUNS = sorted(path.parent for path in Path(__file__).parents[1].glob("runs/*/manifest.json"))
+PAIRED = [folder for folder in RUNS if folder.name in ("format-1", "format-1-routed", "format-1-gym")]
+
+
+def within(old, new):
+    """`new` without the keys that were added after `old` was written."""
+    if isinstance(old, dict) and old:
+        return {key: within(old[key], new[key]) for key in old}
+    return new
+
+
+def summary_of(folder):
+    """Without the verdict's sentences, which may be reworded."""
+    summary = json.loads((folder / "summary.json").read_text())
+    summary["verdict"] = {key: summary["verdict"][key] for key in ("state", "p", "bare_rule")}
+    return summary
+
+
+@pytest.mark.parametrize("folder", RUNS, ids=lambda folder: folder.name)
+def test_it_is_collected_and_reported_again(folder, tmp_path):
+    copy = shutil.copytree(folder, tmp_path / "runs/night/one")
+    saved = summary_of(folder)
+    incomplete = saved["verdict"]["state"] == "incomplete"
+
+    assert main(["collect", str(tmp_path / "runs"), "--json", str(tmp_path / "all.json")]) == int(incomplete)
+    assert json.loads((tmp_path / "all.json").read_text())["legs"][0]["verdict"] == saved["verdict"]["state"]
+    (copy / "summary.json").unlink()
+    assert main(["report", str(copy)]) == (2 if incomplete else 0)
+    assert within(saved, summary_of(copy)) == saved
+    assert (copy / "report.html").exists()
+
+
+@pytest.mark.parametrize("folder", RUNS, ids=lambda folder: folder.name)
+def test_each_of_its_pairs_is_shown(folder, capsys):
+    for pair in json.loads((folder / "manifest.json").read_text())["pairs"]:
+        key = PairKey(*pair)
+        assert main(["show", str(folder), f"{key.domain}::{key.name}"]) == 0
+        assert capsys.readouterr().out.startswith(f"{key}: ")
+
+
+@pytest.mark.parametrize("folder", PAIRED, ids=lambda folder: folder.name)
+def test_its_two_arms_compare_as_they_did_in_the_run(folder, tmp_path):
+    main(["compare", f"{folder}:baseline", f"{folder}:candidate", "--json", str(tmp_path / "summary.json")])
+    saved, compared = summary_of(folder), summary_of(tmp_path)
+
+    for key in ("baseline", "candidate", "per_domain", "overall", "lost", "replay", "verdict"):
+        assert within(saved[key], compared[key]) == saved[key]
