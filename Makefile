@@ -7,10 +7,13 @@ CONDA := $(firstword $(shell command -v micromamba; command -v mamba; command -v
 FROM_CONDA_FORGE = $(CONDA) create -q -y --override-channels -c conda-forge -p
 COMPILE := $(UV) pip compile -q --no-header --no-annotate --python-version
 
-.PHONY: demo demo-routing test test-real bench lint pins
+.PHONY: demo demo-real demo-routing test test-real bench lint pins
 
 demo: .venv/.installed
 	$(BIN)/pytest --leg demo
+
+demo-real: .venv/.installed .envs/sglang/.installed
+	$(BIN)/pytest --leg demo-real
 
 demo-routing: .venv/.installed .envs/gym/.installed
 	$(BIN)/pytest --leg demo-routing
@@ -34,7 +37,7 @@ pins: $(UV)
 	$(COMPILE) 3.11 pyproject.toml --extra demo --extra switchyard --group dev -o requirements/dev.txt
 	$(COMPILE) 3.11 requirements/vllm.in -o requirements/vllm.txt
 	$(COMPILE) 3.11 requirements/lm-eval.in -o requirements/lm-eval.txt
-	$(COMPILE) 3.11 requirements/sglang.in -o requirements/sglang.txt
+	$(COMPILE) 3.11 requirements/sglang.in -c requirements/vllm.txt -o requirements/sglang.txt
 	$(COMPILE) 3.13.14 requirements/gym.in -o requirements/gym.txt
 
 $(UV):
@@ -61,7 +64,7 @@ $(UV):
 	$(UV) pip sync -q --python $(@D) $<
 	touch $@
 
-# Only its argument parser is used, so it borrows vLLM's torch in place of 10 GB of its own.
+# It runs only on a CPU here, so it borrows vLLM's torch in place of 10 GB of its own.
 .envs/sglang/.installed: requirements/sglang.txt .envs/vllm/.installed
 	$(UV) venv -q --allow-existing --python .envs/uv/bin/python $(@D)
 	$(UV) pip sync -q --python $(@D) $<

@@ -1,7 +1,8 @@
 # Copy this to .github/workflows/ in the repository that holds your gateway and legs.toml, and change what is marked.
 #
-# Each GPU runner has, in the environment that ABGATE_VENV names: pytest-abgate and vLLM. It has τ²-bench in the one that
-# TAU2_VENV names. A leg's `runner` is the label of its machines.
+# Each GPU runner has, in the environment that ABGATE_VENV names: pytest-abgate and vllm[grpc], after
+# `vllm download-kernels`. It has τ²-bench in the one that TAU2_VENV names.
+# A leg's `runner` is the label of its machines.
 name: abgate
 
 on:
@@ -39,7 +40,8 @@ permissions:
   contents: read
 
 env:
-  ABGATE_SOURCE: ${{ vars.ABGATE_SOURCE }} # CHANGE: where pip gets pytest-abgate, such as a git URL or a wheel
+  # CHANGE: where pip gets pytest-abgate. Write it here, since a fork's pull request gets no repository variables.
+  ABGATE_SOURCE: git+https://github.com/CHANGE/pytest-abgate
   ABGATE_VENV: /opt/abgate # CHANGE
   TAU2_VENV: /opt/tau2 # CHANGE
 
@@ -48,8 +50,8 @@ jobs:
     runs-on: ubuntu-latest
     steps:
       - uses: actions/checkout@v4
-      # CHANGE: build your gateway, so that this checkout is what gets tested.
-      - run: pip wheel --no-deps --wheel-dir dist ./bindings/python
+      # CHANGE: build your gateway, its gRPC stubs and the worker's servicer, so that this checkout is what gets tested.
+      - run: pip wheel --no-deps --wheel-dir dist ./bindings/python ./crates/grpc_client/python ./grpc_servicer
       - uses: actions/upload-artifact@v4
         with:
           name: candidate-wheel
@@ -121,11 +123,13 @@ jobs:
         with:
           name: candidate-wheel
           path: dist
-      # In an environment of this job's own, since other jobs share this host.
+      # In folders of this job's own, since other jobs share this host. The worker finds its two on PYTHONPATH.
       - name: Install the candidate
         run: |
           python3 -m venv "$RUNNER_TEMP/candidate"
           "$RUNNER_TEMP/candidate/bin/pip" install dist/*.whl
+          "$RUNNER_TEMP/candidate/bin/pip" install --no-deps --target "$RUNNER_TEMP/worker" \
+            dist/smg_grpc_proto-*.whl dist/smg_grpc_servicer-*.whl
       - name: Run the leg
         # Shorter than the job, so that the reports are written and uploaded.
         timeout-minutes: 345
@@ -136,6 +140,7 @@ jobs:
           OVERRIDES: |
             harness_venv=${{ matrix.suite == 'tau2' && env.TAU2_VENV || '' }}
             candidate.gateway_command=${{ matrix.kind == 'smg' && format('{0}/candidate/bin/smg', runner.temp) || '' }}
+            candidate.env.PYTHONPATH=${{ matrix.kind == 'smg' && format('{0}/worker', runner.temp) || '' }}
             model=${{ inputs.model }}
             domains=${{ inputs.domains }}
             trials=${{ inputs.trials }}

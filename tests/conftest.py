@@ -54,7 +54,8 @@ def hub():
 def smollm():
     """The hub's cache, with the tokenizer and chat template of SmolLM2-135M-Instruct in it."""
     try:
-        huggingface_hub.snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=["tokenizer*.json"])
+        for name in ("tokenizer.json", "tokenizer_config.json"):
+            huggingface_hub.hf_hub_download("HuggingFaceTB/SmolLM2-135M-Instruct", name)
     except Exception as error:
         pytest.skip(f"the hub did not give SmolLM2's tokenizer: {error}")
     return Path(huggingface_hub.constants.HF_HUB_CACHE)

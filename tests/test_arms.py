@@ -9,9 +9,10 @@ import tomllib
 import pytest
 
 from pytest_abgate.run.setup import Choice, Setup
-from tests.support.site import CONFTEST, ROOT, SUPPORT, lines_of
+from tests.support.hub import SHARDED, cache
+from tests.support.site import CONFTEST, ROOT, SUPPORT, lines_of, wait_for
 
-H100 = {"memory": "0.85", "cache": "/models", "tp": "2", "gpus": ("0,1", "2,3"), "timeout": 600, "args": ""}
+H100 = {"memory": "0.85", "cache": "/models", "tp": "2", "gpus": ("0,1", "2,3"), "timeout": 1800, "args": ""}
 BLACKWELL = {"memory": "0.9", "cache": "/raid/models", "tp": "4", "gpus": ("0,1,2,3", "4,5,6,7"), "timeout": 2400}
 BLACKWELL["args"] = "--trust-remote-code"
 NIGHTLY = {
@@ -19,8 +20,9 @@ NIGHTLY = {
     "gpt-oss": H100 | {"model": "openai/gpt-oss-120b", "parsers": ("openai", "")},
     "deepseek-v4": BLACKWELL
     | {
-        "model": "deepseek-ai/DeepSeek-V4-Flash",
-        "parsers": ("deepseek_v4 deepseek_v4", "deepseek_v4 deepseek_v31"),
+        "model": "deepseek-ai/DeepSeek-V4-Flash-0731",
+        "domain_timeout": 1200,
+        "parsers": ("deepseek_v4 deepseek_v4", "deepseek_v4 deepseek_v4"),
         "args": "--tokenizer-mode deepseek_v4 --trust-remote-code --kv-cache-dtype fp8 --block-size 256",
     },
     "minimax-m2.7": BLACKWELL
@@ -33,6 +35,7 @@ NIGHTLY = {
         "tp": "8",
         "gpus": ("0,1,2,3,4,5,6,7",) * 2,
         "timeout": 3000,
+        "domain_timeout": 2700,
         "args": "--trust-remote-code --kv-cache-dtype fp8_e4m3",
     },
 }
@@ -74,6 +77,7 @@ def test_each_nightly_leg_gives_each_process_its_flags_and_gpus(site, programs, 
     leg = NIGHTLY[name]
     weights = site.path / "weights" / leg["model"]
     weights.mkdir(parents=True)
+    (weights / "config.json").write_text("{}")
     assert site.pytest("--leg", name, *programs).counts == {"passed": 4}
 
     engine = (
@@ -99,6 +103,7 @@ def test_each_nightly_leg_has_the_nightlys_settings(name):
 
     assert (leg.tasks, leg.trials, leg.concurrency) == (0 if name == "gpt-oss" else 30, 2, 16)
     assert (leg.domains, leg.user.model) == (("retail", "airline", "telecom"), "gpt-5.2")
+    assert leg.domain_timeout == wanted.get("domain_timeout", 5400)
     assert leg.mode == ("sequential" if name == "glm-5.2" else "concurrent")
     assert leg.runner == ("4-gpu-h100" if wanted["tp"] == "2" else "blackwell")
     for arm in leg.arms.values():
@@ -120,7 +125,7 @@ def test_init_writes_the_repositorys_legs_and_never_overwrites(site):
     assert site.abgate("init").code == 0
     assert (site.path / "legs.toml").read_bytes() == (ROOT / "legs.toml").read_bytes()
     names = [leg["name"] for leg in tomllib.loads((site.path / "legs.toml").read_text())["leg"]]
-    assert names == [*NIGHTLY, "demo", "demo-routing", "mmlu-redux"]
+    assert names == [*NIGHTLY, "demo", "demo-real", "demo-routing", "mmlu-redux"]
     assert [line.split()[0] for line in site.abgate("legs").output.splitlines()] == ["leg", *names]
     site.write("legs.toml", "mine")
     assert site.abgate("init").code == 4
@@ -134,7 +139,7 @@ def test_weights_that_are_not_staged_are_downloaded_once_with_the_token(site, pr
     assert site.pytest("--leg", "qwen3.6", *programs).counts == {"passed": 4}
     assert hub.downloads == ["Bearer hf_secret_token_123"]
     folders = {shlex.split(started(site, name)[0])[1] for name in ("vllm", "worker")}
-    assert folders == {str(site.outside / "hf/hub/models--Qwen--Qwen3.6-27B/snapshots" / hub.commit)}
+    assert folders == {str(site.path / "weights/hub/models--Qwen--Qwen3.6-27B/snapshots" / hub.commit)}
 
 
 def test_both_arms_start_at_once(site):
@@ -146,7 +151,7 @@ def test_both_arms_start_at_once(site):
         "baseline": waiting_for_the_other("a", "b", site.baseline),
         "candidate": waiting_for_the_other("b", "a", site.candidate),
     }
-    site.quiz(startup_timeout=30, **arms)
+    site.quiz(**arms)
 
     assert site.run().code == 0
 
@@ -158,16 +163,20 @@ def test_a_process_that_exits_while_starting_has_its_fatal_line_quoted(site):
 
     assert (result.code, result.counts) == (1, {"failed": 1, "error": 20})
     assert "exited with code 0: torch.OutOfMemoryError: CUDA out of memory" in site.summary["incomplete"]["candidate"]
+    assert "gpu_memory_utilization" not in result.output
     assert result.output.count("ERROR at setup") == 3
     assert site.summary["overall"]["pass1"]["candidate"] is None
 
 
 def test_ready_means_that_a_completion_came_back(site):
-    site.quiz(candidate=site.candidate.arm(ready_path="/health", startup_timeout=6))
+    site.quiz(candidate=site.candidate.arm(ready_path="/health"))
     site.candidate.set(status=503, body="no worker yet", probes=True)
+    run = site.start_leg()
+    wait_for(lambda: len(site.scored("baseline")) == 3 and len(site.candidate.everything) > 1)
+    site.skip_time(1800)
 
-    assert site.run().code == 1
-    assert "not ready within 6 s: a completion request gives HTTP 503" in site.summary["incomplete"]["candidate"]
+    assert run.finish().code == 1
+    assert "not ready within 1800 s: a completion request gives HTTP 503" in site.summary["incomplete"]["candidate"]
     assert site.candidate.requests == []
 
 
@@ -226,3 +235,30 @@ def test_collecting_the_largest_leg_imports_no_harness_and_makes_no_folder(site)
     assert all(shlex.quote(each) == each for each in ids)
     assert "heavy: set()" in output
     assert not (site.path / "abgate-runs").exists()
+
+
+def test_the_printed_path_finds_a_program_that_is_only_beside_pytest(site):
+    site.starter()
+    site.write("engine/bin/vllm", "#!/bin/sh\n").chmod(0o755)
+    site.env["PATH"] = "/usr/bin:/bin"
+    gateway = site.abgate("legs", "qwen3.6", "--set", "venv=engine").output.splitlines()[-1]
+    asked = gateway.partition(" launch ")[0] + " --version"
+
+    assert "1.13" in subprocess.check_output(["sh", "-c", asked], env=site.env, text=True)
+
+
+def test_an_empty_staged_folder_is_refused_before_any_gpu_is_locked(site, programs):
+    (site.path / "weights/Qwen/Qwen3.6-27B").mkdir(parents=True)
+    result = site.pytest("--leg", "qwen3.6", *programs)
+
+    assert (result.code, "has no config.json" in result.output) == (1, True)
+    assert not list(site.outside.parent.glob("locks/gpu-*"))
+
+
+def test_a_cpu_leg_starts_from_the_hub_cache_in_model_cache_and_takes_no_lock(site, programs):
+    snapshot = cache(site.path / "weights/hub", "Qwen/Qwen3.6-27B", SHARDED)
+    result = site.pytest("--leg", "qwen3.6", *programs, "--leg-set=device=cpu", "--leg-set=host_lock=host.lock")
+
+    assert result.counts == {"passed": 4}
+    assert started(site, "vllm")[0].startswith(f"serve {snapshot} ")
+    assert not [*site.outside.parent.glob("locks/gpu-*"), *site.path.glob("host.lock")]

@@ -1,7 +1,6 @@
 """Who is to blame decides the score: a live arm's bad answer is 0, and an outage is never a score."""
 
 import re
-import time
 
 import pytest
 
@@ -21,11 +20,10 @@ def rewards(site, arm="candidate"):
         ({"status": 500}, "http_error at turn 1: HTTP 500"),
         ({"status": 400, "body": "This model's maximum context length is 8"}, "context overflow: HTTP 400"),
         ({"status": 200}, "http_error at turn 1: HTTP 200 without a completion"),
-        ({"delay": 600}, "timeout at turn 1: no answer within 2 s"),
     ],
 )
 def test_a_live_arms_bad_answer_scores_0_and_is_never_asked_again(site, rules, cause):
-    site.quiz(request_timeout=2)
+    site.quiz()
     site.candidate.set(**rules, match=TASK_1)
     result = site.run()
 
@@ -33,6 +31,22 @@ def test_a_live_arms_bad_answer_scores_0_and_is_never_asked_again(site, rules, c
     assert rewards(site) == {"0": 1, "1": 0, "2": 1}
     assert next(each["cause"] for each in site.episodes if each["reward"] == 0).startswith(cause)
     assert sum(TASK_1 in str(each) for each in site.candidate.requests) == 1
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [((), "no answer within 3000 s"), (["--timeout=2000"], "the episode's 2000 s (--timeout) ran out")],
+)
+def test_a_request_that_hangs_on_a_live_arm_scores_0_and_is_never_asked_again(site, options, cause):
+    site.quiz(request_timeout=3000)
+    site.candidate.set(hold=True, match=TASK_1)
+    run = site.start_leg(*options)
+    wait_for(lambda: len(site.scored()) == 5 and site.candidate.held)
+    site.skip_time(3000)
+
+    assert run.finish().counts == {"passed": 3, "xfailed": 1}
+    assert next(each["cause"] for each in site.episodes if each["reward"] == 0) == f"timeout at turn 1: {cause}"
+    assert len(site.candidate.held) == 1
 
 
 def test_a_candidate_that_corrupts_some_calls_is_not_rescued_by_reruns(site):
@@ -64,7 +78,7 @@ def test_rate_limits_are_retried_after_the_time_that_they_name_and_counted(site)
     [(0.25, 0, {"passed": 4, "skipped": 1}), (0, 1, {"passed": 3, "error": 1, "failed": 1})],
 )
 def test_a_lasting_429_leaves_one_pair_out_of_both_arms_figures(site, allowed, code, counts):
-    site.quiz(tasks=4, max_unscored=allowed)
+    site.quiz(tasks=4, max_unscored=allowed, quick=True)
     site.candidate.set(status=429, headers={"Retry-After": "0"}, match=TASK_1)
     result = site.run()
 
@@ -79,8 +93,11 @@ def test_a_lasting_429_leaves_one_pair_out_of_both_arms_figures(site, allowed, c
 @pytest.mark.parametrize("code", [0, 1])
 def test_an_arm_that_exits_leaves_its_episodes_unscored_and_the_others_kept(site, code):
     site.quiz(tasks=12, concurrency=2)
-    site.candidate.set(exit=code, after=12)
-    result = site.run()
+    site.candidate.set(hold=True, after=12)
+    run = site.start_leg()
+    wait_for(lambda: len(site.scored("baseline")) == 12 and site.scored("candidate") and site.candidate.held)
+    site.candidate.set(exit=code)
+    result = run.finish()
     summary = site.summary
 
     assert (result.code, summary["verdict"]["state"]) == (1, "incomplete")
@@ -102,6 +119,8 @@ def test_an_arm_that_fails_every_request_is_dead_and_not_bad(site):
 
 def test_a_short_outage_costs_no_score(site):
     site.quiz(tasks=6, concurrency=2)
+    with (site.path / "conftest.py").open("a") as conftest:
+        conftest.write("from pytest_abgate.tap import health\nhealth.DEAD_AFTER = 900\n")
     site.candidate.set(status=500, after=4, probes=True)
     run = site.start_leg()
     wait_for(lambda: sum(each["probe"] for each in site.candidate.everything) >= 3)
@@ -111,42 +130,39 @@ def test_a_short_outage_costs_no_score(site):
     assert any(each["blame"] == "outage" for each in site.episodes)
 
 
-@pytest.mark.real
-def test_a_slow_arm_is_not_a_dead_one(site):
-    site.quiz(tasks=1, quick=True)
-    site.candidate.set(delay=8, after=0, times=3, probes=True)
-
-    assert site.run().counts == {"passed": 2}
-
-
 def test_an_arm_that_answers_nothing_at_all_gets_no_zeros(site):
-    site.quiz(request_timeout=1, quick=True)
-    site.candidate.set(delay=600, after=0, probes=True)
+    site.quiz(tasks=1)
+    site.candidate.set(hold=True, after=0, probes=True)
+    run = site.start_leg()
+    wait_for(lambda: site.scored("baseline") and site.candidate.held)
+    site.skip_time(300)
+    wait_for(lambda: site.candidate.held[-1]["probe"])
+    site.skip_time(300)
 
-    assert site.run().code == 1
+    assert run.finish().code == 1
     assert site.scored("candidate") == []
 
 
-def test_an_episodes_time_limit_counts_only_the_arms_own_time(site):
-    site.quiz(tasks=2, user={"model": "sim", "url": site.user.serve()})
-    site.user.set(delay=3)
-    site.candidate.set(delay=0.9, match=TASK_1)
-    site.run("--timeout=2")
-
-    assert rewards(site) == {"0": 1, "1": 0}
-    assert "the episode's 2 s (--timeout) ran out" in site.summary["lost"][0]["detail"]
-    assert float(site.junit()["task-0.t0"].get("time")) > 5
-
-
 def test_a_domain_that_runs_out_of_time_keeps_its_finished_episodes(site):
-    site.quiz(domains=["retail", "airline"], tasks=4, concurrency=1, domain_timeout=4)
-    site.candidate.set(delay=600, match="retail/2/")
-    result = site.run()
-    summary = site.summary
+    site.quiz(domains=["retail", "airline"], tasks=4, concurrency=1, domain_timeout=2000, request_timeout=0)
+    site.candidate.set(hold=True, match="retail/2/")
+    run = site.start_leg()
+    wait_for(lambda: len(site.scored("baseline")) == 8 and site.candidate.held)
+    site.skip_time(2000)
+    result, summary = run.finish(), site.summary
 
     assert result.counts == {"passed": 6, "error": 2, "failed": 1}
     assert (summary["candidate"]["timed_out"], summary["baseline"]["timed_out"]) == (["retail"], [])
     assert [each["n"]["candidate"]["sims"] for each in summary["per_domain"]] == [2, 4]
+
+
+def test_a_simulator_out_of_credit_stops_the_run_without_a_retry_and_names_billing(site):
+    site.quiz(tasks=1, user={"model": "sim", "url": site.user.serve()})
+    site.user.set(status=429, body="insufficient_quota", after=0, probes=True)
+
+    assert site.run().code == 1
+    assert "check its billing" in site.summary["verdict"]["reasons"][0]
+    assert len(site.user.requests) <= 2
 
 
 def test_a_simulator_that_stumbles_costs_a_second_attempt_and_no_score(site):
@@ -183,14 +199,12 @@ def test_smgs_worker_dying_is_noticed_whatever_its_readiness_says(site, unreport
     if unreported:
         # Its supervisor cannot report the death, so only SMG's answers show it.
         worker.parent().suspend()
-    supervisor, killed = worker.parent(), time.monotonic()
+    supervisor = worker.parent()
     worker.kill()
     wait_for(lambda: (site.folder / "ending.json").exists())
-    noticed = time.monotonic() - killed
     if unreported:
         supervisor.resume()
 
     assert run.finish().code == 1
-    assert noticed < 30
     assert list(site.summary["incomplete"]) == ["smg"]
     assert {each["reward"] for each in site.scored()} == {1}

@@ -7,10 +7,11 @@ import pytest
 
 from pytest_abgate.diagnose.catalogue import FAULTS
 from pytest_abgate.stats.faults import FINDINGS
+from tests.support.site import wait_for
 
-RULES = {"http_error": {"status": 500}, "timeout": {"delay": 600}}
+RULES = {"http_error": {"status": 500}, "timeout": {"hold": True}}
 KEYS = {
-    "timeout": {"request_timeout": 2, "replay_turns": 0},
+    "timeout": {"replay_turns": 0},
     "ignored_control": {"sampling": {"parallel_tool_calls": False}},
 }
 
@@ -21,7 +22,11 @@ def test_each_fault_of_the_catalogue_is_named_and_decides_unless_it_is_a_finding
     many = 48 if fault == "stream_mismatch" else 8
     site.quiz(**{"tasks": many, "replay_turns": 3 * many} | KEYS.get(fault, {}))
     site.candidate.set(**RULES.get(fault, {"fault": fault}))
-    site.run()
+    run = site.start_leg()
+    if fault == "timeout":
+        wait_for(lambda: len(site.scored("baseline")) == len(site.candidate.held) == many)
+        site.skip_time(300)
+    run.finish()
     summary = site.summary
     verdict = summary["verdict"]
 
@@ -119,7 +124,7 @@ def test_a_parser_fix_is_checked_from_the_saved_run_without_the_simulator(site):
 
     broken = site.abgate(*command, "--json", "replay.json")
     assert broken.code == 1
-    assert "check candidate.reasoning_parser" in broken.output
+    assert "check the candidate's reasoning parser" in broken.output
     assert json.loads((site.path / "replay.json").read_text())["faults"]["candidate"] == {"call_in_reasoning": 20}
     site.candidate.set()
     assert site.abgate(*command).code == 0
@@ -130,7 +135,7 @@ def test_a_parser_fix_is_checked_from_the_saved_run_without_the_simulator(site):
 
 def test_stop_early_ends_a_broken_run_as_a_regression_and_resume_agrees(site):
     site.quiz(tasks=100, concurrency=2, stop_early=True, replay_turns=10)
-    site.baseline.set(delay=0.05)
+    site.baseline.set(hold=True, after=3 * 24)
     site.candidate.set(say="No.")
     result = site.run()
 

@@ -1,5 +1,6 @@
 """Failing before the weights load, and holding arms up between runs."""
 
+import re
 import signal
 
 from tests.support.site import SUPPORT, alive
@@ -79,3 +80,27 @@ def test_up_ends_when_an_arm_dies(site):
 
     assert result.code == 2
     assert "candidate died: command was killed by signal 9" in result.output
+
+
+def test_doctor_says_what_an_installed_vllm_lacks(site):
+    def install(name, version):
+        info = f"engine/lib/python3.11/site-packages/{name}-{version}.dist-info"
+        site.write(f"{info}/METADATA", f"Name: {name}\nVersion: {version}\n")
+
+    site.write("engine/bin/vllm", "#!/bin/sh\n").chmod(0o755)
+    site.write("weights/config.json", "{}")
+    install("vllm", "0.35.0")
+    install("flashinfer_python", "0.7.6")
+    site.quiz(
+        model="weights", venv="engine", baseline={"kind": "vllm", "gpus": [0]}, candidate={"kind": "smg", "gpus": [1]}
+    )
+    lacking, on_cpu = site.abgate("doctor", "night"), site.abgate("doctor", "night", "--set", "device=cpu")
+    for name in ("flashinfer_cubin", "flashinfer_jit_cache", "smg_grpc_servicer"):
+        install(name, "0.7.6+cu130")
+    whole = site.abgate("doctor", "night")
+
+    assert (lacking.code, whole.code) == (1, 0)
+    assert re.search(r"^warn .*`vllm download-kernels`", lacking.output, re.MULTILINE)
+    assert re.search(r"^FAIL  candidate: .*vllm\[grpc\]", lacking.output, re.MULTILINE)
+    assert "needs a CPU build of vLLM" in on_cpu.output
+    assert "download-kernels" not in on_cpu.output + whole.output

@@ -16,7 +16,7 @@ STUBBORN = """trap '' TERM; (setsid sleep 6001 &); sleep 6002 & exec "$@" """
 def stubborn_leg(site):
     command = ["sh", "-c", STUBBORN, "sh", *site.candidate.arm()["command"]]
     site.quiz(candidate={"kind": "command", "command": command, "gpus": [0], "stop_command": "touch stopped"})
-    site.candidate.set(delay=600)
+    site.candidate.set(hold=True)
     run = site.start_leg()
     wait_for(lambda: site.candidate.requests)
     return run, [site.find("sleep 6001").pid, site.find("sleep 6002").pid, site.candidate.starts[0]["pid"]]
@@ -35,11 +35,11 @@ def test_after_sigkill_of_pytest_no_descendant_lives_and_only_then_is_the_lock_f
     run, tree = stubborn_leg(site)
     assert not any("gpu-0.lock" in os.readlink(fd) for fd in os.scandir(f"/proc/{tree[1]}/fd"))
     run.process.kill()
-    wait_for(lambda: is_free(site), 30)
+    wait_for(lambda: is_free(site))
 
     assert not any(map(alive, tree))
     assert (site.path / "stopped").exists()
-    wait_for(lambda: not site.processes(), 30)
+    wait_for(lambda: not site.processes())
 
 
 def test_the_next_run_clears_what_a_killed_supervisor_left(site):
@@ -63,7 +63,7 @@ def test_the_next_run_clears_what_a_killed_supervisor_left(site):
 def test_x_stops_the_arms_and_writes_the_reports(site, options):
     site.quiz(checks="checks.py")
     site.write("checks.py", "def test_fails(baseline_arm): assert False\ndef test_waits(abgate_summary): pass")
-    site.candidate.set(delay=600)
+    site.candidate.set(hold=True)
     result = site.run("-x", *options)
 
     assert result.code != 0
@@ -80,7 +80,7 @@ def test_a_second_signal_while_the_arms_stop_costs_no_report(site):
     assert run.finish().code == 2
     assert "verdict" in site.junit()
     assert site.summary["verdict"]["state"] == "incomplete"
-    wait_for(lambda: not site.processes(), 30)
+    wait_for(lambda: not site.processes())
 
 
 def test_ctrl_c_while_an_arm_is_loading_stops_it(site):
@@ -98,10 +98,11 @@ def test_a_full_disk_stops_the_run_and_leaves_a_folder_that_resumes(site):
     if subprocess.run(["unshare", "-rm", "mount", "-t", "tmpfs", "none", site.outside]).returncode:
         pytest.skip("this needs a mount namespace, for a small file system")
     site.quiz(tasks=30, concurrency=1)
-    site.candidate.set(delay=0.1)
+    site.candidate.set(hold=True, match="retail/5/")
     script = """
         mkdir run; mount -t tmpfs -o size=16m none run
-        (until [ -s run/episodes.jsonl ]; do sleep 0.1; done; cat /dev/zero > run/filler) &
+        (until [ -s run/episodes.jsonl ]; do sleep 0.1; done; cat /dev/zero > run/filler
+         rm ../outside/candidate.json) &
         "$@"; code=$?; wait; rm run/filler; cp -r run kept; exit $code
     """
     result = site.start(

@@ -96,15 +96,22 @@ def test_an_arm_stops_when_its_last_user_is_done(site):
         "        time.sleep(0.1)\n",
     )
 
-    assert site.run("test_mine.py", "--timeout=30").counts == {"passed": 2}
+    assert site.run("test_mine.py").counts == {"passed": 2}
 
 
 def test_loading_the_weights_is_not_charged_to_a_test(site):
-    slow = ["sh", "-c", 'sleep 4; exec "$@"', "sh", *site.baseline.arm()["command"]]
-    site.quiz(baseline={"kind": "command", "command": slow}, checks="checks.py")
+    site.quiz(checks="checks.py")
     site.write("checks.py", "def test_it(baseline_arm): pass")
+    with (site.path / "conftest.py").open("a") as conftest:
+        conftest.write(
+            "def pytest_timeout_set_timer(item):\n"
+            "    if item.name == 'test_it':\n"
+            f"        assert open({str(site.baseline.control.with_suffix('.requests'))!r}).read()\n"
+            "        open('timed', 'w').close()\n"
+        )
 
-    assert site.run("-o", "timeout=2", "-o", "timeout_method=thread").counts == {"passed": 5}
+    assert site.run("-o", "timeout=900", "-o", "timeout_method=thread").counts == {"passed": 5}
+    assert (site.path / "timed").exists()
 
 
 def test_a_test_of_both_arms_at_once_is_refused_on_a_sequential_leg(site):

@@ -58,14 +58,14 @@ def test_the_stand_in_has_the_real_modules_signatures():
         assert list(inspect.signature(function).parameters) == list(inspect.signature(getattr(pynvml, name)).parameters)
 
 
-def test_gpus_are_handed_over_by_uuid_and_counted_within_cuda_visible_devices(site, host):
+def test_gpus_are_handed_over_by_nvml_s_index_and_counted_within_cuda_visible_devices(site, host):
     host.leg([0], [1])
     host.gpus[0]["hidden"] = True
     host.save()
     site.env["CUDA_VISIBLE_DEVICES"] = "3,GPU-cc"
 
     assert site.run().code == 0
-    assert host.given() == ["GPU-aaaaaaaa", "GPU-cccccccc"]
+    assert host.given() == ["3", "1"]
     assert site.summary["baseline"]["gpus"] == [[0, "GPU-aaaaaaaa", "NVIDIA H100 80GB HBM3"]]
 
 
@@ -74,13 +74,13 @@ def test_auto_passes_over_gpus_that_are_in_use(site, host):
     host.occupy(0)
 
     assert site.run().code == 0
-    assert host.given() == ["GPU-bbbbbbbb", "GPU-cccccccc"]
+    assert host.given() == ["2", "1"]
 
 
 def test_legs_on_other_gpus_run_side_by_side_and_on_the_same_ones_queue(site, host):
     elsewhere = {"name": "beside", "baseline": site.baseline.arm(gpus=[2]), "candidate": site.baseline.arm(gpus=[3])}
     host.leg([0], [1], elsewhere, {"name": "queued"})
-    site.candidate.set(delay=600)
+    site.candidate.set(hold=True)
     first = site.start_leg()
     wait_for(lambda: site.candidate.requests)
 
@@ -98,11 +98,12 @@ def test_legs_on_other_gpus_run_side_by_side_and_on_the_same_ones_queue(site, ho
 
 def test_a_sequential_leg_waits_for_the_memory_and_keeps_the_lock_across_the_gap(site, host):
     host.leg([0], [0], {"name": "rival", "lock_timeout": 1}, mode="sequential")
-    site.baseline.set(delay=0.5)
+    site.baseline.set(hold=True)
     run = site.start_leg()
     wait_for(lambda: site.baseline.requests)
     host.gpus[0]["host_pids"] = [4_000_000]
     host.save()
+    site.baseline.set()
     run.wait_for_output("in use by pid 4000000 (not visible from here)")
 
     assert len(site.scored("baseline")) == 3
@@ -119,7 +120,7 @@ def test_a_sequential_leg_waits_for_the_memory_and_keeps_the_lock_across_the_gap
     ("clear", "verifiable", "killed"), [(False, True, False), (True, False, False), (True, True, True)]
 )
 def test_a_strangers_process_is_named_and_killed_only_if_allowed_and_verified(site, host, clear, verifiable, killed):
-    host.leg([0], [1], clear_gpus=clear, lock_timeout=2)
+    host.leg([0], [1], clear_gpus=clear, lock_timeout=900 if killed else 1)
     stranger = host.occupy(1, with_device=verifiable)
     result = site.run()
 

@@ -5,6 +5,8 @@ import shlex
 
 import pytest
 
+from tests.support.site import wait_for
+
 LOSES_TASK_1 = {"fault": "markup_in_content", "match": "retail/1/"}
 
 
@@ -31,7 +33,9 @@ def test_a_healthy_night_passes_and_writes_every_report(site):
     assert summary["incomplete"] == {}
     assert properties(site.junit()["task-0.t0"]).items() >= {"baseline_reward": "1", "candidate_reward": "1"}.items()
     for report in ("summary.md", "summary.json", "junit.xml", "report.html"):
-        assert "no real model was scored" in (site.folder / report).read_text()
+        assert "no real model was scored" not in (site.folder / report).read_text()
+        assert "The scripted model played the user simulator. The agent was not" in (site.folder / report).read_text()
+    assert (summary["scripted"], summary["scripted_parties"]) == (False, ["user"])
     assert {path.name for path in site.folder.iterdir()} == {
         *("manifest.json", "episodes.jsonl", "wire", "transcripts", "logs"),
         *("summary.md", "summary.json", "junit.xml", "report.html"),
@@ -139,18 +143,18 @@ def test_the_page_has_both_transcripts_and_model_text_stays_text(site):
 
 
 def test_progress_comes_as_plain_lines_off_a_terminal(site):
-    site.quiz(tasks=4, concurrency=2)
-    site.baseline.set(delay=0.4)
-    site.candidate.set(delay=0.4)
-    output = site.run().output
+    site.quiz(tasks=4, concurrency=1)
+    site.baseline.set(hold=True, match="retail/1/")
+    run = site.start_leg()
+    wait_for(lambda: re.search(r"^abgate: \[\w+\] baseline 1/4 done, \d in flight; .* left$", run.output, re.MULTILINE))
+    site.baseline.set()
 
-    assert re.search(r"^abgate: \[\d+s\] baseline \d/4 done, \d in flight; .* left$", output, re.MULTILINE)
-    assert "\x1b" not in output
+    assert "\x1b" not in run.finish().output
 
 
 def test_slots_stay_full_across_domains(site):
     site.quiz(domains=["retail", "airline"], tasks=8, concurrency=16)
-    site.baseline.set(delay=1)
+    site.baseline.set(gather=16)
     site.run()
 
     assert max(request["in_flight"] for request in site.baseline.requests) == 16

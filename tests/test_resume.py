@@ -16,7 +16,7 @@ def snapshot(folder):
 def interrupted(site, number=signal.SIGINT, **keys):
     """A run in which the candidate has finished two of four episodes, and the baseline all."""
     site.quiz(**{"tasks": 4, "concurrency": 1} | keys)
-    site.candidate.set(delay=600, match="retail/2/")
+    site.candidate.set(hold=True, match="retail/2/")
     run = site.start_leg()
     wait_for(lambda: len(site.scored()) == 6 and "retail/2/" in str(site.candidate.requests[-1]))
     run.process.send_signal(number)
@@ -120,7 +120,7 @@ def test_deleted_lines_are_played_again_and_a_missing_file_is_named(site):
 
 def test_two_runs_cannot_write_one_folder(site):
     site.quiz()
-    site.candidate.set(delay=600)
+    site.candidate.set(hold=True)
     first = site.start_leg()
     wait_for(lambda: site.candidate.requests)
     second = site.run("--leg-resume")

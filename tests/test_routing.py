@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from tests.support.router import HOST, Router
-from tests.support.site import lines_of
+from tests.support.site import lines_of, wait_for
 
 PRICES = {
     "strong": {"input": 2, "output": 8},
@@ -86,17 +86,28 @@ def test_another_client_of_the_proxy_is_flagged(site):
     router = Router(site)
     url = router.serve()
     site.quiz(**router.arms(url=url) | {"baseline": {"kind": "url", "url": url, "model": "fixed"}})
-    router.strong.set(delay=0.3)
+    router.strong.set(hold=True)
+    router.classifier.set(hold=True)
+    run = site.start_leg()
+    wait_for(lambda: router.strong.held and router.classifier.held)
+    router.strong.set()
+    wait_for(lambda: site.scored("baseline"))
+    router.classifier.set()
 
-    assert "routed's totals disagree: the replies hold" in site.run().output
+    assert "routed's totals disagree: the replies hold" in run.finish().output
 
 
-@pytest.mark.parametrize("death", [{"status": 500}, {"delay": 30}])
+@pytest.mark.parametrize("death", [{"status": 500}, {"hold": True}])
 def test_one_dead_model_is_an_outage_although_another_answers_the_probe(site, death):
     router = Router(site)
     router.classifier.set(**death)
-    site.quiz(quick=True, tasks=1, request_timeout=1, **router.arms(routes=router.routes))
-    result = site.run()
+    site.quiz(quick=True, tasks=1, **router.arms(routes=router.routes))
+    run = site.start_leg()
+    if "hold" in death:
+        for attempt in (1, 2, 3):
+            wait_for(lambda: site.scored("baseline") and len(router.classifier.held) == attempt)  # noqa: B023
+            site.skip_time(300)
+    result = run.finish()
 
     assert (result.code, site.scored("candidate")) == (1, [])
     assert "a model behind the router gave no answer" in site.summary["incomplete"]["routed"]
@@ -161,3 +172,12 @@ def test_list_prices_apply_to_a_hosted_model_and_not_to_ones_own(site):
     assert hosted["cost"]["total"] == pytest.approx(
         (2 * hosted["tokens"]["prompt"] + 8 * hosted["tokens"]["completion"]) / 1e6
     )
+
+
+def test_a_url_arm_and_a_router_become_ready_on_a_model_that_refuses_max_tokens(site):
+    router = Router(site)
+    for model in (router.strong, site.baseline):
+        model.set(refuses="max_tokens")
+    site.quiz(baseline={"kind": "url", "url": site.baseline.serve()}, candidate=router.arms()["baseline"], tasks=1)
+
+    assert site.run().counts == {"passed": 2}

@@ -29,11 +29,12 @@ def test_keys_go_only_where_they_belong_and_echoes_are_masked(site):
         candidate={"kind": "url", "url": site.candidate.serve(), "api_key_env": "ARM"},
     )
     site.write("checks.py", "import os\ndef test_careless(): assert os.environ['ARM'] is None")
-    site.baseline.set(delay=1, times=1)
+    site.baseline.set(hold=True)
     site.candidate.set(status=400, body=f"you sent {KEYS['ARM']}", match="retail/1/")
     run = site.start_leg("--tb=line", "--show-capture=no", "-rN")
     wait_for(lambda: site.baseline.requests)
     arguments = " ".join(" ".join(process.cmdline()) for process in site.processes())
+    site.baseline.set()
     run.finish()
 
     assert {each["key"] for each in site.user.everything} == {f"Bearer {KEYS['SIM']}"}

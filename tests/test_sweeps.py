@@ -51,23 +51,31 @@ def test_a_cell_that_is_late_or_killed_is_not_blamed_on_the_last_line_of_its_log
     def cell(name, script, **keys):
         return {"name": name, "candidate.command": ["sh", "-c", f"echo 'Loading shard {name}'; {script}"], **keys}
 
-    late = {"candidate.startup_timeout": 3}
-    site.quiz(matrix=[cell("a", "sleep 99", **late), cell("b", "sleep 99", **late), cell("c", "kill -9 $$")], tasks=1)
-    result = site.abgate("sweep", "night", "--json", "night.json")
+    site.quiz(matrix=[cell("a", "sleep 999"), cell("b", "sleep 999"), cell("c", "kill -9 $$")], tasks=1)
+    sweep = site.start("abgate", "sweep", "night", "--json", "night.json", "--jobs", "3")
+    sweep.wait_for_output("night-c: could not run")
+    wait_for(lambda: len(list(site.path.glob("abgate-runs/night-[ab]/latest/logs/candidate-command.log"))) == 2)
+    wait_for(
+        lambda: all('"reward":1' in each.read_text() for each in site.path.glob("*/night-[ab]/latest/episodes.jsonl"))
+    )
+    site.skip_time(1800)
+    result = sweep.finish()
     failures = json.loads((site.path / "night.json").read_text())["failures"]
 
     assert [(each["cause"], each["legs"]) for each in failures] == [
         ("not ready in time", ["night-a", "night-b"]),
         ("killed by SIGKILL", ["night-c"]),
     ]
-    assert re.search(r"within 3 s: .* Loading shard a .*\)\.\n  remedy: Raise startup_timeout", result.output)
+    assert re.search(
+        r"within 1800 s: .* shard a .*\)\.\n  remedy: Raise startup_timeout.*download-kernels", result.output
+    )
 
 
 @pytest.mark.real
 def test_an_interrupted_sweep_stops_its_legs_and_does_not_take_last_night_for_tonight(site):
     site.quiz(matrix={"tasks": [1, 2]})
     site.abgate("sweep", "night-tasks2")
-    site.candidate.set(delay=60)
+    site.candidate.set(hold=True)
     asked = len(site.candidate.requests)
     sweep = site.start("abgate", "sweep", "night", "--jobs", "1")
     wait_for(lambda: len(site.candidate.requests) > asked)

@@ -56,7 +56,7 @@ def test_requests_carry_the_harnesss_seeds_and_the_legs_sampling_with_no_connect
         tasks=8,
         sampling=sampling,
     )
-    site.candidate.set(delay=8, times=16)
+    site.candidate.set(gather=16)
     site.run()
     requests = site.candidate.requests
 
@@ -111,7 +111,7 @@ def test_a_real_model_on_nvidias_tasks_is_warned_about(site):
 @pytest.mark.real
 def test_a_killed_harness_worker_costs_no_score(site):
     site.leg(**SCRIPTED | {"candidate": site.candidate.arm()}, model="m", domains="telecom", tasks=2)
-    site.candidate.set(delay=600)
+    site.candidate.set(hold=True)
     run = site.start_leg()
     wait_for(lambda: len(site.candidate.requests) == 2 and len(site.scored()) == 2)
     site.candidate.set()

@@ -5,13 +5,14 @@ import re
 from collections.abc import Collection, Mapping
 
 from pytest_abgate.errors import RunError
+from pytest_abgate.host.proxies import proxy_variables
 
 
 def inherited(withheld: Collection[str]) -> dict[str, str]:
-    """Ours, without any API key."""
+    """Our own environment, without any API key, and with our rule for proxies."""
     return {
         name: value
-        for name, value in os.environ.items()
+        for name, value in (os.environ | proxy_variables()).items()
         if name not in withheld
         and not name.endswith("API_KEY")
         # It doubles vLLM's start-up CPU.

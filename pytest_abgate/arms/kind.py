@@ -31,11 +31,15 @@ class Place:
     source: str
     """The weights: a folder, or a model id. In a scripted run, the generated folder."""
     gpus: tuple[str, ...]
-    new_port: Callable[[], int]
+    """The arm's GPUs, by UUID where NVML knows them. The core sets CUDA_VISIBLE_DEVICES for each step."""
+    new_port: Callable[..., int]
+    """Returns a free port. For a server that binds further ones, its arguments say how far above that they lie."""
     scripted: bool = False
     frontend_only: bool = False
     """Only the frontend is under test, so the built-in worker may take the place of a vLLM behind it."""
     node: Node = field(default_factory=Node)
+    scratch: str = "/tmp"
+    """A folder for files that the arm needs only while it runs."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,8 @@ class Step:
     stop_command: tuple[str, ...] = ()
     package: str | None = None
     """The distribution whose version is this program's. Without one, the program is never asked for it."""
+    also_needs: str | None = None
+    """Another distribution that has to be installed beside `package`."""
 
     def shell(self) -> str:
         """As one line for a shell. `${NAME}` in a value is left for the shell to fill in, as it is for us."""
@@ -83,6 +89,10 @@ def local_url(port: int) -> str:
     return f"http://{LOOPBACK}:{port}/v1"
 
 
+def grpc_url(port: int) -> str:
+    return f"grpc://{LOOPBACK}:{port}"
+
+
 def own_program(module: str, *arguments: str) -> tuple[str, ...]:
     return (sys.executable, "-P", "-m", f"pytest_abgate.{module}", *arguments)
 
@@ -91,6 +101,8 @@ class Kind(Generic[Keys]):
     name: ClassVar[str]
     keys: type[Keys]
     """The arm's table: `Arm`, or a subclass with the kind's own keys."""
+    uses: ClassVar[tuple[str, ...]] = ()
+    """The keys of `Arm`, such as `tool_parser` or `tp`, that it passes to its server. Advice names no others."""
     loads_weights: ClassVar[bool] = False
     """It runs an engine, so it needs weights and GPUs, or else the scripted model."""
     hosted: ClassVar[bool] = False

@@ -17,6 +17,7 @@ from pytest_abgate.host.ports import LOOPBACK
 from pytest_abgate.host.server import Server
 from pytest_abgate.tap.client import Client
 from pytest_abgate.tap.health import Health
+from pytest_abgate.tap.retries import BUSY
 
 _POLL_SECONDS = 0.1
 _REFUSING_FOR = 30.0
@@ -32,6 +33,8 @@ class Surroundings:
     locks: Collection[int] = ()
     grace: float = 10.0
     """Between SIGTERM and SIGKILL. With a stop command's 15 s, the tree is gone within 30 s."""
+    uses: Collection[str] = ()
+    """The arm's keys that a remedy may name."""
 
 
 @dataclass(frozen=True)
@@ -41,10 +44,6 @@ class _Process:
     log: Path
     log_start: int
     """A resumed run appends to the log, and an earlier night's error is not this one's."""
-
-    def error(self, before: str) -> RunError:
-        line = fatal_line(self.log, self.log_start)
-        return explained(f"{before}{line} (log: {self.log})", line)
 
 
 class RunningArm:
@@ -68,8 +67,12 @@ class RunningArm:
         except TimeoutError:
             late = f"was not ready within {timeout:g} s: {self._waiting_for}"
             if self._processes:
-                raise self._processes[-1].error(f"{late}. Its log says: ") from None
+                raise self._error(self._processes[-1], f"{late}. Its log says: ") from None
             raise explained(late) from None
+
+    def _error(self, process: _Process, before: str) -> RunError:
+        line = fatal_line(process.log, process.log_start)
+        return explained(f"{before}{line} (log: {process.log})", line, self._surroundings.uses)
 
     async def _spawn(self, step: Step) -> None:
         around = self._surroundings
@@ -96,16 +99,24 @@ class RunningArm:
         while not await _is_open(port):
             await self._pause(_POLL_SECONDS)
         url = f"http://{LOOPBACK}:{port}{step.ready_path}"
-        while step.ready_path and (status := await self._client.status(url)) != 200:
+        while step.ready_path and (status := await self._status(url)) != 200:
             self._waiting_for = f"{step.name} answers {step.ready_path} with {status or 'nothing'}"
             await self._pause(_POLL_SECONDS)
+
+    async def _status(self, url: str) -> int | None:
+        try:
+            return await self._client.status(url)
+        except TimeoutError:
+            return None
 
     async def _until_answering(self) -> None:
         self._waiting_for = "it has not answered a completion request"
         deadline = time.monotonic() + _REFUSING_FOR
         while not (answer := await self.health.probe(None)).ok:
             self._waiting_for = f"a completion request gives {answer.error}"
-            if answer.retryable or answer.status in (429, 502, 503):
+            if answer.out_of_quota:
+                raise RunError(f"is up, but {self._waiting_for}.")
+            if answer.retryable or answer.status in BUSY:
                 deadline = time.monotonic() + _REFUSING_FOR
             if answer.key_refused or time.monotonic() > deadline:
                 remedy = "Check api_key_env." if answer.key_refused else "Check its model and its flags."
@@ -121,7 +132,7 @@ class RunningArm:
             if process.server.ended.done():
                 # The supervisor may still be copying the last lines.
                 await asyncio.sleep(0.3)
-                raise process.error(f"{otherwise}: {process.step.name} {process.server.ended.result()}: ")
+                raise self._error(process, f"{otherwise}: {process.step.name} {process.server.ended.result()}: ")
 
     async def watch(self) -> NoReturn:
         """Raises when a process exits, with any code, or when probes fail outright."""
@@ -134,7 +145,7 @@ class RunningArm:
         await self._require_running("died")
         dead = f"died: a known-good request gives {probes.result().error}"
         first = next((process for process in self._processes if process.step.port), None)
-        raise first.error(f"{dead}; {first.step.name}'s log says: ") if first else RunError(dead)
+        raise self._error(first, f"{dead}; {first.step.name}'s log says: ") if first else RunError(dead)
 
     async def stop(self) -> None:
         self.health.close()

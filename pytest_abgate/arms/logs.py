@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Collection
 from pathlib import Path
 
 from pytest_abgate.arms.remedies import remedy_for
@@ -37,8 +38,11 @@ def fatal_line(log: Path, start: int = 0) -> str:
     return ranked[0][:500]
 
 
-def explained(reason: str, line: str = "") -> RunError:
-    """With a remedy where one is known. `reason` quotes `line`, which is no cause unless it states an error."""
+def explained(reason: str, line: str = "", uses: Collection[str] = ()) -> RunError:
+    """The error for a failed process, with a remedy where one is known.
+
+    `reason` quotes `line` from its log, and `uses` are the arm's keys that the remedy may name.
+    """
     stated = line if remedy_for(line) or _CAUSE.search(line) else None
-    remedy = remedy_for(stated or reason)
+    remedy = remedy_for(stated or reason, uses)
     return RunError(f"{reason.rstrip('.')}. {remedy.advice}" if remedy else reason, line=stated)

@@ -1,63 +1,70 @@
 """What to do about the commonest ways in which a server fails."""
 
 import re
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 
 class Remedy(NamedTuple):
+    """The advice for one kind of failure."""
+
     cause: str
-    """The same for all failures that one change would mend."""
+    """Words that are the same for all failures that one change would mend."""
     advice: str
+    by_key: Mapping[str, str] = {}
+    """Further ways out, each offered only to an arm whose kind uses that key."""
 
 
-_KNOWN = (
-    (
-        r"(?:unrecognized arguments:|unexpected argument|no such option:?|ambiguous option:) '?(--?[\w-]+)",
+_KNOWN = {
+    r"(?:unrecognized arguments:|unexpected argument|no such option:?|ambiguous option:) '?(--?[\w-]+)": Remedy(
         "the flag {} is unknown",
         "This version has no such flag: remove it from the arm's arguments, or find its new name with --help.",
     ),
-    (
-        r"argument (--?[\w-]+)\S*: invalid choice|invalid value '.*' for '(--[\w-]+)",
+    r"argument (--?[\w-]+)\S*: invalid choice|invalid value '.*' for '(--[\w-]+)": Remedy(
         "the flag {} has a value that is unknown",
         "This version does not take that value: choose one that the line lists.",
     ),
-    (
-        r"out of memory|OutOfMemoryError|No available memory for the cache|Not enough memory|Free memory on device|"
-        r"larger than the available KV cache",
+    r"out of memory|OutOfMemoryError|No available memory for the cache|Not enough memory|Free memory on device|"
+    r"larger than the available KV cache": Remedy(
         "out of memory",
-        "Raise tp, lower max_model_len, or adjust gpu_memory_utilization; and check that nothing else is on the GPUs.",
+        "Check that nothing else holds that memory, and that the model fits in it.",
+        {
+            "tp": "raise tp",
+            "max_model_len": "lower max_model_len",
+            "gpu_memory_utilization": "adjust gpu_memory_utilization",
+        },
     ),
-    (
-        r"No such file or directory: 'ninja'|Ninja is required|ninja: (?:command )?not found",
+    r"No such file or directory: 'ninja'|Ninja is required|ninja: (?:command )?not found": Remedy(
         "ninja is missing",
         "Install ninja into the arm's venv, or onto its PATH: kernels are compiled at start-up.",
     ),
-    (
-        r"GatedRepoError|gated repo|Access to model \S+ is restricted",
+    r"GatedRepoError|gated repo|Access to model \S+ is restricted": Remedy(
         "the model is gated",
-        "Accept its licence on the hub and export that account's HF_TOKEN, or stage the weights in model_cache.",
+        "Accept its licence on the hub and export that account's HF_TOKEN.",
+        {"model_cache": "stage the weights in model_cache"},
     ),
-    (
-        r"address already in use|EADDRINUSE",
+    r"address already in use|EADDRINUSE": Remedy(
         "a port is in use",
         "Stop what holds it, or take the fixed port out of the arm's arguments: a run picks free ones.",
     ),
-    # Our own words, for a server whose log states no error.
-    (
-        r"was not ready within \S+ s: ",
+    # The last two are our own words, for a server whose log states no error.
+    r"was not ready within \S+ s: ": Remedy(
         "not ready in time",
-        "Raise startup_timeout if it is slow.",
+        "Raise startup_timeout if it is slow. On GPUs, vLLM compiles kernels for minutes as it starts, unless "
+        "`vllm download-kernels` was run in its environment.",
     ),
-    (
-        r"was killed by signal 9 ",
+    r"was killed by signal 9 ": Remedy(
         "killed by SIGKILL",
         "Unless someone killed it, the kernel did, for want of RAM: see dmesg, or the limits of the job.",
     ),
-)
+}
 
 
-def remedy_for(line: str) -> Remedy | None:
-    for pattern, cause, advice in _KNOWN:
+def remedy_for(line: str, uses: Collection[str] = ()) -> Remedy | None:
+    """The remedy for the failure that this line states. Of an arm's keys, its advice names only those in `uses`."""
+    for pattern, remedy in _KNOWN.items():
         if found := re.search(pattern, line, re.IGNORECASE):
-            return Remedy(cause.format(*filter(None, found.groups())), advice)
+            ways = [way for key, way in remedy.by_key.items() if key in uses]
+            advice = f"{remedy.advice} You can also {', or '.join(ways)}." if ways else remedy.advice
+            return Remedy(remedy.cause.format(*filter(None, found.groups())), advice)
     return None

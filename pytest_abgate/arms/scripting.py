@@ -1,13 +1,17 @@
 """The scripted model that stands in for an arm's weights: its family, and its tokenizer and chat template."""
 
 import functools
+import json
 from pathlib import Path
 from typing import NamedTuple
 
 from pytest_abgate.arms import weights
+from pytest_abgate.arms.kind import Launch, Place, Step, grpc_url, own_program
 from pytest_abgate.errors import InputError, suggest
 from pytest_abgate.host.places import cache_dir
 from pytest_abgate.legs.schema import Arm
+from pytest_abgate.scripted import o200k
+from pytest_abgate.scripted.agent import SETTINGS_VARIABLE
 from pytest_abgate.scripted.families import FAMILIES, family_of, harmony
 from pytest_abgate.scripted.family import Family
 from pytest_abgate.scripted.folder import UnusableError, generated_card, model_folder, real_card
@@ -32,9 +36,11 @@ def family_for(arm: Arm) -> Family:
 
 def stand_in(arm: Arm) -> StandIn:
     family = family_for(arm)
-    wants_real = arm.script.tokenizer == "auto" and family is not harmony.FAMILY
+    real = None
+    if arm.script.tokenizer == "auto" and family is not harmony.FAMILY:
+        real = weights.tokenizer_folder(arm)
     try:
-        return _stand_in(family, (weights.staged(arm) or weights.cached_tokenizer(arm.model)) if wants_real else None)
+        return _stand_in(family, real, arm.template_text)
     except UnusableError as error:
         raise InputError(f"{error}.") from None
     except OSError as error:
@@ -42,13 +48,34 @@ def stand_in(arm: Arm) -> StandIn:
 
 
 @functools.cache
-def _stand_in(family: Family, real: Path | None) -> StandIn:
+def _stand_in(family: Family, real: Path | None, template: str | None) -> StandIn:
+    """`template` is the arm's own `chat_template`, which takes the place of the real or the generated one."""
+    parts = "tokenizer" if template else "tokenizer and chat template"
     notice = None
     if real:
         try:
-            folder = model_folder(cache_dir(), family, real_card(family, real), real)
+            folder = model_folder(cache_dir(), family, real_card(family, real, template), real)
         except UnusableError as error:
-            notice = f"A generated tokenizer and chat template stand in for those of {real}: {error}."
+            notice = f"A generated {parts} had to stand in for what {real} holds: {error}."
         else:
-            return StandIn(folder, f"The tokenizer and chat template are the real ones, from {real}.")
-    return StandIn(model_folder(cache_dir(), family, generated_card(family)), notice)
+            verb = "is the real one" if template else "are the real ones"
+            return StandIn(folder, f"The {parts} {verb}, from {real}.")
+    return StandIn(model_folder(cache_dir(), family, generated_card(family, template)), notice)
+
+
+def script_environment(arm: Arm) -> dict[str, str]:
+    """The variables of a process that runs the scripted model, which reads the arm's `script` table from them."""
+    return {**arm.env, SETTINGS_VARIABLE: json.dumps(arm.script.model_dump(exclude={"family", "tokenizer"}))}
+
+
+def frontend_environment(place: Place) -> dict[str, str]:
+    """A scripted run downloads nothing, so harmony's vocabulary comes from the generated folder."""
+    has_vocabulary = place.scripted and Path(place.source, o200k.FILE).exists()
+    return {o200k.FOLDER_VARIABLE: place.source} if has_vocabulary else {}
+
+
+def builtin_worker(arm: Arm, place: Place) -> Launch:
+    """The scripted model as a small gRPC worker, which starts far sooner than an engine."""
+    port = place.new_port()
+    argv = own_program("scripted.grpc_worker", place.source, "--served-model-name", arm.model, "--port", str(port))
+    return Launch(grpc_url(port), (Step("worker", argv, port, script_environment(arm)),))

@@ -1,90 +1,119 @@
-"""Where an arm's weights come from: a staged folder, or one download that both arms share."""
+"""Where an arm's weights come from: a staged folder, a hub cache, or one download that both arms share."""
 
 import asyncio
-import fnmatch
+import json
 import os
 import shutil
-import sys
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
+from pytest_abgate.arms import hub
 from pytest_abgate.arms.kind import own_program
 from pytest_abgate.arms.logs import explained, fatal_line
 from pytest_abgate.host.server import Server, describe_exit
 from pytest_abgate.legs.schema import Arm
 
-# Other formats of the same weights, which some repositories carry and vLLM never reads.
-_UNUSED = ("original/*", "metal/*", "onnx/*", "*.gguf", "*.h5", "*.msgpack", "*.onnx", "*.ot", "*.tflite")
-_DONE = "weights are in "
-
 
 def staged(arm: Arm) -> Path | None:
+    """The folder `<model_cache>/<model>`, or else `model` itself, if either is a folder."""
     folders = [arm.model_cache / arm.model] if arm.model_cache else []
     folders.append(Path(os.path.expanduser(arm.model)).absolute())
     return next((folder for folder in folders if folder.is_dir()), None)
 
 
-def cached(model: str) -> Path | None:
+def on_disk(arm: Arm) -> Path | None:
+    """The folder that holds the arm's weights already, so that the hub need not be asked."""
+    return staged(arm) or next(filter(_is_whole, _snapshots(arm, *hub.CONFIGS)), None)
+
+
+def tokenizer_folder(arm: Arm) -> Path | None:
+    """The folder that holds the model's tokenizer. The weights need not be there."""
+    return staged(arm) or next(_snapshots(arm, "tokenizer.json"), None)
+
+
+def _snapshots(arm: Arm, *files: str) -> Iterator[Path]:
+    """The model's folders that hold one of these files, first in `<model_cache>/hub` and then in the usual cache."""
     import huggingface_hub
 
+    for cache in (arm.model_cache / "hub", None) if arm.model_cache else (None,):
+        for file in files:
+            try:
+                found = huggingface_hub.try_to_load_from_cache(arm.model, file, cache_dir=cache)
+            except (OSError, ValueError):
+                continue
+            if isinstance(found, str):
+                yield Path(found).parent
+
+
+def _missing_shards(folder: Path) -> list[str]:
+    """The weight files that the folder's index names, and that an interrupted download or copy left out."""
     try:
-        return Path(huggingface_hub.snapshot_download(model, local_files_only=True, ignore_patterns=list(_UNUSED)))
-    except (OSError, ValueError):
-        return None
+        shards = set(json.loads((folder / hub.INDEX).read_bytes())["weight_map"].values())
+    except (OSError, ValueError, LookupError, TypeError):
+        return []
+    return sorted(name for name in shards if not (folder / name).exists())
 
 
-def cached_tokenizer(model: str) -> Path | None:
-    """The hub cache's folder of this model, if it has a tokenizer. The weights need not be there."""
-    import huggingface_hub
+def _is_whole(snapshot: Path) -> bool:
+    has_weights = any(file.suffix in hub.WEIGHT_SUFFIXES and file.exists() for file in snapshot.iterdir())
+    return has_weights and not _missing_shards(snapshot)
 
-    try:
-        found = huggingface_hub.try_to_load_from_cache(model, "tokenizer.json")
-    except ValueError:
-        return None
-    return Path(found).parent if isinstance(found, str) else None
+
+def _nearest_existing(path: Path) -> Path:
+    return next(folder for folder in (path, *path.parents) if folder.exists())
+
+
+def _download_cache(arm: Arm) -> Path | None:
+    """Where a download goes: `<model_cache>/hub`, or None for the usual cache where we cannot write to that."""
+    if arm.model_cache and os.access(_nearest_existing(arm.model_cache / "hub"), os.W_OK):
+        return arm.model_cache / "hub"
+    return None
 
 
 def problem(arm: Arm) -> str | None:
-    """Why the weights cannot be had, asking the hub only for a list of files."""
-    if staged(arm):
+    """Why the weights cannot be had. Nothing is downloaded to find that out."""
+    if folder := on_disk(arm):
+        if not any((folder / name).is_file() for name in hub.CONFIGS):
+            return f"{folder} has no config.json, so it holds no model. Stage {arm.model} there, or remove the folder."
+        if missing := _missing_shards(folder):
+            return f"{folder} lacks {len(missing)} weight file(s), such as {missing[0]}. Stage {arm.model} again."
         return None
-    import huggingface_hub
-
-    where = f"not staged at {arm.model_cache / arm.model}" if arm.model_cache else "not a folder"
+    where = f"not staged at {arm.model_cache / arm.model} or in its hub cache" if arm.model_cache else "not a folder"
     try:
-        files = huggingface_hub.model_info(arm.model, files_metadata=True, timeout=10).siblings or []
+        size = sum(hub.list_files(arm.model).values())
     except Exception as error:  # The hub's client raises its HTTP library's errors as well as its own.
-        if cached(arm.model):
+        if _without_the_hub(arm):
             return None
         reason = (str(error).strip() or type(error).__name__).splitlines()[0]
         return f"{arm.model} is {where}, and the hub did not give it ({reason}). Stage it, or check HF_TOKEN."
-    size = sum(file.size or 0 for file in files if not any(fnmatch.fnmatch(file.rfilename, each) for each in _UNUSED))
-    cache = Path(huggingface_hub.constants.HF_HUB_CACHE)
+    cache = _download_cache(arm) or hub.usual_cache()
     blobs = cache / f"models--{arm.model.replace('/', '--')}" / "blobs"
-    missing = size - sum(blob.stat().st_size for blob in blobs.glob("*"))
-    free = shutil.disk_usage(next(folder for folder in (cache, *cache.parents) if folder.exists())).free
-    if missing > free:
+    needed = size - sum(blob.stat().st_size for blob in blobs.glob("*"))
+    free = shutil.disk_usage(_nearest_existing(cache)).free
+    if needed > free:
         return (
-            f"{arm.model} is {where}; it needs {missing / 1e9:.0f} GB in {cache}, which has {free / 1e9:.0f} GB free. "
-            "Set HF_HOME to a larger disk."
+            f"{arm.model} is {where}; it needs {needed / 1e9:.0f} GB in {cache}, which has {free / 1e9:.0f} GB free. "
+            "Set model_cache to a larger disk."
         )
     return None
 
 
-async def download(model: str, environment: dict[str, str], log: Path, secrets: Collection[str]) -> Path:
-    """In a supervised process, since a thread could not be stopped by Ctrl-C."""
-    server = await Server.start(own_program("arms.weights", model), environment, log, grace=1, secrets=secrets)
+def _without_the_hub(arm: Arm) -> Path | None:
+    """A cached folder that is not known to lack anything. An engine can start from it with dummy weights."""
+    return next((folder for folder in _snapshots(arm, *hub.CONFIGS) if not _missing_shards(folder)), None)
+
+
+async def download(arm: Arm, environment: dict[str, str], log: Path, secrets: Collection[str]) -> Path:
+    """Fetch the arm's model in a supervised process, since Ctrl-C could not stop a thread."""
+    argv = own_program("arms.hub", arm.model, str(_download_cache(arm) or ""))
+    server = await Server.start(argv, environment, log, grace=1, secrets=secrets)
     try:
         ending = await asyncio.shield(server.ended)
     finally:
         await server.stop()
-    if ending != describe_exit(0):
-        line = fatal_line(log)
-        raise explained(f"the download of {model} {ending}: {line} (log: {log})", line)
-    return Path(log.read_text(errors="replace").rpartition(_DONE)[2].splitlines()[0])
-
-
-if __name__ == "__main__":
-    from huggingface_hub import snapshot_download
-
-    print(f"\n{_DONE}{snapshot_download(sys.argv[1], ignore_patterns=list(_UNUSED))}")
+    if ending == describe_exit(0):
+        return Path(log.read_text(errors="replace").rpartition(hub.DONE)[2].splitlines()[0])
+    if ending == describe_exit(hub.UNREACHABLE) and (folder := _without_the_hub(arm)):
+        return folder
+    line = fatal_line(log)
+    raise explained(f"the download of {arm.model} {ending}: {line} (log: {log})", line, uses=["model_cache"])

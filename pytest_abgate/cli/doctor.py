@@ -4,13 +4,15 @@ import argparse
 import asyncio
 import contextlib
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
+from pytest_abgate.arms.engines.vllm_install import kernel_warnings
 from pytest_abgate.cli import leg
 from pytest_abgate.cli.output import say
 from pytest_abgate.errors import InputError
 from pytest_abgate.host import nvml
-from pytest_abgate.run.launches import gpus_wanted
+from pytest_abgate.run import launches
 from pytest_abgate.run.manifest import notices
 from pytest_abgate.run.preflight import Check, Preflight
 from pytest_abgate.run.setup import Setup
@@ -21,8 +23,10 @@ from pytest_abgate.tap.client import Client
 
 def run(arguments: argparse.Namespace) -> int:
     setup = leg.load(arguments)
-    if any(gpus_wanted(setup, role) for role in setup.roles) and nvml.devices() is None:
+    if any(launches.gpus_wanted(setup, role) for role in setup.roles) and nvml.devices() is None:
         say("note  No NVIDIA driver answers here, so the leg's GPU numbers are taken on trust.")
+    for warning in dict.fromkeys(_kernel_warnings(setup)):
+        say(f"warn  {warning}")
     checks = leg.run_until_signal(_examine(setup))
     for check in checks:
         for problem in check.problems or [""]:
@@ -30,6 +34,14 @@ def run(arguments: argparse.Namespace) -> int:
     count = sum(len(check.problems) for check in checks)
     say(f"{setup.leg.name}: {count} problem(s)" if count else f"{setup.leg.name} is ready to run")
     return int(count > 0)
+
+
+def _kernel_warnings(setup: Setup) -> Iterator[str]:
+    for role in setup.roles:
+        if launches.gpus_wanted(setup, role):
+            for step in launches.preview(setup, role).steps:
+                if program := launches.installed(setup, role, step):
+                    yield from kernel_warnings(step, program)
 
 
 async def _examine(setup: Setup) -> list[Check]:

@@ -69,11 +69,11 @@ def _for_a_shell(step: Step, arm: Arm) -> Step:
     env = {
         name: f"${{{name}}}" if looks_secret(name) and "${" not in value else value for name, value in step.env.items()
     }
-    if step.env.get("CUDA_VISIBLE_DEVICES"):
-        # A run names its GPUs by UUID. With this, the numbers are nvidia-smi's here too.
-        env.setdefault("CUDA_DEVICE_ORDER", "PCI_BUS_ID")
+    # A run looks in the arm's venv, then on PATH, then beside pytest.
+    folders = [arm.venv / "bin"] if arm.venv else []
     program = programs.find(step.argv[0], arm.venv)
-    folder = arm.venv / "bin" if arm.venv else program.parent if program and not shutil.which(step.argv[0]) else None
-    if folder:
-        env["PATH"] = f"{folder}{os.pathsep}${{PATH}}"
+    if program and not shutil.which(step.argv[0]):
+        folders.append(program.parent)
+    if folders:
+        env["PATH"] = os.pathsep.join([*map(str, dict.fromkeys(folders)), "${PATH}"])
     return dataclasses.replace(step, env=env)

@@ -3,12 +3,13 @@
 import argparse
 import statistics
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from pytest_abgate.cli import leg
 from pytest_abgate.cli.output import say
+from pytest_abgate.cli.plan_costs import costs_per_pair
 from pytest_abgate.errors import InputError
 from pytest_abgate.legs.schema import Leg
 from pytest_abgate.report.progress import duration
@@ -18,7 +19,6 @@ from pytest_abgate.run.results import Results
 from pytest_abgate.stats.power import WANTED, Difficulty, detectable_drop, power, size_for
 from pytest_abgate.stats.verdict import points
 from pytest_abgate.store.folder import RunFolder
-from pytest_abgate.tap.providers import cost, list_price
 
 _USUAL_DROPS = (0.10, 0.05, 0.03)
 
@@ -29,9 +29,9 @@ class Basis:
 
     difficulty: Difficulty = field(default_factory=Difficulty)
     seconds: float = 85.0
-    dollars: float | None = 0.009
-    """Per episode, for the simulator and the judge."""
-    source: str = "Difficulty is that of τ²-bench's leaderboard; time and cost are typical. Use --from RUN for yours."
+    source: str = (
+        "Difficulty is that of τ²-bench's leaderboard; time and tokens are a τ² dialogue's. Use --from RUN for yours."
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -42,16 +42,17 @@ def run(arguments: argparse.Namespace) -> int:
     if setup.suite.measures_speed or setup.leg.baseline is None:
         raise InputError("plan is for the paired scores of two arms, and this leg has none.")
     own, available = setup.leg, [len(tasks) for tasks in setup.catalog.tasks.values()]
-    basis = _measured(Results.load(RunFolder(Path(arguments.run).expanduser())), own) if arguments.run else Basis()
+    earlier = Results.load(RunFolder(Path(arguments.run).expanduser())) if arguments.run else None
+    basis = _measured(earlier) if earlier else Basis()
+    costs = costs_per_pair(setup, earlier)
     sizes = list(Counter(domain for domain, _ in setup.tasks).values())
     smallest = detectable_drop(sizes, own.trials, own.tolerance, basis.difficulty)
-    time, dollars = _spend(own, sizes, own.trials, basis)
-    say(
-        f"{own.name}: {sum(sizes)} tasks, {own.trials} trial(s); about {time} after start-up; simulator cost {dollars}."
-    )
+    time, *dollars = _spend(own, sizes, own.trials, basis, costs)
+    priced = "".join(f"; {title} {amount}" for title, amount in zip(costs, dollars, strict=True))
+    say(f"{own.name}: {sum(sizes)} tasks, {own.trials} trial(s); about {time} after start-up{priced}.")
     seen = f"a drop in pass^1 of {points(smallest)} points or more" if smallest else "no drop of any size"
     say(f"By its scores, it detects {seen} on {WANTED:.0%} of nights. Faults on the wire often show far sooner.")
-    rows = [["drop", "seen now", "tasks per domain", "trials", "pairs", "time", "simulator cost"]]
+    rows = [["drop", "seen now", "tasks per domain", "trials", "pairs", "time", *costs]]
     for drop in arguments.drop or _USUAL_DROPS:
         rows.append(
             [f"{points(drop)} points", f"{power(sizes, own.trials, drop, own.tolerance, basis.difficulty):.0%}"]
@@ -60,37 +61,29 @@ def run(arguments: argparse.Namespace) -> int:
             cap, trials = design
             needed = [min(size, cap) for size in available]
             tasks = "all" if cap == max(available) else str(cap)
-            rows[-1] += [tasks, str(trials), str(sum(needed) * trials), *_spend(own, needed, trials, basis)]
+            rows[-1] += [tasks, str(trials), str(sum(needed) * trials), *_spend(own, needed, trials, basis, costs)]
         else:
-            rows[-1] += ["out of reach", "-", "-", "-", "-"]
+            rows[-1] += ["out of reach", "-", "-", "-", *("-" for _ in costs)]
     each = f"{basis.seconds:.0f} s an episode, pass^1 {points(basis.difficulty.mean)}"
     for line in ("", *columns(rows), "", f"{basis.source} ({each})", *left_out_families(setup, setup.catalog.tasks)):
         say(line)
     return 0
 
 
-def _spend(own: Leg, sizes: Sequence[int], trials: int, basis: Basis) -> tuple[str, str]:
+def _spend(own: Leg, sizes: Sequence[int], trials: int, basis: Basis, costs: Mapping[str, float | None]) -> list[str]:
+    """The time that a leg of this size takes, and then each party's cost."""
     pairs = sum(sizes) * trials
     seconds = max(pairs / own.concurrency, 1) * basis.seconds * (2 if own.mode == "sequential" else 1)
-    return duration(seconds), "unknown" if basis.dollars is None else f"${2 * pairs * basis.dollars:.2f}"
+    return [duration(seconds), *("unknown" if each is None else f"${pairs * each:.2f}" for each in costs.values())]
 
 
-def _measured(results: Results, own: Leg) -> Basis:
+def _measured(results: Results) -> Basis:
     episodes = [episode for episode in results.episodes.values() if episode.reward is not None]
     if not episodes:
         raise InputError("that run has no scored episode to plan from.")
     difficulty = Difficulty.of([rewards for keys in results.trials().values() if (rewards := results.rewards(keys))])
-    costs = [
-        cost(usage, list_price(simulator.model)) if usage.calls else 0.0
-        for episode in episodes
-        for simulator, usage in ((own.user, episode.user), (own.judge, episode.judge))
-    ]
-    known = [each for each in costs if each is not None]
     source = f"From {len(episodes)} episodes of {results.manifest.leg}"
     source += "." if difficulty else "; too few or too even to show difficulty, which is the leaderboard's."
-    return Basis(
-        difficulty or Difficulty(),
-        statistics.fmean(episode.seconds for episode in episodes),
-        sum(known) / len(episodes) if len(known) == len(costs) else None,
-        source + " That run used the scripted model: no real model was scored." * results.manifest.scripted,
-    )
+    if results.manifest.scripted:
+        source += " That run used the scripted model: no real model was scored."
+    return Basis(difficulty or Difficulty(), statistics.fmean(episode.seconds for episode in episodes), source)

@@ -1,7 +1,8 @@
 """The faults by name, each with what to look at first."""
 
-_TOOL_PARSER = "{arm}.tool_parser"
-_REASONING_PARSER = "{arm}.reasoning_parser"
+from collections.abc import Collection
+
+_TOOL_PARSER, _REASONING_PARSER = "{tool_parser}", "{reasoning_parser}"
 
 _SUSPECTS = {
     "markup_in_content": _TOOL_PARSER,
@@ -26,5 +27,10 @@ _SUSPECTS = {
 FAULTS = tuple(_SUSPECTS)
 
 
-def suspect(fault: str, arm: str = "candidate") -> str | None:
-    return _SUSPECTS[fault].format(arm=arm) if fault in _SUSPECTS else None
+def suspect(fault: str, uses: Collection[str]) -> str | None:
+    """What to check on the candidate. A parser is named by its key only if that key is among those that it `uses`."""
+    parsers = {
+        key: f"candidate.{key}" if key in uses else f"the candidate's {words}"
+        for key, words in (("tool_parser", "tool-call parser"), ("reasoning_parser", "reasoning parser"))
+    }
+    return _SUSPECTS[fault].format(arm="candidate", **parsers) if fault in _SUSPECTS else None

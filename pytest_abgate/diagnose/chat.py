@@ -20,6 +20,7 @@ class Request:
     """Each offered tool's schema. None where a saved transcript does not say what was offered."""
     tool_choice: Any = None
     parallel_calls: bool = True
+    max_tokens: int | None = None
 
     @property
     def supplied(self) -> list[str]:
@@ -84,6 +85,7 @@ def parse_request(body: Json) -> Request:
         tools={_text(function.get("name")): function.get("parameters") for function in functions},
         tool_choice=body.get("tool_choice"),
         parallel_calls=body.get("parallel_tool_calls") is not False,
+        max_tokens=_count(body.get("max_completion_tokens") or body.get("max_tokens")),
     )
 
 

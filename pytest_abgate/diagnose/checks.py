@@ -10,9 +10,14 @@ from pytest_abgate.diagnose import markup
 from pytest_abgate.diagnose.chat import Request, arguments_of
 from pytest_abgate.records import Call, Exchange, Fault, Reply
 
-_OVERFLOW = re.compile(
-    r"context[_ ](length|window)|maximum (model|input) length|max_model_len|prompt is too long", re.IGNORECASE
+_OVERFLOW_WORDINGS = (
+    r"context[_ ]?(length|window)",  # OpenAI, vLLM, SGLang, SMG and LiteLLM
+    r"maximum (model|input) length|max_model_len",  # vLLM's engine
+    r"exceeds the maximum allowed length",  # SGLang's scheduler, when its cache is smaller than the context
+    r"context[_ ]size",  # llama.cpp
+    r"prompt is too long",  # Anthropic, behind a router
 )
+_OVERFLOW = re.compile("|".join(_OVERFLOW_WORDINGS), re.IGNORECASE)
 
 
 def excerpt(text: str, start: int = 0, length: int = 120) -> str:
@@ -44,7 +49,32 @@ def _strings(value: Any) -> Iterator[str]:
             pending += each.values() if isinstance(each, dict) else each
 
 
+def was_cut(request: Request, reply: Reply) -> bool:
+    """Whether the token limit ended the reply. Some frontends say `tool_calls` even then, if they have read a call."""
+    at_the_limit = request.max_tokens is not None and reply.completion_tokens == request.max_tokens
+    return reply.finish == "length" or (at_the_limit and reply.finish == "tool_calls")
+
+
+def _whole_calls(request: Request, reply: Reply) -> tuple[Call, ...]:
+    """The calls that the model finished. In a reply that was cut, the last one may lack anything."""
+    return reply.calls[:-1] if was_cut(request, reply) else reply.calls
+
+
+def _holds_a_whole_call(text: str) -> bool:
+    if markup.WHOLE_CALL.search(text):
+        return True
+    # A family whose calls are bare JSON has no closing tag.
+    bare = None if markup.CLOSABLE_CALL.search(text) else markup.JSON_CALL_START.search(text)
+    try:
+        return bare is not None and bool(json.JSONDecoder().raw_decode(text, bare.start()))
+    except (ValueError, RecursionError):
+        return False
+
+
 def markup_in_content(request: Request, reply: Reply) -> str | None:
+    # No parser can read a call that the token limit cut off, so that is only `truncated`.
+    if was_cut(request, reply) and not _holds_a_whole_call(reply.content):
+        return None
     found = _own(markup.CALL, reply.content, request) or _json_call(reply.content, request)
     return f"the content holds {excerpt(reply.content, found.start())}" if found else None
 
@@ -69,7 +99,7 @@ def empty_reply(request: Request, reply: Reply) -> str | None:
 
 
 def unknown_tool(request: Request, reply: Reply) -> str | None:
-    for call in reply.calls:
+    for call in _whole_calls(request, reply):
         if not call.name or (request.tools is not None and call.name not in request.tools):
             inside = next((name for name in request.tools or () if name in re.split(r"[^\w-]+", call.name)), None)
             mended = f"; it is {inside} with markup around it, so the parser is at fault" if inside else ""
@@ -78,7 +108,7 @@ def unknown_tool(request: Request, reply: Reply) -> str | None:
 
 
 def bad_arguments(request: Request, reply: Reply) -> str | None:
-    for call in reply.calls if reply.finish != "length" else ():
+    for call in _whole_calls(request, reply):
         if arguments_of(call) is None:
             if isinstance(call.arguments, str):
                 return f"{call.name}'s arguments are not one JSON object: {excerpt(call.arguments)}"
@@ -98,7 +128,7 @@ def _validator(schema: str) -> Any:
 
 
 def schema_mismatch(request: Request, reply: Reply) -> str | None:
-    for call in reply.calls:
+    for call in _whole_calls(request, reply):
         schema, arguments = (request.tools or {}).get(call.name), arguments_of(call)
         if isinstance(schema, dict) and arguments is not None:
             try:
@@ -111,7 +141,7 @@ def schema_mismatch(request: Request, reply: Reply) -> str | None:
 
 
 def altered_value(request: Request, reply: Reply) -> str | None:
-    for call in reply.calls:
+    for call in _whole_calls(request, reply):
         for value in _strings(arguments_of(call)):
             if _own(markup.CALL, value, request) or _own(markup.REASONING, value, request):
                 return f"an argument of {call.name} holds markup: {excerpt(value)}"
@@ -140,6 +170,8 @@ def bad_call_id(request: Request, reply: Reply) -> str | None:
 def truncated(request: Request, reply: Reply) -> str | None:
     if reply.finish == "length":
         return "finish_reason is length"
+    if was_cut(request, reply):
+        return f"the reply reached the limit of {request.max_tokens} tokens"
     found = _own(markup.END_TOKEN, reply.content, request)
     return f"the content holds the end token {found[0]}" if found else None
 

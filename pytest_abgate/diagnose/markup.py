@@ -12,6 +12,8 @@ WHOLE_CALL = re.compile(
     r"|<｜tool▁call▁begin｜>.*<｜tool▁call▁end｜>|to=functions\..*\}",
     re.DOTALL,
 )
+CLOSABLE_CALL = re.compile(r"<(minimax:)?tool_call>|<\|tool_call|<｜tool▁")
+JSON_CALL_START = re.compile(r'\{\s*"name"')
 JSON_NAME = re.compile(r'"name"\s*:\s*"([^"]*)"')
 JSON_ARGUMENTS = re.compile(r'"arguments"\s*:')
 # The last alternatives are what harmony leaves once its special tokens are stripped.

@@ -16,7 +16,7 @@ def visible_gpus() -> list[Gpu] | None:
         return None if devices is None else [Gpu(*device) for device in devices]
     entries = [entry.strip() for entry in setting.split(",")]
     if devices and any(entry.isdigit() for entry in entries):
-        entries = nvml.cuda_visible_uuids() or entries
+        entries = nvml.cuda_visible_uuids(os.environ) or entries
     gpus: list[Gpu] = []
     for entry in entries:
         device = next((each for each in devices or () if _names(entry, each)), None)
@@ -41,6 +41,26 @@ def numbered(numbers: Sequence[int], visible: Sequence[Gpu] | None) -> list[Gpu]
     if absent := [number for number in numbers if number not in known]:
         raise RunError(f'names GPU {absent[0]}, but {describe(visible)}. List GPUs that exist, or use gpus = "auto".')
     return [known[number] for number in numbers]
+
+
+def cuda_environment(gpus: Sequence[Gpu]) -> dict[str, str]:
+    """The variables that show a process these GPUs and no others.
+
+    They are named by NVML's indices, because SGLang reads CUDA_VISIBLE_DEVICES as integers and vLLM names a file
+    after it. CUDA counts as NVML does only in the order of the PCI bus.
+    """
+    ids = [gpu.id for gpu in gpus]
+    by_id = {"CUDA_VISIBLE_DEVICES": ",".join(ids), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+    devices = nvml.devices() if any(gpu.name for gpu in gpus) else None
+    indices = {device.uuid: device.number for device in devices or ()}
+    if not indices or not all(each in indices for each in ids):
+        return by_id
+    by_index = by_id | {"CUDA_VISIBLE_DEVICES": ",".join(str(indices[each]) for each in ids)}
+    # NVML may count a GPU that is hidden from us, which CUDA does not. Only UUIDs are safe where the two disagree.
+    some_are_hidden = max(indices.values()) >= len(indices)
+    if some_are_hidden and nvml.cuda_visible_uuids({**os.environ, **by_index}) not in (None, ids):
+        return by_id
+    return by_index
 
 
 def describe(visible: Sequence[Gpu] | None) -> str:

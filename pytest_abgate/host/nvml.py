@@ -3,7 +3,7 @@
 import contextlib
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 
@@ -71,10 +71,11 @@ for ordinal in range(count.value):
 """
 
 
-def cuda_visible_uuids() -> list[str] | None:
-    """What CUDA makes of CUDA_VISIBLE_DEVICES. It is asked in a child, so that pytest never loads the driver."""
+def cuda_visible_uuids(environment: Mapping[str, str]) -> list[str] | None:
+    """The GPUs that CUDA sees under these variables. It is asked in a child, so that pytest never loads the driver."""
+    command = [sys.executable, "-I", "-c", _ASK_CUDA]
     try:
-        answer = subprocess.run([sys.executable, "-I", "-c", _ASK_CUDA], capture_output=True, text=True, timeout=60)
+        answer = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=60)
     except subprocess.TimeoutExpired:
         return None
     return answer.stdout.split() if answer.returncode == 0 else None

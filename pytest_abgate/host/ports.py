@@ -1,5 +1,6 @@
 """Free loopback ports that stay ours until a slow server binds them."""
 
+import contextlib
 import random
 import socket
 
@@ -12,23 +13,20 @@ _RANGE = range(20_000, 29_000)
 
 class Ports:
     def __init__(self) -> None:
-        self._claims: list[socket.socket] = []
+        self._claims = contextlib.ExitStack()
 
-    def take(self) -> int:
+    def take(self, *offsets: int) -> int:
+        """Claim a free port, together with the ports that lie each of the `offsets` above it."""
         for port in random.SystemRandom().sample(_RANGE, 500):
-            # An abstract socket's name tells our other runs, and goes away with this process.
-            claim = socket.socket(socket.AF_UNIX)
-            try:
-                claim.bind(f"\0abgate-port-{port}")
-                with socket.socket() as probe:
-                    probe.bind((LOOPBACK, port))
-            except OSError:
-                claim.close()
-            else:
-                self._claims.append(claim)
+            with contextlib.suppress(OSError), contextlib.ExitStack() as attempt:
+                for offset in (0, *offsets):
+                    # An abstract socket's name tells our other runs, and goes away with this process.
+                    attempt.enter_context(socket.socket(socket.AF_UNIX)).bind(f"\0abgate-port-{port + offset}")
+                    with socket.socket() as probe:
+                        probe.bind((LOOPBACK, port + offset))
+                self._claims.enter_context(attempt.pop_all())
                 return port
         raise RunError(f"no free port between {_RANGE.start} and {_RANGE.stop}. Stop some servers on this host.")
 
     def release(self) -> None:
-        while self._claims:
-            self._claims.pop().close()
+        self._claims.close()

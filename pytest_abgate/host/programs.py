@@ -36,6 +36,15 @@ class Installed:
         folders = [str(path) for path in root.glob("lib*/python*/*-packages")]
         return next(iter(importlib.metadata.distributions(name=name, path=folders)), None)
 
+    def lacks(self, name: str, search_path: str) -> bool:
+        """Whether a distribution is missing from this program's environment. `search_path` is its PYTHONPATH."""
+        if self.distribution(name):
+            return False
+        # Its Python also finds what comes from a .pth file, from PYTHONPATH or from the system.
+        python = Installed(self.path.resolve().with_name("python"), {**self.environment, "PYTHONPATH": search_path})
+        module = name.replace("-", "_")
+        return python.ask("-P", "-c", f"import importlib.util as u; assert u.find_spec({module!r})") is None
+
     def ask(self, *arguments: str) -> str | None:
         """What a quick, harmless command prints, or None if it fails or takes long."""
         return _output((str(self.path), *arguments), tuple(self.environment.items()))
@@ -53,7 +62,7 @@ class Installed:
 @functools.cache
 def _output(argv: tuple[str, ...], environment: tuple[tuple[str, str], ...]) -> str | None:
     try:
-        answer = subprocess.run(argv, env=dict(environment), stdin=subprocess.DEVNULL, capture_output=True, timeout=5)
+        answer = subprocess.run(argv, env=dict(environment), stdin=subprocess.DEVNULL, capture_output=True, timeout=30)
     except (OSError, subprocess.TimeoutExpired):
         return None
     return answer.stdout.decode(errors="replace") if answer.returncode == 0 else None

@@ -114,6 +114,8 @@ def _check_gpus(leg: Leg) -> None:
     for role, arm in leg.arms.items():
         if "CUDA_VISIBLE_DEVICES" in arm.env:
             raise InputError(f"{role}.env sets CUDA_VISIBLE_DEVICES, which would bypass the GPU locks. Use gpus.")
+        if arm.device == "cpu":
+            continue
         if arm.gpus and arm.gpus_needed % arm.nodes:
             raise InputError(f"the {role}'s {arm.gpus_needed} GPU(s) do not divide among {arm.nodes} nodes. Change tp.")
         needed = arm.gpus_per_node
@@ -129,8 +131,8 @@ def _check_gpus(leg: Leg) -> None:
                 f"{role}.gpus has {len(arm.gpus)} GPU{'s' * (len(arm.gpus) > 1)}, but {why}. "
                 f'List {needed} GPUs, or use gpus = "auto".'
             )
-    first, second = leg.baseline.gpus if leg.baseline else (), leg.candidate.gpus
-    if leg.mode == "concurrent" and first != "auto" and second != "auto" and (both := set(first) & set(second)):
+    listed = [set(arm.gpus) for arm in leg.arms.values() if arm.gpus != "auto" and arm.device == "gpu"]
+    if leg.mode == "concurrent" and len(listed) == 2 and (both := listed[0] & listed[1]):
         raise InputError(
             f"baseline.gpus and candidate.gpus overlap on GPU {', '.join(map(str, sorted(both)))}. "
             'Give each arm its own, or use mode = "sequential".'

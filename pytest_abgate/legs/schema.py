@@ -1,5 +1,6 @@
 """The keys of a leg and of its arms. Kinds and suites add their own by subclassing (docs/legs.md)."""
 
+from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, JsonValue, SerializeAsAny
@@ -56,6 +57,7 @@ class Arm(Table):
     kind: v.Word
     name: v.Word
     model: v.Word
+    device: v.Device = "gpu"
     gpus: v.Gpus = ()
     tool_parser: v.Parser = None
     reasoning_parser: v.Parser = None
@@ -67,7 +69,7 @@ class Arm(Table):
     engine_args: v.Arguments = ()
     env: v.Env = {}
     model_cache: v.Location | None = None
-    startup_timeout: v.Seconds = 600
+    startup_timeout: v.Seconds = 1800
     script: Script = Script()
     api_key_env: v.Variable | None = None
 
@@ -81,6 +83,12 @@ class Arm(Table):
         return -(-self.gpus_needed // self.nodes)
 
     @property
+    def template_text(self) -> str | None:
+        """The text of the arm's `chat_template`, where its kind has that key and the leg sets it."""
+        path = getattr(self, "chat_template", None)
+        return path.read_text(encoding="utf-8") if isinstance(path, Path) else None
+
+    @property
     def key_variables(self) -> set[str]:
         return {self.api_key_env} if self.api_key_env else set()
 
@@ -91,9 +99,9 @@ class Arm(Table):
 
 
 SHARED_ARM_KEYS = (
-    *("model", "venv", "tp", "nodes", "max_model_len", "gpu_memory_utilization"),
+    *("model", "device", "venv", "tp", "nodes", "max_model_len", "gpu_memory_utilization"),
     *("engine_args", "env", "model_cache", "startup_timeout", "script"),
-    *(SHARED_KIND_KEYS := ("routes", "ep", "dp_attention")),
+    *(SHARED_KIND_KEYS := ("routes", "ep", "dp_attention", "chat_template")),
 )
 """The arm keys that may stand on the leg, for both arms. The last are for the arms whose kind has them."""
 

@@ -1,5 +1,6 @@
 """Value types that accept what people type: `"0,1"` for a list, one string for arguments, `~` in a path."""
 
+import datetime
 import os
 import re
 import shlex
@@ -8,6 +9,8 @@ from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit, urlunsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
+
+from pytest_abgate.legs.chat_template import BUILTIN, builtin_template, checked_template
 
 _KEY_FLAG = re.compile(r"--(api[-_]key|hf[-_]token)(=|$)")
 
@@ -21,7 +24,9 @@ def _number(value: Any) -> Any:
 def _text(value: Any) -> Any:
     if isinstance(value, str) and "\0" in value:
         raise ValueError("must not hold a NUL character")
-    return str(value) if isinstance(value, int | float) and not isinstance(value, bool) else value
+    # TOML reads a bare 12:00:00 as a time, and 2026-12-26 as a date.
+    is_scalar = isinstance(value, int | float | datetime.time | datetime.date) and not isinstance(value, bool)
+    return str(value) if is_scalar else value
 
 
 def _trimmed(value: Any) -> Any:
@@ -77,6 +82,16 @@ def located(value: Any, info: ValidationInfo) -> Any:
     return os.path.abspath(os.path.join(base, os.path.expanduser(_text(value).strip())))
 
 
+def _template_file(value: Any, info: ValidationInfo) -> Any:
+    if isinstance(value, str) and value.strip().startswith(BUILTIN):
+        return builtin_template(value.strip())
+    return located(value, info)
+
+
+def _lower(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
 def _origin(value: str) -> str:
     parts = urlsplit(value if "://" in value else f"http://{value}")
     if parts.username or parts.password or parts.query:
@@ -119,6 +134,8 @@ Gpus = Annotated[tuple[int, ...] | Literal["auto"], BeforeValidator(_gpus)]
 Arguments = Annotated[tuple[Text, ...], BeforeValidator(_arguments), AfterValidator(_clean_arguments)]
 Location = Annotated[Path, BeforeValidator(located)]
 Locations = Annotated[tuple[Location, ...], BeforeValidator(commas)]
+ChatTemplate = Annotated[Path, BeforeValidator(_template_file), AfterValidator(checked_template)]
+Device = Annotated[Literal["gpu", "cpu"], BeforeValidator(_lower)]
 Origin = Annotated[Word, AfterValidator(_origin)]
 Url = Annotated[Origin, AfterValidator(_url)]
 Dollars = Seconds

@@ -3,12 +3,14 @@
 import contextlib
 import functools
 import os
+import ssl
 from collections.abc import Generator
 from typing import TYPE_CHECKING, Any, Protocol
 
 import pytest
 
 from pytest_abgate.errors import AbgateError
+from pytest_abgate.host.proxies import proxy_for
 from pytest_abgate.plugin.needs import needs_of
 from pytest_abgate.records import Role
 from pytest_abgate.report.text import one_line
@@ -42,7 +44,11 @@ class LiveArm:
         import openai
 
         key = os.environ.get(self._api_key_env or "", "").strip() or "none"
-        return openai.OpenAI(base_url=self.base_url, api_key=key, max_retries=0)
+        # httpx would take HTTP_PROXY even for a loopback address, and hand it the key.
+        http = openai.DefaultHttpxClient(
+            proxy=proxy_for(self.base_url), trust_env=False, verify=ssl.create_default_context()
+        )
+        return openai.OpenAI(base_url=self.base_url, api_key=key, max_retries=0, http_client=http)
 
     def close(self) -> None:
         if "client" in vars(self):

@@ -28,7 +28,7 @@ class Gpu(NamedTuple):
     number: int
     """As the leg counts: within CUDA_VISIBLE_DEVICES if that is set, and otherwise as nvidia-smi does."""
     id: str
-    """For locks and for CUDA. The UUID where it is known, since CUDA and NVML can order GPUs differently."""
+    """For its lock. The UUID where it is known, since CUDA and NVML can order GPUs differently."""
     name: str | None = None
     """None where NVML does not know this GPU."""
 
@@ -48,6 +48,8 @@ class ArmRecord(Record):
     """It is a router, so its own counts say which models answered."""
     hosted: bool = False
     """Someone else may serve its models, so their list prices apply."""
+    uses: tuple[str, ...] = ()
+    """The arm keys, such as `tool_parser`, that reach its server. Advice names no others."""
 
 
 class KnownFailure(Record):
@@ -130,6 +132,9 @@ class Manifest(Record):
     """False for a selection by node id or by outcome, which gets no verdict."""
     shard: Shard | None = None
     scripted: bool = False
+    """The scripted model stood behind every arm, so no real model was scored."""
+    scripted_parties: tuple[str, ...] | None = None
+    """Which of `baseline`, `candidate`, `user` and `judge` it played. None where the run did not record that."""
     notices: tuple[str, ...] = ()
     rerun: str
     """The command that reruns a pair, with `{node}` for the end of its node id."""

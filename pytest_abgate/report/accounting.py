@@ -13,26 +13,37 @@ from pytest_abgate.run.results import Results
 from pytest_abgate.tap.providers import cost, list_price
 
 
+def billed_usage(results: Results, role: Role) -> list[tuple[str, Usage]]:
+    """The tokens that each of an arm's models was paid for. The list is empty where they are unknown."""
+    arm = results.manifest.arm(role)
+    answers = summed([episode.agent for episode in results.episodes.values() if episode.arm == role])
+    if not arm.routes:
+        return [(arm.model or "", answers)]
+    routing = _routing(results, role)
+    # The router counts a reply without usage as 0.
+    if routing is None or answers.prompt is None:
+        return []
+    return [*_usages(routing.models), *_usages(routing.classifiers)]
+
+
+def _routing(results: Results, role: Role) -> Routing | None:
+    return meter.total(each for (its_role, _), each in results.metered.items() if its_role == role)
+
+
 def account(results: Results, role: Role, episodes: Sequence[Episode]) -> dict[str, Any]:
     """The fields of an arm's summary. They cover each episode's last attempt, scored or not."""
     arm = results.manifest.arm(role)
-    routing = meter.total(each for (its_role, _), each in results.metered.items() if its_role == role)
+    routing = _routing(results, role)
     answers = summed([episode.agent for episode in episodes])
-    if not arm.routes:
-        classifier, billed = Usage(prompt=0, completion=0), [(arm.model or "", answers)]
-    elif routing:
-        classifiers = _usages(routing.classifiers)
-        classifier = summed([Usage(prompt=0, completion=0), *(usage for _, usage in classifiers)])
-        # The router counts a reply without usage as 0.
-        billed = [*_usages(routing.models), *classifiers] if answers.prompt is not None else []
-    else:
-        classifier, billed = Usage(), []
+    classifier = Usage(prompt=0, completion=0)
+    if arm.routes:
+        classifier = summed([classifier, *(usage for _, usage in _usages(routing.classifiers))]) if routing else Usage()
     solved = sum(episode.reward is not None and episode.reward >= 1 for episode in episodes)
     return {
         "tokens": tokens(answers, classifier) if episodes else s.Tokens(),
         "latency": _latency([seconds for episode in episodes for seconds in episode.latencies]),
         "episode_latency": _latency([each.seconds for each in episodes if each.seconds and each.reward is not None]),
-        "cost": _cost(arm, results.manifest.rules.prices, billed, solved),
+        "cost": _cost(arm, results.manifest.rules.prices, billed_usage(results, role), solved),
         "router": (_router(routing) if routing else s.RouterSummary()) if arm.routes else None,
     }
 

@@ -1,7 +1,7 @@
 """The verdict of a suite whose outputs are known. It needs no statistics: one new failure is a regression."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from pytest_abgate.diagnose.catalogue import suspect
 from pytest_abgate.diagnose.pairs import Pair
@@ -63,7 +63,9 @@ def describe_group(cause: tuple[str, str | None], pairs: Sequence[Pair]) -> str:
     return f"{name}: {f'{kind}, in ' if kind else ''}{len(pairs)} test(s); first at {pairs[0].key}"
 
 
-def case_verdict(pairs: Sequence[Pair], rules: Rules, cases: Cases, gaps: Sequence[str]) -> VerdictSummary:
+def case_verdict(
+    pairs: Sequence[Pair], rules: Rules, cases: Cases, gaps: Sequence[str], uses: Collection[str]
+) -> VerdictSummary:
     new = by_cause(pairs, rules, NEW)
     count, known = sum(map(len, new.values())), sum(standing(pair, rules) == KNOWN for pair in pairs)
     state: State = "incomplete" if gaps else "regression" if new else "parity"
@@ -74,7 +76,8 @@ def case_verdict(pairs: Sequence[Pair], rules: Rules, cases: Cases, gaps: Sequen
         state=state,
         reasons=(*gaps, found + f", besides {known} known failure(s)" * bool(known)),
         causes=tuple(
-            f"{describe_group(cause, each)}; check {suspect(cause[0]) or 'its log'}" for cause, each in new.items()
+            f"{describe_group(cause, each)}; check {suspect(cause[0], uses) or 'its log'}"
+            for cause, each in new.items()
         ),
         findings=(*_mended(pairs, cases), *_findings(pairs, rules), *_uncompared(pairs, cases)),
     )

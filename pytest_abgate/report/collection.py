@@ -95,7 +95,11 @@ def sections(collection: Collection) -> Iterator[Section]:
     rows = [[run.leg, run.runner or "-", *_cells(run)] for run in collection.legs]
     scripted = [run.leg for run in collection.legs if run.scripted]
     notes = ["Figures read baseline → candidate: overall pass^1, and the best throughput."]
-    notes += [f"No real model was scored in: {', '.join(scripted)}."] * bool(scripted)
+    if scripted:
+        notes.append(f"No real model was scored in: {', '.join(scripted)}.")
+    for run in collection.legs:
+        if run.scripted_parties and not run.scripted:
+            notes.append(f"In {run.leg}, the scripted model played the {' and the '.join(run.scripted_parties)}.")
     yield Section("Legs", [["leg", "runner", *figures], *rows], notes, left=4)
     for run in collection.legs:
         if run.verdict == "regression":

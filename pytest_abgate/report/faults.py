@@ -1,7 +1,7 @@
 """Counts a run's faults, and groups its losses by cause."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from pytest_abgate.diagnose.catalogue import suspect
@@ -17,6 +17,8 @@ _NO_CAUSE = {CHOSE_DIFFERENTLY: "; no fault was seen", INPUTS_DIFFERED: "; no ca
 class FaultTally:
     """Of scored pairs, and of requests that both arms replayed, so that both are counted over the same."""
 
+    uses: Collection[str]
+    """The candidate's keys that advice may name."""
     by_task: dict[Role, dict[str, Counter[Hashable]]] = field(
         default_factory=lambda: {role: defaultdict(Counter) for role in ROLES}
     )
@@ -35,11 +37,11 @@ class FaultTally:
         return {name: tasks.total() for name, tasks in sorted(self.by_task[role].items())}
 
     def example(self, name: str) -> str:
-        return f"{name}: {self.first[name]}; check {suspect(name)}"
+        return f"{name}: {self.first[name]}; check {suspect(name, self.uses)}"
 
 
-def tally(pairs: Sequence[Pair], answers: Sequence[tuple[Replayed, Replayed]]) -> FaultTally:
-    faults = FaultTally()
+def tally(pairs: Sequence[Pair], answers: Sequence[tuple[Replayed, Replayed]], uses: Collection[str]) -> FaultTally:
+    faults = FaultTally(uses)
     for pair in pairs:
         for role, sightings in pair.sightings.items():
             for sighting in sightings:
@@ -73,11 +75,11 @@ def _changes(answers: Sequence[tuple[Replayed, Replayed]]) -> str | None:
     )
 
 
-def loss_causes(pairs: Sequence[Pair]) -> Iterator[tuple[str, str]]:
+def loss_causes(pairs: Sequence[Pair], uses: Collection[str]) -> Iterator[tuple[str, str]]:
     """Each cause of a loss, the commonest first, with its sentence."""
     lost = [(pair, pair.cause) for pair in pairs if pair.cause]
     for name, count in Counter(cause.name for _, cause in lost).most_common():
         pair, cause = next(each for each in lost if each[1].name == name)
         where = f"first at {pair.key}" + (f", turn {cause.turn}" if cause.turn else "")
-        remedy = f"; check {suspect(name)}" if suspect(name) else _NO_CAUSE.get(name, "")
+        remedy = f"; check {advice}" if (advice := suspect(name, uses)) else _NO_CAUSE.get(name, "")
         yield name, f"{name}: {count} of {len(lost)} lost pairs; {where}{remedy}"

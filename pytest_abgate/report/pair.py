@@ -63,7 +63,8 @@ def explanation(pair: Pair, results: Results) -> list[str]:
         if served := [f"{turn.served_by} on {names[role]}" for role, turn in turns.items() if turn and turn.served_by]:
             lines.append(f"served by {' and by '.join(served)}")
     if pair.cause and pair.cause.detail:
-        remedy = f"; check {suspect(pair.cause.name)}" if suspect(pair.cause.name) else ""
+        advice = suspect(pair.cause.name, results.manifest.candidate.uses)
+        remedy = f"; check {advice}" if advice else ""
         lines.append(f"{pair.cause.name}: {pair.cause.detail}{remedy}")
     for role in ROLES:
         if (episode := pair.episode(role)) and episode.reward is not None:

@@ -20,8 +20,10 @@ class ReplayReport(Record):
     replay: ReplaySummary | None
 
 
-def replay_report(answers: Sequence[tuple[Replayed, Replayed]], known_faults: Collection[str]) -> ReplayReport:
-    faults = tally((), answers)
+def replay_report(
+    answers: Sequence[tuple[Replayed, Replayed]], known_faults: Collection[str], uses: Collection[str]
+) -> ReplayReport:
+    faults = tally((), answers, uses)
     excess = excess_faults(faults.by_task["baseline"], faults.by_task["candidate"], known_faults, _ALPHA)
     named = [each.fault for each in excess if each.fault != ANY]
     state: State = "regression" if excess else "inconclusive"

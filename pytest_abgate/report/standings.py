@@ -1,7 +1,7 @@
 """Where each run of a fleet stands, read from its folder."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Literal
 
 from pytest_abgate.arms.logs import fatal_line
@@ -44,6 +44,7 @@ class Standing(Record):
     throughput: dict[Role, float | None] = {}
     """The best tokens a second per GPU."""
     scripted: bool = False
+    scripted_parties: tuple[str, ...] | None = None
     failure: Failure | None = None
 
     @property
@@ -51,8 +52,8 @@ class Standing(Record):
         return self.status in ("ok", "regressed")
 
 
-def failure(phase: str, line: str, arm: str | None = None) -> Failure:
-    remedy = remedy_for(line)
+def failure(phase: str, line: str, arm: str | None = None, uses: Collection[str] = ()) -> Failure:
+    remedy = remedy_for(line, uses)
     return Failure(
         phase=phase,
         line=line.removesuffix(remedy.advice).rstrip() if remedy else line,
@@ -138,7 +139,8 @@ def _reported(
     if verdict.state == "incomplete":
         status = "incomplete" if summary.coverage and summary.coverage.scored else "could not run"
         if ending and ending.stopped_after is None:
-            failed = failure(ending.phase, ending.line or ending.reason, ending.arm)
+            uses = summary.arms[ending.arm].uses if ending.arm else ()
+            failed = failure(ending.phase, ending.line or ending.reason, ending.arm, uses)
         else:
             failed = failure("episodes", next(iter(summary.incomplete.values()), verdict.reasons[0]))
     elif check := next((line for folder in folders for line in _failed_checks(folder)), None):
@@ -150,6 +152,7 @@ def _reported(
         "scores": {role: getattr(summary.overall.pass1, role) for role in summary.arms},
         "throughput": {role: peak(summary, role) for role in summary.arms},
         "scripted": summary.scripted,
+        "scripted_parties": summary.scripted_parties,
         "failure": failed,
     }
     return _identity(folders[-1], manifest, summary.leg).model_copy(update=figures)

@@ -26,7 +26,7 @@ def summarize(results: Results) -> s.Summary:
     pairs = [results.pair(key) for key in manifest.pairs]
     comparison = _compare(results)
     answers = list(results.answered_samples())
-    faults = tally(pairs, answers)
+    faults = tally(pairs, answers, manifest.candidate.uses)
     covered, gaps, incomplete = coverage(results, pairs)
     if broken := all_zero_gap(comparison, rules.all_zero_from if manifest.baseline else None):
         gaps += broken
@@ -55,6 +55,7 @@ def summarize(results: Results) -> s.Summary:
         binary=comparison.binary and not rules.speed,
         tolerance=rules.tolerance,
         scripted=manifest.scripted,
+        scripted_parties=manifest.scripted_parties,
         harness=manifest.harness,
         notices=manifest.notices,
         coverage=covered,
@@ -88,7 +89,7 @@ def _verdict(
         why = (
             f"no verdict: this is shard {manifest.shard}. `abgate report` joins them" if manifest.shard else _NO_VERDICT
         )
-        causes = tuple(sentence for _, sentence in loss_causes(pairs))
+        causes = tuple(sentence for _, sentence in loss_causes(pairs, faults.uses))
         return s.VerdictSummary(
             state="incomplete" if gaps and manifest.shard else None, reasons=(*gaps, why), causes=causes
         )
@@ -100,7 +101,7 @@ def _verdict(
     elif rules.speed:
         verdict = speed_verdict(pairs, list(levels(pairs, manifest)), rules.tolerance, gaps)
     elif rules.cases:
-        verdict = case_verdict(pairs, rules, rules.cases, gaps)
+        verdict = case_verdict(pairs, rules, rules.cases, gaps, faults.uses)
     else:
         verdict = _paired_verdict(results, comparison, pairs, faults, gaps)
     return with_floors(verdict, scores, rules.floors)
@@ -109,7 +110,7 @@ def _verdict(
 def _paired_verdict(
     results: Results, comparison: Comparison, pairs: Sequence[Pair], faults: FaultTally, gaps: Sequence[str]
 ) -> s.VerdictSummary:
-    rules, causes = results.manifest.rules, dict(loss_causes(pairs))
+    rules, causes = results.manifest.rules, dict(loss_causes(pairs, faults.uses))
     excess = excess_faults(faults.by_task["baseline"], faults.by_task["candidate"], rules.known_faults)
     stopped_after = results.ending.stopped_after if results.ending else None
     verdict = decide(comparison, rules.tolerance, faults=excess, gaps=gaps, stopped_after=stopped_after)

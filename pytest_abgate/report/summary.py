@@ -180,6 +180,7 @@ class Summary(Record):
     """Every reward is 0 or 1. Otherwise pass1 is the mean reward, and passk is unknown."""
     tolerance: float
     scripted: bool
+    scripted_parties: tuple[str, ...] | None = None
     harness: Harness | None
     notices: tuple[str, ...]
     coverage: Coverage | None

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import time
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator
 
@@ -33,10 +32,11 @@ class DomainClocks:
                 del self._running[deadline]
 
     async def tick(self) -> None:
-        last = time.monotonic()
+        now = asyncio.get_running_loop().time
+        last = now()
         while self._limit:
             await asyncio.sleep(_TICK_SECONDS)
-            elapsed, last = time.monotonic() - last, time.monotonic()
+            elapsed, last = now() - last, now()
             for domain, count in Counter(self._running.values()).items():
                 self._used[domain] += elapsed * count / len(self._running)
             for deadline, domain in self._running.items():

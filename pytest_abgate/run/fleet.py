@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import tempfile
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
@@ -25,14 +26,14 @@ from pytest_abgate.tap.endpoint import Endpoint
 from pytest_abgate.tap.health import Health
 from pytest_abgate.tap.providers import key_from
 
-_PROBE_TOKENS = 8
 
-
-def arm_health(setup: Setup, role: Role, url: str, client: Client) -> Health:
+def arm_health(setup: Setup, role: Role, plan: Launch, client: Client) -> Health:
     arm = setup.leg.arm(role)
-    endpoint = Endpoint(arm.model, url, key_from(arm.api_key_env))
-    pulse = f"{root_of(url)}/health" if setup.kinds[role].meter_paths or setup.suite.measures_speed else ""
-    return Health(client, endpoint, setup.leg.request_timeout, max_tokens=_PROBE_TOKENS, pulse=pulse)
+    endpoint = Endpoint(arm.model, plan.url, key_from(arm.api_key_env))
+    path = (plan.steps[-1].ready_path if plan.steps else None) or "/health"
+    # A probe would be counted by a router, and would disturb a measurement of speed.
+    spare = bool(setup.kinds[role].meter_paths) or setup.suite.measures_speed
+    return Health(client, endpoint, setup.leg.request_timeout, health_url=root_of(plan.url) + path, spare=spare)
 
 
 @contextlib.contextmanager
@@ -55,24 +56,29 @@ class Fleet:
         self._held = held
         self._ports = Ports()
         self._claim = Claim(f'abgate leg "{setup.leg.name}"', setup.leg.lock_timeout, note)
-        self._downloads: dict[str, str] = {}
+        self._scratch = tempfile.TemporaryDirectory(prefix="abgate-")
+        self._weights: dict[Role, Path] = {}
         self._gpus: dict[Role, list[Gpu]] = {}
         self._running: dict[Role, RunningArm] = {}
 
     async def fetch_weights(self, roles: Collection[Role]) -> None:
         """Before any GPU is locked, since a download can take an hour."""
-        for role in roles if not self._held else ():
+        if self._held:
+            return
+        downloads: dict[str, Path] = {}
+        for role in roles:
             arm = self._setup.leg.arm(role)
-            if (
-                launches.needs_weights(self._setup, role)
-                and not weights.staged(arm)
-                and arm.model not in self._downloads
-            ):
+            if not launches.needs_weights(self._setup, role):
+                continue
+            folder = weights.on_disk(arm) or downloads.get(arm.model)
+            if folder is None:
                 self._note(f"downloading {arm.model}, once for both arms")
                 environment = inherited(self._setup.key_variables) | expand(arm.env)
                 log = self._logs / "download.log"
-                folder = await weights.download(arm.model, environment, log, self._setup.secrets.values)
-                self._downloads[arm.model] = str(folder)
+                folder = downloads[arm.model] = await weights.download(
+                    arm, environment, log, self._setup.secrets.values
+                )
+            self._weights[role] = folder
 
     async def claim(self, roles: Collection[Role]) -> None:
         """Both arms' GPUs at once, so that a sequential leg keeps them across the gap."""
@@ -88,7 +94,8 @@ class Fleet:
         listed = [gpu for each in self._gpus.values() for gpu in each]
         in_turn = leg.mode == "sequential"
         more = max(max(counts.values(), default=0) - len(listed), 0) if in_turn else sum(counts.values())
-        host_lock = None if self._held or self._setup.wholly_scripted else leg.host_lock
+        on_cpus = all(leg.arm(role).device == "cpu" for role in roles)
+        host_lock = None if self._held or self._setup.wholly_scripted or on_cpus else leg.host_lock
         picked = await self._claim.take(listed, more, visible or (), host_lock)
         for role, count in counts.items():
             self._gpus[role] = (listed + picked if in_turn else picked)[:count]
@@ -100,8 +107,8 @@ class Fleet:
         if self._held:
             plan = Launch(self._held.urls[role])
         else:
-            downloaded = self._downloads.get(arm.model, "")
-            plan = launches.launch(self._setup, role, gpus, self._ports.take, downloaded)
+            fetched = self._weights.get(role)
+            plan = launches.launch(self._setup, role, gpus, self._ports.take, self._scratch.name, fetched)
         environment = inherited(self._setup.key_variables)
         environment["PATH"] = programs.search_path(arm.venv)
         if arm.api_key_env and arm.api_key_env in os.environ:
@@ -114,12 +121,15 @@ class Fleet:
             locks=self._claim.descriptors(gpus),
             # Without weights there is nothing to wind down.
             grace=2.0 if self._setup.scripted else 10.0,
+            uses=launches.keys_used(self._setup, role),
         )
         if plan.steps:
             where = f" on GPU {', '.join(str(gpu.number) for gpu in gpus)}" if gpus else ""
+            if arm.device == "cpu":
+                where = " on the CPU"
             self._note(f"starting {self._setup.leg.title(role)}{where}")
         with naming_arm(self._setup, role):
-            health = arm_health(self._setup, role, plan.url, self._client)
+            health = arm_health(self._setup, role, plan, self._client)
             running = self._running[role] = RunningArm(plan, health, self._client, surroundings)
             await running.start(arm.startup_timeout)
         return running
@@ -152,3 +162,4 @@ class Fleet:
         await asyncio.gather(*(running.stop() for running in self._running.values()))
         self._claim.release()
         self._ports.release()
+        self._scratch.cleanup()

@@ -29,6 +29,7 @@ def _arm_settings(setup: Setup) -> dict[str, Any]:
     for role in setup.roles:
         described = launches.describe(setup, role)
         settings[role]["versions"] = {program.name: program.version for program in described.programs}
+        settings[role]["hashes"] = described.hashes
     return {key: settings[key] for key in (*ROLES, "scripted")}
 
 

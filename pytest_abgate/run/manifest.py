@@ -9,6 +9,7 @@ from pytest_abgate.arms.scripting import stand_in
 from pytest_abgate.records import ArmRecord, Manifest, PairKey, Role, Rules, Shard, now
 from pytest_abgate.run import launches
 from pytest_abgate.run.setup import Setup
+from pytest_abgate.run.simulators import NAMES
 from pytest_abgate.suites import sample
 
 SCRIPTED_NOTICE = "This run used the scripted model: no real model was scored."
@@ -17,7 +18,10 @@ _MAY_CHANGE = (
     *("lock_timeout", "host_lock", "clear_gpus", "prices", "min_score", "slurm"),
 )
 """The keys that cannot alter a score. A night that ran out of time or GPUs is resumed with other values for them."""
-_FREE_FORM = ("sampling.", "routes.", "gym_config.", "data.", "script.models.")
+_FREE_FORM = ("sampling.", "routes.", "gym_config.", "data.", "script.models.", "hashes.")
+_ADDED_KEYS = {"device": "gpu", "chat_template": None}
+"""The arm keys that an earlier release did not record, each with what its runs did."""
+_PARTY_NAMES = {str(party): name for party, name in NAMES.items()}
 
 
 def settings_of(setup: Setup) -> dict[str, Any]:
@@ -29,6 +33,7 @@ def describe_run(setup: Setup, pairs: Sequence[PairKey], *, judged: bool, shard:
     leg, catalog, paired = setup.leg, setup.catalog, setup.leg.baseline is not None
     domains = dict.fromkeys(key.domain for key in (shard.whole if shard else pairs))
     arms = {role: launches.describe(setup, role) for role in setup.roles}
+    scripted = scripted_parties(setup)
     return Manifest(
         leg=leg.name,
         settings=settings_of(setup),
@@ -55,21 +60,36 @@ def describe_run(setup: Setup, pairs: Sequence[PairKey], *, judged: bool, shard:
         pairs=tuple(pairs),
         judged=judged,
         shard=shard,
-        scripted=_unreal(setup),
+        scripted=all(role in scripted for role in setup.roles),
+        scripted_parties=scripted,
         notices=tuple(notices(setup, domains if judged else ())),
         rerun=setup.secrets.redact(setup.choice.rerun_template()),
     )
 
 
-def _unreal(setup: Setup) -> bool:
-    simulated = any("user" in task.parties for task in setup.tasks.values())
-    return setup.scripted or (simulated and setup.simulator("user") is None)
+def scripted_parties(setup: Setup) -> tuple[str, ...]:
+    """The arms, by role, and the simulators that the scripted model plays in this run."""
+    arms = [role for role in setup.roles if launches.is_scripted(setup, role)]
+    called = {party for task in setup.tasks.values() for party in task.parties}
+    return (*arms, *(party for party in NAMES if party in called and setup.simulator(party) is None))
+
+
+def scripted_notice(parties: Collection[str], roles: Collection[Role]) -> str | None:
+    """Say which parties were scripted. Only where every arm was is it true that no real model was scored."""
+    if all(role in parties for role in roles):
+        return SCRIPTED_NOTICE
+    if not parties:
+        return None
+    names = " and ".join(f"the {_PARTY_NAMES.get(party, party)}" for party in parties)
+    if any(role in parties for role in roles):
+        return f"The scripted model played {names}, so this run does not compare two real models."
+    return f"The scripted model played {names}. The agent was not scripted, but its scores are not the benchmark's."
 
 
 def notices(setup: Setup, domains: Collection[str]) -> Iterator[str]:
     """What every report of this run has to say."""
-    if _unreal(setup):
-        yield SCRIPTED_NOTICE
+    if notice := scripted_notice(scripted_parties(setup), setup.roles):
+        yield notice
     elif setup.catalog.warning:
         yield f"Warning: {setup.catalog.warning}"
     dropped = dict.fromkeys(flag for role in setup.roles for flag in launches.preview(setup, role).dropped)
@@ -103,9 +123,10 @@ def changed_settings(old: Mapping[str, Any], new: Mapping[str, Any], ignored: Co
     def walk(before: Mapping[str, Any], after: Mapping[str, Any], place: str) -> Iterator[str]:
         free_form = place.endswith("env.") or any(table in place for table in _FREE_FORM)
         for key in {**before, **after}:
-            if not free_form and (key in ignored or key not in before or key not in after):
+            was_known = key in before or key in _ADDED_KEYS
+            if not free_form and (key in ignored or not was_known or key not in after):
                 continue
-            was, now = before.get(key), after.get(key)
+            was, now = before.get(key, _ADDED_KEYS.get(key)), after.get(key)
             if isinstance(was, dict) and isinstance(now, dict):
                 yield from walk(was, now, f"{place}{key}.")
             elif was != now:
@@ -125,6 +146,8 @@ def changed_versions(role: Role, old: ArmRecord, new: ArmRecord) -> Iterator[str
         version = versions.get(program.name)
         if program.version and version and version != program.version:
             yield f"the {role}'s {program.name} was version {program.version} and is now {version}"
+    if old.hashes.get("chat_template") != new.hashes.get("chat_template"):
+        yield f"the text of the {role}'s chat_template has changed"
 
 
 def differences(old: Manifest, new: Manifest) -> list[str]:

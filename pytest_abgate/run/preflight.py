@@ -1,6 +1,7 @@
 """Every check that needs no GPU time. They run together, and all their problems are reported together."""
 
 import asyncio
+import os
 import shutil
 import time
 from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
@@ -8,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_abgate.arms import weights
+from pytest_abgate.arms.engines.vllm_install import cpu_build_problems
 from pytest_abgate.arms.environment import expand
 from pytest_abgate.errors import RunError, suggest
 from pytest_abgate.host import gpus, slurm
@@ -17,10 +19,11 @@ from pytest_abgate.run.fleet import arm_health
 from pytest_abgate.run.setup import Setup
 from pytest_abgate.run.simulators import NAMES, Simulators
 from pytest_abgate.suites.suite import Player, Task
-from pytest_abgate.tap.client import RETRIED, Client
+from pytest_abgate.tap.client import Client
 from pytest_abgate.tap.endpoint import Answer
 from pytest_abgate.tap.health import SILENT_AFTER, Health
 from pytest_abgate.tap.providers import key_from
+from pytest_abgate.tap.retries import BUSY, FOR_SIMULATORS
 
 _BYTES_PER_EPISODE = 100_000
 _RETRYING_FOR = 8.0
@@ -88,19 +91,26 @@ class Preflight:
                 "OPENAI_API_KEY" if health.endpoint.key and not simulator.url else usual
             )
             return [f"{simulator.model} refused the key ({variable}): {answer.error}. Export a valid one."]
+        if answer.out_of_quota:
+            return [f"{simulator.model} does not answer: {answer.error}."]
+        # It has taken the key, and the episodes wait for their turn.
+        if answer.is_rate_limited:
+            return []
         return [] if answer.ok else [f"{simulator.model} does not answer: {answer.error}. Check {party}.model and url."]
 
     async def _arm(self, role: Role) -> list[str]:
         arm, plan = self.setup.leg.arm(role), launches.preview(self.setup, role)
         if plan.steps:
             return await asyncio.to_thread(lambda: list(dict.fromkeys(self._programs(role))))
-        answer = await _call(arm_health(self.setup, role, plan.url, self.client), _RETRYING_FOR)
+        answer = await _call(arm_health(self.setup, role, plan, self.client), _RETRYING_FOR)
         # A server that is slow, busy or still loading has its startup_timeout.
-        if answer.ok or answer.timed_out or answer.status in RETRIED:
+        if answer.out_of_quota:
+            return [f"{plan.url} does not answer: {answer.error}."]
+        if answer.ok or answer.timed_out or answer.status in BUSY:
             return []
         if answer.key_refused:
             return [f"{plan.url} refused the key ({arm.api_key_env or 'none'}): {answer.error}. Check api_key_env."]
-        return [f"{plan.url} does not answer: {answer.error}. Start that server, or check {role}.url and model."]
+        return [f"{plan.url} does not answer: {answer.error}. Start that server, or check {role}.url."]
 
     def _programs(self, role: Role) -> Iterator[str]:
         arm = self.setup.leg.arm(role)
@@ -122,6 +132,15 @@ class Preflight:
                 continue
             if step.package and program.path.name.startswith("python") and not program.version(step.package):
                 yield f"{step.package} is not installed for {program.path}. Install it, or set {role}.venv."
+            if step.package and step.also_needs and program.distribution(step.package):
+                search_path = step.env.get("PYTHONPATH", os.environ.get("PYTHONPATH", ""))
+                if program.lacks(step.also_needs, search_path):
+                    yield (
+                        f"{program.path} cannot be a gRPC worker without {step.also_needs}. "
+                        f'Install that beside it; for vLLM, `pip install "vllm[grpc]"` does.'
+                    )
+            if arm.device == "cpu" and launches.needs_weights(self.setup, role):
+                yield from cpu_build_problems(step, program)
             for key, valid in self.setup.kinds[role].parsers(step, program).items():
                 if (name := getattr(arm, key)) and name not in valid:
                     yield f'{role}.{key} is "{name}", which {step.name} does not know. {suggest(name, valid)}'
@@ -136,7 +155,8 @@ class Preflight:
                 yield f"{role}.gpus {error}"
         needed = launches.gpus_together(self.setup, wanted.values())
         if any(isinstance(each, int) for each in wanted.values()) and needed > len(visible or ()):
-            yield f'gpus = "auto" needs {needed}, but {gpus.describe(visible)}. Lower tp, or try --leg-scripted.'
+            remedy = 'Lower tp, or try --leg-scripted or device = "cpu".'
+            yield f'gpus = "auto" needs {needed}, but {gpus.describe(visible)}. {remedy}'
 
     def _weights(self, roles: Collection[Role]) -> list[str]:
         arms = [self.setup.leg.arm(role) for role in roles if launches.needs_weights(self.setup, role)]
@@ -155,7 +175,7 @@ async def _call(health: Health, timeout: float) -> Answer:
     deadline = time.monotonic() + _RETRYING_FOR
     while True:
         answer = await health.probe(timeout)
-        passing = answer.retryable or answer.status in (*RETRIED, 500)
+        passing = not answer.out_of_quota and (answer.retryable or answer.status in FOR_SIMULATORS.statuses)
         pause = min(answer.retry_after or 0.5, SILENT_AFTER)
         if not passing or time.monotonic() >= deadline:
             return answer

@@ -3,7 +3,6 @@
 import asyncio
 import itertools
 import json
-import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
@@ -73,8 +72,8 @@ class Replayer:
         """A failure is a fault only on an arm that was alive, as in an episode."""
         body, timeout = json.dumps(request).encode(), self.setup.leg.request_timeout or None
         for _ in range(ATTEMPTS):
-            asked = time.monotonic()
-            answer = await self.client.send(self.arm.endpoint, body, timeout, heard=self.arm.heard)
+            asked = asyncio.get_running_loop().time()
+            answer = await self.arm.ask(body, timeout)
             turn = read_turn(self.client.record("agent", body, answer))
             if turn.reply:
                 return turn

@@ -60,8 +60,7 @@ class Simulators:
             self.parties[party] = self._health(Endpoint(SCRIPTED, f"http://{LOOPBACK}:{port}/{party}/v1"))
 
     def _health(self, endpoint: Endpoint) -> Health:
-        # No token limit on the probe: providers disagree on that field's name.
-        return Health(self._client, endpoint, self._setup.leg.request_timeout, max_tokens=None)
+        return Health(self._client, endpoint, self._setup.leg.request_timeout, limit_tokens=False)
 
     def headers(self, task: Task) -> dict[str, str]:
         return {TASK_HEADER: _task_name(task)} if self._scripted else {}

@@ -35,7 +35,10 @@ def pair_sides(
     if any(run.role is None for run in runs):
         notices.append("A run named without an arm stands for its candidate. Write RUN:baseline for the other.")
     scripted = any(run.manifest.scripted for run in runs)
-    notices += ["A side used the scripted model: no real model was scored there."] * scripted
+    if scripted:
+        notices.append("A side used the scripted model: no real model was scored there.")
+    elif parties := dict.fromkeys(party for run in runs for party in run.manifest.scripted_parties or ()):
+        notices.append(f"In a side's run, the scripted model played the {' and the '.join(parties)}.")
     sides = [
         side.saved(side.role or "candidate") if isinstance(side, RunArm) else side for side in (baseline, candidate)
     ]

@@ -25,33 +25,47 @@ class UnusableError(Exception):
     """Why a vocabulary or a template cannot be used, and the remedy."""
 
 
-def generated_card(family: Family) -> Card:
+def generated_card(family: Family, own_template: str | None = None) -> Card:
+    """The card for a generated tokenizer, with the arm's own chat template or else a generated one."""
     if family is harmony.FAMILY:
         return Card(family.name, "o200k", list(harmony.ENDS), "<|call|>", marks_new_turn=False)
-    return Card(family.name, "bytes", [END], f"{START}assistant", template=template.generated(family))
+    if own_template is None:
+        return Card(family.name, "bytes", [END], f"{START}assistant", template=template.generated(family))
+    names = {"eos_token": END}
+    marker = _turn_marker(own_template, names)
+    return Card(family.name, "bytes", [END], marker, template=own_template, template_variables=names)
 
 
-def real_card(family: Family, real: Path) -> Card:
-    """For the tokenizer and the chat template in a real model's folder."""
+def real_card(family: Family, real: Path, own_template: str | None = None) -> Card:
+    """The card for the tokenizer in a real model's folder, with the arm's own chat template or else the model's."""
     try:
         config = json.loads((real / "tokenizer_config.json").read_bytes())
         separate = real / "chat_template.jinja"
         text = separate.read_text(encoding="utf-8") if separate.exists() else config.get("chat_template")
+        text = own_template or text
         if not isinstance(text, str) or not (real / "tokenizer.json").exists():
             raise UnusableError("it has no tokenizer.json with a Jinja chat template")
         tokens = {
             name: each for name, each in config.items() if name.endswith("_token") and isinstance(each, str | dict)
         }
         names = {name: each if isinstance(each, str) else each["content"] for name, each in tokens.items()}
-        question = {"messages": [{"role": "user", "content": "Hi"}]}
-        closed, opened = (template.render(text, question, names, ask=ask) for ask in (False, True))
-        if not (header := opened.removeprefix(closed).partition(THINK)[0].strip()) or not opened.startswith(closed):
-            raise UnusableError("its chat template marks no turn of the assistant")
-        return Card(family.name, "real", [names["eos_token"]], header, template=text, template_variables=names)
-    except UnusableError:
-        raise
-    except Exception as error:  # A template can raise anything.
+        ends = [names["eos_token"]]
+    except (OSError, ValueError, LookupError, AttributeError) as error:
         raise UnusableError(f"its tokenizer or chat template cannot be read: {error}") from None
+    return Card(family.name, "real", ends, _turn_marker(text, names), template=text, template_variables=names)
+
+
+def _turn_marker(text: str, names: dict[str, str]) -> str:
+    """What a chat template writes to open a turn of the assistant. The scripted model counts its turns by it."""
+    question = {"messages": [{"role": "user", "content": "Hi"}]}
+    try:
+        closed, opened = (template.render(text, question, names, ask=ask) for ask in (False, True))
+    except Exception as error:  # A template can raise anything.
+        raise UnusableError(f"its chat template cannot be rendered: {error}") from None
+    marker = opened.removeprefix(closed).partition(THINK)[0].strip()
+    if not marker or not opened.startswith(closed):
+        raise UnusableError("its chat template marks no turn of the assistant under add_generation_prompt")
+    return marker
 
 
 def _tokenizer(card: Card, family: Family, source: Path | None) -> Json:

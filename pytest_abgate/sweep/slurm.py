@@ -18,6 +18,7 @@ from pytest_abgate.sweep.here import run_cell
 
 _MINUTES = 360
 _CPUS_PER_GPU = 4
+_MEGABYTES, _MEGABYTES_PER_GPU = 16 << 10, 64 << 10
 _NEVER = ("PartitionConfig", "PartitionNodeLimit", "PartitionTimeLimit", "BadConstraints")
 """Reasons for which a job would wait until someone changed the cluster."""
 _FIRST_POLL, _LONGEST_POLL = 1.0, 30.0
@@ -29,12 +30,31 @@ def require_slurm() -> None:
 
 
 def request(setup: Setup) -> dict[str, Any]:
-    """sbatch's options. The leg's `slurm` table has the last word."""
-    gpus = launches.gpus_per_node(setup)
-    nodes = max(launches.nodes_wanted(setup, role) for role in setup.roles)
-    usual = {"nodes": nodes, "cpus_per_task": max(2, _CPUS_PER_GPU * gpus)} | ({"gres": f"gpu:{gpus}"} if gpus else {})
+    """sbatch's options for one leg. Its `slurm` table has the last word."""
     given = {name.lstrip("-").replace("-", "_"): value for name, value in setup.leg.slurm.items()}
+    gpus = launches.gpus_per_node(setup)
+    usual: dict[str, Any] = {
+        "nodes": max(launches.nodes_wanted(setup, role) for role in setup.roles),
+        "cpus_per_task": max(2, _CPUS_PER_GPU * gpus),
+    }
+    if gpus:
+        usual["gres"] = f"gpu:{gpus}"
+    # sbatch takes only one of its three options for memory.
+    if not given.keys() & {"mem", "mem_per_cpu", "mem_per_gpu"}:
+        wanted = _MEGABYTES + _MEGABYTES_PER_GPU * gpus
+        usual["mem"] = f"{min(wanted, _largest_node(given.get('partition')) or wanted)}M"
     return {name: value for name, value in (usual | given).items() if value is not False}
+
+
+def _largest_node(partition: object) -> int | None:
+    """The megabytes of the largest node that a job can get, if Slurm says. It refuses a job that asks for more."""
+    try:
+        rows = [line.split() for line in ask("sinfo", "-h", "-N", "-o", "%P %m").splitlines()]
+    except RunError:
+        return None
+    # sinfo marks the default partition with a star.
+    names = str(partition).split(",") if partition else [name for name, _ in rows if name.endswith("*")]
+    return max((int(size) for name, size in rows if name in names or name.rstrip("*") in names), default=None)
 
 
 def _job(cell: Cell) -> None:
@@ -51,6 +71,8 @@ def _submit(cell: Cell, options: Mapping[str, Any]) -> str:
         use_srun=False,
         # submitit's early warning would go to those ranks, and kill them.
         signal_delay_s=0,
+        # submitit would add its own key, which a cluster that enforces them refuses.
+        wckey=None,
         stderr_to_stdout=True,
         additional_parameters=dict(options),
     )

@@ -3,26 +3,17 @@
 import asyncio
 import contextlib
 import dataclasses
-import email.utils
-import functools
-import math
-import random
-import time
-import urllib.request
-from collections.abc import Callable, Collection
-from urllib.parse import urlsplit
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
 
 import aiohttp
 
+from pytest_abgate.host.proxies import proxy_for
 from pytest_abgate.records import Exchange, Party
 from pytest_abgate.store.secrets import Secrets
 from pytest_abgate.tap import providers
 from pytest_abgate.tap.endpoint import CHAT, MAX_BODY_BYTES, Answer, Endpoint
-
-RETRIES = 8
-RETRIED = (429, 502, 503)
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 8.0
-_LONGEST_RETRY_AFTER = 600.0
+from pytest_abgate.tap.retries import RetryRule, retry_after
 
 
 class Client:
@@ -39,22 +30,29 @@ class Client:
         await self._session.close()
 
     async def status(self, url: str) -> int | None:
+        """The status that a GET gives, or None if the connection fails. Raises TimeoutError where it is slow."""
         try:
-            async with asyncio.timeout(5), self._session.get(url, allow_redirects=False) as response:
+            async with asyncio.timeout(5), self._get(url) as response:
                 return response.status
+        except TimeoutError:
+            raise
         except (aiohttp.ClientError, OSError):
             return None
+
+    def _get(self, url: str) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
+        return self._session.get(url, allow_redirects=False, proxy=proxy_for(url))
 
     async def page(self, url: str) -> str | None:
         """The body of a 200."""
         with contextlib.suppress(aiohttp.ClientError, OSError):
-            async with asyncio.timeout(5), self._session.get(url, allow_redirects=False, proxy=_proxy(url)) as response:
+            async with asyncio.timeout(5), self._get(url) as response:
                 if response.status == 200:
                     return (await response.read()).decode(errors="replace")
         return None
 
     async def once(self, endpoint: Endpoint, body: bytes, timeout: float | None, path: str = CHAT) -> Answer:
-        started = time.monotonic()
+        now = asyncio.get_running_loop().time
+        started = now()
         try:
             async with asyncio.timeout(timeout):
                 if endpoint.through_litellm:
@@ -62,7 +60,7 @@ class Client:
                 else:
                     answer = await self._post(endpoint, path, body)
         except TimeoutError:
-            answer = Answer(trouble=f"no answer within {time.monotonic() - started:.0f} s", timed_out=True)
+            answer = Answer(trouble=f"no answer within {timeout or now() - started:.0f} s", timed_out=True)
         except (aiohttp.ClientError, OSError) as error:
             answer = Answer(trouble=f"connection failed: {str(error) or type(error).__name__}", retryable=True)
         return dataclasses.replace(
@@ -70,7 +68,7 @@ class Client:
             # A good answer goes on as it is, and is masked in its record.
             body=answer.body if answer.ok else self._secrets.redact_bytes(answer.body),
             trouble=self._secrets.redact(answer.trouble),
-            seconds=time.monotonic() - started,
+            seconds=now() - started,
         )
 
     async def _post(self, endpoint: Endpoint, path: str, body: bytes) -> Answer:
@@ -78,9 +76,8 @@ class Client:
         if endpoint.key:
             headers["Authorization"] = f"Bearer {endpoint.key}"
         # A redirect could carry the key to another host.
-        request = self._session.post(
-            f"{endpoint.url}/{path}", data=body, headers=headers, allow_redirects=False, proxy=_proxy(endpoint.url)
-        )
+        url = f"{endpoint.url}/{path}"
+        request = self._session.post(url, data=body, headers=headers, allow_redirects=False, proxy=proxy_for(url))
         async with request as response:
             data = bytearray()
             async for chunk in response.content.iter_any():
@@ -102,24 +99,21 @@ class Client:
         timeout: float | None,
         *,
         path: str = CHAT,
-        retried: Collection[int] = RETRIED,
-        heard: Callable[[Answer], None] = lambda answer: None,
+        rule: RetryRule,
+        heard: Callable[[Answer], None],
     ) -> Answer:
-        """With retries. A timeout is never retried, so one hung request costs one timeout."""
-        seconds = 0.0
-        for retries in range(RETRIES + 1):
+        """Send a request, and retry it as the rule says. `heard` is told of every answer, the failed ones too."""
+        now = asyncio.get_running_loop().time
+        started, seconds, retries = now(), 0.0, 0
+        while True:
             answer = await self.once(endpoint, body, timeout, path)
             heard(answer)
             seconds += answer.seconds
-            if not (answer.retryable or answer.status in retried) or retries == RETRIES:
-                break
-            pause = answer.retry_after
+            pause = rule.pause(answer, retries, now() - started, timeout)
             if pause is None:
-                pause = min(_FIRST_PAUSE * 2**retries, _LONGEST_PAUSE) * random.SystemRandom().uniform(0.75, 1)
-            if pause > _LONGEST_RETRY_AFTER:
-                break
+                return dataclasses.replace(answer, seconds=seconds, retries=retries)
             await asyncio.sleep(pause)
-        return dataclasses.replace(answer, seconds=seconds, retries=retries)
+            retries += 1
 
     def record(self, party: Party, body: bytes, answer: Answer, *, shared: bool = False) -> Exchange:
         """Masked here, before any check can quote half a key from it."""
@@ -135,26 +129,3 @@ class Client:
             shared=shared,
             served_by=answer.served_by,
         )
-
-
-def retry_after(header: str | None) -> float | None:
-    """The header's wait in seconds. It holds either those, or a date."""
-    if header is None:
-        return None
-    try:
-        seconds = float(header)
-    except ValueError:
-        try:
-            seconds = email.utils.parsedate_to_datetime(header).timestamp() - time.time()
-        except ValueError:
-            return None
-    return max(seconds, 0.0) if math.isfinite(seconds) else None
-
-
-@functools.cache
-def _proxy(url: str) -> str | None:
-    parts = urlsplit(url)
-    host = parts.hostname or ""
-    if host in ("localhost", "::1") or host.startswith("127.") or urllib.request.proxy_bypass(host):
-        return None
-    return urllib.request.getproxies().get(parts.scheme)

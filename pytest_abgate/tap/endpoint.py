@@ -44,10 +44,21 @@ class Answer:
         return self.status in (401, 403)
 
     @property
+    def out_of_quota(self) -> bool:
+        """OpenAI answers 429 here too, but no wait mends it."""
+        return not self.ok and b"insufficient_quota" in self.body
+
+    @property
+    def is_rate_limited(self) -> bool:
+        return self.status == 429 and not self.out_of_quota
+
+    @property
     def error(self) -> str | None:
         if self.ok:
             return None
         words = self.trouble if self.status is None else f"HTTP {self.status}: {_message(self.body)}".rstrip(": ")
+        if self.out_of_quota:
+            return f"{words}; the key's account is out of credit, so check its billing"
         return f"{words} (after {self.retries} retries)" if self.retries else words
 
 

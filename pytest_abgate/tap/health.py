@@ -1,63 +1,99 @@
-"""Tells a dead model from a bad answer, with a request that any live one can answer."""
+"""Tells a dead model from a bad answer, with a request that any live model can answer: the probe."""
 
 import asyncio
 import json
 import math
-import time
 
 from pytest_abgate.tap.client import Client
-from pytest_abgate.tap.endpoint import Answer, Endpoint
+from pytest_abgate.tap.endpoint import CHAT, Answer, Endpoint
+from pytest_abgate.tap.retries import FOR_ARMS
 
 DEAD_AFTER = 15.0
 """Seconds for which every request has to fail outright. A shorter outage is ridden out by the retries."""
 QUIET_AFTER = 5.0
-"""Seconds without a good answer before a watched model is probed."""
+"""Seconds without a good answer before a watched model is looked at."""
 SILENT_AFTER = 60.0
 """The least time that a probe is given. A busy GPU queues it like any other request."""
 _WITHOUT_TIMEOUT = 600.0
 """A probe's time where requests have no limit, or a frozen arm would hold its GPUs for ever."""
+_FIRST_REST, _LONGEST_REST = 30.0, 600.0
+"""Seconds between the probes of a model that has given no sign of trouble. The rest doubles after each."""
+# OpenAI's newer models refuse the first name, and its Responses API a limit under 16. A reasoning model may refuse
+# any limit within which it cannot finish.
+_TOKEN_LIMITS: tuple[dict[str, int], ...] = ({"max_tokens": 16}, {"max_completion_tokens": 16}, {})
+
+
+def _now() -> float:
+    return asyncio.get_running_loop().time()
 
 
 class Health:
+    """One model's endpoint, with what its answers so far say about whether it is alive."""
+
     def __init__(
-        self, client: Client, endpoint: Endpoint, request_timeout: float, *, max_tokens: int | None, pulse: str = ""
+        self,
+        client: Client,
+        endpoint: Endpoint,
+        request_timeout: float,
+        *,
+        health_url: str = "",
+        spare: bool = False,
+        limit_tokens: bool = True,
     ) -> None:
-        """While the URL `pulse` answers, a quiet model is not probed: that would be billed, or add load."""
-        self._pulse = pulse
+        """With `spare`, an idle model is never probed while `health_url` answers: that would be billed, or add load."""
         self.endpoint = endpoint
+        self._client = client
+        self._health_url, self._spare = health_url, spare
+        self._patience = max(request_timeout or _WITHOUT_TIMEOUT, SILENT_AFTER)
+        self._token_limit = _TOKEN_LIMITS[0] if limit_tokens else {}
+        self._in_flight = 0
+        self._is_failing = False
         self._failed_probes = 0
         self._back_at = -math.inf
-        self._client = client
-        self._patience = max(request_timeout or _WITHOUT_TIMEOUT, SILENT_AFTER)
-        request = {"model": endpoint.model, "messages": [{"role": "user", "content": "Reply with the word OK."}]}
-        self._request = json.dumps(request | ({"max_tokens": max_tokens} if max_tokens else {})).encode()
-        self._last_good = time.monotonic()
+        self._last_good = _now()
         self._good = asyncio.Event()
         self._check: asyncio.Task[Answer] | None = None
 
+    async def ask(self, body: bytes, timeout: float | None, path: str = CHAT) -> Answer:
+        """Send a real request to an arm, with retries."""
+        self._in_flight += 1
+        try:
+            return await self._client.send(self.endpoint, body, timeout, path=path, rule=FOR_ARMS, heard=self.heard)
+        finally:
+            self._in_flight -= 1
+
     def heard(self, answer: Answer) -> None:
-        """Any completion shows life, whoever asked for it."""
+        """Take note of an answer, whoever asked for it. Any completion shows life."""
         if answer.ok and b'"choices"' in answer.body:
-            self._last_good = time.monotonic()
+            self._last_good = _now()
             if self._failed_probes > 1:
                 self._back_at = self._last_good
-            self._failed_probes = 0
+            self._failed_probes, self._is_failing = 0, False
             self._good.set()
+        elif not answer.ok:
+            self._is_failing = not answer.is_rate_limited
 
     def was_down_since(self, moment: float) -> bool:
-        """From the second failed probe in a row to the next good answer. One alone may be a flaky server's doing."""
+        """A model counts as down from its second failed probe in a row, since a flaky one can fail a single probe."""
         return self._failed_probes > 1 or self._back_at >= moment
 
     async def probe(self, timeout: float | None) -> Answer:
-        """One known-good request. A 200 counts only if it holds a completion."""
-        answer = await self._client.once(self.endpoint, self._request, timeout)
+        """Send the known-good request. A 200 counts only if it holds a completion."""
+        request = {"model": self.endpoint.model, "messages": [{"role": "user", "content": "Reply with the word OK."}]}
+        for limit in _TOKEN_LIMITS[_TOKEN_LIMITS.index(self._token_limit) :]:
+            answer = await self._client.once(self.endpoint, json.dumps(request | limit).encode(), timeout)
+            if answer.ok:
+                self._token_limit = limit
+            # A router may pass the model's refusal on under another status.
+            if answer.ok or not (answer.status in (400, 422) or b"_tokens" in answer.body):
+                break
         if answer.ok and not _is_completion(answer.body):
             return Answer(trouble=f"HTTP 200 without a completion: {answer.body[:120].decode(errors='replace')!r}")
         self.heard(answer)
         return answer
 
     async def check(self) -> Answer:
-        """A good answer as soon as the model gives one, or the last bad one once it has failed for long enough."""
+        """Return a good answer as soon as the model gives one, or the last bad one once it has failed for long."""
         if self._check is None or self._check.done():
             self._good.clear()
             self._check = asyncio.create_task(self._until_known())
@@ -73,25 +109,42 @@ class Health:
             good.cancel()
 
     async def _keep_probing(self) -> Answer:
-        deadline = time.monotonic() + DEAD_AFTER
+        deadline = _now() + DEAD_AFTER
         while not (answer := await self.probe(self._patience)).ok:
             self._failed_probes += 1
-            if time.monotonic() >= deadline:
+            if _now() >= deadline or answer.out_of_quota:
                 break
             if self._failed_probes > 1:
                 await asyncio.sleep(min(max(answer.retry_after or 0, 1), SILENT_AFTER))
         return answer
 
     async def watch(self) -> Answer:
-        """Returns when probes fail outright. A slow or rate-limited model is not a dead one."""
+        """Return the failed probe's answer once the model is dead. A slow or rate-limited model is not dead."""
+        rest, last_probe = _FIRST_REST, -math.inf
         while True:
-            await asyncio.sleep(1)
-            if time.monotonic() - self._last_good >= QUIET_AFTER:
-                if self._pulse and await self._client.page(self._pulse) is not None:
+            await asyncio.sleep(QUIET_AFTER / 2)
+            if _now() - self._last_good < QUIET_AFTER:
+                continue
+            if not self._is_failing:
+                if _now() - last_probe < rest or not await self._needs_a_probe(rest):
                     continue
-                answer = await self.check()
-                if not (answer.ok or answer.timed_out or answer.status == 429):
-                    return answer
+                rest, last_probe = min(2 * rest, _LONGEST_REST), _now()
+            answer = await self.check()
+            if not (answer.ok or answer.timed_out or answer.is_rate_limited):
+                return answer
+
+    async def _needs_a_probe(self, rest: float) -> bool:
+        """Whether to probe a quiet model whose last answer was good. Requests in flight will tell by themselves."""
+        try:
+            status = await self._client.status(self._health_url)
+        except TimeoutError:
+            return False
+        if status is None or status >= 500:
+            return True
+        if self._in_flight or (self._spare and status == 200):
+            return False
+        # SMG's health routes stay 200 for minutes after its worker has died.
+        return _now() - self._last_good >= rest
 
     def close(self) -> None:
         if self._check:

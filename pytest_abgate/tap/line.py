@@ -1,18 +1,16 @@
 """One episode's line through the tap: where its calls go, what they gave, and how much time it has left."""
 
+import asyncio
 import dataclasses
-import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from pytest_abgate.records import Exchange, Party, Role
-from pytest_abgate.tap.client import RETRIED, Client
+from pytest_abgate.tap.client import Client
 from pytest_abgate.tap.endpoint import Answer
 from pytest_abgate.tap.health import Health
+from pytest_abgate.tap.retries import FOR_SIMULATORS
 from pytest_abgate.tap.sharing import SharedTurns
-
-# A simulator's own errors are no finding, and asking again is cheaper than playing the episode again.
-_SIMULATOR_RETRIED = (*RETRIED, 500, 504, 529)
 
 
 @dataclass
@@ -29,7 +27,7 @@ class Line:
     failed: Exchange | None = None
     """The request that ended the episode."""
     last_asked: float = 0.0
-    """When the arm was last asked, by the monotonic clock."""
+    """When the arm was last asked, by the event loop's clock."""
 
     async def call(self, party: Party, path: str, body: bytes) -> Answer:
         health, shared = self.parties[party], False
@@ -42,7 +40,7 @@ class Line:
                 self.role,
                 body,
                 lambda: self.client.send(
-                    endpoint, body, self.request_timeout, path=path, retried=_SIMULATOR_RETRIED, heard=health.heard
+                    endpoint, body, self.request_timeout, path=path, rule=FOR_SIMULATORS, heard=health.heard
                 ),
             )
         self.wire.append(self.client.record(party, body, answer, shared=shared))
@@ -51,12 +49,12 @@ class Line:
         return answer
 
     async def _call_arm(self, health: Health, path: str, body: bytes) -> Answer:
-        self.last_asked = time.monotonic()
+        self.last_asked = asyncio.get_running_loop().time()
         timeout, left = self.request_timeout, None
         if self.time_limit:
             left = max(self.time_limit - sum(each.seconds for each in self.wire if each.party == "agent"), 0.001)
             timeout = min(timeout or left, left)
-        answer = await self.client.send(health.endpoint, body, timeout, path=path, heard=health.heard)
+        answer = await health.ask(body, timeout, path)
         if answer.timed_out and timeout == left:
             return dataclasses.replace(answer, trouble=f"the episode's {self.time_limit:g} s (--timeout) ran out")
         return answer

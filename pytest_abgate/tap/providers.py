@@ -9,9 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from pytest_abgate.errors import RunError
+from pytest_abgate.host.proxies import proxy_variables
 from pytest_abgate.legs.schema import Simulator
 from pytest_abgate.records import Usage
 from pytest_abgate.tap.endpoint import Answer, Endpoint
+from pytest_abgate.tap.retries import retry_after
 
 _PRICE_LIST = "model_prices_and_context_window_backup.json"
 _OPENAI_MODEL = re.compile(r"openai/|(ft:)?(gpt-|chatgpt-|o\d)")
@@ -22,6 +24,7 @@ def _litellm() -> Any:
     os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")
     # In its default mode it loads any .env file that it finds.
     os.environ.setdefault("LITELLM_MODE", "PRODUCTION")
+    os.environ.update(proxy_variables())
     import litellm
 
     litellm.suppress_debug_info = True
@@ -97,5 +100,7 @@ async def complete(endpoint: Endpoint, body: bytes) -> Answer:
         reply = await _litellm().acompletion(**request, num_retries=0, max_retries=0, drop_params=True)
     except Exception as error:  # Each provider's failures come as classes of their own.
         status = getattr(error, "status_code", None) or 500
-        return Answer(status=status, body=json.dumps({"error": {"message": str(error)}}).encode())
+        headers = getattr(error, "litellm_response_headers", None) or {}
+        described = json.dumps({"error": {"message": str(error)}}).encode()
+        return Answer(status=status, body=described, retry_after=retry_after(headers.get("retry-after")))
     return Answer(status=200, body=reply.model_dump_json().encode())

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.real
 @pytest.fixture
 def run(site, vllm_venv):
     site.starter()
-    return lambda *options: site.start("pytest", *options, f"--leg-set=venv={vllm_venv}", "--leg-dir=run").finish(900)
+    return lambda *options: site.start("pytest", *options, f"--leg-set=venv={vllm_venv}", "--leg-dir=run").finish()
 
 
 @pytest.mark.parametrize("family", ["qwen", "minimax", "glm"])

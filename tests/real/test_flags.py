@@ -8,6 +8,7 @@ import pytest
 
 from pytest_abgate.run import launches
 from pytest_abgate.run.setup import Choice, Setup
+from tests.support.setups import starter, steps
 from tests.support.site import ROOT, environment_of
 
 pytestmark = pytest.mark.real
@@ -64,3 +65,33 @@ def test_a_workflow_passes_actionlint_and_puts_no_expression_into_a_shell(workfl
     assert (linted.returncode, linted.stdout) == (0, "")
     assert scripts
     assert not [script for _, script in scripts if "${{" in script]
+
+
+VLLM_PARSE = """
+import json, sys
+from vllm.entrypoints.cli.serve import ServeSubcommand
+from vllm.utils.argparse_utils import FlexibleArgumentParser
+
+parser = FlexibleArgumentParser()
+ServeSubcommand().subparser_init(parser.add_subparsers())
+print(json.dumps(vars(parser.parse_args(json.load(sys.stdin))), default=str))
+"""
+
+
+def test_vllm_s_own_parser_reads_the_flags_of_a_cpu_arm(site, vllm_venv):
+    (step,) = steps(starter("qwen3.6", "device=cpu", "chat_template=builtin:hermes"), "baseline")
+    environment = site.env | step.env | {"VLLM_TARGET_DEVICE": "cpu"}
+    command = [vllm_venv / "bin/python", "-c", VLLM_PARSE]
+    printed = subprocess.check_output(command, input=json.dumps(step.argv[1:]), env=environment, text=True)
+    read = json.loads(printed.splitlines()[-1])
+
+    assert (read["tensor_parallel_size"], read["kv_cache_memory_bytes"]) == (1, 4 << 30)
+    assert read["chat_template"].endswith("hermes.jinja")
+
+
+def test_the_example_workflow_works_on_a_fork_and_tests_all_three_packages_of_the_checkout():
+    workflow = (ROOT / "examples/nightly.yml").read_text()
+
+    assert "vars." not in workflow
+    assert "./bindings/python ./crates/grpc_client/python ./grpc_servicer" in workflow
+    assert "candidate.env.PYTHONPATH=" in workflow

@@ -35,7 +35,7 @@ def rows(site, *lines):
 def test_the_routing_demo_runs_both_environments_on_loopback(site, gym_venv):
     site.starter()
     run = site.start("pytest", "--leg", "demo-routing", "--leg-dir=run", f"--leg-set=harness_venv={gym_venv}")
-    wait_for(lambda: site.episodes or run.process.poll() is not None, 300)
+    wait_for(lambda: site.episodes or run.process.poll() is not None)
     addresses = site.addresses()
     result, summary = run.finish(), site.summary
     shown = site.abgate("show", "run", summary["lost"][0]["rerun"].split()[1])
@@ -80,11 +80,11 @@ def test_a_dead_endpoint_ends_the_run_and_a_resume_finishes_it(site, gym):
     router = Router(site)
     site.write("conftest.py", QUICK_PATIENCE)
     gym(data=rows(site, *map(question, range(40))), concurrency=2, **router.arms())
-    router.strong.set(delay=0.2)
+    router.strong.set(hold=True, after=20)
     run = site.start_leg()
-    wait_for(lambda: site.scored("baseline"), 300)
+    wait_for(lambda: site.scored() and router.strong.held)
     router.strong.set(status=502, probes=True)
-    result = run.finish(60)
+    result = run.finish()
 
     assert (result.code, site.summary["verdict"]["state"]) == (1, "incomplete")
     assert all(each["blame"] is None for each in site.scored())
@@ -95,14 +95,14 @@ def test_a_dead_endpoint_ends_the_run_and_a_resume_finishes_it(site, gym):
 def test_a_killed_server_is_replaced_and_none_outlives_a_killed_pytest(site, gym):
     gym(data=rows(site, *map(question, range(400))), concurrency=2, script={"delay": 0.2})
     run = site.start_leg()
-    wait_for(site.scored, 300)
+    wait_for(site.scored)
     first = [each for each in site.processes() if "mcqa" in each.cwd()]
     first[0].kill()
-    wait_for(lambda: any(each["attempt"] > 1 for each in site.scored()), 120)
+    wait_for(lambda: any(each["attempt"] > 1 for each in site.scored()))
     servers = [each.pid for each in site.processes() if "site-packages" in each.cwd()]
     run.process.kill()
     run.process.wait()
-    wait_for(lambda: not site.processes(), 30)
+    wait_for(lambda: not site.processes())
 
     assert (len(first), len(servers)) == (2, 6)
     assert not any(map(alive, servers))
@@ -207,7 +207,7 @@ def users_own_gym(site, venv, model_url):
         env = site.env | {"NEMO_GYM_CONFIG_DICT": json.dumps(config), "NEMO_GYM_CONFIG_PATH": name}
         command = [venv / "bin/python", packages / kind / implementation / "app.py"]
         site.own.append(subprocess.Popen(command, env=env, cwd=site.outside))
-    wait_for(lambda: all(map(listening, ports.values())), 300)
+    wait_for(lambda: all(map(listening, ports.values())))
     return f"http://127.0.0.1:{ports['agent']}"
 
 

@@ -38,7 +38,7 @@ def test_init_and_the_demo_work_in_an_empty_folder(site, source):
     (site.path / "pytest.ini").unlink()
 
     assert site.start(venv / "bin/abgate", "init").finish().code == 0
-    result = site.start(venv / "bin/pytest", "--leg", "demo", "-rx").finish(600)
+    result = site.start(venv / "bin/pytest", "--leg", "demo", "-rx").finish()
     assert result.code == 0
     assert "XFAIL legs.toml::demo::verdict - regression" in result.output
     assert list(venv.glob("lib/*/site-packages/pytest_abgate/py.typed"))

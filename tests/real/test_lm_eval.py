@@ -1,16 +1,15 @@
 """Real lm-eval on a local task, and real weights."""
 
 import json
-import os
 import re
-import shutil
 import subprocess
 
 import huggingface_hub
 import pytest
+import yaml
 
 from pytest_abgate.scripted.cue import Cue
-from tests.support.site import environment_of, require
+from tests.support.site import ROOT, environment_of, require
 
 pytestmark = pytest.mark.real
 
@@ -76,38 +75,37 @@ def test_a_scripted_leg_pairs_its_documents_and_refuses_a_metric_that_it_lacks(s
     assert 'has no metric "bleu"' in site.run("--leg-set", "metric=bleu").output
 
 
-def download(model):
-    return huggingface_hub.snapshot_download(model, allow_patterns=["*.json", "*.safetensors", "merges.txt"])
+def test_the_example_s_gsm8k_task_asks_for_the_last_line_and_reads_the_last_one(site, lm_eval):
+    task = yaml.safe_load((ROOT / "examples/tasks/gsm8k_last_line.yaml").read_text())
+    answers = {"Question: 2?\n#### 2\nNo, wait.\n#### 1,200.": 1, "#### 1200\n#### 7": 0, "It is 1200.": 0}
+    rows = [{"question": str(Cue(str(n), say=text)), "answer": "So,\n#### 1200"} for n, text in enumerate(answers)]
+    data = site.write("rows.jsonl", "".join(json.dumps(row) + "\n" for row in rows))
+    local = {"dataset_path": "json", "dataset_name": None, "dataset_kwargs": {"data_files": {"test": str(data)}}}
+    site.write("tasks/task.yaml", json.dumps(task | local | {"fewshot_split": None, "num_fewshot": 0}))
+    site.leg(**lm_eval | {"domains": [task["task"]]}, model="m", candidate=site.candidate.arm(), min_score=0.1)
+    site.run()
+    request = site.candidate.requests[0]["request"]
+
+    assert [each["reward"] for each in sorted(site.episodes, key=lambda each: each["task"])] == [*answers.values()]
+    assert "####" in request["messages"][-1]["content"].splitlines()[-2]
+    assert "Question:" not in request["stop"]
 
 
-def smollm2(_):
-    """Not every mirror of the hub has it, so it may skip in CI too."""
+def test_real_weights_against_themselves_show_no_regression(site, lm_eval, vllm_venv):
+    """DistilGPT2 is a base model, so it gets a chat template that lets it continue the user's text."""
+    weights = site.outside / "weights"
     try:
-        weights = download("HuggingFaceTB/SmolLM2-135M-Instruct")
-    except Exception as error:
-        pytest.skip(f"the hub did not give SmolLM2: {error}")
-    capitals = {"France": "Paris", "Italy": "Rome", "Japan": "Tokyo", "Spain": "Madrid"}
-    return weights, {f"What is the capital of {land}?": city for land, city in capitals.items()}
-
-
-def distilgpt2(site):
-    """A base model, so it gets a chat template that lets it continue the user's text."""
-    try:
-        weights = shutil.copytree(download("distilbert/distilgpt2"), site.outside / "weights", copy_function=os.symlink)
+        for name in ("config.json", "model.safetensors", "tokenizer.json", "vocab.json", "merges.txt"):
+            huggingface_hub.hf_hub_download("distilbert/distilgpt2", name, local_dir=weights)
     except Exception as error:
         require(False, f"the hub did not give DistilGPT2: {error}")
     (weights / "chat_template.jinja").write_text("{{ messages[-1].content }}")
-    return str(weights), {
+    answers = {
         "Monday, Tuesday, Wednesday,": "Thursday",
         "January, February, March,": "April",
         "one, two, three,": "four",
         "The United States of": "America",
     }
-
-
-@pytest.mark.parametrize("model", [smollm2, distilgpt2])
-def test_real_weights_against_themselves_show_no_regression(site, lm_eval, vllm_venv, model):
-    weights, answers = model(site)
     write_task(site, answers.items(), f"({'|'.join(answers.values())})")
     command = f"transformers serve {weights} --host 127.0.0.1 --port {{port}} --device cpu --dtype float32"
     arm = {
@@ -126,7 +124,7 @@ def test_real_weights_against_themselves_show_no_regression(site, lm_eval, vllm_
         replay_turns=4,
         sampling={"max_tokens": 12},
     )
-    result, summary = site.start_leg().finish(600), site.summary
+    result, summary = site.start_leg().finish(), site.summary
 
     assert (result.code, summary["verdict"]["state"], summary["scripted"]) == (0, "inconclusive", False)
     assert summary["overall"]["pass1"]["candidate"] == summary["overall"]["pass1"]["baseline"] >= 0.5

@@ -18,9 +18,9 @@ def qwen(site, vllm_venv):
 
 def test_the_qwen_leg_scores_1_on_both_real_arms(site, qwen):
     run = site.start("pytest", *qwen)
-    wait_for(lambda: (site.scored("baseline") and site.scored("candidate")) or run.process.poll() is not None, 600)
+    wait_for(lambda: (site.scored("baseline") and site.scored("candidate")) or run.process.poll() is not None)
     addresses = site.addresses()
-    result = run.finish(900)
+    result = run.finish()
     summary = site.summary
 
     assert (result.code, result.counts["passed"]) == (0, 61)
@@ -33,7 +33,7 @@ def test_the_qwen_leg_scores_1_on_both_real_arms(site, qwen):
 
 
 def test_a_valid_but_wrong_parser_is_a_regression_that_still_exits_0(site, qwen):
-    result = site.start("pytest", *qwen, "--leg-set", "candidate.tool_parser=qwen", "-rx").finish(900)
+    result = site.start("pytest", *qwen, "--leg-set", "candidate.tool_parser=qwen", "-rx").finish()
 
     assert result.code == 0
     assert "XFAIL legs.toml::qwen3.6::verdict - regression" in result.output
@@ -41,7 +41,7 @@ def test_a_valid_but_wrong_parser_is_a_regression_that_still_exits_0(site, qwen)
 
 
 def test_a_flag_that_vllm_rejects_is_quoted(site, qwen):
-    result = site.start("pytest", *qwen, "--leg-set", "baseline.engine_args=--no-such-flag").finish(600)
+    result = site.start("pytest", *qwen, "--leg-set", "baseline.engine_args=--no-such-flag").finish()
 
     assert result.code == 1
     assert "unrecognized arguments: --no-such-flag" in site.summary["incomplete"]["vllm"]

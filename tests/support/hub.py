@@ -1,11 +1,17 @@
-"""Just enough of the Hugging Face hub to serve one model with one file."""
+"""Just enough of the Hugging Face hub to serve one model."""
 
 import hashlib
 import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-CONTENT = b"{}"
+SHARDED = {
+    "config.json": b"{}",
+    "tokenizer.json": b"[]",
+    "model.safetensors.index.json": json.dumps({"weight_map": {"a": "1.safetensors", "b": "2.safetensors"}}).encode(),
+    "1.safetensors": b"one",
+    "2.safetensors": b"two",
+}
 
 
 class Hub(ThreadingHTTPServer):
@@ -14,33 +20,50 @@ class Hub(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
+        self.files = {"config.json": b"{}"}
+        self.lists_files = True
+        self.refusals = 0
+        """So many downloads fail before one works."""
         self.downloads = []
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
 
 class Handler(BaseHTTPRequestHandler):
     def do_HEAD(self):
-        self.reply(CONTENT)
+        self.reply(self.server.files.get(self.path.rpartition("/")[2]))
 
     def do_GET(self):
-        etag = hashlib.sha1(CONTENT).hexdigest()
-        if "/tree/" in self.path:
-            body = json.dumps([{"type": "file", "path": "config.json", "size": 2, "oid": etag}]).encode()
-        elif self.path.startswith("/api/"):
-            files = [{"rfilename": "config.json", "size": 2}]
+        hub, body = self.server, None
+        if not self.path.startswith("/api/"):
+            hub.refusals -= 1
+            if hub.refusals < 0:
+                hub.downloads.append(self.headers["Authorization"])
+                body = hub.files.get(self.path.rpartition("/")[2])
+        elif hub.lists_files:
+            files = [{"rfilename": name, "size": len(content)} for name, content in hub.files.items()]
             body = json.dumps({"id": "a/b", "sha": Hub.commit, "siblings": files}).encode()
-        else:
-            self.server.downloads.append(self.headers["Authorization"])
-            body = CONTENT
         self.reply(body)
-        self.wfile.write(body)
+        self.wfile.write(body or b"")
 
     def reply(self, body):
-        self.send_response(200)
-        self.send_header("Content-Length", str(len(body)))
-        self.send_header("X-Repo-Commit", Hub.commit)
-        self.send_header("ETag", f'"{hashlib.sha1(CONTENT).hexdigest()}"')
+        self.send_response(404 if body is None else 200)
+        self.send_header("Content-Length", str(len(body or b"")))
+        if body is not None:
+            self.send_header("X-Repo-Commit", Hub.commit)
+            self.send_header("ETag", f'"{hashlib.sha1(body).hexdigest()}"')
         self.end_headers()
 
     def log_message(self, *arguments):
         pass
+
+
+def cache(root, model, files):
+    """Write a hub cache that holds these files of a model, and return their folder."""
+    repository = root / f"models--{model.replace('/', '--')}"
+    snapshot = repository / "snapshots" / Hub.commit
+    snapshot.mkdir(parents=True)
+    (repository / "refs").mkdir()
+    (repository / "refs/main").write_text(Hub.commit)
+    for name, content in files.items():
+        (snapshot / name).write_bytes(content)
+    return snapshot

@@ -25,12 +25,14 @@ BIN = Path(sys.executable).parent
 CONFTEST = f"""
 import runpy
 
+runpy.run_path({str(SUPPORT / "clock.py")!r})["follow"]("../outside/clock")
+
 def pytest_abgate_suites():
     return [runpy.run_path({str(SUPPORT / "quiz.py")!r})["Quiz"]()]
 """
 QUICK_PATIENCE = """
-from pytest_abgate.tap import client, health
-health.DEAD_AFTER, health.SILENT_AFTER, client._LONGEST_PAUSE = 2.5, 5.0, 0.2
+from pytest_abgate.tap import health, retries
+health.DEAD_AFTER, retries._LONGEST_PAUSE = 2.5, 0.1
 """
 """For tests of what happens after a wait, rather than of its length."""
 
@@ -59,7 +61,8 @@ def environment_of(name):
     return venv
 
 
-def wait_for(condition, seconds=90):
+def wait_for(condition, seconds=300):
+    """The limit only keeps a broken test from hanging."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "the condition never held"
@@ -110,7 +113,7 @@ class Started:
         wait_for(lambda: text in self.output or self.process.poll() is not None)
         assert text in self.output, self.output
 
-    def finish(self, seconds=240):
+    def finish(self, seconds=900):
         try:
             code = self.process.wait(seconds)
         finally:
@@ -153,6 +156,10 @@ class Standin:
     def requests(self):
         return [entry for entry in self.everything if not entry["probe"]]
 
+    @property
+    def held(self):
+        return [entry for entry in self.everything if entry["held"]]
+
 
 class Site:
     def __init__(self, root):
@@ -162,6 +169,7 @@ class Site:
         self.outside.mkdir()
         self.folder = self.path / "run"
         self.own = []
+        self._skipped = 0
         self.ports = Ports()
         dropped = ("PYTEST_", "CUDA_", "TAU2_", "OPENAI_", "GITHUB_", "PYTHONDONTWRITE")
         self.env = {name: value for name, value in os.environ.items() if not name.startswith(dropped)}
@@ -200,6 +208,11 @@ class Site:
             "user": {"model": "scripted"},
         }
         self.leg(*more, **(usual | arms | keys))
+
+    def skip_time(self, seconds):
+        """Move the clock of the quiz runs of this site ahead."""
+        self._skipped += seconds
+        (self.outside / "clock").write_text(str(self._skipped))
 
     def starter(self):
         self.write("legs.toml", (ROOT / "legs.toml").read_text())

@@ -22,6 +22,7 @@ ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
 MpiDefault=none
 SelectType=select/cons_tres
+SelectTypeParameters=CR_Core
 GresTypes=gpu
 SlurmdParameters=config_overrides
 SchedulerParameters=sched_interval=1,batch_sched_delay=0
@@ -30,8 +31,8 @@ SlurmctldPidFile={folder}/slurmctld.pid
 SlurmdSpoolDir={folder}/spool-%n
 SlurmdPidFile={folder}/%n.pid
 SlurmdLogFile={folder}/%n.log
-NodeName=n1 NodeHostname={host} NodeAddr=127.0.0.1 Port=17001 CPUs=8 Gres=gpu:2
-NodeName=n2 NodeHostname={host} NodeAddr=127.0.0.2 Port=17002 CPUs=8 Gres=gpu:2
+NodeName=n1 NodeHostname={host} NodeAddr=127.0.0.1 Port=17001 CPUs=8 RealMemory=20000 Gres=gpu:2
+NodeName=n2 NodeHostname={host} NodeAddr=127.0.0.2 Port=17002 CPUs=8 RealMemory=20000 Gres=gpu:2
 PartitionName=all Nodes=n1,n2 Default=YES
 """
 

@@ -2,7 +2,10 @@
 
 The file is read for every request. Its keys, all optional:
   status, headers, body   answer with this instead
-  delay                   seconds to wait first
+  hold                    wait until the file says otherwise, and then do as it says
+  gather                  wait until so many requests have been in flight at once
+  refuses                 answer 400 to a request that has this field, as OpenAI does
+  delay                   seconds to wait first, for benchmarks. A test holds the request instead
   exit                    exit with this code instead
   fault                   break the reply with this function of `faults.py`
   say                     answer with this text
@@ -53,7 +56,13 @@ class Standin:
     def __init__(self, control):
         self.control = control
         self.counts = Counter()
-        self.in_flight = 0
+        self.in_flight = self.most_in_flight = 0
+
+    def rules(self):
+        try:
+            return json.loads(self.control.read_text())
+        except FileNotFoundError:
+            return {}
 
     def applies(self, rules, text, probe):
         counts, rule = self.counts, json.dumps(rules)
@@ -67,6 +76,7 @@ class Standin:
 
     async def complete(self, http):
         self.in_flight += 1
+        self.most_in_flight = max(self.most_in_flight, self.in_flight)
         try:
             return await self.respond(http, await http.text())
         finally:
@@ -74,14 +84,22 @@ class Standin:
 
     async def respond(self, http, text):
         request, key = json.loads(text), http.headers.get("Authorization")
-        rules = json.loads(self.control.read_text()) if self.control.exists() else {}
+        rules = self.rules()
         probe = "Reply with the word OK" in text
         entry = {"time": time.time(), "probe": probe, "key": key, "in_flight": self.in_flight, "request": request}
+        applied = rules if self.applies(rules, text, probe) else {}
+        entry["held"] = "hold" in applied
         with self.control.with_suffix(".requests").open("a") as log:
             log.write(json.dumps(entry) + "\n")
         if "key" in rules and key != f"Bearer {rules['key']}":
             return web.json_response({"error": {"message": f"Incorrect API key provided: {key}"}}, status=401)
-        rules = rules if self.applies(rules, text, probe) else {}
+        if (field := rules.get("refuses")) in request:
+            return web.json_response({"error": {"message": f"Unsupported parameter: '{field}'"}}, status=400)
+        rules = applied
+        while "hold" in rules or self.most_in_flight < rules.get("gather", 0):
+            await asyncio.sleep(0.05)
+            if (now := self.rules()) != rules:
+                rules = now if self.applies(now, text, probe) else {}
         await asyncio.sleep(rules.get("delay", 0))
         if "exit" in rules:
             print("RuntimeError: the engine fell over", flush=True)

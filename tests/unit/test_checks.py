@@ -164,3 +164,32 @@ def test_a_spread_sample_covers_every_family_in_proportion():
 
     assert [families.count(family) for family in "abcd"] == [9, 7, 13, 1]
     assert {task.family for task in capped(tasks, 30, "first")} == {"a"}
+
+
+@pytest.mark.parametrize("markup", CALL_MARKUP.values(), ids=CALL_MARKUP)
+def test_a_call_that_the_token_limit_cut_is_only_truncated(markup):
+    assert faults("length", content=markup[: len(markup) * 3 // 5]) == ["truncated"]
+    assert faults("length", content=f"{markup} And then") == ["markup_in_content", "truncated"]
+
+
+@pytest.mark.parametrize("last", [call('{"item": 1}'), call('{"item'), call("{}", name="fin")])
+def test_what_a_frontend_made_of_a_cut_call_is_not_held_against_its_parser(last):
+    assert faults("length", tool_calls=[last]) == ["truncated"]
+    assert faults("length", tool_calls=[last, call("{}", id="2")]) != ["truncated"]
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "request (9000 tokens) exceeds the available context size (4096 tokens), try increasing it",
+        "Input length (20000 tokens) exceeds the maximum allowed length (16378 tokens).",
+        "The input (9000 tokens) is longer than the model's context length (8192 tokens).",
+        "The decoder prompt (length 9000) is longer than the maximum model length of 8192.",
+        "context_length_exceeded",
+        "litellm.ContextWindowExceededError",
+    ],
+)
+def test_each_server_s_words_for_an_overflow_are_no_fault(message):
+    turn = read_turn(Exchange(party="agent", request="{}", status=400, response=message, error="HTTP 400"))
+
+    assert (turn.faults, turn.error) == ((), "context overflow: HTTP 400")

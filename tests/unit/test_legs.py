@@ -138,3 +138,12 @@ def test_any_damage_to_the_starter_gives_a_leg_or_a_clear_error(start, length, n
     data = (ROOT / "legs.toml").read_bytes()
 
     assert leg_or_one_line(data[:start] + noise + data[start + length :], name="qwen3.6")
+
+
+def test_leg_set_keeps_a_time_as_text_and_reads_a_quoted_key():
+    quoted = ('prices."gpt-4.1".input=2', "prices.'gpt-4.1'.output=8", 'prices."a=b"={ input = 1, output = 1 }')
+    leg = load(LEG, "slurm.time=12:00:00", "runner=2026-12-26", *quoted, "prices.org/model={ input = 1, output = 1 }")
+
+    assert (leg.slurm, leg.runner) == ({"time": "12:00:00"}, "2026-12-26")
+    assert (list(leg.prices), leg.prices["gpt-4.1"].output) == (["gpt-4.1", "a=b", "org/model"], 8)
+    assert load(f"{LEG}slurm = {{ time = 01:30:00 }}").slurm == {"time": "01:30:00"}

@@ -10,10 +10,11 @@ import pytest
 from aiohttp import test_utils, web
 
 from pytest_abgate.store.secrets import Secrets
-from pytest_abgate.tap.client import Client, retry_after
+from pytest_abgate.tap.client import Client
 from pytest_abgate.tap.endpoint import MAX_BODY_BYTES, Endpoint
 from pytest_abgate.tap.health import Health
 from pytest_abgate.tap.line import Line
+from pytest_abgate.tap.retries import retry_after
 from pytest_abgate.tap.server import Tap
 from pytest_abgate.tap.sharing import SharedTurns
 
@@ -37,8 +38,8 @@ def through_the_tap(scenario):
                 async with session.post(f"{url}/chat/completions", data=io.BytesIO(body)) as response:
                     return response.status, await response.read()
 
-            health = Health(client, Endpoint("m", str(server.make_url("/v1"))), 5, max_tokens=1)
-            line = Line("baseline", client, {"agent": health}, SharedTurns(), 5)
+            health = Health(client, Endpoint("m", str(server.make_url("/v1"))), 300)
+            line = Line("baseline", client, {"agent": health}, SharedTurns(), 300)
             with tap.open(line) as address:
                 result = await scenario(post, address)
             afterwards = await post(address.url("agent"))

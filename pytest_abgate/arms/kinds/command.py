@@ -1,8 +1,9 @@
 """Any server that speaks Chat Completions at `/v1` on the port that it is given."""
 
 import re
+from typing import Self
 
-from pydantic import field_validator
+from pydantic import field_validator, model_validator
 
 from pytest_abgate.arms.kind import Kind, Launch, Place, Step, local_url
 from pytest_abgate.legs import values as v
@@ -13,6 +14,7 @@ class CommandArm(Arm):
     command: v.Arguments
     ready_path: v.Word | None = None
     stop_command: v.Arguments = ()
+    chat_template: v.ChatTemplate | None = None
 
     @field_validator("command")
     @classmethod
@@ -20,6 +22,13 @@ class CommandArm(Arm):
         if not command:
             raise ValueError('is empty. Write it like ["my-server", "--port", "{port}"]')
         return command
+
+    @model_validator(mode="after")
+    def _template_is_passed_on(self) -> Self:
+        placed = any("{chat_template}" in text for text in (*self.command, *self.env.values()))
+        if self.chat_template and not placed:
+            raise ValueError("has a chat_template that its server would never get. Put {chat_template} in its command")
+        return self
 
 
 class Command(Kind[CommandArm]):
@@ -30,6 +39,7 @@ class Command(Kind[CommandArm]):
     def launch(self, arm: CommandArm, place: Place) -> Launch:
         port, node = place.new_port(), place.node
         values = {"port": str(port), "model": arm.model, "gpus": ",".join(place.gpus), "tp": str(arm.tp)}
+        values |= {"device": arm.device, "chat_template": str(arm.chat_template or "")}
         values |= {"nodes": str(arm.nodes), "node_rank": str(node.rank), "node_addr": node.address}
         values |= {"head_addr": node.head_address, "head_port": str(node.head_port or place.new_port())}
 
@@ -37,12 +47,11 @@ class Command(Kind[CommandArm]):
             # Not str.format: arguments often hold JSON.
             return re.sub(r"(?<!\$)\{(\w+)\}", lambda found: values.get(found[1], found[0]), text)
 
-        devices = {"CUDA_VISIBLE_DEVICES": values["gpus"]} if place.gpus else {}
         step = Step(
             name="command",
             argv=tuple(map(fill, arm.command)),
             port=port,
-            env=devices | {name: fill(value) for name, value in arm.env.items()},
+            env={name: fill(value) for name, value in arm.env.items()},
             ready_path=f"/{arm.ready_path.lstrip('/')}" if arm.ready_path else None,
             stop_command=tuple(map(fill, arm.stop_command)),
         )

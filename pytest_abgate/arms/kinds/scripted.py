@@ -1,13 +1,14 @@
 """The built-in stand-in model, behind a faultless frontend."""
 
-from pytest_abgate.arms.engine import script_environment
 from pytest_abgate.arms.kind import Kind, Launch, Place, Step, local_url, own_program
+from pytest_abgate.arms.scripting import script_environment
 from pytest_abgate.legs import values as v
 from pytest_abgate.legs.schema import Arm
 
 
 class ScriptedArm(Arm):
     model: v.Word = "scripted"
+    chat_template: v.ChatTemplate | None = None
 
 
 class Scripted(Kind[ScriptedArm]):

@@ -1,6 +1,5 @@
 """SMG in front of a gRPC worker: vLLM, or SGLang."""
 
-import dataclasses
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,16 +7,12 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from pytest_abgate.arms.engine import (
-    engine_environment,
-    flag,
-    frontend_environment,
-    script_environment,
-    serve_command,
-    vllm_gpus,
-)
-from pytest_abgate.arms.kind import Kind, Launch, Place, Step, local_url, own_program
-from pytest_abgate.arms.sglang import SglangArm, sglang_step
+from pytest_abgate.arms.engines import ENGINES
+from pytest_abgate.arms.engines.engine import ENGINE_KEYS
+from pytest_abgate.arms.engines.sglang import SglangArm
+from pytest_abgate.arms.flags import flag
+from pytest_abgate.arms.kind import Kind, Launch, Place, Step, local_url
+from pytest_abgate.arms.scripting import builtin_worker, frontend_environment
 from pytest_abgate.host.ports import LOOPBACK
 from pytest_abgate.host.programs import Installed
 from pytest_abgate.legs import values as v
@@ -39,28 +34,30 @@ class SmgArm(SglangArm):
 
     @property
     def gpus_needed(self) -> int:
-        return vllm_gpus(self) if self.engine == "vllm" else super().gpus_needed
+        return ENGINES[self.engine].gpus_needed(self)
 
 
 class Smg(Kind[SmgArm]):
     name = "smg"
     keys = SmgArm
+    uses = ENGINE_KEYS
     loads_weights = True
     spans_nodes = True
 
     def launch(self, arm: SmgArm, place: Place) -> Launch:
-        worker, dropped = _worker(arm, place)
+        worker = _worker(arm, place)
         port = place.new_port()
         command = arm.gateway_command
         if len(command) == 1 and Path(command[0]).name == "smg":
             command += ("launch",)
         argv = (
-            *(*command, "--model-path", place.source, "--worker-urls", f"grpc://{LOOPBACK}:{worker.port}"),
+            *(*command, "--model-path", place.source, "--worker-urls", worker.url),
             *("--host", LOOPBACK, "--port", str(port)),
             # The metrics port otherwise listens everywhere, and collides between runs.
             *("--prometheus-host", LOOPBACK, "--prometheus-port", str(place.new_port())),
             *flag("--tool-call-parser", arm.tool_parser),
             *flag("--reasoning-parser", arm.reasoning_parser),
+            *flag("--chat-template", arm.chat_template),
             *("--shutdown-grace-period-secs", "0", *arm.gateway_args),
         )
         # SMG answers /health before it has a worker. It notices a late worker only after 30 s, so it starts second.
@@ -68,7 +65,7 @@ class Smg(Kind[SmgArm]):
         gateway = Step(
             "smg", argv, port, arm.env | frontend_environment(place), ready_path="/readiness", package=package
         )
-        return Launch(local_url(port), (worker, gateway), dropped)
+        return Launch(local_url(port), (*worker.steps, gateway), worker.dropped)
 
     def parsers(self, step: Step, program: Installed) -> Mapping[str, list[str]]:
         usage = (program.ask("launch", "--help") if step.package == "smg" else None) or ""
@@ -76,20 +73,8 @@ class Smg(Kind[SmgArm]):
         return {key: choices[1].split(",") for key, choices in found.items() if choices}
 
 
-def _worker(arm: SmgArm, place: Place) -> tuple[Step, tuple[str, ...]]:
-    port = place.new_port()
+def _worker(arm: SmgArm, place: Place) -> Launch:
     builtin = arm.scripted_worker == "builtin" or (arm.scripted_worker == "auto" and place.frontend_only)
-    if place.scripted and (builtin or arm.engine == "sglang"):
-        argv = own_program("scripted.grpc_worker", place.source, "--served-model-name", arm.model, "--port", str(port))
-        return Step("worker", argv, port, script_environment(arm)), ()
-    if arm.engine == "sglang":
-        # The sidecar would take the next port, which may be someone else's.
-        mode = ("--smg-grpc-mode", "--smg-http-sidecar-port", str(place.new_port()))
-        step = sglang_step("worker", arm, place, port, *mode)
-        return dataclasses.replace(step, env={"SMG_SGLANG_SERVICER_WARMUP": "off", **step.env}), ()
-    command, dropped = serve_command(arm, place, port, *["--grpc"] * (place.node.rank == 0))
-    # The worker otherwise opens a ZMQ publisher on every interface, whatever --host says.
-    environment = engine_environment(arm, place) | {"SMG_VLLM_SERVICER_KV_EVENTS": "0"}
-    # Its own warm-up loads the engine for up to 300 s after SMG has begun to route to it, and the baseline has none.
-    environment.setdefault("SMG_VLLM_SERVICER_WARMUP", "off")
-    return Step("worker", command, port, environment, package="vllm"), dropped
+    if place.scripted and builtin:
+        return builtin_worker(arm, place)
+    return ENGINES[arm.engine].grpc_worker(arm, place)

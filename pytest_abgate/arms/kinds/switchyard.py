@@ -11,8 +11,8 @@ from typing import Any, Self
 import tomli_w
 from pydantic import JsonValue, ValidationInfo, field_validator, model_validator
 
-from pytest_abgate.arms.engine import script_environment
 from pytest_abgate.arms.kind import Kind, Launch, Place, Reading, Step, local_url, own_program
+from pytest_abgate.arms.scripting import script_environment
 from pytest_abgate.arms.switchyard_stats import routing_of, version_of
 from pytest_abgate.errors import InputError, suggest
 from pytest_abgate.host.places import cached_file

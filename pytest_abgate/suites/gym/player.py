@@ -11,6 +11,7 @@ import aiohttp
 
 from pytest_abgate.diagnose.chat import loads
 from pytest_abgate.errors import RunError
+from pytest_abgate.host.proxies import proxy_for
 from pytest_abgate.records import Party
 from pytest_abgate.suites.gym import rollouts
 from pytest_abgate.suites.gym.cues import with_cue
@@ -58,7 +59,7 @@ class GymPlayer:
     async def _is_up(self, url: str) -> bool:
         assert self._session is not None
         with contextlib.suppress(aiohttp.ClientError, OSError):
-            async with asyncio.timeout(10), self._session.get(f"{url}/health") as response:
+            async with asyncio.timeout(10), self._session.get(f"{url}/health", proxy=proxy_for(url)) as response:
                 return response.status == 200
         return False
 
@@ -74,7 +75,8 @@ class GymPlayer:
         agent = (self._servers.agents if self._servers else self._attached)[task.domain]
         indices = {"_ng_task_index": int(task.id), "_ng_rollout_index": order.trial}
         try:
-            async with self._session.post(f"{agent}/run", json=row | indices, headers=headers) as response:
+            request = self._session.post(f"{agent}/run", json=row | indices, headers=headers, proxy=proxy_for(agent))
+            async with request as response:
                 status, text = response.status, (await response.read()).decode(errors="replace")
         except (aiohttp.ClientError, OSError) as error:
             # Long enough for a supervisor to tell that Gym died, so that the next attempt starts a new one.

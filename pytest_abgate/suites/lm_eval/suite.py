@@ -66,8 +66,7 @@ class LmEval(Suite[LmEvalLeg]):
 
 
 def _pipe(leg: LmEvalLeg, environment: Mapping[str, str], log: Path, first: Mapping[str, Any] | None = None) -> Pipe:
-    direct = ",".join(filter(None, ("127.0.0.1", environment.get("no_proxy") or environment.get("NO_PROXY"))))
-    settings = environment_for(leg, {**environment, "no_proxy": direct, "TQDM_DISABLE": "1"})
+    settings = environment_for(leg, {**environment, "TQDM_DISABLE": "1"})
     return Pipe(python_of(leg.harness_venv), Path(__file__).with_name("worker.py"), settings, log, first)
 
 

@@ -10,6 +10,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field, model_validator
 
 from pytest_abgate.arms import weights
+from pytest_abgate.arms.flags import flag, value_in
 from pytest_abgate.arms.scripting import stand_in
 from pytest_abgate.errors import InputError
 from pytest_abgate.host import programs
@@ -87,9 +88,9 @@ class Throughput(Suite[ThroughputLeg]):
 class _Player:
     def __init__(self, leg: ThroughputLeg, seat: Seat, turn: asyncio.Lock) -> None:
         self._leg, self._arm, self._scripted, self._turn = leg, leg.arm(seat.role), seat.scripted, turn
-        quiet = {"VLLM_NO_USAGE_STATS": "1", "no_proxy": "127.0.0.1,localhost"}
-        environment = environment_for(leg, quiet | dict(seat.environment) | {"CUDA_VISIBLE_DEVICES": ""})
-        worker, check = Path(__file__).with_name("worker.py"), {"check": True, "arguments": leg.bench_args}
+        environment = environment_for(leg, {"VLLM_NO_USAGE_STATS": "1", **seat.environment, "CUDA_VISIBLE_DEVICES": ""})
+        worker = Path(__file__).with_name("worker.py")
+        check = {"check": True, "arguments": [*self._tokenizer_flags(), *leg.bench_args]}
         self._pipe = Pipe(python_of(_environment(leg)), worker, environment, seat.log, check)
 
     async def start(self) -> None:
@@ -142,13 +143,11 @@ class _Player:
     def _arguments(self, order: Order, repeat: int) -> list[str]:
         assert order.arm is not None
         leg, level = self._leg, order.task.data
-        own = stand_in(self._arm).folder if self._scripted else weights.staged(self._arm) or self._arm.model
         flags = {
             "--backend": "openai-chat",
             "--base-url": str(order.arm.url).removesuffix("/v1"),
             "--endpoint": "/v1" * str(order.arm.url).endswith("/v1") + "/chat/completions",
             "--model": order.arm.model,
-            "--tokenizer": leg.tokenizer or own,
             "--dataset-name": "random",
             "--random-input-len": leg.isl,
             "--random-output-len": leg.osl,
@@ -162,4 +161,21 @@ class _Player:
             "--extra-body": json.dumps({"temperature": 0, **leg.sampling}),
         }
         plain = ("--ignore-eos", "--disable-tqdm", "--save-detailed")
-        return [*(str(word) for pair in flags.items() for word in pair), *plain, *leg.bench_args]
+        return [
+            *(str(word) for pair in flags.items() for word in pair),
+            *plain,
+            *self._tokenizer_flags(),
+            *leg.bench_args,
+        ]
+
+    def _tokenizer_flags(self) -> list[str]:
+        """Have the load generator read the tokenizer as the arm's engine does."""
+        arm = self._arm
+        if self._scripted and not self._leg.tokenizer:
+            return ["--tokenizer", str(stand_in(arm).folder)]
+        flags = ["--tokenizer", str(self._leg.tokenizer or weights.on_disk(arm) or arm.model)]
+        # A command arm has its engine's flags in its command.
+        given = [*getattr(arm, "command", ()), *arm.engine_args]
+        if value_in(given, "--trust-remote-code") is not None:
+            flags.append("--trust-remote-code")
+        return [*flags, *flag("--tokenizer-mode", value_in(given, "--tokenizer-mode"))]

@@ -16,12 +16,28 @@ class Harness:
         self._main, self._parser = serve.main, FlexibleArgumentParser()
         serve.add_cli_args(self._parser)
 
+    def _load_tokenizer(self, arguments: Any) -> dict[str, Any]:
+        """Try the tokenizer now, since the first run comes only after the arms have loaded their weights."""
+        from vllm.tokenizers import get_tokenizer
+
+        try:
+            if not arguments.skip_tokenizer_init:
+                mode, trusted = arguments.tokenizer_mode, arguments.trust_remote_code
+                get_tokenizer(arguments.tokenizer, tokenizer_mode=mode, trust_remote_code=trusted)
+        except Exception as error:  # A tokenizer's own code can raise anything.
+            reason = " ".join(str(error).split())[:300]
+            return {
+                "error": f"the load generator cannot load the tokenizer {arguments.tokenizer}: {reason} "
+                "Name another in tokenizer, or put the flags that it needs in bench_args."
+            }
+        return {}
+
     def answer(self, order: dict[str, Any]) -> dict[str, Any]:
         arguments, unknown = self._parser.parse_known_args(order["arguments"])
         if unknown:
             return {"error": f"vllm bench serve: unrecognized arguments: {' '.join(unknown)}"}
         if order.get("check"):
-            return {}
+            return self._load_tokenizer(arguments)
         # This process serves one arm.
         os.environ.update({"OPENAI_API_KEY": order["key"]} if order["key"] else {})
         result = self._main(arguments)

@@ -1,0 +1,141 @@
+"""SGLang 0.5's keys, flags and environment."""
+
+import dataclasses
+from pathlib import Path
+from typing import Self
+
+from pydantic import model_validator
+
+from pytest_abgate.arms.engines.engine import EngineArm
+from pytest_abgate.arms.flags import flag, size_in
+from pytest_abgate.arms.kind import Launch, Place, Step, grpc_url, local_url
+from pytest_abgate.arms.scripting import builtin_worker
+from pytest_abgate.errors import InputError
+from pytest_abgate.host.places import cached_file
+from pytest_abgate.host.ports import LOOPBACK
+from pytest_abgate.legs import values as v
+
+_DP_ATTENTION_PORTS = (13, *range(233, 240))
+"""With DP attention, SGLang also binds the ports that lie this far above its own."""
+_CPU_CACHE_TOKENS = 16_384
+
+
+class SglangArm(EngineArm):
+    """The keys of an arm whose engine is, or may be, SGLang."""
+
+    ep: v.Positive = 1
+    dp_attention: bool | v.Positive = False
+
+    @property
+    def attention_groups(self) -> int:
+        """The number of DP attention groups. `true` means one for each GPU."""
+        return self.tp if self.dp_attention is True else int(self.dp_attention)
+
+    @property
+    def gpus_needed(self) -> int:
+        return SGLANG.gpus_needed(self)
+
+    @model_validator(mode="after")
+    def _divides(self) -> Self:
+        for key, size in (("ep", self.ep), ("dp_attention", self.attention_groups)):
+            if size and self.tp % size:
+                raise ValueError(f"has {key} = {size}, which does not divide tp = {self.tp}")
+        return self
+
+
+class Sglang:
+    """The `Engine` that runs `sglang serve`."""
+
+    def gpus_needed(self, arm: SglangArm) -> int:
+        tensor = size_in(arm.engine_args, "--tensor-parallel-size", "--tp-size", "--tp") or arm.tp
+        data = size_in(arm.engine_args, "--data-parallel-size", "--dp-size", "--dp") or 1
+        pipeline = size_in(arm.engine_args, "--pipeline-parallel-size", "--pp-size") or 1
+        # DP attention divides the GPUs of tp among its groups, where plain data parallelism multiplies them.
+        return tensor * pipeline if _has_dp_attention(arm) else tensor * pipeline * data
+
+    def server(self, arm: SglangArm, place: Place) -> Launch:
+        if place.scripted:
+            raise InputError(
+                'SGLang has no scripted engine. Give it a small model with device = "cpu", '
+                'or try the rest of the leg with kind = "scripted".'
+            )
+        port = _new_port(arm, place)
+        frontend = flag("--tool-call-parser", arm.tool_parser) + flag("--reasoning-parser", arm.reasoning_parser)
+        frontend += flag("--chat-template", _named_jinja(arm.chat_template))
+        step = _step("sglang", arm, place, port, *frontend)
+        return Launch(local_url(port), (dataclasses.replace(step, ready_path="/health"),))
+
+    def grpc_worker(self, arm: SglangArm, place: Place) -> Launch:
+        if place.scripted:
+            return builtin_worker(arm, place)
+        port = _new_port(arm, place)
+        # The sidecar would take the next port, which may be someone else's.
+        step = _step("worker", arm, place, port, "--smg-grpc-mode", "--smg-http-sidecar-port", str(place.new_port()))
+        environment = {"SMG_SGLANG_SERVICER_WARMUP": "off", **step.env}
+        return Launch(grpc_url(port), (dataclasses.replace(step, env=environment, also_needs="smg-grpc-servicer"),))
+
+
+def _has_dp_attention(arm: SglangArm) -> bool:
+    return bool(arm.dp_attention) or "--enable-dp-attention" in arm.engine_args
+
+
+def _new_port(arm: SglangArm, place: Place) -> int:
+    return place.new_port(*_DP_ATTENTION_PORTS) if _has_dp_attention(arm) else place.new_port()
+
+
+def _named_jinja(template: Path | None) -> Path | None:
+    """SGLang reads a template as JSON unless its name ends in .jinja, so another gets a copy under such a name."""
+    if template is None or template.suffix == ".jinja":
+        return template
+    return cached_file("templates", ".jinja", template.read_text(encoding="utf-8"))
+
+
+def _step(name: str, arm: SglangArm, place: Place, port: int, *mode: str) -> Step:
+    argv = ["sglang", "serve", "--model-path", place.source, "--served-model-name", arm.model]
+    argv += ["--host", LOOPBACK, "--port", str(port)]
+    argv += _cpu_flags(arm) if arm.device == "cpu" else _gpu_flags(arm)
+    if arm.max_model_len != "auto":
+        argv += ["--context-length", arm.max_model_len]
+    node = place.node
+    if node.head_port:
+        argv += ["--nnodes", str(arm.nodes), "--node-rank", str(node.rank)]
+        argv += ["--dist-init-addr", f"{node.head_address}:{node.head_port}"]
+    else:
+        argv += ["--nccl-port", str(place.new_port())]
+
+    # Without SGLANG_HOST_IP, it finds its own address by connecting to a public one.
+    environment = {"SGLANG_HOST_IP": node.address, "DO_NOT_TRACK": "1"}
+    if arm.device == "cpu":
+        environment |= {
+            "GLOO_SOCKET_IFNAME": "lo",
+            # Ranks that meet in a file need no TCP store, which would listen on every interface.
+            "SGLANG_DISTRIBUTED_INIT_METHOD_OVERRIDE": f"file://{place.scratch}/sglang-{port}",
+            # /health would otherwise generate a token, and report a failure during each long prompt.
+            "SGLANG_ENABLE_HEALTH_ENDPOINT_GENERATION": "0",
+        }
+    return Step(name, (*argv, *mode, *arm.engine_args), port, environment | arm.env, package="sglang")
+
+
+def _gpu_flags(arm: SglangArm) -> list[str]:
+    flags = ["--tensor-parallel-size", str(arm.tp)]
+    if arm.ep > 1:
+        flags += ["--ep-size", str(arm.ep)]
+    if arm.attention_groups:
+        flags += ["--data-parallel-size", str(arm.attention_groups), "--enable-dp-attention"]
+    # SGLang works its own default out from the GPU, so vLLM's is not forced on it.
+    if "gpu_memory_utilization" in arm.model_fields_set:
+        flags += ["--mem-fraction-static", str(arm.gpu_memory_utilization)]
+    return flags
+
+
+def _cpu_flags(arm: SglangArm) -> list[str]:
+    """Flags that work on any CPU, with SGLang's usual build. Its cache would otherwise fill most of the host's RAM."""
+    context = int(arm.max_model_len) if arm.max_model_len.isdecimal() else 0
+    return [
+        *("--device", "cpu", "--dtype", "float32", "--attention-backend", "torch_native"),
+        *("--max-total-tokens", str(max(context, _CPU_CACHE_TOKENS)), "--max-running-requests", "16"),
+        *("--disable-overlap-schedule", "--sleep-on-idle"),
+    ]
+
+
+SGLANG = Sglang()

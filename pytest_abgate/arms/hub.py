@@ -1,0 +1,102 @@
+"""Downloads a model from the Hugging Face hub. It runs as `python -m pytest_abgate.arms.hub MODEL CACHE`.
+
+It fetches file by file, because some mirrors serve a model's files but not the listing that `snapshot_download` needs.
+"""
+
+import fnmatch
+import json
+import sys
+import time
+import traceback
+from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+CONFIGS = ("config.json", "params.json")
+"""A model has one of these. The second is Mistral's."""
+INDEX = "model.safetensors.index.json"
+WEIGHT_SUFFIXES = (".safetensors", ".bin", ".pt", ".pth")
+DONE = "weights are in "
+"""The last line of a good download says this, and then names the folder."""
+UNREACHABLE = 3
+"""The exit code where the hub did not even say which files the model has."""
+
+_TRIES = 3
+_PAUSE_SECONDS = 2
+# Other formats of the same weights, which some repositories carry and no engine of ours reads.
+_UNUSED = ("original/*", "metal/*", "onnx/*", "*.gguf", "*.h5", "*.msgpack", "*.onnx", "*.ot", "*.tflite")
+_USUAL_FILES = (
+    *("generation_config.json", "preprocessor_config.json", "processor_config.json", "hf_quant_config.json"),
+    *("tokenizer.json", "tokenizer_config.json", "tokenizer.model", "special_tokens_map.json", "added_tokens.json"),
+    *("vocab.json", "merges.txt", "chat_template.jinja", "chat_template.json", "model.safetensors", INDEX),
+)
+
+
+def usual_cache() -> Path:
+    import huggingface_hub
+
+    return Path(huggingface_hub.constants.HF_HUB_CACHE)
+
+
+def list_files(model: str) -> dict[str, int]:
+    """The model's files, with the sizes that the hub tells. Without a listing, it is asked for each usual name."""
+    import huggingface_hub
+    from huggingface_hub.errors import HfHubHTTPError
+
+    def size_of(name: str) -> int:
+        return huggingface_hub.get_hf_file_metadata(huggingface_hub.hf_hub_url(model, name)).size or 0
+
+    try:
+        listed = huggingface_hub.model_info(model, files_metadata=True, timeout=10).siblings or []
+    except HfHubHTTPError:
+        listed = []
+    if listed:
+        used = [file for file in listed if not any(fnmatch.fnmatch(file.rfilename, each) for each in _UNUSED)]
+        return {file.rfilename: file.size or 0 for file in used}
+    sizes = {CONFIGS[0]: size_of(CONFIGS[0])}
+    for name in _USUAL_FILES:
+        try:
+            sizes[name] = size_of(name)
+        except HfHubHTTPError as error:
+            if error.response.status_code not in (403, 404):
+                raise
+    return sizes
+
+
+def _fetch(model: str, names: Collection[str], cache: str | None) -> Path:
+    """Download these files, all from one commit, and return the folder that holds them."""
+    import huggingface_hub
+
+    first = min(names, key=lambda name: name not in CONFIGS)
+    folder = Path(huggingface_hub.hf_hub_download(model, first, cache_dir=cache).removesuffix(first))
+
+    def fetch(name: str) -> object:
+        return huggingface_hub.hf_hub_download(model, name, cache_dir=cache, revision=folder.name)
+
+    # The weights come last, so a folder that has them all is whole.
+    weights = {name for name in names if name.endswith(WEIGHT_SUFFIXES)}
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(fetch, set(names) - weights - {first}))
+        if INDEX in names:
+            weights |= set(json.loads((folder / INDEX).read_bytes())["weight_map"].values())
+        list(pool.map(fetch, weights))
+    return folder
+
+
+def main(model: str, cache: str) -> int:
+    """Try the download three times. Each try keeps the files of the one before."""
+    names: Collection[str] = ()
+    for attempt in range(_TRIES):
+        time.sleep(_PAUSE_SECONDS * attempt**2)
+        try:
+            names = names or list_files(model)
+            print(f"\n{DONE}{_fetch(model, names, cache or None)}")
+        except Exception:  # The hub's client raises its HTTP library's errors as well as its own.
+            traceback.print_exc()
+        else:
+            return 0
+    return 1 if names else UNREACHABLE
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

@@ -1,0 +1,56 @@
+"""Decides whether a request that failed is sent again, and how long to wait first."""
+
+import email.utils
+import math
+import random
+import time
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from pytest_abgate.tap.endpoint import Answer
+
+RETRIES = 8
+BUSY = (429, 502, 503)
+"""The statuses of a server that may well answer the same request a little later."""
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 8.0
+_LONGEST_WAIT = 600.0
+
+
+@dataclass(frozen=True)
+class RetryRule:
+    """Which failures are tried again. A timeout never is, so one hung request costs one timeout."""
+
+    statuses: Collection[int]
+    outwaits_rate_limits: bool = False
+    """A 429 is retried for as long as the request may take, however many tries that makes."""
+
+    def pause(self, answer: Answer, retries: int, elapsed: float, timeout: float | None) -> float | None:
+        """The seconds to wait before the next try, or None to give up. `elapsed` counts from the first try."""
+        if answer.out_of_quota or not (answer.retryable or answer.status in self.statuses):
+            return None
+        backoff = min(_FIRST_PAUSE * 2 ** min(retries, RETRIES), _LONGEST_PAUSE)
+        # The jitter keeps requests that were refused together from coming back together.
+        pause = max(backoff, answer.retry_after or 0) * random.SystemRandom().uniform(1, 1.25)
+        if answer.status == 429 and self.outwaits_rate_limits:
+            return pause if elapsed + pause <= (timeout or _LONGEST_WAIT) else None
+        return pause if retries < RETRIES and (answer.retry_after or 0) <= _LONGEST_WAIT else None
+
+
+FOR_ARMS = RetryRule(BUSY)
+"""An arm's other errors are what we measure."""
+FOR_SIMULATORS = RetryRule((408, 409, 429, *range(500, 600)), outwaits_rate_limits=True)
+"""A simulator's errors are no finding, and asking again is cheaper than playing the episode again."""
+
+
+def retry_after(header: str | None) -> float | None:
+    """The header's wait in seconds. It holds either those, or a date."""
+    if header is None:
+        return None
+    try:
+        seconds = float(header)
+    except ValueError:
+        try:
+            seconds = email.utils.parsedate_to_datetime(header).timestamp() - time.time()
+        except ValueError:
+            return None
+    return max(seconds, 0.0) if math.isfinite(seconds) else None
