@@ -156,6 +156,16 @@ def test_a_domain_that_runs_out_of_time_keeps_its_finished_episodes(site):
     assert [each["n"]["candidate"]["sims"] for each in summary["per_domain"]] == [2, 4]
 
 
+@pytest.mark.real
+def test_32_episodes_finish_against_a_simulator_that_admits_one_call_in_three(site):
+    site.quiz(tasks=32, concurrency=32, user={"model": "sim", "url": site.user.serve()})
+    site.user.set(status=429, headers={"Retry-After": "1"}, but_every=3)
+
+    assert site.run().counts == {"passed": 33}
+    assert {each["attempt"] for each in site.episodes} == {1}
+    assert site.summary["simulator"]["retries"] >= 2 * 64
+
+
 def test_a_simulator_out_of_credit_stops_the_run_without_a_retry_and_names_billing(site):
     site.quiz(tasks=1, user={"model": "sim", "url": site.user.serve()})
     site.user.set(status=429, body="insufficient_quota", after=0, probes=True)

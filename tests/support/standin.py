@@ -10,6 +10,7 @@ The file is read for every request. Its keys, all optional:
   fault                   break the reply with this function of `faults.py`
   say                     answer with this text
   match, after, every, times   do so only to requests that hold this text; after so many; to every n-th; so often
+  but_every               spare every n-th request
   probes                  do so to requests without tools too
   key                     refuse any other, and echo it
 Each request is logged beside the file.
@@ -70,6 +71,8 @@ class Standin:
             return False
         counts[rule] += not probe
         if counts[rule] <= rules.get("after", -1) or counts[rule] % rules.get("every", 1):
+            return False
+        if "but_every" in rules and not counts[rule] % rules["but_every"]:
             return False
         counts[rule, "applied"] += 1
         return counts[rule, "applied"] <= rules.get("times", 1e9)
