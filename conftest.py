@@ -1,3 +1,1 @@
-"""A site's own hooks go here: `pytest_abgate_arm_kinds` and `pytest_abgate_suites` (see docs/how-it-works.md)."""
-
-pytest_plugins = ["pytester"]
+"""A site's own hooks go here: the kinds, suites and faults that docs/extending.md describes."""

@@ -1,8 +1,9 @@
 """Measures how often the verdict is right, on simulated nights of 3 domains, 30 tasks and 2 trials.
 
-    python -m benchmarks.calibration ../shared/data/task-difficulty.json
+    python -m benchmarks.calibration
 
-That file has a Beta distribution of task difficulty for each domain of each of several published runs. Each night takes
+task-difficulty.json has a Beta distribution of task difficulty for each domain of 11 runs. We fitted them to the
+four-trial submissions to the τ²-bench leaderboard (sierra-research/tau2-bench at a2c02472, MIT). Each night takes
 one run at random. The verdict comes from the functions that a real run uses.
 """
 
@@ -127,7 +128,7 @@ def seconds_per_verdict(tasks: int, *, binary: bool) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("difficulty", type=Path)
+    parser.add_argument("difficulty", type=Path, nargs="?", default=Path(__file__).with_name("task-difficulty.json"))
     parser.add_argument("--nights", type=int, default=2000)
     arguments = parser.parse_args()
     published = json.loads(arguments.difficulty.read_text())

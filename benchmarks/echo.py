@@ -2,10 +2,7 @@
 
 import aiohttp
 
-from pytest_abgate.legs.schema import Leg
-from pytest_abgate.records import Harness
-from pytest_abgate.scripted.cue import Cue
-from pytest_abgate.suites.suite import Catalog, Order, Played, Seat, Suite, Task
+from pytest_abgate import Catalog, Cue, EpisodeRequest, EpisodeResult, Harness, Leg, PlayerContext, Scored, Suite, Task
 
 
 class Player:
@@ -15,14 +12,14 @@ class Player:
     async def stop(self) -> None:
         await self._session.close()
 
-    async def play(self, order: Order) -> Played:
-        cue = Cue(f"{order.task.id}/{order.trial}", say="Yes.", wrong="No.")
+    async def play(self, episode: EpisodeRequest) -> EpisodeResult:
+        cue = Cue(f"{episode.task.id}/{episode.trial}", say="Yes.", wrong="No.")
         request = {
-            "model": order.models["agent"],
+            "model": episode.models["agent"],
             "messages": [{"role": "user", "content": f"{'Say yes. ' * 50}{cue}"}],
         }
-        async with self._session.post(f"{order.urls['agent']}/chat/completions", json=request) as response:
-            return Played(float((await response.json())["choices"][0]["message"]["content"] == "Yes."))
+        async with self._session.post(f"{episode.urls['agent']}/chat/completions", json=request) as response:
+            return Scored(float((await response.json())["choices"][0]["message"]["content"] == "Yes."))
 
 
 class Echo(Suite[Leg]):
@@ -33,7 +30,7 @@ class Echo(Suite[Leg]):
         tasks = {"all": [Task("all", str(number)) for number in range(leg.tasks)]}
         return Catalog(Harness(name="echo", version="1", fingerprint="0"), tasks, {"all": "0"})
 
-    def player(self, leg: Leg, seat: Seat) -> Player:
+    def player(self, leg: Leg, context: PlayerContext) -> Player:
         return Player()
 
 

@@ -10,8 +10,10 @@ import aiohttp
 from benchmarks.measure import Measured, measure
 from benchmarks.nightly import new_site
 from pytest_abgate.records import ROLES, Role
-from pytest_abgate.run.arms_alone import claimed_fleet
-from pytest_abgate.run.setup import Choice, Setup
+from pytest_abgate.resolve.leg import ResolvedLeg
+from pytest_abgate.resolve.request import LegRequest
+from pytest_abgate.run.players import player_context
+from pytest_abgate.run.standalone_arms import reserved_pool
 from pytest_abgate.suites.gym.cues import with_cue
 from pytest_abgate.suites.gym.player import naming
 from pytest_abgate.suites.gym.servers import Servers
@@ -34,9 +36,9 @@ candidate = {{ kind = "scripted" }}
 
 async def bare(folder: Path) -> None:
     """The same arms and Gym servers, with no tap. It keeps nothing but the sum of the rewards."""
-    setup = Setup.load(Choice(folder / "legs.toml", "bench"))
+    resolved = ResolvedLeg.load(LegRequest(folder / "legs.toml", "bench"))
     async with (
-        claimed_fleet(setup, ROLES, folder, print) as (fleet, client),
+        reserved_pool(resolved, ROLES, folder, print) as (pool, client),
         aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar()) as session,
     ):
 
@@ -44,9 +46,13 @@ async def bare(folder: Path) -> None:
             return await client.status(f"{url}/health") == 200
 
         async def play(role: Role) -> float:
-            tasks = list(setup.tasks.values())
-            servers = Servers(setup.leg, setup.seat(role, setup.pairs, folder), {"mcqa": tasks[0].data.ports})
-            arm, _ = await asyncio.gather(fleet.start(role), servers.start(is_up))
+            tasks = list(resolved.tasks.by_key.values())
+            servers = Servers(
+                resolved.leg,
+                player_context(resolved, role, resolved.tasks.pairs, folder),
+                {"mcqa": tasks[0].data.ports},
+            )
+            arm, _ = await asyncio.gather(pool.start(role), servers.start(is_up))
             headers = naming(arm.launch.url.removesuffix("/v1"), {"agent": "scripted"})
 
             async def slot() -> float:
@@ -59,11 +65,11 @@ async def bare(folder: Path) -> None:
                 return total
 
             try:
-                return sum(await asyncio.gather(*(slot() for _ in range(setup.leg.concurrency))))
+                return sum(await asyncio.gather(*(slot() for _ in range(resolved.leg.concurrency))))
             finally:
                 await servers.stop()
 
-        assert await asyncio.gather(*map(play, ROLES)) == [len(setup.pairs)] * 2
+        assert await asyncio.gather(*map(play, ROLES)) == [len(resolved.tasks.pairs)] * 2
 
 
 def group_of(line: str) -> str:

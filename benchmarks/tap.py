@@ -11,10 +11,10 @@ from urllib.parse import urlsplit
 
 from benchmarks.nightly import new_site
 from pytest_abgate.store.secrets import Secrets
+from pytest_abgate.tap.channel import Line
 from pytest_abgate.tap.client import Client
 from pytest_abgate.tap.endpoint import Endpoint
 from pytest_abgate.tap.health import Health
-from pytest_abgate.tap.line import Line
 from pytest_abgate.tap.server import Tap
 from pytest_abgate.tap.sharing import SharedTurns
 

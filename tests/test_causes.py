@@ -5,8 +5,7 @@ import re
 
 import pytest
 
-from pytest_abgate.diagnose.catalogue import FAULTS
-from pytest_abgate.stats.faults import FINDINGS
+from pytest_abgate.diagnose.catalogue import BUILT_IN_FAULTS
 from tests.support.site import wait_for
 
 RULES = {"http_error": {"status": 500}, "timeout": {"hold": True}}
@@ -17,7 +16,7 @@ KEYS = {
 
 
 @pytest.mark.real
-@pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.parametrize("fault", BUILT_IN_FAULTS)
 def test_each_fault_of_the_catalogue_is_named_and_decides_unless_it_is_a_finding(site, fault):
     many = 48 if fault == "stream_mismatch" else 8
     site.quiz(**{"tasks": many, "replay_turns": 3 * many} | KEYS.get(fault, {}))
@@ -32,9 +31,9 @@ def test_each_fault_of_the_catalogue_is_named_and_decides_unless_it_is_a_finding
 
     assert (summary["baseline"]["faults"], list(summary["candidate"]["faults"])) == ({}, [fault])
     assert any(line.startswith(f"{fault}: ") for line in verdict["causes"] + verdict["findings"])
-    assert any(line.startswith(f"{fault}: ") for line in verdict["reasons"]) == (fault not in FINDINGS)
+    assert any(line.startswith(f"{fault}: ") for line in verdict["reasons"]) == (fault not in BUILT_IN_FAULTS.findings)
     if not summary["lost"]:
-        assert verdict["state"] == ("inconclusive" if fault in FINDINGS else "regression")
+        assert verdict["state"] == ("inconclusive" if fault in BUILT_IN_FAULTS.findings else "regression")
 
 
 def test_harmless_differences_count_for_nothing_and_the_arms_share_every_user_turn(site):

@@ -78,7 +78,7 @@ class Launch:
     """The leg's flags that a scripted run leaves out."""
 
 
-class Reading(NamedTuple):
+class RouterReading(NamedTuple):
     """What a router says of itself. Its counts are those since it started."""
 
     routing: Routing | None
@@ -105,24 +105,26 @@ class Kind(Generic[Keys]):
     """The keys of `Arm`, such as `tool_parser` or `tp`, that it passes to its server. Advice names no others."""
     loads_weights: ClassVar[bool] = False
     """It runs an engine, so it needs weights and GPUs, or else the scripted model."""
+    always_scripted: ClassVar[bool] = False
+    """It is the scripted model itself, so the other arm is scripted too."""
     hosted: ClassVar[bool] = False
     """Someone else may serve its models, so their list prices apply."""
     spans_nodes: ClassVar[bool] = False
     """`launch` is called for each node. Beyond the first, only its first step is run."""
-    meter_paths: ClassVar[tuple[str, ...]] = ()
+    stats_paths: ClassVar[tuple[str, ...]] = ()
     """Where a router keeps its counts. It also has to answer `/health`."""
 
     def can_be_scripted(self, arm: Keys) -> bool:
         """Whether the scripted model can take the place of its own."""
-        return self.loads_weights
+        return self.loads_weights or self.always_scripted
 
     def hashes(self, arm: Keys) -> Mapping[str, str]:
         """Of what else decides its answers."""
         return {}
 
-    def reading(self, pages: Mapping[str, str | None]) -> Reading:
+    def reading(self, pages: Mapping[str, str | None]) -> RouterReading:
         """From the body of each of its `meter_paths`, or None where that gave none."""
-        return Reading(None, None)
+        return RouterReading(None, None)
 
     def launch(self, arm: Keys, place: Place) -> Launch:
         raise NotImplementedError

@@ -25,7 +25,7 @@ _REFUSING_FOR = 30.0
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class ProcessSettings:
     environment: Mapping[str, str]
     log_prefix: Path
     secrets: Collection[str]
@@ -47,11 +47,11 @@ class _Process:
 
 
 class RunningArm:
-    def __init__(self, launch: Launch, health: Health, client: Client, surroundings: Surroundings) -> None:
+    def __init__(self, launch: Launch, health: Health, client: Client, settings: ProcessSettings) -> None:
         self.health = health
         self.launch = launch
         self._client = client
-        self._surroundings = surroundings
+        self._settings = settings
         self._processes: list[_Process] = []
         self._waiting_for = ""
 
@@ -72,10 +72,10 @@ class RunningArm:
 
     def _error(self, process: _Process, before: str) -> RunError:
         line = fatal_line(process.log, process.log_start)
-        return explained(f"{before}{line} (log: {process.log})", line, self._surroundings.uses)
+        return explained(f"{before}{line} (log: {process.log})", line, self._settings.uses)
 
     async def _spawn(self, step: Step) -> None:
-        around = self._surroundings
+        around = self._settings
         program = programs.find(step.argv[0], around.venv)
         environment = {**around.environment, **expand(step.env)}
         if program and step.package:

@@ -1,6 +1,7 @@
 """The scripted model that stands in for an arm's weights: its family, and its tokenizer and chat template."""
 
 import functools
+import importlib.util
 import json
 from pathlib import Path
 from typing import NamedTuple
@@ -79,3 +80,8 @@ def builtin_worker(arm: Arm, place: Place) -> Launch:
     port = place.new_port()
     argv = own_program("scripted.grpc_worker", place.source, "--served-model-name", arm.model, "--port", str(port))
     return Launch(grpc_url(port), (Step("worker", argv, port, script_environment(arm)),))
+
+
+def has_builtin_worker() -> bool:
+    """Whether the gRPC stubs that the built-in worker needs are installed."""
+    return importlib.util.find_spec("smg_grpc_proto") is not None

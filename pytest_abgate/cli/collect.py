@@ -7,9 +7,10 @@ from pathlib import Path
 
 from pytest_abgate.cli.output import save, save_json, say
 from pytest_abgate.errors import InputError
-from pytest_abgate.report import collection, github
-from pytest_abgate.report.standings import Standing, failure, standings
+from pytest_abgate.report import github
 from pytest_abgate.store.folder import find_runs
+from pytest_abgate.sweep import collection, overview
+from pytest_abgate.sweep.status import RunStatus, failure, statuses_of
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -17,10 +18,10 @@ def run(arguments: argparse.Namespace) -> int:
     if not expected and (absent := next((root for root in roots if not root.is_dir()), None)):
         raise InputError(f"{absent}: no such folder.")
     folders = {folder.path.resolve(): folder for root in roots for folder in find_runs(root)}
-    runs = list(standings(list(folders.values())))
+    runs = list(statuses_of(list(folders.values())))
     lost = failure("unknown", "it left no folder: its job was refused, cancelled or lost. See that job's own log")
     absent_runs = [
-        Standing(leg=name, runner=runner, status="never reported", failure=lost)
+        RunStatus(leg=name, runner=runner, status="never reported", failure=lost)
         for name, runner in expected.items()
         if not any(run.leg == name for run in runs)
     ]
@@ -44,14 +45,14 @@ def _expected(values: Iterable[str]) -> dict[str, str | None]:
     return found
 
 
-def show(runs: Iterable[Standing], arguments: argparse.Namespace) -> int:
+def show(runs: Iterable[RunStatus], arguments: argparse.Namespace) -> int:
     """Returns the exit code."""
     whole = collection.collect(runs)
-    for command in github.publish(collection.as_markdown(whole), collection.annotations(whole)):
+    for command in github.publish(overview.as_markdown(whole), overview.annotations(whole)):
         print(command)
-    for line in collection.as_lines(whole):
+    for line in overview.as_lines(whole):
         say(line)
     save_json(arguments.json, whole)
-    save(arguments.markdown, lambda: collection.as_markdown(whole))
-    save(arguments.html, lambda: collection.as_html(whole))
+    save(arguments.markdown, lambda: overview.as_markdown(whole))
+    save(arguments.html, lambda: overview.as_html(whole))
     return int(any(not run.finished or (arguments.gate and run.status == "regressed") for run in whole.legs))

@@ -4,14 +4,16 @@ import argparse
 from pathlib import Path
 
 from pytest_abgate.cli.output import exit_code, save, save_json, show_summary
+from pytest_abgate.comparison.pairing import pair_sides
+from pytest_abgate.comparison.score_files import summarize_scores
+from pytest_abgate.comparison.scores import ScoreFile
+from pytest_abgate.comparison.sides import read_side
 from pytest_abgate.errors import InputError
+from pytest_abgate.records import DEFAULT_TOLERANCE
 from pytest_abgate.report import html
-from pytest_abgate.report.bare import summarize_scores
-from pytest_abgate.report.summarize import summarize
-from pytest_abgate.run.registry import load_registry
-from pytest_abgate.saved.pairing import DEFAULT_TOLERANCE, pair_sides
-from pytest_abgate.saved.scores import ScoreFile
-from pytest_abgate.saved.sides import read_side
+from pytest_abgate.resolve.registry import load_registry
+from pytest_abgate.results.pairs import Results
+from pytest_abgate.results.summarize import summarize
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -29,7 +31,8 @@ def run(arguments: argparse.Namespace) -> int:
     elif isinstance(baseline, ScoreFile) or isinstance(candidate, ScoreFile):
         raise InputError("a score file does not say which tasks it covers, so it compares only with another.")
     else:
-        summary = summarize(results := pair_sides(baseline, candidate, tolerance, notices))
+        results = Results(pair_sides(baseline, candidate, tolerance, notices))
+        summary = summarize(results)
     show_summary(summary)
     save_json(arguments.json, summary)
     save(arguments.html, lambda: html.plain_page(summary, results))

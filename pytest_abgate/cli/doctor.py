@@ -12,54 +12,57 @@ from pytest_abgate.cli import leg
 from pytest_abgate.cli.output import say
 from pytest_abgate.errors import InputError
 from pytest_abgate.host import nvml
-from pytest_abgate.run import launches
-from pytest_abgate.run.manifest import notices
+from pytest_abgate.resolve import launches
+from pytest_abgate.resolve.leg import ResolvedLeg
+from pytest_abgate.resolve.manifest import notices
+from pytest_abgate.run.players import GuardedPlayer, player_context
 from pytest_abgate.run.preflight import Check, Preflight
-from pytest_abgate.run.setup import Setup
 from pytest_abgate.run.simulators import Simulators
-from pytest_abgate.suites.suite import Task
+from pytest_abgate.suites.protocol import Task
 from pytest_abgate.tap.client import Client
 
 
 def run(arguments: argparse.Namespace) -> int:
-    setup = leg.load(arguments)
-    if any(launches.gpus_wanted(setup, role) for role in setup.roles) and nvml.devices() is None:
+    resolved = leg.load(arguments)
+    if any(resolved.plans[role].gpus for role in resolved.roles) and nvml.devices() is None:
         say("note  No NVIDIA driver answers here, so the leg's GPU numbers are taken on trust.")
-    for warning in dict.fromkeys(_kernel_warnings(setup)):
+    for warning in dict.fromkeys(_kernel_warnings(resolved)):
         say(f"warn  {warning}")
-    checks = leg.run_until_signal(_examine(setup))
+    checks = leg.run_until_signal(_examine(resolved))
     for check in checks:
         for problem in check.problems or [""]:
-            say(setup.secrets.redact(f"FAIL  {check.name}: {problem}" if problem else f"ok    {check.name}"))
+            say(resolved.secrets.redact(f"FAIL  {check.name}: {problem}" if problem else f"ok    {check.name}"))
     count = sum(len(check.problems) for check in checks)
-    say(f"{setup.leg.name}: {count} problem(s)" if count else f"{setup.leg.name} is ready to run")
+    say(f"{resolved.leg.name}: {count} problem(s)" if count else f"{resolved.leg.name} is ready to run")
     return int(count > 0)
 
 
-def _kernel_warnings(setup: Setup) -> Iterator[str]:
-    for role in setup.roles:
-        if launches.gpus_wanted(setup, role):
-            for step in launches.preview(setup, role).steps:
-                if program := launches.installed(setup, role, step):
+def _kernel_warnings(resolved: ResolvedLeg) -> Iterator[str]:
+    for role in resolved.roles:
+        if resolved.plans[role].gpus:
+            for step in launches.preview(resolved, role).steps:
+                if program := launches.installed(resolved, role, step):
                     yield from kernel_warnings(step, program)
 
 
-async def _examine(setup: Setup) -> list[Check]:
+async def _examine(resolved: ResolvedLeg) -> list[Check]:
     async with contextlib.AsyncExitStack() as cleanup:
         logs = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="abgate-doctor-")))
-        client = Client(setup.secrets)
-        simulators = Simulators(setup, client, logs)
+        client = Client(resolved.secrets)
+        simulators = Simulators(resolved, client, logs)
         cleanup.push_async_callback(client.close)
         cleanup.push_async_callback(simulators.close)
-        preflight = Preflight(setup, client, simulators, Path.cwd(), lambda note: None)
+        preflight = Preflight(resolved, client, simulators, Path.cwd(), lambda note: None)
         try:
-            tasks = [setup.tasks[key.task_key] for key in setup.pairs for _ in setup.roles]
+            tasks = [resolved.tasks.by_key[key.task_key] for key in resolved.tasks.pairs for _ in resolved.roles]
         except InputError as error:
             # Without tasks, the user simulator is still worth a call.
-            checks = preflight.run(setup.roles, [Task("", "", parties=("user",))] * bool(setup.simulator("user")), ())
+            checks = preflight.run(
+                resolved.roles, [Task("", "", parties=("user",))] * bool(resolved.scripting.simulators["user"]), ()
+            )
             return [*await checks, Check("harness", [str(error)])]
-        for notice in await asyncio.to_thread(lambda: list(notices(setup, setup.catalog.tasks))):
+        for notice in await asyncio.to_thread(lambda: list(notices(resolved, resolved.tasks.catalog.tasks))):
             say(f"note  {notice}")
-        player = setup.suite.player(setup.leg, setup.seat("candidate", setup.pairs, logs))
+        player = GuardedPlayer(resolved, player_context(resolved, "candidate", resolved.tasks.pairs, logs))
         cleanup.push_async_callback(player.stop)
-        return await preflight.run(setup.roles, tasks, [player])
+        return await preflight.run(resolved.roles, tasks, [player])

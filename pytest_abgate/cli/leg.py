@@ -11,31 +11,32 @@ from typing import Any, TypeVar
 
 from pytest_abgate.errors import InputError
 from pytest_abgate.legs.file import read_legs
-from pytest_abgate.run.racing import first_error
-from pytest_abgate.run.registry import load_registry
-from pytest_abgate.run.setup import Choice, Setup
+from pytest_abgate.resolve.leg import ResolvedLeg
+from pytest_abgate.resolve.registry import load_registry
+from pytest_abgate.resolve.request import LegRequest
+from pytest_abgate.run.concurrency import first_error
 
 Result = TypeVar("Result")
 
 
-def choice(arguments: argparse.Namespace, name: str) -> Choice:
+def request(arguments: argparse.Namespace, name: str) -> LegRequest:
     file = Path(os.path.abspath(os.path.expanduser(arguments.legs_file)))
-    return Choice(file, name, tuple(arguments.leg_set), arguments.leg_smoke, arguments.leg_scripted)
+    return LegRequest(file, name, tuple(arguments.leg_set), arguments.leg_smoke, arguments.leg_scripted)
 
 
-def load(arguments: argparse.Namespace) -> Setup:
-    return Setup.load(choice(arguments, arguments.name))
+def load(arguments: argparse.Namespace) -> ResolvedLeg:
+    return ResolvedLeg.load(request(arguments, arguments.name))
 
 
-def load_all(arguments: argparse.Namespace, words: Sequence[str]) -> list[Setup]:
+def load_all(arguments: argparse.Namespace, words: Sequence[str]) -> list[ResolvedLeg]:
     """The legs that these words name, or all of the file's."""
-    chosen = choice(arguments, "")
-    legs, registry = read_legs(chosen.file, chosen.label), load_registry(chosen.file)
+    requested = request(arguments, "")
+    legs, registry = read_legs(requested.file, requested.label), load_registry(requested.file)
     try:
         names = legs.named(words) or legs.tables
     except InputError as error:
-        raise InputError(f"{chosen.label}: {error}") from None
-    return [Setup(dataclasses.replace(chosen, name=name), registry) for name in names]
+        raise InputError(f"{requested.label}: {error}") from None
+    return [ResolvedLeg(dataclasses.replace(requested, name=name), registry) for name in names]
 
 
 def run_until_signal(work: Coroutine[Any, Any, Result]) -> Result:

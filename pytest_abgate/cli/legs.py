@@ -12,8 +12,8 @@ from pytest_abgate.cli import leg
 from pytest_abgate.host import programs
 from pytest_abgate.legs.schema import Arm
 from pytest_abgate.report.text import columns, one_line
-from pytest_abgate.run import launches
-from pytest_abgate.run.setup import Setup
+from pytest_abgate.resolve import launches
+from pytest_abgate.resolve.leg import ResolvedLeg
 from pytest_abgate.store.secrets import looks_secret
 
 
@@ -23,10 +23,10 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.github_matrix:
         print(json.dumps({"include": _jobs(setups, named=named)}))
     elif named:
-        print("\n\n".join(setup.secrets.redact("\n".join(_commands(setup))) for setup in setups))
+        print("\n\n".join(resolved.secrets.redact("\n".join(_commands(resolved))) for resolved in setups))
     else:
         rows = [["leg", "suite", "model", "runner", "baseline", "candidate", "tasks", "mode"]]
-        for each in (setup.leg for setup in setups):
+        for each in (resolved.leg for resolved in setups):
             arms = [each.baseline.name if each.baseline else "-", each.candidate.name]
             rows.append(
                 [
@@ -43,9 +43,9 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _jobs(setups: Sequence[Setup], *, named: bool) -> list[dict[str, str]]:
+def _jobs(setups: Sequence[ResolvedLeg], *, named: bool) -> list[dict[str, str]]:
     """Unless they are named, legs without a runner are not for CI."""
-    legs = [setup.leg for setup in setups]
+    legs = [resolved.leg for resolved in setups]
     chosen = [each for each in legs if each.runner or named] or legs
     return [
         {"name": each.name, "runner": each.runner or "self-hosted", "suite": each.suite, "kind": each.candidate.kind}
@@ -53,16 +53,16 @@ def _jobs(setups: Sequence[Setup], *, named: bool) -> list[dict[str, str]]:
     ]
 
 
-def _commands(setup: Setup) -> Iterator[str]:
+def _commands(resolved: ResolvedLeg) -> Iterator[str]:
     """All but the commands are comments, so the whole output can go into a shell."""
-    order = "one arm after the other" if setup.leg.mode == "sequential" else "both arms at once"
-    yield f"# {setup.leg.name}: {order}. Each command stays in the foreground. A run picks free ports."
-    for role, arm in setup.leg.arms.items():
-        plan = launches.preview(setup, role)
-        yield one_line(f"# {setup.leg.title(role)} answers at {plan.url}")
-        if plan.dropped:
-            yield one_line(f"# dropped, since they need a GPU or weights: {', '.join(plan.dropped)}")
-        yield from (_for_a_shell(step, arm).shell() for step in plan.steps)
+    order = "one arm after the other" if resolved.leg.mode == "sequential" else "both arms at once"
+    yield f"# {resolved.leg.name}: {order}. Each command stays in the foreground. A run picks free ports."
+    for role, arm in resolved.leg.arms.items():
+        launch = launches.preview(resolved, role)
+        yield one_line(f"# {resolved.leg.title(role)} answers at {launch.url}")
+        if launch.dropped:
+            yield one_line(f"# dropped, since they need a GPU or weights: {', '.join(launch.dropped)}")
+        yield from (_for_a_shell(step, arm).shell() for step in launch.steps)
 
 
 def _for_a_shell(step: Step, arm: Arm) -> Step:

@@ -67,7 +67,9 @@ def parser() -> argparse.ArgumentParser:
     compare = add("compare", "give the verdict on saved results")
     for side in ("baseline", "candidate"):
         compare.add_argument(side, help="a result file, a folder of them, or one arm of our runs: RUN:baseline")
-    compare.add_argument("--tolerance", type=_share, help="the drop that does not matter (default: 0.02)")
+    compare.add_argument(
+        "--tolerance", type=_share, help="the drop that does not matter (default: the candidate's run's, or else 0.02)"
+    )
     compare.add_argument("--json", metavar="FILE", help="also write the summary here")
     compare.add_argument("--html", metavar="FILE", help="also write the report here")
 

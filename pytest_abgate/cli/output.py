@@ -6,8 +6,8 @@ from pathlib import Path
 from pytest_abgate.errors import InputError
 from pytest_abgate.records import Record
 from pytest_abgate.report import github, markdown, terminal
-from pytest_abgate.report.summary import Summary
 from pytest_abgate.report.text import one_line
+from pytest_abgate.summary import Summary
 
 
 def say(line: str) -> None:

@@ -12,10 +12,10 @@ from pytest_abgate.cli.output import say
 from pytest_abgate.cli.plan_costs import costs_per_pair
 from pytest_abgate.errors import InputError
 from pytest_abgate.legs.schema import Leg
-from pytest_abgate.report.progress import duration
-from pytest_abgate.report.text import columns
-from pytest_abgate.run.manifest import left_out_families
-from pytest_abgate.run.results import Results
+from pytest_abgate.report.text import columns, duration
+from pytest_abgate.resolve.manifest import describe_run, left_out_families
+from pytest_abgate.results.records import RunRecords
+from pytest_abgate.scoring import scoring_for
 from pytest_abgate.stats.power import WANTED, Difficulty, detectable_drop, power, size_for
 from pytest_abgate.stats.verdict import points
 from pytest_abgate.store.folder import RunFolder
@@ -35,17 +35,15 @@ class Basis:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    setup = leg.load(arguments)
-    if setup.suite.exact:
-        say(f"{setup.leg.name}: {len(setup.pairs)} tests. One failure decides, and it needs no GPU or simulator.")
+    resolved = leg.load(arguments)
+    if instead := scoring_for(describe_run(resolved, resolved.tasks.pairs, judged=True)).instead_of_a_plan():
+        say(f"{resolved.leg.name}: {instead}")
         return 0
-    if setup.suite.measures_speed or setup.leg.baseline is None:
-        raise InputError("plan is for the paired scores of two arms, and this leg has none.")
-    own, available = setup.leg, [len(tasks) for tasks in setup.catalog.tasks.values()]
-    earlier = Results.load(RunFolder(Path(arguments.run).expanduser())) if arguments.run else None
+    own, available = resolved.leg, [len(tasks) for tasks in resolved.tasks.catalog.tasks.values()]
+    earlier = RunRecords.load(RunFolder(Path(arguments.run).expanduser())) if arguments.run else None
     basis = _measured(earlier) if earlier else Basis()
-    costs = costs_per_pair(setup, earlier)
-    sizes = list(Counter(domain for domain, _ in setup.tasks).values())
+    costs = costs_per_pair(resolved, earlier)
+    sizes = list(Counter(domain for domain, _ in resolved.tasks.by_key).values())
     smallest = detectable_drop(sizes, own.trials, own.tolerance, basis.difficulty)
     time, *dollars = _spend(own, sizes, own.trials, basis, costs)
     priced = "".join(f"; {title} {amount}" for title, amount in zip(costs, dollars, strict=True))
@@ -65,7 +63,13 @@ def run(arguments: argparse.Namespace) -> int:
         else:
             rows[-1] += ["out of reach", "-", "-", "-", *("-" for _ in costs)]
     each = f"{basis.seconds:.0f} s an episode, pass^1 {points(basis.difficulty.mean)}"
-    for line in ("", *columns(rows), "", f"{basis.source} ({each})", *left_out_families(setup, setup.catalog.tasks)):
+    for line in (
+        "",
+        *columns(rows),
+        "",
+        f"{basis.source} ({each})",
+        *left_out_families(resolved, resolved.tasks.catalog.tasks),
+    ):
         say(line)
     return 0
 
@@ -77,13 +81,13 @@ def _spend(own: Leg, sizes: Sequence[int], trials: int, basis: Basis, costs: Map
     return [duration(seconds), *("unknown" if each is None else f"${pairs * each:.2f}" for each in costs.values())]
 
 
-def _measured(results: Results) -> Basis:
-    episodes = [episode for episode in results.episodes.values() if episode.reward is not None]
+def _measured(records: RunRecords) -> Basis:
+    episodes = [episode for episode in records.episodes.values() if episode.reward is not None]
     if not episodes:
         raise InputError("that run has no scored episode to plan from.")
-    difficulty = Difficulty.of([rewards for keys in results.trials().values() if (rewards := results.rewards(keys))])
-    source = f"From {len(episodes)} episodes of {results.manifest.leg}"
+    difficulty = Difficulty.of([rewards for keys in records.trials().values() if (rewards := records.rewards(keys))])
+    source = f"From {len(episodes)} episodes of {records.manifest.leg}"
     source += "." if difficulty else "; too few or too even to show difficulty, which is the leaderboard's."
-    if results.manifest.scripted:
+    if records.manifest.scripted:
         source += " That run used the scripted model: no real model was scored."
     return Basis(difficulty or Difficulty(), statistics.fmean(episode.seconds for episode in episodes), source)

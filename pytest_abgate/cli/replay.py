@@ -5,10 +5,10 @@ from pathlib import Path
 
 from pytest_abgate.cli import leg
 from pytest_abgate.cli.output import exit_code, save_json, say
-from pytest_abgate.report.replay import lines, replay_report
-from pytest_abgate.run.launches import is_scripted, keys_used
-from pytest_abgate.run.manifest import scripted_notice
-from pytest_abgate.run.recheck import recheck
+from pytest_abgate.report.replay import lines
+from pytest_abgate.resolve.manifest import scripted_notice
+from pytest_abgate.results.replay import replay_report
+from pytest_abgate.run.replay_saved import replay_saved
 from pytest_abgate.store.folder import RunFolder
 from pytest_abgate.store.writer import RUNS, new_folder
 
@@ -19,11 +19,13 @@ def run(arguments: argparse.Namespace) -> int:
     arguments.name = arguments.name or manifest.leg
     # A scripted run's requests are cues, which mean nothing to real weights.
     arguments.leg_scripted |= manifest.settings.get("scripted") is True
-    setup = leg.load(arguments)
-    logs = Path.cwd() / RUNS / setup.leg.name / "replay"
-    answers = leg.run_until_signal(recheck(setup, saved, lambda: new_folder(logs), say))
-    report = replay_report(answers, setup.leg.known_faults, keys_used(setup, "candidate"))
-    if notice := scripted_notice([role for role in setup.roles if is_scripted(setup, role)], setup.roles):
+    resolved = leg.load(arguments)
+    logs = Path.cwd() / RUNS / resolved.leg.name / "replay"
+    answers = leg.run_until_signal(replay_saved(resolved, saved, lambda: new_folder(logs), say))
+    report = replay_report(answers, resolved.faults, resolved.leg.known_faults, resolved.plans["candidate"].uses)
+    if notice := scripted_notice(
+        [role for role in resolved.roles if resolved.plans[role].backend == "scripted"], resolved.roles
+    ):
         say(notice)
     for line in lines(report):
         say(line)

@@ -6,12 +6,13 @@ import os
 from pathlib import Path
 
 from pytest_abgate.cli.output import exit_code, say, show_summary
+from pytest_abgate.comparison import shards
 from pytest_abgate.errors import InputError, RunError
 from pytest_abgate.report import html, junit
 from pytest_abgate.report.files import HTML, JUNIT, write_summaries
-from pytest_abgate.report.summarize import summarize
-from pytest_abgate.run.results import Results
-from pytest_abgate.saved import shards
+from pytest_abgate.results.pairs import Results
+from pytest_abgate.results.records import RunRecords
+from pytest_abgate.results.summarize import summarize
 from pytest_abgate.store.folder import RunFolder, find_runs
 from pytest_abgate.store.secrets import Secrets
 from pytest_abgate.store.writer import RUNS, RunWriter, new_folder
@@ -21,7 +22,7 @@ def run(arguments: argparse.Namespace) -> int:
     given = [Path(each).expanduser() for each in arguments.runs]
     folders = [folder for path in given for folder in find_runs(path) or [RunFolder(path)]]
     split = len(folders) > 1 or folders[0].manifest().shard is not None
-    results = shards.join(folders) if split else Results.load(folders[0])
+    results = Results(shards.join(folders) if split else RunRecords.load(folders[0]))
     summary, secrets = summarize(results), Secrets.among([os.environ], ())
     out = Path(arguments.out).expanduser() if arguments.out else None
     in_place = not split and (out is None or out.resolve() == folders[0].path.resolve())
@@ -31,7 +32,7 @@ def run(arguments: argparse.Namespace) -> int:
     try:
         with contextlib.closing(RunWriter(path, secrets, resume=in_place)) as writer:
             if not in_place:
-                shards.store(results, writer)
+                shards.store(results.records, writer)
             earlier = (path / JUNIT).read_bytes() if (path / JUNIT).exists() else b""
             write_summaries(writer, summary, results)
             writer.write(path / JUNIT, junit.render(summary, results, earlier, gate=arguments.gate))

@@ -12,14 +12,15 @@ from pytest_abgate.errors import InputError, suggest
 from pytest_abgate.records import PairKey, Turn, slug
 from pytest_abgate.report import pair as view
 from pytest_abgate.report.text import one_line
-from pytest_abgate.run.results import Results
+from pytest_abgate.results.pairs import Results
+from pytest_abgate.results.records import RunRecords
 from pytest_abgate.store.folder import RunFolder
 
 _SHORT = 400
 
 
 def run(arguments: argparse.Namespace) -> int:
-    results = Results.load(RunFolder(Path(arguments.run).expanduser()))
+    results = Results(RunRecords.load(RunFolder(Path(arguments.run).expanduser())))
     pair = results.pair(_find(results, arguments.node))
     width, limit = max(shutil.get_terminal_size((160, 0)).columns, 60), 0 if arguments.full else _SHORT
     half = (width - 3) // 2

@@ -8,7 +8,8 @@ from pathlib import Path
 from pytest_abgate.cli import leg
 from pytest_abgate.cli.collect import show
 from pytest_abgate.cli.output import say
-from pytest_abgate.run.setup import WAIT_FOR_EVER, Setup
+from pytest_abgate.resolve.leg import ResolvedLeg
+from pytest_abgate.resolve.request import WAIT_FOR_EVER
 from pytest_abgate.sweep.cell import Cell, plan_cell
 from pytest_abgate.sweep.here import run_here
 
@@ -23,16 +24,17 @@ def run(arguments: argparse.Namespace) -> int:
         slurm.require_slurm()
     root = Path(arguments.dir).expanduser()
     cells = {
-        setup: plan_cell(_queuing(setup), root, arguments.pytest_args, say, resume=arguments.resume) for setup in setups
+        resolved: plan_cell(_queuing(resolved), root, arguments.pytest_args, say, resume=arguments.resume)
+        for resolved in setups
     }
-    due = {setup: cell for setup, cell in cells.items() if not cell.is_finished(setup)}
-    for setup, cell in cells.items():
-        say(f"{cell.leg}: {f'writing to {cell.folder.path}' if setup in due else 'finished before'}")
+    due = {resolved: cell for resolved, cell in cells.items() if not cell.is_finished(resolved)}
+    for resolved, cell in cells.items():
+        say(f"{cell.leg}: {f'writing to {cell.folder.path}' if resolved in due else 'finished before'}")
     for cell in due.values():
         cell.note()
     try:
         if arguments.slurm:
-            work = slurm.run_on_slurm([(cell, slurm.request(setup)) for setup, cell in due.items()], say, _ended)
+            work = slurm.run_on_slurm([(cell, slurm.request(resolved)) for resolved, cell in due.items()], say, _ended)
         else:
             at_once = arguments.jobs or min(_MOST_AT_ONCE, max(2, len(os.sched_getaffinity(0))))
             work = run_here(list(due.values()), at_once, _ended)
@@ -41,15 +43,15 @@ def run(arguments: argparse.Namespace) -> int:
         say("interrupted; run it again with --resume")
         raise
     say("")
-    return show([cell.standing() for cell in cells.values()], arguments)
+    return show([cell.status_of() for cell in cells.values()], arguments)
 
 
-def _queuing(setup: Setup) -> Setup:
-    if "lock_timeout" not in setup.leg.model_fields_set:
-        setup.choice = dataclasses.replace(setup.choice, overrides=(*setup.choice.overrides, WAIT_FOR_EVER))
-    return setup
+def _queuing(resolved: ResolvedLeg) -> ResolvedLeg:
+    if "lock_timeout" not in resolved.leg.model_fields_set:
+        resolved.request = dataclasses.replace(resolved.request, overrides=(*resolved.request.overrides, WAIT_FOR_EVER))
+    return resolved
 
 
 def _ended(cell: Cell) -> None:
-    run = cell.standing()
+    run = cell.status_of()
     say(f"{cell.leg}: {run.status}" + (f": {run.failure.line}" if run.failure else ""))

@@ -8,49 +8,50 @@ from pathlib import Path
 from pytest_abgate.cli import leg
 from pytest_abgate.cli.output import say
 from pytest_abgate.errors import AbgateError, InputError
-from pytest_abgate.run import held, launches
-from pytest_abgate.run.arms_alone import claimed_fleet
-from pytest_abgate.run.racing import first_of
-from pytest_abgate.run.setup import Setup
+from pytest_abgate.resolve.leg import ResolvedLeg
+from pytest_abgate.run import held_arms
+from pytest_abgate.run.concurrency import first_of
+from pytest_abgate.run.players import GuardedPlayer, player_context
+from pytest_abgate.run.standalone_arms import reserved_pool
 from pytest_abgate.store.writer import RUNS, new_folder
 
 
 def run(arguments: argparse.Namespace) -> int:
-    setup = leg.load(arguments)
+    resolved = leg.load(arguments)
     if (
-        setup.leg.baseline
-        and setup.leg.mode == "sequential"
-        and any(launches.gpus_wanted(setup, role) for role in setup.roles)
+        resolved.leg.baseline
+        and resolved.leg.mode == "sequential"
+        and any(resolved.plans[role].gpus for role in resolved.roles)
     ):
-        with setup.placing_errors():
+        with resolved.request.placing_errors():
             raise InputError("it is sequential, so both arms cannot be up at once. Try --set mode=concurrent.")
-    if already := held.find(setup)[0]:
+    if already := held_arms.find(resolved)[0]:
         raise InputError(f"these arms are already up, held by pid {already.owner.pid}.")
     try:
-        leg.run_until_signal(_hold(setup, new_folder(Path.cwd() / RUNS / setup.leg.name / "up")))
+        leg.run_until_signal(_hold(resolved, new_folder(Path.cwd() / RUNS / resolved.leg.name / "up")))
     except KeyboardInterrupt:
         say("stopped")
     return 0
 
 
-async def _warm_up(setup: Setup, logs: Path, cleanup: contextlib.AsyncExitStack) -> None:
+async def _warm_up(resolved: ResolvedLeg, logs: Path, cleanup: contextlib.AsyncExitStack) -> None:
     """The arms are worth holding without it, so a harness that cannot start is left for a run to report."""
     with contextlib.suppress(AbgateError):
-        player = setup.suite.player(setup.leg, setup.seat("candidate", (), logs, hold=True))
+        player = GuardedPlayer(resolved, player_context(resolved, "candidate", (), logs, hold=True))
         cleanup.push_async_callback(player.stop)
         await player.start()
 
 
-async def _hold(setup: Setup, logs: Path) -> None:
+async def _hold(resolved: ResolvedLeg, logs: Path) -> None:
     say(f"logs: {logs}")
-    async with claimed_fleet(setup, setup.roles, logs, say) as (fleet, _), contextlib.AsyncExitStack() as cleanup:
+    async with reserved_pool(resolved, resolved.roles, logs, say) as (pool, _), contextlib.AsyncExitStack() as cleanup:
         async with asyncio.TaskGroup() as group:
-            if setup.suite.keeps_warm:
-                group.create_task(_warm_up(setup, logs, cleanup))
-            starting = {role: group.create_task(fleet.start(role)) for role in setup.roles}
+            if resolved.suite.shares_worker:
+                group.create_task(_warm_up(resolved, logs, cleanup))
+            starting = {role: group.create_task(pool.start(role)) for role in resolved.roles}
         urls = {role: task.result().launch.url for role, task in starting.items()}
-        with held.announce(setup, urls, {role: await fleet.describe(role) for role in setup.roles}):
+        with held_arms.announce(resolved, urls, {role: await pool.describe(role) for role in resolved.roles}):
             for role, url in urls.items():
-                say(f"{setup.leg.title(role)} is ready at {url}")
-            say(f"`pytest --leg {setup.leg.name}` with the same arm settings now attaches. Ctrl-C stops both arms.")
-            await first_of(*map(fleet.watch, setup.roles))
+                say(f"{resolved.leg.title(role)} is ready at {url}")
+            say(f"`pytest --leg {resolved.leg.name}` with the same arm settings now attaches. Ctrl-C stops both arms.")
+            await first_of(*map(pool.watch, resolved.roles))

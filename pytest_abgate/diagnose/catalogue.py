@@ -1,36 +1,65 @@
-"""The faults by name, each with what to look at first."""
+"""All the faults that a run knows: the built-in ones, and those that a hook adds."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
-_TOOL_PARSER, _REASONING_PARSER = "{tool_parser}", "{reasoning_parser}"
+from pytest_abgate.diagnose import checks, contrast, failed_requests, replay
+from pytest_abgate.diagnose.fault_type import REASONING_PARSER, TOOL_PARSER, FaultType
+from pytest_abgate.errors import RunError
+from pytest_abgate.records import Fault, RecordedFault, Reply, Request, Rules
 
-_SUSPECTS = {
-    "markup_in_content": _TOOL_PARSER,
-    "call_in_reasoning": _REASONING_PARSER,
-    "reasoning_in_content": _REASONING_PARSER,
-    "empty_reply": f"{_REASONING_PARSER} and {_TOOL_PARSER}",
-    "unknown_tool": _TOOL_PARSER,
-    "bad_arguments": _TOOL_PARSER,
-    "schema_mismatch": _TOOL_PARSER,
-    "altered_value": _TOOL_PARSER,
-    "finish_mismatch": _TOOL_PARSER,
-    "bad_call_id": _TOOL_PARSER,
-    "truncated": "sampling.max_tokens and the {arm}'s stop tokens",
-    "lost_call": _TOOL_PARSER,
-    "call_loop": "the {arm}'s chat template",
-    "ignored_control": "the {arm}'s handling of tool_choice",
-    "http_error": "the {arm}'s log",
-    "timeout": "the {arm}'s log and request_timeout",
-    "stream_mismatch": "the {arm}'s streaming parser",
-    "prompt_drift": "the {arm}'s chat template",
+_PARSERS = {
+    TOOL_PARSER: ("tool_parser", "the candidate's tool-call parser"),
+    REASONING_PARSER: ("reasoning_parser", "the candidate's reasoning parser"),
 }
-FAULTS = tuple(_SUSPECTS)
 
 
-def suspect(fault: str, uses: Collection[str]) -> str | None:
-    """What to check on the candidate. A parser is named by its key only if that key is among those that it `uses`."""
-    parsers = {
-        key: f"candidate.{key}" if key in uses else f"the candidate's {words}"
-        for key, words in (("tool_parser", "tool-call parser"), ("reasoning_parser", "reasoning parser"))
-    }
-    return _SUSPECTS[fault].format(arm="candidate", **parsers) if fault in _SUSPECTS else None
+class FaultCatalogue(dict[str, FaultType]):
+    """Fault types by name. Where a reply shows several, the first is the likeliest reason for a loss."""
+
+    def plus(self, added: Iterable[FaultType]) -> "FaultCatalogue":
+        """This catalogue with more faults. One that has the name of an earlier one replaces it."""
+        return FaultCatalogue(self | {each.name: each for each in added})
+
+    def shown_by(self, request: Request, reply: Reply) -> tuple[Fault, ...]:
+        """Run every check on one reply."""
+        faults = []
+        for name, fault_type in self.items():
+            try:
+                if seen := fault_type.seen_in(request, reply):
+                    faults.append(Fault(name=name, detail=str(seen)))
+            except Exception as error:
+                # A check that fails is our trouble or its author's, and says nothing of the arm.
+                raise RunError(f"the check for {name} raised {error!r}. Mend it, and use --leg-resume.") from error
+        return tuple(faults)
+
+    @property
+    def findings(self) -> list[str]:
+        """The faults that are reported but decide nothing."""
+        return [name for name, fault_type in self.items() if not fault_type.decides]
+
+    def advice(self, name: str, uses: Collection[str]) -> str | None:
+        """What to check on a candidate that `uses` these keys, or None if the name is no fault's."""
+        if name not in self:
+            return None
+        advice = self[name].advice
+        for placeholder, (key, words) in _PARSERS.items():
+            advice = advice.replace(placeholder, f"candidate.{key}" if key in uses else words)
+        return advice
+
+    def for_the_record(self) -> tuple[RecordedFault, ...]:
+        """What a run's folder has to keep of the faults that are not built in."""
+        added = [each for name, each in self.items() if BUILT_IN_FAULTS.get(name) is not each]
+        return tuple(RecordedFault(**{key: getattr(each, key) for key in RecordedFault.model_fields}) for each in added)
+
+
+BUILT_IN_FAULTS = FaultCatalogue(
+    (value.name, value)
+    for module in (checks, contrast, failed_requests, replay)
+    for value in vars(module).values()
+    if isinstance(value, FaultType)
+)
+
+
+def catalogue_of(rules: Rules) -> FaultCatalogue:
+    """The faults of a run that has been played. Those that a hook added come without their checks."""
+    return BUILT_IN_FAULTS.plus(FaultType(**dict(each)) for each in rules.added_faults)

@@ -1,23 +1,15 @@
-"""The faults that one reply shows by itself. Each check returns what it saw, or None."""
+"""The faults that one reply shows by itself. They are checked in the order in which they stand here."""
 
 import functools
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from pytest_abgate.diagnose import markup
-from pytest_abgate.diagnose.chat import Request, arguments_of
-from pytest_abgate.records import Call, Exchange, Fault, Reply
-
-_OVERFLOW_WORDINGS = (
-    r"context[_ ]?(length|window)",  # OpenAI, vLLM, SGLang, SMG and LiteLLM
-    r"maximum (model|input) length|max_model_len",  # vLLM's engine
-    r"exceeds the maximum allowed length",  # SGLang's scheduler, when its cache is smaller than the context
-    r"context[_ ]size",  # llama.cpp
-    r"prompt is too long",  # Anthropic, behind a router
-)
-_OVERFLOW = re.compile("|".join(_OVERFLOW_WORDINGS), re.IGNORECASE)
+from pytest_abgate.diagnose.fault_type import REASONING_PARSER, TOOL_PARSER, fault
+from pytest_abgate.records import Call, Fault, Reply, Request
+from pytest_abgate.wire.json_text import arguments_of
 
 
 def excerpt(text: str, start: int = 0, length: int = 120) -> str:
@@ -71,51 +63,6 @@ def _holds_a_whole_call(text: str) -> bool:
         return False
 
 
-def markup_in_content(request: Request, reply: Reply) -> str | None:
-    # No parser can read a call that the token limit cut off, so that is only `truncated`.
-    if was_cut(request, reply) and not _holds_a_whole_call(reply.content):
-        return None
-    found = _own(markup.CALL, reply.content, request) or _json_call(reply.content, request)
-    return f"the content holds {excerpt(reply.content, found.start())}" if found else None
-
-
-def call_in_reasoning(request: Request, reply: Reply) -> str | None:
-    # Models draft calls while they think, so only a reply with nothing else in it counts.
-    if reply.calls or reply.content or reply.finish == "length":
-        return None
-    found = markup.WHOLE_CALL.search(reply.reasoning) or _json_call(reply.reasoning, request)
-    return f"the reply is empty, and its reasoning holds {excerpt(reply.reasoning, found.start())}" if found else None
-
-
-def reasoning_in_content(request: Request, reply: Reply) -> str | None:
-    found = _own(markup.REASONING, reply.content, request)
-    return f"the content holds {excerpt(reply.content, found.start())}" if found else None
-
-
-def empty_reply(request: Request, reply: Reply) -> str | None:
-    if reply.content or reply.calls or reply.finish in ("length", "tool_calls") or call_in_reasoning(request, reply):
-        return None
-    return "no content and no calls" + ", only reasoning" * bool(reply.reasoning)
-
-
-def unknown_tool(request: Request, reply: Reply) -> str | None:
-    for call in _whole_calls(request, reply):
-        if not call.name or (request.tools is not None and call.name not in request.tools):
-            inside = next((name for name in request.tools or () if name in re.split(r"[^\w-]+", call.name)), None)
-            mended = f"; it is {inside} with markup around it, so the parser is at fault" if inside else ""
-            return f"{excerpt(call.name)} was not offered{mended}"
-    return None
-
-
-def bad_arguments(request: Request, reply: Reply) -> str | None:
-    for call in _whole_calls(request, reply):
-        if arguments_of(call) is None:
-            if isinstance(call.arguments, str):
-                return f"{call.name}'s arguments are not one JSON object: {excerpt(call.arguments)}"
-            return f"{call.name}'s arguments are not a string"
-    return None
-
-
 @functools.lru_cache(maxsize=512)
 def _validator(schema: str) -> Any:
     import jsonschema
@@ -127,6 +74,68 @@ def _validator(schema: str) -> Any:
     return kind(parsed, registry=referencing.Registry())
 
 
+def once_each(faults: Iterable[Fault]) -> tuple[Fault, ...]:
+    """The first of each name, since a reply counts once for a fault."""
+    first: dict[str, Fault] = {}
+    for each in faults:
+        first.setdefault(each.name, each)
+    return tuple(first.values())
+
+
+@fault(meaning="The reply is empty, and its reasoning holds a whole call", advice=REASONING_PARSER)
+def call_in_reasoning(request: Request, reply: Reply) -> str | None:
+    # Models draft calls while they think, so only a reply with nothing else in it counts.
+    if reply.calls or reply.content or reply.finish == "length":
+        return None
+    found = markup.WHOLE_CALL.search(reply.reasoning) or _json_call(reply.reasoning, request)
+    return f"the reply is empty, and its reasoning holds {excerpt(reply.reasoning, found.start())}" if found else None
+
+
+@fault(
+    meaning="The content holds call markup, or JSON that calls an offered tool, which no user or tool supplied",
+    advice=TOOL_PARSER,
+)
+def markup_in_content(request: Request, reply: Reply) -> str | None:
+    # No parser can read a call that the token limit cut off, so that is only `truncated`.
+    if was_cut(request, reply) and not _holds_a_whole_call(reply.content):
+        return None
+    found = _own(markup.CALL, reply.content, request) or _json_call(reply.content, request)
+    return f"the content holds {excerpt(reply.content, found.start())}" if found else None
+
+
+@fault(meaning="The reply has no content and no call", advice=f"{REASONING_PARSER} and {TOOL_PARSER}")
+def empty_reply(request: Request, reply: Reply) -> str | None:
+    if (
+        reply.content
+        or reply.calls
+        or reply.finish in ("length", "tool_calls")
+        or call_in_reasoning.seen_in(request, reply)
+    ):
+        return None
+    return "no content and no calls" + ", only reasoning" * bool(reply.reasoning)
+
+
+@fault(meaning="A call's arguments are not a string that holds one JSON object", advice=TOOL_PARSER)
+def bad_arguments(request: Request, reply: Reply) -> str | None:
+    for call in _whole_calls(request, reply):
+        if arguments_of(call) is None:
+            if isinstance(call.arguments, str):
+                return f"{call.name}'s arguments are not one JSON object: {excerpt(call.arguments)}"
+            return f"{call.name}'s arguments are not a string"
+    return None
+
+
+@fault(meaning="A call's name is empty, or names no tool that was offered", advice=TOOL_PARSER, breaks_scoring=True)
+def unknown_tool(request: Request, reply: Reply) -> str | None:
+    for call in _whole_calls(request, reply):
+        if not call.name or (request.tools is not None and call.name not in request.tools):
+            inside = next((name for name in request.tools or () if name in re.split(r"[^\w-]+", call.name)), None)
+            mended = f"; it is {inside} with markup around it, so the parser is at fault" if inside else ""
+            return f"{excerpt(call.name)} was not offered{mended}"
+    return None
+
+
+@fault(meaning="A call's arguments break the tool's schema", advice=TOOL_PARSER, breaks_scoring=True)
 def schema_mismatch(request: Request, reply: Reply) -> str | None:
     for call in _whole_calls(request, reply):
         schema, arguments = (request.tools or {}).get(call.name), arguments_of(call)
@@ -140,6 +149,7 @@ def schema_mismatch(request: Request, reply: Reply) -> str | None:
     return None
 
 
+@fault(meaning="A value holds markup, or was retyped, trimmed, padded, unquoted or entity-decoded", advice=TOOL_PARSER)
 def altered_value(request: Request, reply: Reply) -> str | None:
     for call in _whole_calls(request, reply):
         for value in _strings(arguments_of(call)):
@@ -148,14 +158,31 @@ def altered_value(request: Request, reply: Reply) -> str | None:
     return None
 
 
+@fault(meaning="The content holds a think tag, or text that the other arm gave as reasoning", advice=REASONING_PARSER)
+def reasoning_in_content(request: Request, reply: Reply) -> str | None:
+    found = _own(markup.REASONING, reply.content, request)
+    return f"the content holds {excerpt(reply.content, found.start())}" if found else None
+
+
+@fault(
+    meaning="The finish reason says that there are calls where there are none, or the reverse",
+    advice=TOOL_PARSER,
+    harmless_to_scores=True,
+)
 def finish_mismatch(request: Request, reply: Reply) -> str | None:
     if reply.finish == "tool_calls" and not reply.calls:
         return "finish_reason is tool_calls, with no calls"
-    if reply.finish == "stop" and reply.calls and not isinstance(request.tool_choice, dict):
+    if reply.finish == "stop" and reply.calls and request.tool_choice != "named":
         return "finish_reason is stop, with calls"
     return None
 
 
+@fault(
+    meaning="A call's id is missing, or repeats within the conversation",
+    advice=TOOL_PARSER,
+    harmless_to_scores=True,
+    breaks_scoring=True,
+)
 def bad_call_id(request: Request, reply: Reply) -> str | None:
     seen = {call.id for message in request.messages for call in message.calls}
     for call in reply.calls:
@@ -167,6 +194,26 @@ def bad_call_id(request: Request, reply: Reply) -> str | None:
     return None
 
 
+@fault(
+    meaning="The reply does not obey the request's choice of tool, or its ban on parallel calls",
+    advice="the candidate's handling of tool_choice",
+)
+def ignored_control(request: Request, reply: Reply) -> str | None:
+    choice, names = request.tool_choice, [call.name for call in reply.calls]
+    named = request.named_tool
+    unmet = (choice == "required" and not names) or (named and set(names) != {named})
+    if (choice == "none" and names) or (unmet and reply.finish != "length"):
+        return f"tool_choice is {named or choice}, and the reply calls {', '.join(names) or 'nothing'}"
+    if not request.parallel_calls and len(names) > 1:
+        return f"parallel_tool_calls is false, and the reply has {len(names)} calls"
+    return None
+
+
+@fault(
+    meaning="The token limit ended the reply, or its text holds an end token",
+    advice="sampling.max_tokens and the candidate's stop tokens",
+    decides=False,
+)
 def truncated(request: Request, reply: Reply) -> str | None:
     if reply.finish == "length":
         return "finish_reason is length"
@@ -176,6 +223,11 @@ def truncated(request: Request, reply: Reply) -> str | None:
     return f"the content holds the end token {found[0]}" if found else None
 
 
+@fault(
+    meaning="The same call comes again after it has twice given the same result",
+    advice="the candidate's chat template",
+    decides=False,
+)
 def call_loop(request: Request, reply: Reply) -> str | None:
     def meaning(calls: tuple[Call, ...]) -> list[tuple[str, Any]]:
         return [(call.name, arguments_of(call)) for call in calls]
@@ -187,45 +239,3 @@ def call_loop(request: Request, reply: Reply) -> str | None:
     repeated = meaning(earlier[0].calls) == meaning(last[0].calls) == meaning(reply.calls)
     same_result = [each.content for each in earlier[1:]] == [each.content for each in last[1:]]
     return f"{reply.calls[0].name} again, after it gave the same result twice" if repeated and same_result else None
-
-
-def ignored_control(request: Request, reply: Reply) -> str | None:
-    choice, names = request.tool_choice, [call.name for call in reply.calls]
-    named = choice.get("function", {}).get("name") if isinstance(choice, dict) else None
-    unmet = (choice == "required" and not names) or (named and set(names) != {named})
-    if (choice == "none" and names) or (unmet and reply.finish != "length"):
-        return f"tool_choice is {named or choice}, and the reply calls {', '.join(names) or 'nothing'}"
-    if not request.parallel_calls and len(names) > 1:
-        return f"parallel_tool_calls is false, and the reply has {len(names)} calls"
-    return None
-
-
-CHECKS: tuple[Callable[[Request, Reply], str | None], ...] = (
-    *(call_in_reasoning, markup_in_content, empty_reply, bad_arguments, unknown_tool, schema_mismatch, altered_value),
-    *(reasoning_in_content, finish_mismatch, bad_call_id, ignored_control, truncated, call_loop),
-)
-"""Named after their faults. Where a reply shows several, the first is the likeliest reason for a loss."""
-
-
-def reply_faults(request: Request, reply: Reply) -> tuple[Fault, ...]:
-    return tuple(Fault(name=check.__name__, detail=seen) for check in CHECKS if (seen := check(request, reply)))
-
-
-def once_each(faults: Iterable[Fault]) -> tuple[Fault, ...]:
-    """The first of each name, since a reply counts once for a fault."""
-    first: dict[str, Fault] = {}
-    for fault in faults:
-        first.setdefault(fault.name, fault)
-    return tuple(first.values())
-
-
-def is_overflow(exchange: Exchange) -> bool:
-    return exchange.status in (400, 413) and _OVERFLOW.search(exchange.response) is not None
-
-
-def failure_faults(exchange: Exchange) -> tuple[Fault, ...]:
-    """For an exchange without a reply. A conversation that outgrew the context is no fault of the stack."""
-    if is_overflow(exchange):
-        return ()
-    detail = exchange.error or f"HTTP 200 without a completion: {excerpt(exchange.response)}"
-    return (Fault(name="timeout" if exchange.timed_out else "http_error", detail=detail),)

@@ -8,11 +8,23 @@ import itertools
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 
-from pytest_abgate.diagnose.chat import arguments_of
 from pytest_abgate.diagnose.checks import excerpt
+from pytest_abgate.diagnose.fault_type import TOOL_PARSER, FaultType
 from pytest_abgate.diagnose.values import alterations, typed
 from pytest_abgate.records import Call, Fault, Reply, Turn
+from pytest_abgate.wire.json_text import arguments_of
 
+LOST_CALL = FaultType(
+    "lost_call",
+    meaning="The same reasoning and number of generated tokens gave fewer calls than on the other arm",
+    advice=TOOL_PARSER,
+)
+PROMPT_DRIFT = FaultType(
+    "prompt_drift",
+    meaning="The same request became another prompt, or another number of prompt tokens, than on the baseline",
+    advice="the candidate's chat template",
+    decides=False,
+)
 _TELLING_REASONING = 20
 """Characters. Shorter reasoning could turn up in the content by chance."""
 
@@ -68,7 +80,7 @@ class _Rule(NamedTuple):
 _RULES = (
     _Rule("altered_value", _altered, ("schema_mismatch",), ("schema_mismatch", "altered_value")),
     _Rule(
-        "lost_call",
+        LOST_CALL.name,
         _lost,
         ("call_in_reasoning", "markup_in_content", "empty_reply", "finish_mismatch", "bad_arguments"),
         ("ignored_control", "unknown_tool", "bad_arguments"),
@@ -102,10 +114,12 @@ def prompt_drift(baseline: Turn, candidate: Turn) -> Fault | None:
     """For the same request: from the prompts themselves where both are known, and otherwise from their lengths."""
     if baseline.prompt is None or candidate.prompt is None:
         gap = prompt_gap(baseline.reply, candidate.reply)
-        return Fault(name="prompt_drift", detail=f"{gap:+} prompt tokens for the same first request") if gap else None
+        return (
+            Fault(name=PROMPT_DRIFT.name, detail=f"{gap:+} prompt tokens for the same first request") if gap else None
+        )
     if baseline.prompt == candidate.prompt:
         return None
     start = max(len(list(itertools.takewhile(bool, map(str.__eq__, baseline.prompt, candidate.prompt)))) - 20, 0)
     ours, theirs = (excerpt(prompt, start, 80) for prompt in (baseline.prompt, candidate.prompt))
     detail = f"the baseline's engine got {ours}, and the candidate's {theirs}"
-    return Fault(name="prompt_drift", detail=detail, kind="the prompts differ")
+    return Fault(name=PROMPT_DRIFT.name, detail=detail, kind="the prompts differ")

@@ -1,21 +1,22 @@
-"""The markup of the model families, as patterns."""
+"""Patterns that find the markup of any model family in a reply."""
 
 import re
+from collections.abc import Iterable
 
-CALL = re.compile(
-    r"</?(minimax:)?tool_call>|<function=|</function>|<parameter[= ]|</parameter>|</?arg_(key|value)>|</?invoke[ >]"
-    r"|</?｜DSML｜|<｜tool▁|<\|tool_call|\[TOOL_CALLS\]|<\|python_tag\|>|to=functions\."
-)
-WHOLE_CALL = re.compile(
-    r"<tool_call>.*</tool_call>|<function=.*</function>|invoke name=.*invoke>"
-    r"|<\|tool_call_begin\|>.*<\|tool_call_end\|>"
-    r"|<｜tool▁call▁begin｜>.*<｜tool▁call▁end｜>|to=functions\..*\}",
-    re.DOTALL,
-)
-CLOSABLE_CALL = re.compile(r"<(minimax:)?tool_call>|<\|tool_call|<｜tool▁")
+from pytest_abgate.scripted.families import all_markup
+
+
+def _any_of(patterns: Iterable[str]) -> re.Pattern[str]:
+    return re.compile("|".join(dict.fromkeys(filter(None, patterns))), re.DOTALL)
+
+
+CALL = _any_of(markup.call for markup in all_markup())
+WHOLE_CALL = _any_of(markup.whole_call for markup in all_markup())
+CLOSABLE_CALL = _any_of(markup.call_opening for markup in all_markup())
+REASONING = _any_of(markup.reasoning for markup in all_markup())
+END_TOKEN = _any_of(markup.end_token for markup in all_markup())
+
+# A model of any family may fall back on writing a call as bare JSON.
 JSON_CALL_START = re.compile(r'\{\s*"name"')
 JSON_NAME = re.compile(r'"name"\s*:\s*"([^"]*)"')
 JSON_ARGUMENTS = re.compile(r'"arguments"\s*:')
-# The last alternatives are what harmony leaves once its special tokens are stripped.
-REASONING = re.compile(r"</?think>|<\|channel\|>|<\|message\|>|assistant(final|analysis|commentary)")
-END_TOKEN = re.compile(r"<\|(im_end|endoftext|eot_id|return|call|observation)\|>|<｜end▁of▁sentence｜>|\[e~\[")

@@ -1,6 +1,6 @@
 """A pair: both episodes, where they first differed, and why the candidate lost, if it did."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -14,7 +14,6 @@ INPUTS_DIFFERED = "the arms were not asked the same"
 NO_DIFFERENCE = "no difference on the wire"
 OVERFLOW = "context overflow"
 UNUSABLE = "the harness could not use its reply"
-_IGNORED_BY_HARNESSES = ("finish_mismatch", "bad_call_id")
 
 
 @dataclass(frozen=True)
@@ -37,12 +36,12 @@ class Cause:
     kind: str | None = None
 
     @classmethod
-    def of(cls, sighting: "Sighting") -> "Cause":
+    def of(cls, sighting: "FaultAtTurn") -> "Cause":
         return cls(sighting.fault.name, sighting.turn, sighting.fault.detail, sighting.fault.kind)
 
 
 @dataclass(frozen=True)
-class Sighting:
+class FaultAtTurn:
     turn: int
     fault: Fault
 
@@ -52,7 +51,7 @@ class Pair:
     key: PairKey
     baseline: Episode | None
     candidate: Episode | None
-    sightings: dict[Role, tuple[Sighting, ...]] = field(default_factory=lambda: dict.fromkeys(ROLES, ()))
+    sightings: dict[Role, tuple[FaultAtTurn, ...]] = field(default_factory=lambda: dict.fromkeys(ROLES, ()))
     divergence: Divergence | None = None
     cause: Cause | None = None
     """Only of a lost pair."""
@@ -108,15 +107,18 @@ def _same_input(first: Turn, second: Turn) -> bool:
 
 
 def diagnose_alone(candidate: Episode, turns: Sequence[Turn]) -> Pair:
-    sightings: dict[Role, tuple[Sighting, ...]] = {"baseline": (), "candidate": _sightings(turns)}
+    sightings: dict[Role, tuple[FaultAtTurn, ...]] = {"baseline": (), "candidate": _sightings(turns)}
     return Pair(candidate.key, None, candidate, sightings, ruling="scored" if candidate.reward else "scored 0")
 
 
-def _sightings(turns: Sequence[Turn]) -> tuple[Sighting, ...]:
-    return tuple(Sighting(number, fault) for number, turn in enumerate(turns, start=1) for fault in turn.faults)
+def _sightings(turns: Sequence[Turn]) -> tuple[FaultAtTurn, ...]:
+    return tuple(FaultAtTurn(number, fault) for number, turn in enumerate(turns, start=1) for fault in turn.faults)
 
 
-def diagnose(baseline: Episode, candidate: Episode, turns: tuple[Sequence[Turn], Sequence[Turn]]) -> Pair:
+def diagnose(
+    baseline: Episode, candidate: Episode, turns: tuple[Sequence[Turn], Sequence[Turn]], harmless: Collection[str]
+) -> Pair:
+    """Compare two scored episodes. The `harmless` faults are never taken for the cause of a loss."""
     left, right, index = side_by_side(*turns)
     divergence = None
     if index is not None:
@@ -124,7 +126,7 @@ def diagnose(baseline: Episode, candidate: Episode, turns: tuple[Sequence[Turn],
         divergence = Divergence(index + 1, ours, theirs, by_arms=bool(ours and theirs and _same_input(ours, theirs)))
     sightings = dict(zip(ROLES, map(_sightings, (left, right)), strict=True))
     lost = Pair(baseline.key, baseline, candidate).outcome == "lost"
-    cause = _cause(candidate, right, sightings, divergence) if lost else None
+    cause = _cause(candidate, right, sightings, divergence, harmless) if lost else None
     has_prompts = all(side and side[0].prompt is not None for side in turns)
     return Pair(baseline.key, baseline, candidate, sightings, divergence, cause, has_prompts)
 
@@ -132,8 +134,9 @@ def diagnose(baseline: Episode, candidate: Episode, turns: tuple[Sequence[Turn],
 def _cause(
     candidate: Episode,
     turns: Sequence[Turn],
-    sightings: dict[Role, tuple[Sighting, ...]],
+    sightings: dict[Role, tuple[FaultAtTurn, ...]],
     divergence: Divergence | None,
+    harmless: Collection[str],
 ) -> Cause:
     """The fault that ended the episode; else the first that only the candidate shows, from where the arms parted."""
     seen = [sighting for sighting in sightings["candidate"] if sighting.fault.name != "prompt_drift"]
@@ -145,7 +148,8 @@ def _cause(
             return Cause.of(last)
         if turns[-1].error:
             return Cause(OVERFLOW, len(turns), turns[-1].error.removeprefix(f"{OVERFLOW}: "))
-    if divergence and (first := _first_of_its_own(seen, sightings["baseline"], divergence.turn)):
+    harmful = [sighting for sighting in seen if sighting.fault.name not in harmless]
+    if divergence and (first := _first_of_its_own(harmful, sightings["baseline"], divergence.turn)):
         return Cause.of(first)
     if candidate.blame == "arm":
         return Cause(UNUSABLE, len(turns) or None, (candidate.cause or "").removeprefix(f"{UNUSABLE}: "))
@@ -154,10 +158,12 @@ def _cause(
     return Cause(CHOSE_DIFFERENTLY if divergence.by_arms else INPUTS_DIFFERED, divergence.turn)
 
 
-def _first_of_its_own(candidate: Sequence[Sighting], baseline: Sequence[Sighting], parted: int) -> Sighting | None:
+def _first_of_its_own(
+    candidate: Sequence[FaultAtTurn], baseline: Sequence[FaultAtTurn], parted: int
+) -> FaultAtTurn | None:
     for sighting in candidate:
         # At the divergence the arms were asked the same, so only the baseline's reply there excuses a fault.
         excused = {each.fault.name for each in baseline if parted < sighting.turn or each.turn == sighting.turn}
-        if sighting.turn >= parted and sighting.fault.name not in (*_IGNORED_BY_HARNESSES, *excused):
+        if sighting.turn >= parted and sighting.fault.name not in excused:
             return sighting
     return None

@@ -7,11 +7,17 @@ import statistics
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from pytest_abgate.diagnose.chat import Json, loads, parse_reply
 from pytest_abgate.diagnose.checks import excerpt
 from pytest_abgate.diagnose.contrast import call_meanings, prompt_gap, same_reply
+from pytest_abgate.diagnose.fault_type import FaultType
 from pytest_abgate.records import Episode, Exchange, Fault, Replayed, ReplayMode, Reply, Sample
+from pytest_abgate.wire import WIRES
 
+STREAM_MISMATCH = FaultType(
+    "stream_mismatch",
+    meaning="The reply that is rebuilt from a stream differs from the whole reply, which itself repeats exactly",
+    advice="the candidate's streaming parser",
+)
 # τ² never streams and never sends reasoning back, so a share of the sample does each.
 _MODES: tuple[ReplayMode, ...] = ("whole", "stream", "reasoning", "whole")
 _STAND_IN_REASONING = "Let me work out what to do next."
@@ -31,20 +37,15 @@ def draw(episodes: Iterable[Episode], size: int) -> list[Sample]:
     return sorted(Sample(key, turn, _MODES[lot[-1] % len(_MODES)]) for lot, (key, turn) in chosen)
 
 
-def request_for(sample: Sample, exchanges: Sequence[Exchange], model: str) -> Json:
-    """The sample's request, not streamed. `exchanges` are its episode's, with the arm."""
-    body: Json = {**loads(exchanges[sample.turn - 1].request), "model": model}
-    if sample.mode == "reasoning":
-        said = [message for message in body["messages"] if message.get("role") == "assistant"]
-        earlier = [parse_reply(exchange.response) for exchange in exchanges[: sample.turn - 1]]
-        for message, reply in zip(reversed(said), reversed(earlier), strict=False):
-            # vLLM and SMG both read this name. SMG refuses a message that has `reasoning` as well.
-            message["reasoning_content"] = (reply.reasoning if reply else "") or _STAND_IN_REASONING
-    return body
-
-
-def streamed(request: Json) -> Json:
-    return {**request, "stream": True, "stream_options": {"include_usage": True}}
+def request_for(sample: Sample, exchanges: Sequence[Exchange], model: str) -> str:
+    """The body of the sample's request, not streamed. `exchanges` are its episode's calls to the arm."""
+    recorded = exchanges[sample.turn - 1]
+    wire = WIRES[recorded.wire]
+    body = wire.for_model(recorded.request, model)
+    if sample.mode != "reasoning":
+        return body
+    earlier = [WIRES[each.wire].read_reply(each.response) or Reply() for each in exchanges[: sample.turn - 1]]
+    return wire.with_reasoning(body, [reply.reasoning or _STAND_IN_REASONING for reply in earlier])
 
 
 def stream_difference(whole: Reply, stream: Reply) -> Fault | None:
@@ -59,7 +60,7 @@ def stream_difference(whole: Reply, stream: Reply) -> Fault | None:
         detail = f"streamed, finish_reason is {stream.finish}; whole, it is {whole.finish}"
     else:
         return None
-    return Fault(name="stream_mismatch", detail=detail)
+    return Fault(name=STREAM_MISMATCH.name, detail=detail)
 
 
 def drift_gaps(answers: Iterable[tuple[Replayed, Replayed]]) -> list[tuple[Replayed, int]]:

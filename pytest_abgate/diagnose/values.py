@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from pytest_abgate.diagnose.chat import loads
+from pytest_abgate.wire.json_text import loads
 
 
 def _plain(value: Any) -> Any:

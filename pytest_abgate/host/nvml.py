@@ -13,7 +13,7 @@ class Device(NamedTuple):
     name: str
 
 
-class Tenant(NamedTuple):
+class GpuProcess(NamedTuple):
     """A process that computes on a GPU. In a container, its pid may be the host's."""
 
     pid: int
@@ -48,7 +48,7 @@ def devices() -> list[Device] | None:
     return found
 
 
-def tenants(uuid: str) -> list[Tenant] | None:
+def processes_on(uuid: str) -> list[GpuProcess] | None:
     """None where the driver will not say."""
     import pynvml
 
@@ -57,7 +57,7 @@ def tenants(uuid: str) -> list[Tenant] | None:
             processes = nvml.nvmlDeviceGetComputeRunningProcesses(nvml.nvmlDeviceGetHandleByUUID(uuid))
     except pynvml.NVMLError:
         return None
-    return [Tenant(each.pid, each.usedGpuMemory and each.usedGpuMemory >> 20) for each in processes]
+    return [GpuProcess(each.pid, each.usedGpuMemory and each.usedGpuMemory >> 20) for each in processes]
 
 
 _ASK_CUDA = """

@@ -3,10 +3,10 @@
 import contextlib
 import hashlib
 import os
-import tempfile
 from pathlib import Path
 
 from pytest_abgate.errors import InputError
+from pytest_abgate.files import write_atomically
 
 
 def lock_dir() -> Path:
@@ -37,10 +37,7 @@ def cached_file(folder: str, suffix: str, text: str) -> Path:
     path = cache_dir() / folder / f"{hashlib.sha256(text.encode()).hexdigest()[:16]}{suffix}"
     try:
         if not path.exists():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=path.parent, delete=False) as draft:
-                draft.write(text)
-            os.replace(draft.name, path)
+            write_atomically(path, text.encode())
     except OSError as error:
         raise InputError(f"cannot write to {path.parent}: {error.strerror}. Set XDG_CACHE_HOME.") from None
     return path

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
-from pytest_abgate.host.ledger import clear_leftovers
+from pytest_abgate.host.process_records import clear_leftovers
 
 
 def describe_exit(code: int) -> str:

@@ -19,7 +19,7 @@ from typing import IO, Any
 
 import psutil
 
-from pytest_abgate.host import ledger
+from pytest_abgate.host import process_records
 
 _PR_SET_CHILD_SUBREAPER = 36
 _STOP_COMMAND_SECONDS = 15
@@ -71,7 +71,7 @@ def _watch(server: int, parent: int, stop: threading.Event, record: Path) -> int
             if (pids := _descendants()) != known:
                 changed = now
                 with contextlib.suppress(OSError):
-                    ledger.write(record, known := pids)
+                    process_records.write(record, known := pids)
             # A look reads every process of the host, so a tree that has settled gets fewer.
             next_look = now + (1 if now - changed < _SETTLED_SECONDS else _SETTLED_SECONDS)
         # A forked child of the run can keep the pipe open, so the parent's pid is watched too.
@@ -109,9 +109,9 @@ def main() -> None:
     order = json.loads(line)
     # Orphans of the tree become our children, so none escapes by forking twice or by starting a session.
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    me = ledger.identify(os.getpid())
+    me = process_records.identify(os.getpid())
     assert me is not None
-    record = ledger.path_for(me)
+    record = process_records.path_for(me)
     source, sink = os.pipe()
     try:
         server = subprocess.Popen(

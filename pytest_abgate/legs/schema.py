@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, JsonValue, SerializeAsAny
 
 from pytest_abgate.legs import values as v
-from pytest_abgate.records import Role
+from pytest_abgate.records import DEFAULT_TOLERANCE, Role
 
 
 class Table(BaseModel):
@@ -119,7 +119,7 @@ class Leg(Table):
     concurrency: v.Positive = 16
     request_timeout: v.Seconds = 300
     domain_timeout: v.Seconds = 5400
-    tolerance: v.Share = 0.02
+    tolerance: v.Share = DEFAULT_TOLERANCE
     max_unscored: v.Share = 0.0
     known_faults: v.Words = ()
     sampling: dict[str, JsonValue] = {}

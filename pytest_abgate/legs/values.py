@@ -11,6 +11,7 @@ from urllib.parse import urlsplit, urlunsplit
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
 
 from pytest_abgate.legs.chat_template import BUILTIN, builtin_template, checked_template
+from pytest_abgate.wire.chat import CHAT
 
 _KEY_FLAG = re.compile(r"--(api[-_]key|hf[-_]token)(=|$)")
 
@@ -102,7 +103,7 @@ def _origin(value: str) -> str:
 
 
 def _url(value: str) -> str:
-    url = value.removesuffix("/chat/completions")
+    url = value.removesuffix(f"/{CHAT.path}")
     return url if re.search(r"/v\d+[a-z\d]*(/|$)", urlsplit(url).path) else f"{url}/v1"
 
 

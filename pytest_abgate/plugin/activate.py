@@ -8,15 +8,17 @@ import pytest
 
 from pytest_abgate.errors import InputError
 from pytest_abgate.legs.file import read_legs
-from pytest_abgate.plugin.entry import PLUGIN_NAME
-from pytest_abgate.plugin.fixtures import Fixtures
-from pytest_abgate.plugin.garbage import SeldomCollecting
+from pytest_abgate.plugin import xdist_internals
+from pytest_abgate.plugin.fixture_values import FixtureValues
+from pytest_abgate.plugin.fixtures import PLUGIN_NAME
+from pytest_abgate.plugin.gc_tuning import GcTuning
 from pytest_abgate.plugin.options import option_path, usage_errors
 from pytest_abgate.plugin.selection import Selection
-from pytest_abgate.run.setup import Choice, Setup
+from pytest_abgate.resolve.leg import ResolvedLeg
+from pytest_abgate.resolve.request import LegRequest
 
 
-def _choice(config: pytest.Config, named: Sequence[re.Match[str]]) -> Choice | None:
+def _request(config: pytest.Config, named: Sequence[re.Match[str]]) -> LegRequest | None:
     option = config.option
     files = {option_path(config, found["file"]) for found in named}
     if not option.leg and named and not any(map(_has_legs, files)):
@@ -35,7 +37,7 @@ def _choice(config: pytest.Config, named: Sequence[re.Match[str]]) -> Choice | N
     if not files:
         defaults = [config.invocation_params.dir / "legs.toml", config.rootpath / "legs.toml"]
         files = {next((path for path in defaults if path.exists()), defaults[0])}
-    return Choice(files.pop(), names.pop(), tuple(option.leg_set), option.leg_smoke, option.leg_scripted)
+    return LegRequest(files.pop(), names.pop(), tuple(option.leg_set), option.leg_smoke, option.leg_scripted)
 
 
 def _has_legs(path: Path) -> bool:
@@ -49,19 +51,19 @@ def activate(config: pytest.Config, named: Sequence[re.Match[str]]) -> None:
     if config.option.help or config.option.version:
         return
     with usage_errors():
-        if (choice := _choice(config, named)) is None:
+        if (request := _request(config, named)) is None:
             return
-        config.pluginmanager.register(SeldomCollecting(config), "abgate-garbage")
-        setup = Setup.load(choice, config.pluginmanager.get_plugins())
-        selection = Selection(config, setup, named)
+        config.pluginmanager.register(GcTuning(config), "abgate-garbage")
+        resolved = ResolvedLeg.load(request, config.pluginmanager.get_plugins())
+        selection = Selection(config, resolved, named)
     config.pluginmanager.register(selection, "abgate-selection")
-    if hasattr(config, "workerinput"):
-        from pytest_abgate.plugin.workers import RemoteDesk
+    if xdist_internals.is_worker(config):
+        from pytest_abgate.plugin.workers import RemoteRunAccess
 
-        config.pluginmanager.register(Fixtures(RemoteDesk(config), setup), PLUGIN_NAME)
+        config.pluginmanager.register(FixtureValues(RemoteRunAccess(config), resolved), PLUGIN_NAME)
     else:
-        from pytest_abgate.plugin.owner import Owner
+        from pytest_abgate.plugin.session import LegSession
 
-        owner = Owner(config, setup, selection)
-        config.pluginmanager.register(owner, "abgate-owner")
-        config.pluginmanager.register(Fixtures(owner.desk, setup), PLUGIN_NAME)
+        session = LegSession(config, resolved, selection)
+        config.pluginmanager.register(session, "abgate-owner")
+        config.pluginmanager.register(FixtureValues(session.access, resolved), PLUGIN_NAME)

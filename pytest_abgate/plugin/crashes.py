@@ -1,7 +1,7 @@
 """Keeps a sequential leg moving after one of xdist's workers has crashed.
 
 xdist queues the dead worker's tests last. There, a test of the baseline stands behind tests that wait for the
-candidate, which waits for the baseline's last test. Reordering the queue reaches into xdist 3.
+candidate, which waits for the baseline's last test.
 """
 
 import threading
@@ -10,6 +10,8 @@ from collections.abc import Callable
 from typing import Any
 
 import pytest
+
+from pytest_abgate.plugin import xdist_internals
 
 _STUCK_SECONDS = 60.0
 
@@ -30,8 +32,7 @@ class CrashGuard:
     @pytest.hookimpl(optionalhook=True)
     def pytest_handlecrashitem(self, crashitem: str, sched: Any) -> None:
         self.pytest_runtest_logfinish(crashitem)
-        if isinstance(pending := getattr(sched, "pending", None), list):
-            pending.sort()
+        xdist_internals.restore_queue_order(sched)
         threading.Thread(target=self._release_if_stuck, daemon=True).start()
 
     def _release_if_stuck(self) -> None:

@@ -1,13 +1,14 @@
 """What pytest loads at every start: options and fixtures. The rest is imported only when a leg is asked for."""
 
 import re
-from typing import Any
 
 import pytest
 
 from pytest_abgate import hooks
+from pytest_abgate.plugin.fixtures import abgate_summary, arm, baseline_arm, candidate_arm
 
-PLUGIN_NAME = "abgate-leg"
+__all__ = ["abgate_summary", "arm", "baseline_arm", "candidate_arm"]
+
 NODE_ID = re.compile(r"(?P<file>.+?\.toml)::(?P<leg>[^:]+)(::(?P<rest>.*))?", re.IGNORECASE)
 
 
@@ -47,34 +48,3 @@ def pytest_configure(config: pytest.Config) -> None:
         from pytest_abgate.plugin.activate import activate
 
         activate(config, named)
-
-
-def _leg(request: pytest.FixtureRequest) -> Any:
-    plugin = request.config.pluginmanager.get_plugin(PLUGIN_NAME)
-    if plugin is None:
-        pytest.skip("needs a leg: run pytest --leg NAME")
-    return plugin
-
-
-@pytest.fixture(scope="session")
-def baseline_arm(request: pytest.FixtureRequest) -> Any:
-    """The leg's baseline, started: `name`, `base_url`, `model`, `gpus` and `client`, an `openai.OpenAI`."""
-    return _leg(request).arm("baseline", request)
-
-
-@pytest.fixture(scope="session")
-def candidate_arm(request: pytest.FixtureRequest) -> Any:
-    """The leg's candidate, started, with the attributes of `baseline_arm`."""
-    return _leg(request).arm("candidate", request)
-
-
-@pytest.fixture(scope="session", params=["baseline", "candidate"])
-def arm(request: pytest.FixtureRequest) -> Any:
-    """Each arm in turn, with the attributes of `baseline_arm`."""
-    return _leg(request).arm(request.param, request)
-
-
-@pytest.fixture(scope="session")
-def abgate_summary(request: pytest.FixtureRequest) -> Any:
-    """The finished figures: summary.json, readable by key or by attribute."""
-    return _leg(request).summary()

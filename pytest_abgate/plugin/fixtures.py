@@ -1,117 +1,38 @@
-"""What stands behind the fixtures, in whichever process runs a user's test."""
+"""The fixtures. pytest loads them at every start, so they only hand over to the plugin that a leg registers."""
 
-import contextlib
-import functools
-import os
-import ssl
-from collections.abc import Generator
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any
 
 import pytest
 
-from pytest_abgate.errors import AbgateError
-from pytest_abgate.host.proxies import proxy_for
-from pytest_abgate.plugin.needs import needs_of
-from pytest_abgate.records import Role
-from pytest_abgate.report.text import one_line
-from pytest_abgate.run.setup import Setup
-
-if TYPE_CHECKING:
-    import openai
-
-    from pytest_abgate.run.handle import Lease
+PLUGIN_NAME = "abgate-leg"
 
 
-class Desk(Protocol):
-    """The run, as a test sees it. Both calls wait, and raise `AbgateError`."""
-
-    def lease(self, role: Role) -> "Lease": ...
-
-    def figures(self) -> dict[str, Any]: ...
-
-
-class LiveArm:
-    def __init__(self, lease: "Lease") -> None:
-        self.name = lease.name
-        self.base_url = lease.base_url
-        self.model = lease.model
-        self.gpus = lease.gpus
-        self._api_key_env = lease.api_key_env
-
-    @functools.cached_property
-    def client(self) -> "openai.OpenAI":
-        """It never retries, so a test sees what the arm did. It has the arm's own key, and never OPENAI_API_KEY."""
-        import openai
-
-        key = os.environ.get(self._api_key_env or "", "").strip() or "none"
-        # httpx would take HTTP_PROXY even for a loopback address, and hand it the key.
-        http = openai.DefaultHttpxClient(
-            proxy=proxy_for(self.base_url), trust_env=False, verify=ssl.create_default_context()
-        )
-        return openai.OpenAI(base_url=self.base_url, api_key=key, max_retries=0, http_client=http)
-
-    def close(self) -> None:
-        if "client" in vars(self):
-            self.client.close()
-
-    def __repr__(self) -> str:
-        return f"<arm {self.name} at {self.base_url}>"
+def _leg(request: pytest.FixtureRequest) -> Any:
+    plugin = request.config.pluginmanager.get_plugin(PLUGIN_NAME)
+    if plugin is None:
+        pytest.skip("needs a leg: run pytest --leg NAME")
+    return plugin
 
 
-class Figures(dict[str, Any]):
-    """A JSON object whose keys are attributes too."""
-
-    def __getattr__(self, name: str) -> Any:
-        if name not in self:
-            raise AttributeError(name)
-        return self[name]
+@pytest.fixture(scope="session")
+def baseline_arm(request: pytest.FixtureRequest) -> Any:
+    """The leg's baseline, started: `name`, `base_url`, `model`, `gpus` and `client`, an `openai.OpenAI`."""
+    return _leg(request).arm("baseline", request)
 
 
-def _figures(value: Any) -> Any:
-    if isinstance(value, dict):
-        return Figures({key: _figures(each) for key, each in value.items()})
-    return [_figures(each) for each in value] if isinstance(value, list) else value
+@pytest.fixture(scope="session")
+def candidate_arm(request: pytest.FixtureRequest) -> Any:
+    """The leg's candidate, started, with the attributes of `baseline_arm`."""
+    return _leg(request).arm("candidate", request)
 
 
-@contextlib.contextmanager
-def _failing_plainly() -> Generator[None, None, None]:
-    try:
-        yield
-    except AbgateError as error:
-        raise pytest.fail.Exception(one_line(str(error)), pytrace=False) from None
+@pytest.fixture(scope="session", params=["baseline", "candidate"])
+def arm(request: pytest.FixtureRequest) -> Any:
+    """Each arm in turn, with the attributes of `baseline_arm`."""
+    return _leg(request).arm(request.param, request)
 
 
-class Fixtures:
-    def __init__(self, desk: Desk, setup: Setup) -> None:
-        self._desk = desk
-        self._roles = setup.roles
-        self._sequential = setup.leg.mode == "sequential"
-
-    def arm(self, role: Role, request: pytest.FixtureRequest) -> LiveArm:
-        if role not in self._roles:
-            pytest.skip(f"this leg has no {role}")
-        with _failing_plainly():
-            arm = LiveArm(self._desk.lease(role))
-        request.addfinalizer(arm.close)
-        return arm
-
-    def summary(self) -> Any:
-        with _failing_plainly():
-            return _figures(self._desk.figures())
-
-    # Outside pytest-timeout's wrapper, which would charge the test for loading the weights.
-    @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
-        needs = needs_of(item)
-        if not needs.conflict(sequential=self._sequential):
-            with contextlib.suppress(AbgateError):  # The fixture reports it.
-                for role in needs.arms:
-                    self._desk.lease(role)
-                if needs.summary:
-                    self._desk.figures()
-        return (yield)
-
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_runtest_setup(self, item: pytest.Item) -> None:
-        if conflict := needs_of(item).conflict(sequential=self._sequential):
-            pytest.fail(conflict, pytrace=False)
+@pytest.fixture(scope="session")
+def abgate_summary(request: pytest.FixtureRequest) -> Any:
+    """The finished figures: summary.json, readable by key or by attribute."""
+    return _leg(request).summary()

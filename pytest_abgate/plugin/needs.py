@@ -4,11 +4,12 @@ from typing import NamedTuple
 
 import pytest
 
-from pytest_abgate.plugin import entry
+from pytest_abgate.plugin import fixtures
+from pytest_abgate.plugin.pytest_internals import fixture_definitions
 from pytest_abgate.records import ROLES, Role
 
 
-class Needs(NamedTuple):
+class FixtureNeeds(NamedTuple):
     arms: tuple[Role, ...]
     summary: bool
 
@@ -24,20 +25,19 @@ class Needs(NamedTuple):
         return None
 
 
-def needs_of(item: pytest.Item) -> Needs:
+def needs_of(item: pytest.Item) -> FixtureNeeds:
     names = _our_fixtures(item)
     parameters = getattr(getattr(item, "callspec", None), "params", {})
     # A test that looks a fixture up with getfixturevalue usually has its name as a parameter.
     names |= {value for value in parameters.values() if isinstance(value, str) and value.endswith("_arm")}
     arms = [role for role in ROLES if f"{role}_arm" in names or ("arm" in names and parameters.get("arm") == role)]
-    return Needs(tuple(arms), "abgate_summary" in names)
+    return FixtureNeeds(tuple(arms), "abgate_summary" in names)
 
 
 def _our_fixtures(item: pytest.Item) -> set[str]:
     """Not the ones of the same name that a user has defined."""
-    definitions = getattr(getattr(item, "_fixtureinfo", None), "name2fixturedefs", {})
     return {
         name
-        for name, found in definitions.items()
-        if found[-1].func.__module__ == entry.__name__ or name in found[-1].argnames
+        for name, definition in fixture_definitions(item).items()
+        if definition.func.__module__ == fixtures.__name__ or name in definition.argnames
     }

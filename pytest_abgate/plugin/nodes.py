@@ -13,29 +13,29 @@ import pytest
 
 from pytest_abgate.records import PairKey, slug
 from pytest_abgate.report.outcomes import VERDICT, Outcome, Status
-from pytest_abgate.run.setup import Setup
+from pytest_abgate.resolve.leg import ResolvedLeg
 
 
 class LegsFile(pytest.File):
-    def __init__(self, *, setup: Setup, **arguments: Any) -> None:
+    def __init__(self, *, resolved: ResolvedLeg, **arguments: Any) -> None:
         super().__init__(**arguments)
-        self.leg = LegNode.from_parent(self, name=setup.leg.name, leg_setup=setup)
+        self.leg = LegNode.from_parent(self, name=resolved.leg.name, resolved=resolved)
 
     @classmethod
-    def of(cls, session: pytest.Session, setup: Setup) -> "LegsFile":
+    def of(cls, session: pytest.Session, resolved: ResolvedLeg) -> "LegsFile":
         """Under the session and with a fixed name, so that no folder or file name can match `-k retail`."""
-        path = setup.choice.file
+        path = resolved.request.file
         nodeid = os.path.relpath(path, session.config.rootpath)
-        return cls.from_parent(session, path=path, name="legs.toml", nodeid=nodeid, setup=setup)
+        return cls.from_parent(session, path=path, name="legs.toml", nodeid=nodeid, resolved=resolved)
 
     def collect(self) -> Iterator[pytest.Collector]:
         yield self.leg
 
 
 class LegNode(pytest.Collector):
-    def __init__(self, *, leg_setup: Setup, **arguments: Any) -> None:
+    def __init__(self, *, resolved: ResolvedLeg, **arguments: Any) -> None:
         super().__init__(**arguments)
-        self._pairs = leg_setup.pairs
+        self._pairs = resolved.tasks.pairs
         self.verdict = VerdictItem.from_parent(self, name=VERDICT)
 
     def collect(self) -> Iterator[pytest.Item | pytest.Collector]:

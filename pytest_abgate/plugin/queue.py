@@ -2,23 +2,23 @@
 
 from collections.abc import Iterator, Sequence
 
-from pytest_abgate.plugin.desk import LocalDesk
 from pytest_abgate.plugin.nodes import PairItem
-from pytest_abgate.report.coverage import allowance
+from pytest_abgate.plugin.run_access import LocalRunAccess
 from pytest_abgate.report.outcomes import Status, of_pair
-from pytest_abgate.run.handle import Run
+from pytest_abgate.results.coverage import allowance
+from pytest_abgate.run.background import BackgroundRun
 
 
 class PairQueue:
-    def __init__(self, items: Sequence[PairItem], run: Run, desk: LocalDesk) -> None:
+    def __init__(self, items: Sequence[PairItem], run: BackgroundRun, access: LocalRunAccess) -> None:
         self.waiting = {item.key: item for item in items}
         self._run = run
-        self._desk = desk
+        self._access = access
 
     def __iter__(self) -> Iterator[PairItem]:
         results = self._run.results
         unscored: list[PairItem] = []
-        allowed = allowance(results)
+        allowed = allowance(results.records)
         for key in self._run.pairs():
             if results.pair(key).outcome != "unscored":
                 yield self._told(self.waiting[key])
@@ -28,7 +28,7 @@ class PairQueue:
             while len(unscored) > allowed:
                 allowed = 0
                 yield self._told(unscored.pop(0), "error")
-        coverage = self._desk.summary().coverage
+        coverage = self._access.summary().coverage
         status: Status = "skipped" if coverage and coverage.allowed else "error"
         for item in list(self.waiting.values()):
             yield self._told(item, status)

@@ -7,25 +7,26 @@ from pathlib import Path
 import pytest
 
 from pytest_abgate.errors import InputError
+from pytest_abgate.plugin import xdist_internals
 from pytest_abgate.plugin.needs import needs_of
 from pytest_abgate.plugin.nodes import LegItem, LegsFile, PairItem, VerdictItem
 from pytest_abgate.plugin.options import leg_dir, leg_shard, option_path
 from pytest_abgate.records import PairKey, Shard
 from pytest_abgate.report.outcomes import VERDICT
-from pytest_abgate.run.opening import folder_to_resume
-from pytest_abgate.run.setup import Setup
+from pytest_abgate.resolve.leg import ResolvedLeg
+from pytest_abgate.run.open_folder import folder_to_resume
 from pytest_abgate.store.folder import RunFolder
 
 _LAST_FAILED = "cache/lastfailed"
 
 
 class Selection:
-    def __init__(self, config: pytest.Config, setup: Setup, named: Sequence[re.Match[str]]) -> None:
+    def __init__(self, config: pytest.Config, resolved: ResolvedLeg, named: Sequence[re.Match[str]]) -> None:
         self._config = config
-        self._setup = setup
+        self._resolved = resolved
         self._file: LegsFile | None = None
-        if not setup.pairs:
-            raise InputError(f'{setup.choice.label}: leg "{setup.leg.name}" has no tasks.')
+        if not resolved.tasks.pairs:
+            raise InputError(f'{resolved.request.label}: leg "{resolved.leg.name}" has no tasks.')
         # The verdict is on all the pairs, so its node id stands for the leg.
         whole = not named or any(found["rest"] in (None, "", VERDICT) for found in named)
         self.judged = whole and not config.getoption("lf", False)
@@ -33,37 +34,37 @@ class Selection:
         self._share = leg_shard(config)
         self.shard: Shard | None = None
         if config.option.leg_resume:
-            earlier = RunFolder(folder_to_resume(setup, config.invocation_params.dir, leg_dir(config))).manifest()
+            earlier = RunFolder(folder_to_resume(resolved, config.invocation_params.dir, leg_dir(config))).manifest()
             self._resumed, self.judged = set(earlier.pairs), earlier.judged
             if self._share and self._share != (earlier.shard and (earlier.shard.number, earlier.shard.of)):
                 raise InputError(
                     f"cannot resume: that run is {f'shard {earlier.shard}' if earlier.shard else 'no shard'}."
                 )
-            if earlier.leg != setup.leg.name:
-                raise InputError(f'cannot resume: that run is of leg "{earlier.leg}", not "{setup.leg.name}".')
+            if earlier.leg != resolved.leg.name:
+                raise InputError(f'cannot resume: that run is of leg "{earlier.leg}", not "{resolved.leg.name}".')
         self._asked_for = self._rewrite_arguments(named, whole=whole)
 
     def _rewrite_arguments(self, named: Sequence[re.Match[str]], *, whole: bool) -> bool:
         """Makes pytest collect the leg, and says whether the command line asks for its pairs."""
-        config, setup = self._config, self._setup
+        config, resolved = self._config, self._resolved
         if config.args_source != pytest.Config.ArgsSource.ARGS:
-            if absent := next((path for path in setup.leg.checks if not path.exists()), None):
-                with setup.placing_errors():
+            if absent := next((path for path in resolved.leg.checks if not path.exists()), None):
+                with resolved.request.placing_errors():
                     raise InputError(f"checks names {absent}, which does not exist.")
-            config.args = [*map(str, setup.leg.checks), str(setup.choice.file)]
+            config.args = [*map(str, resolved.leg.checks), str(resolved.request.file)]
             return True
         paths = [option_path(config, argument.partition("::")[0]) for argument in config.args]
-        asked_for = any(path == setup.choice.file or path in setup.choice.file.parents for path in paths)
+        asked_for = any(path == resolved.request.file or path in resolved.request.file.parents for path in paths)
         if named and whole:
             config.args = [argument for argument in config.args if argument not in {found[0] for found in named}]
         if not asked_for or (named and whole):
-            config.args.append(str(setup.choice.file))
+            config.args.append(str(resolved.request.file))
         return asked_for
 
     def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> LegsFile | None:
-        if file_path != self._setup.choice.file:
+        if file_path != self._resolved.request.file:
             return None
-        self._file = self._file or LegsFile.of(parent.session, self._setup)
+        self._file = self._file or LegsFile.of(parent.session, self._resolved)
         return self._file
 
     @property
@@ -92,7 +93,7 @@ class Selection:
     def _keep_share(self, items: list[pytest.Item], number: int, of: int) -> None:
         """Tasks are dealt out in turn, so that each shard has some of every domain, and all trials of its tasks."""
         chosen = {item.key for item in items if isinstance(item, PairItem)}
-        whole = tuple(key for key in self._setup.pairs if key in chosen)
+        whole = tuple(key for key in self._resolved.tasks.pairs if key in chosen)
         tasks = list(dict.fromkeys(key.task_key for key in whole))
         if 0 < len(tasks) < of:
             raise pytest.UsageError(f"--leg-shard: {len(tasks)} task(s) cannot fill {of} shards. Use fewer.")
@@ -113,7 +114,7 @@ class Selection:
             return summary, 3 if isinstance(item, VerdictItem) else 2 if isinstance(item, PairItem) else candidate
 
         session.items.sort(key=rank)
-        if hasattr(self._config, "workerinput"):
+        if xdist_internals.is_worker(self._config):
             # The process that owns the episodes reports them, so a worker's crash cannot touch a pair.
             session.items[:] = [item for item in session.items if not isinstance(item, LegItem)]
 

@@ -9,23 +9,24 @@ from typing import Any
 import pytest
 
 from pytest_abgate.errors import AbgateError, RunError
-from pytest_abgate.plugin.fixtures import Desk
+from pytest_abgate.plugin import xdist_internals
+from pytest_abgate.plugin.fixture_values import RunAccess
 from pytest_abgate.records import Role
-from pytest_abgate.run.handle import Lease
+from pytest_abgate.run.background import ReadyArm
 
-_INPUT = "abgate_desk"
+_INPUT = "abgate_run_access"
 
 
-class DeskServer:
-    def __init__(self, desk: Desk) -> None:
-        self._desk = desk
+class RunAccessServer:
+    def __init__(self, access: RunAccess) -> None:
+        self._access = access
         # Nothing is unpickled from a peer that lacks the key, which reaches the workers through their pipes.
-        self._address, self._key = f"\0abgate-desk-{secrets.token_hex(8)}", secrets.token_bytes(32)
+        self._address, self._key = f"\0abgate-run-{secrets.token_hex(8)}", secrets.token_bytes(32)
         self._listener = connection.Listener(self._address, "AF_UNIX", backlog=256, authkey=self._key)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
-        node.workerinput[_INPUT] = (self._address, self._key)
+        xdist_internals.worker_input(node)[_INPUT] = (self._address, self._key)
 
     def start(self) -> None:
         """Workers that ask earlier wait in the socket's queue."""
@@ -40,14 +41,14 @@ class DeskServer:
         with worker, contextlib.suppress(EOFError, OSError):
             role = worker.recv()
             try:
-                worker.send(self._desk.lease(role) if role else self._desk.figures())
+                worker.send(self._access.ready_arm(role) if role else self._access.figures())
             except AbgateError as error:
                 worker.send(RunError(str(error)))
 
 
-class RemoteDesk:
+class RemoteRunAccess:
     def __init__(self, config: Any) -> None:
-        self._address, self._key = config.workerinput[_INPUT]
+        self._address, self._key = xdist_internals.worker_input(config)[_INPUT]
 
     def _ask(self, role: Role | None) -> Any:
         try:
@@ -60,9 +61,9 @@ class RemoteDesk:
             raise answer
         return answer
 
-    def lease(self, role: Role) -> Lease:
-        lease: Lease = self._ask(role)
-        return lease
+    def ready_arm(self, role: Role) -> ReadyArm:
+        ready_arm: ReadyArm = self._ask(role)
+        return ready_arm
 
     def figures(self) -> dict[str, Any]:
         return dict(self._ask(None))

@@ -1,7 +1,18 @@
 """The frozen values that cross layers. Most are also the rows of a run's folder (docs/run-folder.md)."""
 
-from pytest_abgate.records.base import ROLES, PairKey, Party, Record, Role, now, other, slug
-from pytest_abgate.records.conversation import Call, Exchange, Fault, Message, Reply, Transcript, Turn
+from pytest_abgate.records.base import (
+    DEFAULT_TOLERANCE,
+    ROLES,
+    SIMULATORS,
+    PairKey,
+    Party,
+    Record,
+    Role,
+    now,
+    other,
+    slug,
+)
+from pytest_abgate.records.conversation import Call, Exchange, Fault, Message, Reply, Request, Transcript, Turn
 from pytest_abgate.records.manifest import (
     FORMAT,
     ArmRecord,
@@ -12,6 +23,7 @@ from pytest_abgate.records.manifest import (
     KnownFailure,
     Manifest,
     Program,
+    RecordedFault,
     Rules,
     Shard,
 )
@@ -20,18 +32,20 @@ from pytest_abgate.records.results import (
     Ending,
     Episode,
     Keyed,
-    Metered,
     ModelCounts,
     Replayed,
     ReplayMode,
+    RouterCounts,
     Routing,
     Sample,
     Usage,
 )
 
 __all__ = [
+    "DEFAULT_TOLERANCE",
     "FORMAT",
     "ROLES",
+    "SIMULATORS",
     "ArmRecord",
     "Blame",
     "Call",
@@ -47,16 +61,18 @@ __all__ = [
     "KnownFailure",
     "Manifest",
     "Message",
-    "Metered",
     "ModelCounts",
     "PairKey",
     "Party",
     "Program",
     "Record",
+    "RecordedFault",
     "ReplayMode",
     "Replayed",
     "Reply",
+    "Request",
     "Role",
+    "RouterCounts",
     "Routing",
     "Rules",
     "Sample",

@@ -10,8 +10,13 @@ from pydantic import BaseModel, ConfigDict
 Role = Literal["baseline", "candidate"]
 ROLES: tuple[Role, Role] = ("baseline", "candidate")
 
+DEFAULT_TOLERANCE = 0.02
+"""The drop in a score that does not matter, unless a leg or a command says otherwise."""
+
 Party = Literal["agent", "user", "judge"]
 """Whom a harness calls: the arm, the user simulator or the judge."""
+SIMULATORS: dict[Party, str] = {"user": "user simulator", "judge": "judge"}
+"""The parties other than the arm, each with the words that messages use for it."""
 
 
 def other(role: Role) -> Role:

@@ -1,5 +1,8 @@
 """What was said in an episode: on the wire, and as turns."""
 
+from dataclasses import dataclass, field
+from typing import Any
+
 from pydantic import JsonValue
 
 from pytest_abgate.records.base import Party, Record
@@ -9,6 +12,8 @@ class Exchange(Record):
     """One model call as the tap saw it. Its retries are counted, and only the last answer is kept."""
 
     party: Party
+    wire: str = "chat"
+    """The name of the API that the call spoke."""
     request: str
     status: int | None = None
     response: str = ""
@@ -34,6 +39,26 @@ class Message(Record):
     role: str
     content: str = ""
     calls: tuple[Call, ...] = ()
+
+
+@dataclass(frozen=True)
+class Request:
+    """What an arm was asked, in a form that is the same for every API."""
+
+    messages: tuple[Message, ...] = ()
+    tools: dict[str, Any] | None = field(default_factory=dict)
+    """Each offered tool's JSON schema, by its name. None where a saved transcript does not say what was offered."""
+    tool_choice: str | None = None
+    """`auto`, `none` or `required`; or `named`, where the request names the one tool to call."""
+    named_tool: str | None = None
+    parallel_calls: bool = True
+    max_tokens: int | None = None
+    streamed: bool = False
+
+    @property
+    def supplied(self) -> list[str]:
+        """The texts that the user and the tools have put into the conversation."""
+        return [message.content for message in self.messages if message.role in ("user", "tool")]
 
 
 class Reply(Record):

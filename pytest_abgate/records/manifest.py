@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from pydantic import JsonValue
 
-from pytest_abgate.records.base import ROLES, PairKey, Record, Role, slug
+from pytest_abgate.records.base import DEFAULT_TOLERANCE, ROLES, PairKey, Record, Role, slug
 
 
 class Harness(Record):
@@ -69,13 +69,24 @@ class Cases(Record):
     """The prompts that the two engines get are to be compared."""
 
 
+class RecordedFault(Record):
+    """A fault that a hook added, kept with the run so that its folder opens without that hook."""
+
+    name: str
+    meaning: str
+    advice: str
+    decides: bool
+    harmless_to_scores: bool
+
+
 class Rules(Record):
     """The leg's keys that the verdict depends on."""
 
     trials: int
-    tolerance: float = 0.02
+    tolerance: float = DEFAULT_TOLERANCE
     max_unscored: float = 0.0
     known_faults: tuple[str, ...] = ()
+    added_faults: tuple[RecordedFault, ...] = ()
     stop_early: bool = False
     replay_turns: int = 0
     all_zero_from: int | None = None

@@ -38,7 +38,7 @@ class Routing(Record):
     """Calls that succeeded on one of those."""
 
 
-class Metered(Record):
+class RouterCounts(Record):
     """What a router has counted since one sitting's episodes began. A sitting's last line counts."""
 
     arm: Role

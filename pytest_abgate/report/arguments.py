@@ -6,8 +6,8 @@ import json
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from pytest_abgate.diagnose.chat import arguments_of
 from pytest_abgate.records import Call, Turn
+from pytest_abgate.wire.json_text import arguments_of
 
 Pieces = list[tuple[str, bool]]
 """A value's text in pieces, each with whether the other value lacks it."""

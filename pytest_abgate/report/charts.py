@@ -3,8 +3,9 @@
 import math
 from typing import Any, NamedTuple
 
-from pytest_abgate.report.summary import Figures, Summary
+from pytest_abgate.scoring import scoring_of
 from pytest_abgate.stats.verdict import interval
+from pytest_abgate.summary import Figures, Summary
 
 
 class Bar(NamedTuple):
@@ -51,7 +52,7 @@ def differences(summary: Summary) -> Differences | None:
         if (figure := figures.pass_at.get(k))
         if figure.low is not None and figure.delta is not None and figure.high is not None
     ]
-    if not rows or summary.cases:
+    if not rows or not scoring_of(summary).shows_differences:
         return None
     least = min(-2 * summary.tolerance, -0.02, *(row[1] for row in rows))
     most = max(0.02, *(row[3] for row in rows))

@@ -1,9 +1,9 @@
 """The reports that need no test runner, as files of a run's folder."""
 
 from pytest_abgate.report import failures, markdown
-from pytest_abgate.report.summary import Summary
-from pytest_abgate.run.results import Results
+from pytest_abgate.results.pairs import Results
 from pytest_abgate.store.writer import RunWriter
+from pytest_abgate.summary import Summary
 
 JUNIT, HTML, JSON = "junit.xml", "report.html", "summary.json"
 
@@ -11,5 +11,6 @@ JUNIT, HTML, JSON = "junit.xml", "report.html", "summary.json"
 def write_summaries(writer: RunWriter, summary: Summary, results: Results) -> None:
     writer.write(writer.path / JSON, summary.model_dump_json(indent=1) + "\n")
     writer.write(writer.path / "summary.md", markdown.render(summary))
-    if summary.cases:
-        writer.write(writer.path / "failures.md", failures.render(results))
+    reports = results.scoring.bug_reports(results.pairs(), results.records.transcript)
+    if reports is not None:
+        writer.write(writer.path / "failures.md", failures.render(results.manifest, reports))

@@ -3,8 +3,8 @@
 import os
 from collections.abc import Iterable, Iterator
 
-from pytest_abgate.report.summary import Summary
 from pytest_abgate.report.text import one_line
+from pytest_abgate.summary import Summary
 
 _SHOWN = 10
 """Of each level, by GitHub, for one step."""

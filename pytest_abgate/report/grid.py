@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from pytest_abgate.diagnose.pairs import Pair
 from pytest_abgate.records import PairKey, slug
-from pytest_abgate.run.results import Results
+from pytest_abgate.results.pairs import Results
 
 MARKS = {"even": "=", "lost": "▼", "won": "▲", "both 0": "0", "unscored": "?", "scored": "✓", "scored 0": "0"}
 _MOST_CELLS = 6_000
@@ -32,7 +32,7 @@ def grid(results: Results) -> Grid:
     large, shown = len(results.manifest.pairs) > _MOST_CELLS, 0
     domains: dict[str, list[Column]] = {}
     places: Counter[str] = Counter()
-    for (domain, task), keys in results.trials().items():
+    for (domain, task), keys in results.records.trials().items():
         columns, pairs = domains.setdefault(domain, []), [results.pair(key) for key in keys]
         places[domain] += 1
         telling = any(pair.outcome not in ("even", "both 0", "scored") for pair in pairs)

@@ -14,10 +14,10 @@ from pytest_abgate.diagnose.pairs import Pair
 from pytest_abgate.errors import InputError
 from pytest_abgate.report import arguments, charts, grid
 from pytest_abgate.report import pair as pair_view
-from pytest_abgate.report.outline import outline
-from pytest_abgate.report.summary import Summary
+from pytest_abgate.report.content import content_of
 from pytest_abgate.report.text import printable
-from pytest_abgate.run.results import Results
+from pytest_abgate.results.pairs import Results
+from pytest_abgate.summary import Summary
 
 _PLAIN_BYTES, _PLAIN_PAIRS = 6_000_000, 600
 """Lost pairs stand in the page as text up to here, so that a search finds them. The rest are compressed."""
@@ -66,7 +66,7 @@ def fragment(summary: Summary, results: Results | None) -> Markup:
     return render(
         "report.html",
         summary=summary,
-        parts=outline(summary),
+        parts=content_of(summary),
         chart=charts.differences(summary),
         curves=charts.curves(summary),
         grid=cells,
@@ -98,7 +98,7 @@ def _pair(pair: Pair, results: Results) -> Markup:
     raw: dict[str, list[str]] = {}
     for role in manifest.roles:
         try:
-            raw[role] = [each.response for each in results.wire(role, pair.key) if each.party == "agent"]
+            raw[role] = [each.response for each in results.records.wire(role, pair.key) if each.party == "agent"]
         except InputError:  # People drop wire/ to make an artifact smaller.
             raw[role] = []
     start = list(itertools.takewhile(lambda row: row.shared, rows)) if len(manifest.roles) > 1 else []

@@ -6,8 +6,8 @@ from xml.etree import ElementTree as xml
 
 from pytest_abgate.records import slug
 from pytest_abgate.report.outcomes import VERDICT, Outcome, of_pair, of_verdict
-from pytest_abgate.report.summary import Summary
-from pytest_abgate.run.results import Results
+from pytest_abgate.results.pairs import Results
+from pytest_abgate.summary import Summary
 
 _TAGS = {"xfailed": "skipped", "skipped": "skipped", "failed": "failure", "error": "error"}
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 
-from pytest_abgate.report.outline import outline
-from pytest_abgate.report.summary import Summary
+from pytest_abgate.report.content import content_of
 from pytest_abgate.report.text import markdown, markdown_code
+from pytest_abgate.summary import Summary
 
 _LOST_SHOWN = 100
 """GitHub drops a job summary of over 1 MiB."""
@@ -20,7 +20,7 @@ def table(rows: Sequence[Sequence[str]], left: int = 1) -> str:
 
 
 def render(summary: Summary) -> str:
-    parts = outline(summary)
+    parts = content_of(summary)
     lost = [f"- {markdown(what)}" + (f"\n  {markdown_code(rerun)}" if rerun else "") for what, rerun in parts.lost]
     lost[_LOST_SHOWN:] = [f"- and {len(lost) - _LOST_SHOWN:,} more, listed in summary.json"] * (len(lost) > _LOST_SHOWN)
     blocks = [
@@ -32,6 +32,7 @@ def render(summary: Summary) -> str:
         *map(table, filter(None, (parts.table, parts.spending))),
         bullets(parts.details),
         *(["### Findings", bullets(parts.findings)] if parts.findings else []),
+        *(["### What the faults mean", bullets(parts.meanings)] if parts.meanings else []),
         *(["### Lost pairs", "\n".join(lost)] if lost else []),
     ]
     return "\n\n".join(blocks) + "\n"

@@ -4,11 +4,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 from pytest_abgate.records import PairKey
-from pytest_abgate.report.cases import standing
 from pytest_abgate.report.pair import explanation, headline, reward_text
-from pytest_abgate.report.summary import Summary
 from pytest_abgate.report.text import one_line
-from pytest_abgate.run.results import Results
+from pytest_abgate.results.pairs import Results
+from pytest_abgate.summary import Summary
 
 Status = Literal["passed", "xfailed", "failed", "skipped", "error"]
 VERDICT = "verdict"
@@ -32,7 +31,7 @@ def of_pair(key: PairKey, results: Results, if_unscored: Status) -> Outcome:
     properties |= {"outcome": pair.outcome} | ({"scripted": "no real model was scored"} if manifest.scripted else {})
     if pair.cause:
         properties |= {"cause": pair.cause.name, "rerun": one_line(manifest.rerun_command(key))}
-    case = standing(pair, manifest.rules)
+    case = results.scoring.status(pair)
     details = explanation(pair, results) if case or status != "passed" else []
     if case:
         properties |= {"case": case} | ({"report": "\n".join(details)} if details else {})

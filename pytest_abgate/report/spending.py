@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 
-from pytest_abgate.report.summary import ArmSummary, Latency, RouterSummary
+from pytest_abgate.summary import ArmSummary, Latency, RouterSummary
 
 UNKNOWN = "unknown"
 TOKENS_ARE_NOT_DOLLARS = "tokens are not dollars: models differ in price"

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from pytest_abgate.report.outline import outline
-from pytest_abgate.report.summary import Summary
+from pytest_abgate.report.content import content_of
 from pytest_abgate.report.text import columns, one_line
+from pytest_abgate.summary import Summary
 
 Line = tuple[str, str | None]
 """Its text, and its colour."""
@@ -13,7 +13,7 @@ _COLOURS = {"regression": "yellow", "incomplete": "red", "parity": "green", "inc
 
 
 def _lines(summary: Summary) -> Iterator[Line]:
-    parts = outline(summary)
+    parts = content_of(summary)
     yield from ((line, None) for line in parts.coverage)
     if parts.lost:
         yield "lost pairs:", None

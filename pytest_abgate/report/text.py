@@ -40,3 +40,11 @@ def columns(rows: Sequence[Sequence[str]], left: int = 1) -> list[str]:
         "  ".join([*map(str.ljust, row[:left], widths), *map(str.rjust, row[left:], widths[left:])]).rstrip()
         for row in cells
     ]
+
+
+def duration(seconds: float) -> str:
+    """A length of time such as `42s`, `3m05s` or `1h20m`."""
+    minutes, rest = divmod(round(seconds), 60)
+    if minutes >= 60:
+        return f"{minutes // 60}h{minutes % 60:02}m"
+    return f"{minutes}m{rest:02}s" if minutes else f"{rest}s"

@@ -1,51 +1,68 @@
-"""Who ended an episode that has no reward. This decides whether it scores 0 or stays unscored."""
+"""Decides who ended an episode that has no reward, and so whether it scores 0 or stays unscored."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from pytest_abgate.diagnose.catalogue import BUILT_IN_FAULTS, FaultCatalogue
 from pytest_abgate.diagnose.pairs import UNUSABLE
-from pytest_abgate.diagnose.turns import read_turn
-from pytest_abgate.records import Blame, Exchange, Turn
-from pytest_abgate.run.simulators import NAMES
-from pytest_abgate.suites.suite import Played
+from pytest_abgate.diagnose.turns import read_turn, read_turns
+from pytest_abgate.records import SIMULATORS, Blame, Exchange, Turn
+from pytest_abgate.suites.endings import EpisodeResult, HarnessFailed, Unmeasured, UnusableReply
 
 UNAVAILABLE = {401: "refused the key", 403: "refused the key", 429: "is rate limited", 503: "is unavailable"}
 """The statuses that say nothing about the request."""
-# The replies that can make a harness fail later on, as it replays their calls to score them.
-_UNPLAYABLE = ("unknown_tool", "schema_mismatch", "bad_call_id")
 
 
 class Blamed(NamedTuple):
+    """Who ended an episode, and how."""
+
     blame: Blame
     cause: str
 
 
 def blame(
-    played: Played, failed: Exchange | None, wire: Sequence[Exchange], turns: Sequence[Turn], *, routes: bool
+    result: EpisodeResult, exchanges: Sequence[Exchange], *, routes: bool, catalogue: FaultCatalogue = BUILT_IN_FAULTS
 ) -> Blamed:
-    """`arm` is provisional: it stands only if the arm then proves to be alive."""
-    if failed and failed.party != "agent":
-        return Blamed(failed.party, f"the {NAMES[failed.party]} failed: {failed.error}")
-    if failed and failed.status in UNAVAILABLE:
+    """Say who ended an episode that has no reward, or in which a request failed.
+
+    `routes` says that the arm is a router. Blame on the `arm` holds only if the arm then proves to be alive.
+    """
+    failed = next((exchange for exchange in exchanges if exchange.error), None)
+    turns = result.turns or read_turns(exchanges, catalogue)
+    if failed:
+        return _failed_request(failed, turns, routes=routes)
+    if isinstance(result, Unmeasured):
+        return Blamed("load" if result.final else "harness", result.reason)
+    assert isinstance(result, UnusableReply | HarnessFailed)
+    if isinstance(result, UnusableReply) and exchanges:
+        return _unusable_reply(exchanges[-1], turns, result.error)
+    if isinstance(result, HarnessFailed) and result.raised and exchanges:
+        for number, turn in enumerate(turns, start=1):
+            for fault in turn.faults:
+                if fault.name in catalogue and catalogue[fault.name].breaks_scoring:
+                    cause = f"{fault.name} at turn {number}: {fault.detail}; the harness gave {result.error}"
+                    return Blamed("arm", cause)
+    return Blamed("harness", f"the harness crashed: {result.error}")
+
+
+def _failed_request(failed: Exchange, turns: Sequence[Turn], *, routes: bool) -> Blamed:
+    if failed.party != "agent":
+        return Blamed(failed.party, f"the {SIMULATORS[failed.party]} failed: {failed.error}")
+    if failed.status in UNAVAILABLE:
         return Blamed("outage", f"the arm {UNAVAILABLE[failed.status]}: {failed.error}")
     # One of a router's models can be down while another answers the probe.
-    if failed and routes and (failed.timed_out or (failed.status or 0) >= 500):
+    if routes and (failed.timed_out or (failed.status or 0) >= 500):
         return Blamed("outage", f"a model behind the router gave no answer: {failed.error}")
-    if failed:
-        return Blamed("arm", _bad_answer(turns) or str(failed.error))
-    if played.void:
-        return Blamed("load" if played.final else "harness", played.void)
-    if played.on_reply and wire:
-        party = wire[-1].party
-        if party != "agent":
-            # The harness's own error for an empty reply is a bare TypeError.
-            seen = "".join(f"{fault.detail}; the harness gave " for fault in read_turn(wire[-1]).faults[:1])
-            return Blamed(party, f"the {NAMES[party]}'s reply could not be used: {seen}{played.error}")
-        return Blamed("arm", _bad_answer(turns) or f"{UNUSABLE}: {played.error}")
-    for number, turn in enumerate(turns if played.raised and wire else (), start=1):
-        if fault := next((fault for fault in turn.faults if fault.name in _UNPLAYABLE), None):
-            return Blamed("arm", f"{fault.name} at turn {number}: {fault.detail}; the harness gave {played.error}")
-    return Blamed("harness", f"the harness crashed: {played.error}")
+    return Blamed("arm", _bad_answer(turns) or str(failed.error))
+
+
+def _unusable_reply(last: Exchange, turns: Sequence[Turn], error: str) -> Blamed:
+    if last.party == "agent":
+        return Blamed("arm", _bad_answer(turns) or f"{UNUSABLE}: {error}")
+    # The harness's own error for an empty reply is a bare TypeError, so we say what was wrong with the reply.
+    if faults := read_turn(last).faults:
+        error = f"{faults[0].detail}; the harness gave {error}"
+    return Blamed(last.party, f"the {SIMULATORS[last.party]}'s reply could not be used: {error}")
 
 
 def _bad_answer(turns: Sequence[Turn]) -> str | None:

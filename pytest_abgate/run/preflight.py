@@ -11,14 +11,16 @@ from pathlib import Path
 from pytest_abgate.arms import weights
 from pytest_abgate.arms.engines.vllm_install import cpu_build_problems
 from pytest_abgate.arms.environment import expand
+from pytest_abgate.arms.scripting import has_builtin_worker
 from pytest_abgate.errors import RunError, suggest
 from pytest_abgate.host import gpus, slurm
-from pytest_abgate.records import Party, Role
-from pytest_abgate.run import launches
-from pytest_abgate.run.fleet import arm_health
-from pytest_abgate.run.setup import Setup
-from pytest_abgate.run.simulators import NAMES, Simulators
-from pytest_abgate.suites.suite import Player, Task
+from pytest_abgate.records import SIMULATORS, Party, Role
+from pytest_abgate.resolve import launches
+from pytest_abgate.resolve.leg import ResolvedLeg
+from pytest_abgate.run.players import GuardedPlayer
+from pytest_abgate.run.pool import arm_health
+from pytest_abgate.run.simulators import Simulators
+from pytest_abgate.suites.protocol import Task
 from pytest_abgate.tap.client import Client
 from pytest_abgate.tap.endpoint import Answer
 from pytest_abgate.tap.health import SILENT_AFTER, Health
@@ -45,18 +47,20 @@ def require_passed(checks: Sequence[Check]) -> None:
 
 @dataclass(frozen=True)
 class Preflight:
-    setup: Setup
+    resolved: ResolvedLeg
     client: Client
     simulators: Simulators
     folder: Path
     note: Callable[[str], None]
     """Hears of each problem as it is found."""
 
-    async def run(self, roles: Collection[Role], tasks: Sequence[Task], players: Collection[Player]) -> list[Check]:
+    async def run(
+        self, roles: Collection[Role], tasks: Sequence[Task], players: Collection[GuardedPlayer]
+    ) -> list[Check]:
         """For the arms that are to start and the episodes that are to be played. Leaves players and simulators up."""
-        parties = [party for party in NAMES if any(party in task.parties for task in tasks)]
-        scripted = [party for party in parties if self.setup.simulator(party) is None]
-        checks = [self._check(NAMES[party], self._simulator(party)) for party in parties if party not in scripted]
+        parties = [party for party in SIMULATORS if any(party in task.parties for task in tasks)]
+        scripted = [party for party in parties if self.resolved.scripting.simulators[party] is None]
+        checks = [self._check(SIMULATORS[party], self._simulator(party)) for party in parties if party not in scripted]
         if scripted:
             checks.append(self._check("scripted user simulator", self.simulators.start_scripted(scripted)))
         for role in roles:
@@ -77,13 +81,13 @@ class Preflight:
             self.note(f"{name}: {problem}")
         return Check(name, problems, arm)
 
-    async def _harness(self, players: Collection[Player]) -> None:
+    async def _harness(self, players: Collection[GuardedPlayer]) -> None:
         await asyncio.gather(*(player.start() for player in players))
 
     async def _simulator(self, party: Party) -> list[str]:
         health = await self.simulators.connect(party)
         answer = await _call(health, SILENT_AFTER)
-        simulator = self.setup.simulator(party)
+        simulator = self.resolved.scripting.simulators[party]
         assert simulator is not None
         if answer.key_refused:
             usual = "no key: set api_key_env" if simulator.url else "the provider's usual variable"
@@ -99,24 +103,24 @@ class Preflight:
         return [] if answer.ok else [f"{simulator.model} does not answer: {answer.error}. Check {party}.model and url."]
 
     async def _arm(self, role: Role) -> list[str]:
-        arm, plan = self.setup.leg.arm(role), launches.preview(self.setup, role)
-        if plan.steps:
+        arm, launch = self.resolved.leg.arm(role), launches.preview(self.resolved, role)
+        if launch.steps:
             return await asyncio.to_thread(lambda: list(dict.fromkeys(self._programs(role))))
-        answer = await _call(arm_health(self.setup, role, plan, self.client), _RETRYING_FOR)
+        answer = await _call(arm_health(self.resolved, role, launch, self.client), _RETRYING_FOR)
         # A server that is slow, busy or still loading has its startup_timeout.
         if answer.out_of_quota:
-            return [f"{plan.url} does not answer: {answer.error}."]
+            return [f"{launch.url} does not answer: {answer.error}."]
         if answer.ok or answer.timed_out or answer.status in BUSY:
             return []
         if answer.key_refused:
-            return [f"{plan.url} refused the key ({arm.api_key_env or 'none'}): {answer.error}. Check api_key_env."]
-        return [f"{plan.url} does not answer: {answer.error}. Start that server, or check {role}.url."]
+            return [f"{launch.url} refused the key ({arm.api_key_env or 'none'}): {answer.error}. Check api_key_env."]
+        return [f"{launch.url} does not answer: {answer.error}. Start that server, or check {role}.url."]
 
     def _programs(self, role: Role) -> Iterator[str]:
-        arm = self.setup.leg.arm(role)
-        steps = launches.preview(self.setup, role).steps
+        arm = self.resolved.leg.arm(role)
+        steps = launches.preview(self.resolved, role).steps
         try:
-            if (nodes := launches.nodes_wanted(self.setup, role)) > 1 and len(slurm.hosts()) < nodes:
+            if (nodes := self.resolved.plans[role].nodes) > 1 and len(slurm.hosts()) < nodes:
                 yield f"nodes = {nodes} needs a Slurm job of that many. Run the leg with `abgate sweep --slurm`."
             key_from(arm.api_key_env)
             for step in steps:
@@ -124,9 +128,9 @@ class Preflight:
         except RunError as error:
             yield str(error)
         for step in steps:
-            if "pytest_abgate.scripted.grpc_worker" in step.argv and not launches.has_builtin_worker():
+            if "pytest_abgate.scripted.grpc_worker" in step.argv and not has_builtin_worker():
                 yield "the scripted worker needs smg-grpc-proto. Install our demo extra."
-            if (program := launches.installed(self.setup, role, step)) is None:
+            if (program := launches.installed(self.resolved, role, step)) is None:
                 where = f"in {arm.venv}/bin or on PATH" if arm.venv else "on PATH"
                 yield f"{step.argv[0]} was not found {where}. Install it, or set {role}.venv to its environment."
                 continue
@@ -139,27 +143,27 @@ class Preflight:
                         f"{program.path} cannot be a gRPC worker without {step.also_needs}. "
                         f'Install that beside it; for vLLM, `pip install "vllm[grpc]"` does.'
                     )
-            if arm.device == "cpu" and launches.needs_weights(self.setup, role):
+            if arm.device == "cpu" and self.resolved.plans[role].backend == "weights":
                 yield from cpu_build_problems(step, program)
-            for key, valid in self.setup.kinds[role].parsers(step, program).items():
+            for key, valid in self.resolved.plans[role].kind.parsers(step, program).items():
                 if (name := getattr(arm, key)) and name not in valid:
                     yield f'{role}.{key} is "{name}", which {step.name} does not know. {suggest(name, valid)}'
 
     def _gpus(self, roles: Collection[Role]) -> Iterator[str]:
-        wanted = {role: each for role in roles if (each := launches.gpus_wanted(self.setup, role))}
+        wanted = {role: each for role in roles if (each := self.resolved.plans[role].gpus)}
         visible = gpus.visible_gpus() if wanted else None
         for role, numbers in wanted.items():
             try:
                 gpus.numbered(() if isinstance(numbers, int) else numbers, visible)
             except RunError as error:
                 yield f"{role}.gpus {error}"
-        needed = launches.gpus_together(self.setup, wanted.values())
+        needed = launches.gpus_together(self.resolved, wanted.values())
         if any(isinstance(each, int) for each in wanted.values()) and needed > len(visible or ()):
             remedy = 'Lower tp, or try --leg-scripted or device = "cpu".'
             yield f'gpus = "auto" needs {needed}, but {gpus.describe(visible)}. {remedy}'
 
     def _weights(self, roles: Collection[Role]) -> list[str]:
-        arms = [self.setup.leg.arm(role) for role in roles if launches.needs_weights(self.setup, role)]
+        arms = [self.resolved.leg.arm(role) for role in roles if self.resolved.plans[role].backend == "weights"]
         distinct = {(arm.model, arm.model_cache): arm for arm in arms}
         return [problem for arm in distinct.values() if (problem := weights.problem(arm))]
 

@@ -8,7 +8,7 @@ from pytest_abgate.records import Role
 
 
 @dataclass
-class Tally:
+class ArmProgress:
     """One arm's episodes, or its replayed requests."""
 
     phase: str = "waiting"
@@ -29,7 +29,7 @@ class Tally:
 
 @dataclass
 class Progress:
-    arms: dict[Role, Tally]
+    arms: dict[Role, ArmProgress]
     sequential: bool = False
     phase: str = "checking"
     """The run's, until its arms start."""

@@ -2,27 +2,27 @@
 
 import asyncio
 import itertools
-import json
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
 from pytest_abgate.diagnose import replay
-from pytest_abgate.diagnose.chat import Json, parse_request
 from pytest_abgate.diagnose.checks import once_each
 from pytest_abgate.diagnose.contrast import call_meanings, contrast
 from pytest_abgate.diagnose.turns import read_turn
 from pytest_abgate.errors import RunError
 from pytest_abgate.records import Exchange, Fault, PairKey, Replayed, Role, Sample, Turn
+from pytest_abgate.resolve.leg import ResolvedLeg
 from pytest_abgate.run.blame import UNAVAILABLE
-from pytest_abgate.run.lane import ATTEMPTS, require_alive
-from pytest_abgate.run.setup import Setup
+from pytest_abgate.run.episodes import ATTEMPTS, require_alive
 from pytest_abgate.tap.client import Client
 from pytest_abgate.tap.health import Health
+from pytest_abgate.wire import WIRES
+from pytest_abgate.wire.protocol import Wire
 
 
 @dataclass(frozen=True)
 class Replayer:
-    setup: Setup
+    resolved: ResolvedLeg
     client: Client
     role: Role
     arm: Health
@@ -31,7 +31,7 @@ class Replayer:
     answered: Callable[[Replayed], Awaitable[None]]
 
     async def run(self, samples: Sequence[Sample]) -> None:
-        slots = asyncio.Semaphore(self.setup.leg.concurrency)
+        slots = asyncio.Semaphore(self.resolved.leg.concurrency)
 
         async def one(sample: Sample, exchanges: Sequence[Exchange]) -> None:
             try:
@@ -48,15 +48,16 @@ class Replayer:
 
     async def _replay(self, sample: Sample, exchanges: Sequence[Exchange]) -> Replayed:
         request = replay.request_for(sample, exchanges, self.arm.endpoint.model)
-        recorded = read_turn(exchanges[sample.turn - 1])
-        whole = await self._ask(request)
-        faults = contrast(whole, recorded, "\n".join(parse_request(request).supplied))
+        recorded = read_turn(exchanges[sample.turn - 1], self.resolved.faults)
+        wire = WIRES[exchanges[sample.turn - 1].wire]
+        whole = await self._ask(wire, request)
+        faults = contrast(whole, recorded, "\n".join(wire.read_request(request).supplied))
         if sample.mode == "stream" and whole.reply:
-            stream = await self._ask(replay.streamed(request))
+            stream = await self._ask(wire, wire.streamed(request))
             faults += stream.faults
             if stream.reply and (mismatch := replay.stream_difference(whole.reply, stream.reply)):
                 # A model that does not repeat itself whole proves nothing by differing when streamed.
-                again = (await self._ask(request)).reply
+                again = (await self._ask(wire, request)).reply
                 faults += (mismatch,) if again and not replay.stream_difference(whole.reply, again) else ()
         return Replayed(
             arm=self.role,
@@ -68,16 +69,16 @@ class Replayer:
             changed=_calls(whole) != _calls(recorded),
         )
 
-    async def _ask(self, request: Json) -> Turn:
+    async def _ask(self, wire: Wire, request: str) -> Turn:
         """A failure is a fault only on an arm that was alive, as in an episode."""
-        body, timeout = json.dumps(request).encode(), self.setup.leg.request_timeout or None
+        body, timeout = request.encode(), self.resolved.leg.request_timeout or None
         for _ in range(ATTEMPTS):
             asked = asyncio.get_running_loop().time()
-            answer = await self.arm.ask(body, timeout)
-            turn = read_turn(self.client.record("agent", body, answer))
+            answer = await self.arm.ask(body, timeout, wire)
+            turn = read_turn(self.client.record("agent", wire, body, answer), self.resolved.faults)
             if turn.reply:
                 return turn
-            await require_alive(self.arm, self.setup, self.role)
+            await require_alive(self.arm, self.resolved, self.role)
             if not self.arm.was_down_since(asked) and answer.status not in UNAVAILABLE:
                 # The baseline has answered this request, so even an overflow is this arm's doing.
                 return turn.model_copy(

@@ -7,19 +7,18 @@ from pathlib import Path
 
 from pytest_abgate.arms.environment import inherited
 from pytest_abgate.arms.kind import Launch, Step, local_url, own_program
-from pytest_abgate.arms.lifecycle import RunningArm, Surroundings
+from pytest_abgate.arms.lifecycle import ProcessSettings, RunningArm
 from pytest_abgate.errors import RunError
 from pytest_abgate.host.ports import LOOPBACK, Ports
 from pytest_abgate.records import Party, slug
-from pytest_abgate.run.setup import SCRIPTED, Setup
+from pytest_abgate.resolve.leg import ResolvedLeg
+from pytest_abgate.resolve.scripting import SCRIPTED
 from pytest_abgate.scripted.cue import TASK_HEADER
-from pytest_abgate.suites.suite import Task
+from pytest_abgate.suites.protocol import Task
 from pytest_abgate.tap.client import Client
 from pytest_abgate.tap.endpoint import Endpoint
 from pytest_abgate.tap.health import Health
 from pytest_abgate.tap.providers import endpoint_for
-
-NAMES: dict[Party, str] = {"user": "user simulator", "judge": "judge"}
 
 
 def _task_name(task: Task) -> str:
@@ -27,9 +26,9 @@ def _task_name(task: Task) -> str:
 
 
 class Simulators:
-    def __init__(self, setup: Setup, client: Client, logs: Path) -> None:
+    def __init__(self, resolved: ResolvedLeg, client: Client, logs: Path) -> None:
         self.parties: dict[Party, Health] = {}
-        self._setup = setup
+        self._resolved = resolved
         self._client = client
         self._logs = logs
         self._ports = Ports()
@@ -37,21 +36,21 @@ class Simulators:
 
     async def connect(self, party: Party) -> Health:
         """For a real one. Nothing is sent yet."""
-        simulator = self._setup.simulator(party)
+        simulator = self._resolved.scripting.simulators[party]
         assert simulator is not None
         self.parties[party] = self._health(await asyncio.to_thread(endpoint_for, simulator))
         return self.parties[party]
 
     async def start_scripted(self, parties: Collection[Party]) -> None:
         playbooks = self._logs / "playbooks.json"
-        suite, port = self._setup.suite, self._ports.take()
+        suite, port = self._resolved.suite, self._ports.take()
         playbooks.write_text(
-            json.dumps({_task_name(task): suite.playbook(task) for task in self._setup.tasks.values()})
+            json.dumps({_task_name(task): suite.playbook(task) for task in self._resolved.tasks.by_key.values()})
         )
         step = Step(SCRIPTED, own_program("scripted.server", "--playbooks", str(playbooks), "--port", str(port)), port)
-        surroundings = Surroundings(inherited(self._setup.key_variables), self._logs / "simulator", (), grace=1)
+        settings = ProcessSettings(inherited(self._resolved.key_variables), self._logs / "simulator", (), grace=1)
         health = self._health(Endpoint(SCRIPTED, local_url(port)))
-        self._scripted = RunningArm(Launch(local_url(port), (step,)), health, self._client, surroundings)
+        self._scripted = RunningArm(Launch(local_url(port), (step,)), health, self._client, settings)
         try:
             await self._scripted.start(120)
         except RunError as error:
@@ -60,7 +59,7 @@ class Simulators:
             self.parties[party] = self._health(Endpoint(SCRIPTED, f"http://{LOOPBACK}:{port}/{party}/v1"))
 
     def _health(self, endpoint: Endpoint) -> Health:
-        return Health(self._client, endpoint, self._setup.leg.request_timeout, limit_tokens=False)
+        return Health(self._client, endpoint, self._resolved.leg.request_timeout, limit_tokens=False)
 
     def headers(self, task: Task) -> dict[str, str]:
         return {TASK_HEADER: _task_name(task)} if self._scripted else {}

@@ -2,12 +2,25 @@
 
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from .cue import Output, ToolCall
 
 THINK, END_THINK = "<think>", "</think>"
+
+
+class Markup(NamedTuple):
+    """How to recognise a family's markup where a frontend has left it in a reply. All are regular expressions."""
+
+    call: str = ""
+    """Any piece of a call."""
+    whole_call: str = ""
+    """A call from its start to its end."""
+    call_opening: str = ""
+    """The tag that opens a call, in a family that also writes a closing one."""
+    reasoning: str = "</?think>"
+    end_token: str = ""
 
 
 @dataclass(frozen=True)
@@ -21,6 +34,7 @@ class Family:
     after_think: str = ""
     think_in_prompt: bool = False
     """Its chat template opens the reasoning, so its parsers expect no opening tag."""
+    markup: Markup = field(default_factory=Markup)
 
     def write(self, output: Output, *, think_is_open: bool = False) -> str:
         if output.verbatim is not None:

@@ -11,7 +11,7 @@ from typing import Any
 from . import o200k, template
 from .families import harmony
 from .family import THINK, Family
-from .model import CARD_FILE, CONTEXT_LENGTH, Card
+from .model import CARD_FILE, CONTEXT_LENGTH, ModelCard
 from .vocabulary import END, START, ByteVocabulary
 
 PLUGIN = "vllm-plugin"
@@ -25,18 +25,18 @@ class UnusableError(Exception):
     """Why a vocabulary or a template cannot be used, and the remedy."""
 
 
-def generated_card(family: Family, own_template: str | None = None) -> Card:
+def generated_card(family: Family, own_template: str | None = None) -> ModelCard:
     """The card for a generated tokenizer, with the arm's own chat template or else a generated one."""
     if family is harmony.FAMILY:
-        return Card(family.name, "o200k", list(harmony.ENDS), "<|call|>", marks_new_turn=False)
+        return ModelCard(family.name, "o200k", list(harmony.ENDS), "<|call|>", marks_new_turn=False)
     if own_template is None:
-        return Card(family.name, "bytes", [END], f"{START}assistant", template=template.generated(family))
+        return ModelCard(family.name, "bytes", [END], f"{START}assistant", template=template.generated(family))
     names = {"eos_token": END}
     marker = _turn_marker(own_template, names)
-    return Card(family.name, "bytes", [END], marker, template=own_template, template_variables=names)
+    return ModelCard(family.name, "bytes", [END], marker, template=own_template, template_variables=names)
 
 
-def real_card(family: Family, real: Path, own_template: str | None = None) -> Card:
+def real_card(family: Family, real: Path, own_template: str | None = None) -> ModelCard:
     """The card for the tokenizer in a real model's folder, with the arm's own chat template or else the model's."""
     try:
         config = json.loads((real / "tokenizer_config.json").read_bytes())
@@ -52,7 +52,7 @@ def real_card(family: Family, real: Path, own_template: str | None = None) -> Ca
         ends = [names["eos_token"]]
     except (OSError, ValueError, LookupError, AttributeError) as error:
         raise UnusableError(f"its tokenizer or chat template cannot be read: {error}") from None
-    return Card(family.name, "real", ends, _turn_marker(text, names), template=text, template_variables=names)
+    return ModelCard(family.name, "real", ends, _turn_marker(text, names), template=text, template_variables=names)
 
 
 def _turn_marker(text: str, names: dict[str, str]) -> str:
@@ -68,7 +68,7 @@ def _turn_marker(text: str, names: dict[str, str]) -> str:
     return marker
 
 
-def _tokenizer(card: Card, family: Family, source: Path | None) -> Json:
+def _tokenizer(card: ModelCard, family: Family, source: Path | None) -> Json:
     if source is None:
         return ByteVocabulary.with_markup(family.tokens).tokenizer_json(special=(START, END))
     if card.vocabulary == "o200k":
@@ -81,7 +81,7 @@ def _tokenizer(card: Card, family: Family, source: Path | None) -> Json:
     return dict(json.loads(real.to_str()))
 
 
-def _documents(card: Card, tokenizer: Json) -> dict[str, Json]:
+def _documents(card: ModelCard, tokenizer: Json) -> dict[str, Json]:
     ids = tokenizer["model"]["vocab"] | {token["content"]: token["id"] for token in tokenizer["added_tokens"]}
     ends = [ids[token] for token in card.ends]
     # vLLM takes harmony and its reasoning parser from the model's type.
@@ -131,7 +131,7 @@ def _plugin_files() -> dict[str, str]:
     }
 
 
-def model_folder(cache: Path, family: Family, card: Card, real: Path | None = None) -> Path:
+def model_folder(cache: Path, family: Family, card: ModelCard, real: Path | None = None) -> Path:
     """Named after what it is made from, so that it is written once and runs can share it."""
     source = real / "tokenizer.json" if real else None
     if card.vocabulary == "o200k" and (source := o200k.find()) is None:

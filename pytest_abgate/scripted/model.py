@@ -21,7 +21,7 @@ _REMEMBERED = 1024
 
 
 @dataclass(frozen=True)
-class Card:
+class ModelCard:
     """What the model needs to know of its folder."""
 
     family: str
@@ -51,7 +51,7 @@ class Generation(NamedTuple):
 
 
 class Model:
-    def __init__(self, card: Card, folder: Path) -> None:
+    def __init__(self, card: ModelCard, folder: Path) -> None:
         self.card = card
         self.family = FAMILIES[card.family]
         self.settings = Settings.from_environment()
@@ -67,7 +67,7 @@ class Model:
 
     @classmethod
     def load(cls, folder: str | Path) -> "Model":
-        return cls(Card(**json.loads((Path(folder) / CARD_FILE).read_bytes())), Path(folder))
+        return cls(ModelCard(**json.loads((Path(folder) / CARD_FILE).read_bytes())), Path(folder))
 
     def intend(
         self, cue: Cue | None, turns_taken: int, prompt: str | None, *, constrained: bool = False, name: str = ""

@@ -6,8 +6,6 @@ from typing import NamedTuple
 from pytest_abgate.stats.signflip import p_value
 
 ALPHA = 0.01
-FINDINGS = ("prompt_drift", "call_loop", "truncated")
-"""Faults that are reported but decide nothing."""
 ANY = "any"
 
 FaultCounts = Mapping[str, Mapping[Hashable, int]]
@@ -22,14 +20,14 @@ class Excess(NamedTuple):
 
 
 def excess_faults(
-    baseline: FaultCounts, candidate: FaultCounts, known: Collection[str] = (), alpha: float = ALPHA
+    baseline: FaultCounts, candidate: FaultCounts, ignored: Collection[str] = (), alpha: float = ALPHA
 ) -> list[Excess]:
     """The faults that the candidate has significantly more of, or `ANY` where only their total shows it.
 
     Each fault is tested alone, so that a common one cannot hide a rare one, and so is the total. `alpha` is shared by
     Tarone's rule: a test with too few differing tasks to reach its share takes none.
     """
-    names = sorted({*baseline, *candidate} - {*FINDINGS, *known})
+    names = sorted({*baseline, *candidate} - set(ignored))
     groups = {name: [name] for name in names} | {ANY: names}
     tests: dict[frozenset[tuple[Hashable, int]], list[str]] = {}
     for label, members in groups.items():

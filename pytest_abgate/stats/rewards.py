@@ -1,4 +1,4 @@
-"""The verdict on bare rewards, as `pytest_abgate.compare`."""
+"""The verdict on bare rewards, as `pytest_abgate.comparison`."""
 
 import contextlib
 import math
@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pytest_abgate.errors import InputError
+from pytest_abgate.records import DEFAULT_TOLERANCE
 from pytest_abgate.stats.figures import TaskRewards
 from pytest_abgate.stats.scores import score
 from pytest_abgate.stats.verdict import ALL_ZERO_FROM, Verdict, all_zero_gap, decide
@@ -14,7 +15,7 @@ from pytest_abgate.stats.verdict import ALL_ZERO_FROM, Verdict, all_zero_gap, de
 Rewards = Mapping[Any, Mapping[Any, Sequence[float | None]]]
 
 
-def compare(baseline: Rewards, candidate: Rewards, tolerance: float = 0.02) -> Verdict:
+def compare(baseline: Rewards, candidate: Rewards, tolerance: float = DEFAULT_TOLERANCE) -> Verdict:
     """The verdict on two `{domain: {task: [rewards]}}`.
 
     Trial counts may differ, and k is their median. A reward of None, or a task or domain without any, is missing data

@@ -15,10 +15,10 @@ from pytest_abgate.records import (
     Exchange,
     Job,
     Manifest,
-    Metered,
     PairKey,
     Replayed,
     Role,
+    RouterCounts,
     Routing,
     Sample,
     Transcript,
@@ -94,8 +94,8 @@ class RunFolder:
     def replays(self) -> dict[tuple[Role, Sample], Replayed]:
         return {(row.arm, row.sample): row for row in journal.read(self.replays_path, Replayed)}
 
-    def metered(self) -> dict[tuple[Role, str], Routing]:
-        return {(row.arm, row.sitting): row.routing for row in journal.read(self.router_path, Metered)}
+    def router_counts(self) -> dict[tuple[Role, str], Routing]:
+        return {(row.arm, row.sitting): row.routing for row in journal.read(self.router_path, RouterCounts)}
 
     def job(self) -> Job | None:
         try:

@@ -9,7 +9,7 @@ from pytest_abgate.store.writer import Attempt, RunWriter
 _GATHER_SECONDS = 0.25
 
 
-class Saver:
+class EpisodeSaver:
     def __init__(self, writer: RunWriter, saved: Callable[[Attempt], None]) -> None:
         """`saved` hears of each one that is on disk, also where its caller has been cancelled meanwhile."""
         self._writer, self._saved = writer, saved

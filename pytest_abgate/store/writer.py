@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pytest_abgate.errors import InputError
-from pytest_abgate.records import Ending, Episode, Exchange, Manifest, Metered, Replayed, Sample, Transcript
+from pytest_abgate.files import write_atomically
+from pytest_abgate.records import Ending, Episode, Exchange, Manifest, Replayed, RouterCounts, Sample, Transcript
 from pytest_abgate.store import journal
 from pytest_abgate.store.folder import SAMPLES, RunFolder
 from pytest_abgate.store.secrets import Secrets
@@ -133,8 +134,8 @@ class RunWriter(RunFolder):
     def add_replay(self, replayed: Replayed) -> None:
         self._append(self.replays_path, replayed.model_dump_json())
 
-    def add_metered(self, metered: Metered) -> None:
-        self._append(self.router_path, metered.model_dump_json())
+    def add_router_counts(self, router_counts: RouterCounts) -> None:
+        self._append(self.router_path, router_counts.model_dump_json())
 
     def discard_replay(self) -> None:
         self.replays_path.unlink(missing_ok=True)
@@ -144,19 +145,11 @@ class RunWriter(RunFolder):
         self.write(self.ending_path, ending.model_dump_json())
 
     def write(self, path: Path, text: str) -> None:
-        self._replace(path, self.secrets.redact(text).encode(errors="replace"))
+        write_atomically(path, self.secrets.redact(text).encode(errors="replace"))
 
     def _append(self, path: Path, line: str) -> None:
         with self._appending:
             journal.append(path, self.secrets.redact(line))
-
-    def _replace(self, path: Path, data: bytes) -> None:
-        draft = path.with_name(f".{path.name}.tmp")
-        try:
-            _write_durably([(draft, data)])
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
 
     def close(self) -> None:
         os.close(self._lock)

@@ -5,7 +5,7 @@ from typing import Any
 from pytest_abgate.suites.conformance.suite import Conformance
 from pytest_abgate.suites.gym.suite import Gym
 from pytest_abgate.suites.lm_eval.suite import LmEval
-from pytest_abgate.suites.suite import Suite
+from pytest_abgate.suites.protocol import Suite
 from pytest_abgate.suites.tau2.suite import Tau2
 from pytest_abgate.suites.throughput.suite import Throughput
 

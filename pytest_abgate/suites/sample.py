@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from pytest_abgate.suites.suite import Task
+from pytest_abgate.suites.protocol import Task
 
 
 def capped(tasks: Sequence[Task], cap: int, sample: str) -> list[Task]:

@@ -26,7 +26,7 @@ def _described(error: BaseException) -> str:
     return f"{type(error).__name__}: {reason}"[:500]
 
 
-def _converse(worker: dict[str, Any], harness: Any, orders: Iterable[bytes], answers: IO[bytes]) -> None:
+def _converse(worker: dict[str, Any], harness: Any, jobs: Iterable[bytes], answers: IO[bytes]) -> None:
     on_reply, writing = worker.get("on_reply", lambda frames: False), threading.Lock()
 
     def say(answer: dict[str, Any]) -> None:
@@ -35,18 +35,18 @@ def _converse(worker: dict[str, Any], harness: Any, orders: Iterable[bytes], ans
             answers.write(json.dumps(answer, ensure_ascii=False, default=str).encode(errors="replace") + b"\n")
             answers.flush()
 
-    def serve(order: dict[str, Any]) -> None:
+    def serve(job: dict[str, Any]) -> None:
         try:
-            answer = harness.answer(order)
+            answer = harness.answer(job)
         except BaseException as error:
             frames = [frame.name for frame in traceback.extract_tb(error.__traceback__)]
             answer = {"error": _described(error), "on_reply": on_reply(frames)}
             if not answer["on_reply"]:
                 traceback.print_exc()
-        say({**answer, "id": order["id"]})
+        say({**answer, "id": job["id"]})
 
     say({})
-    for line in orders:
+    for line in jobs:
         threading.Thread(target=serve, args=(json.loads(line),), daemon=True).start()
 
 
@@ -62,9 +62,9 @@ def _accept(listener: socket.socket, worker: dict[str, Any], harness: Any) -> No
             threading.Thread(target=_converse, args=(worker, harness, *streams), daemon=True).start()
 
 
-def _read_orders(orders: "queue.SimpleQueue[bytes]") -> None:
+def _read_jobs(jobs: "queue.SimpleQueue[bytes]") -> None:
     for line in sys.stdin.buffer:
-        orders.put(line)
+        jobs.put(line)
     os._exit(0)
 
 
@@ -74,14 +74,14 @@ def main(path: str, name: str | None = None) -> None:
     os.dup2(2, 1)
     # What they print is model text, which is on record already and may be half a character.
     sys.stdout = open(os.devnull, "w", errors="replace")  # noqa: SIM115
-    orders: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-    threading.Thread(target=_read_orders, args=(orders,), daemon=True).start()
+    jobs: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+    threading.Thread(target=_read_jobs, args=(jobs,), daemon=True).start()
     worker = runpy.run_path(path)
     harness = worker["Harness"]()
     if name:
         listener = socket.create_server(f"\0{name}", family=socket.AF_UNIX)
         threading.Thread(target=_accept, args=(listener, worker, harness), daemon=True).start()
-    _converse(worker, harness, iter(orders.get, None), answers)
+    _converse(worker, harness, iter(jobs.get, None), answers)
 
 
 if __name__ == "__main__":

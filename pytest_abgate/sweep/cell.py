@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_abgate.errors import InputError
+from pytest_abgate.files import write_atomically
 from pytest_abgate.records import Job, now
-from pytest_abgate.report.standings import Standing, standing
-from pytest_abgate.run.manifest import changed_leg
-from pytest_abgate.run.setup import Setup
+from pytest_abgate.resolve.changes import changed_leg
+from pytest_abgate.resolve.leg import ResolvedLeg
 from pytest_abgate.store.folder import RunFolder
 from pytest_abgate.store.writer import LATEST, new_folder, point_latest
+from pytest_abgate.sweep.status import RunStatus, status_of
 
 
 @dataclass(frozen=True)
@@ -32,50 +33,50 @@ class Cell:
         # On a full disk, the leg fails with its own words, and its siblings go on.
         with contextlib.suppress(OSError):
             self.folder.logs.mkdir(exist_ok=True)
-            self.folder.job_path.write_text(job.model_dump_json(indent=1))
+            write_atomically(self.folder.job_path, job.model_dump_json(indent=1).encode())
 
-    def is_finished(self, setup: Setup) -> bool:
+    def is_finished(self, resolved: ResolvedLeg) -> bool:
         """Under today's floors. With others, a resume judges it again."""
-        return self.standing().finished and self.folder.manifest().rules.floors == setup.leg.floors
+        return self.status_of().finished and self.folder.manifest().rules.floors == resolved.leg.floors
 
-    def standing(self) -> Standing:
+    def status_of(self) -> RunStatus:
         try:
-            return standing(self.folder, self.folder.manifest())
+            return status_of(self.folder, self.folder.manifest())
         except InputError:
-            return standing(self.folder, None)
+            return status_of(self.folder, None)
 
 
-def _resumable(latest: RunFolder, setup: Setup, say: Callable[[str], None]) -> bool:
+def _resumable(latest: RunFolder, resolved: ResolvedLeg, say: Callable[[str], None]) -> bool:
     """A run with nothing scored is not worth keeping, and its leg has probably been mended since."""
     if not latest.manifest_path.exists():
         return latest.path.is_dir()
     try:
         if not any(each.reward is not None for each in latest.episodes().values()):
             return False
-        changes = changed_leg(latest.manifest(), setup)
+        changes = changed_leg(latest.manifest(), resolved)
     except InputError:
         return True  # Its own pytest says what is damaged.
     if changes:
-        say(f"{setup.leg.name}: starting afresh, since {'; '.join(changes)}")
+        say(f"{resolved.leg.name}: starting afresh, since {'; '.join(changes)}")
     return not changes
 
 
 def plan_cell(
-    setup: Setup, root: Path, pytest_args: Sequence[str], say: Callable[[str], None], *, resume: bool
+    resolved: ResolvedLeg, root: Path, pytest_args: Sequence[str], say: Callable[[str], None], *, resume: bool
 ) -> Cell:
     """`latest` moves now, or a resume would take an earlier night for a cell that never started."""
-    home, choice = root / setup.leg.name, setup.choice
+    home, request = root / resolved.leg.name, resolved.request
     folder = RunFolder((home / LATEST).resolve())
-    if not (resume and _resumable(folder, setup, say)):
+    if not (resume and _resumable(folder, resolved, say)):
         folder = RunFolder(new_folder(home).resolve())
     point_latest(home, folder.path)
     path = folder.path
-    options = [f"--leg={choice.name}", f"--legs-file={choice.file}", f"--leg-dir={path}"]
-    options += [f"--leg-set={setting}" for setting in choice.overrides]
+    options = [f"--leg={request.name}", f"--legs-file={request.file}", f"--leg-dir={path}"]
+    options += [f"--leg-set={setting}" for setting in request.overrides]
     flags = {
-        "--leg-smoke": choice.smoke,
-        "--leg-scripted": choice.scripted,
+        "--leg-smoke": request.smoke,
+        "--leg-scripted": request.scripted,
         "--leg-resume": folder.manifest_path.exists(),
     }
     argv = (sys.executable, "-m", "pytest", *options, *(flag for flag, wanted in flags.items() if wanted), *pytest_args)
-    return Cell(setup.leg.name, setup.leg.runner, folder, argv)
+    return Cell(resolved.leg.name, resolved.leg.runner, folder, argv)

@@ -11,8 +11,8 @@ import submitit
 
 from pytest_abgate.errors import InputError, RunError
 from pytest_abgate.host.slurm import ask
-from pytest_abgate.run import launches
-from pytest_abgate.run.setup import Setup
+from pytest_abgate.resolve import launches
+from pytest_abgate.resolve.leg import ResolvedLeg
 from pytest_abgate.sweep.cell import Cell
 from pytest_abgate.sweep.here import run_cell
 
@@ -29,12 +29,12 @@ def require_slurm() -> None:
         raise InputError(f"--slurm needs {absent}, which is not on PATH. Run this on a login node.")
 
 
-def request(setup: Setup) -> dict[str, Any]:
+def request(resolved: ResolvedLeg) -> dict[str, Any]:
     """sbatch's options for one leg. Its `slurm` table has the last word."""
-    given = {name.lstrip("-").replace("-", "_"): value for name, value in setup.leg.slurm.items()}
-    gpus = launches.gpus_per_node(setup)
+    given = {name.lstrip("-").replace("-", "_"): value for name, value in resolved.leg.slurm.items()}
+    gpus = launches.gpus_per_node(resolved)
     usual: dict[str, Any] = {
-        "nodes": max(launches.nodes_wanted(setup, role) for role in setup.roles),
+        "nodes": max(resolved.plans[role].nodes for role in resolved.roles),
         "cpus_per_task": max(2, _CPUS_PER_GPU * gpus),
     }
     if gpus:

@@ -12,8 +12,9 @@ from pytest_abgate.host.proxies import proxy_for
 from pytest_abgate.records import Exchange, Party
 from pytest_abgate.store.secrets import Secrets
 from pytest_abgate.tap import providers
-from pytest_abgate.tap.endpoint import CHAT, MAX_BODY_BYTES, Answer, Endpoint
+from pytest_abgate.tap.endpoint import MAX_BODY_BYTES, Answer, Endpoint
 from pytest_abgate.tap.retries import RetryRule, retry_after
+from pytest_abgate.wire.protocol import Wire
 
 
 class Client:
@@ -50,7 +51,7 @@ class Client:
                     return (await response.read()).decode(errors="replace")
         return None
 
-    async def once(self, endpoint: Endpoint, body: bytes, timeout: float | None, path: str = CHAT) -> Answer:
+    async def once(self, endpoint: Endpoint, body: bytes, timeout: float | None, wire: Wire) -> Answer:
         now = asyncio.get_running_loop().time
         started = now()
         try:
@@ -58,7 +59,7 @@ class Client:
                 if endpoint.through_litellm:
                     answer = await providers.complete(endpoint, body)
                 else:
-                    answer = await self._post(endpoint, path, body)
+                    answer = await self._post(endpoint, wire, body)
         except TimeoutError:
             answer = Answer(trouble=f"no answer within {timeout or now() - started:.0f} s", timed_out=True)
         except (aiohttp.ClientError, OSError) as error:
@@ -71,12 +72,12 @@ class Client:
             seconds=now() - started,
         )
 
-    async def _post(self, endpoint: Endpoint, path: str, body: bytes) -> Answer:
+    async def _post(self, endpoint: Endpoint, wire: Wire, body: bytes) -> Answer:
         headers = {"Content-Type": "application/json", **endpoint.headers}
         if endpoint.key:
-            headers["Authorization"] = f"Bearer {endpoint.key}"
+            headers |= wire.auth_headers(endpoint.key)
         # A redirect could carry the key to another host.
-        url = f"{endpoint.url}/{path}"
+        url = f"{endpoint.url}/{wire.path}"
         request = self._session.post(url, data=body, headers=headers, allow_redirects=False, proxy=proxy_for(url))
         async with request as response:
             data = bytearray()
@@ -98,7 +99,7 @@ class Client:
         body: bytes,
         timeout: float | None,
         *,
-        path: str = CHAT,
+        wire: Wire,
         rule: RetryRule,
         heard: Callable[[Answer], None],
     ) -> Answer:
@@ -106,7 +107,7 @@ class Client:
         now = asyncio.get_running_loop().time
         started, seconds, retries = now(), 0.0, 0
         while True:
-            answer = await self.once(endpoint, body, timeout, path)
+            answer = await self.once(endpoint, body, timeout, wire)
             heard(answer)
             seconds += answer.seconds
             pause = rule.pause(answer, retries, now() - started, timeout)
@@ -115,10 +116,11 @@ class Client:
             await asyncio.sleep(pause)
             retries += 1
 
-    def record(self, party: Party, body: bytes, answer: Answer, *, shared: bool = False) -> Exchange:
+    def record(self, party: Party, wire: Wire, body: bytes, answer: Answer, *, shared: bool = False) -> Exchange:
         """Masked here, before any check can quote half a key from it."""
         return Exchange(
             party=party,
+            wire=wire.name,
             request=self._secrets.redact(body.decode(errors="replace")),
             status=answer.status,
             response=self._secrets.redact(answer.body.decode(errors="replace")),

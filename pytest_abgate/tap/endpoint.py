@@ -4,7 +4,9 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-CHAT = "chat/completions"
+from pytest_abgate.wire.chat import CHAT
+from pytest_abgate.wire.protocol import Wire
+
 MAX_BODY_BYTES = 32 << 20
 """The largest request that the tap takes, and the largest answer."""
 
@@ -13,11 +15,13 @@ MAX_BODY_BYTES = 32 << 20
 class Endpoint:
     model: str
     url: str | None
-    """The base that `chat/completions` goes after. A provider that litellm knows needs none."""
+    """The base that an API's path goes after. A provider that litellm knows needs none."""
     key: str | None = field(default=None, repr=False)
     through_litellm: bool = False
     """The provider does not speak OpenAI's protocol, so litellm translates."""
     headers: Mapping[str, str] = field(default_factory=dict)
+    wire: Wire = CHAT
+    """The API through which it is probed."""
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,13 @@
 """Tells a dead model from a bad answer, with a request that any live model can answer: the probe."""
 
 import asyncio
-import json
 import math
 
 from pytest_abgate.tap.client import Client
-from pytest_abgate.tap.endpoint import CHAT, Answer, Endpoint
+from pytest_abgate.tap.endpoint import Answer, Endpoint
 from pytest_abgate.tap.retries import FOR_ARMS
+from pytest_abgate.wire import WIRES
+from pytest_abgate.wire.protocol import Wire
 
 DEAD_AFTER = 15.0
 """Seconds for which every request has to fail outright. A shorter outage is ridden out by the retries."""
@@ -18,9 +19,6 @@ _WITHOUT_TIMEOUT = 600.0
 """A probe's time where requests have no limit, or a frozen arm would hold its GPUs for ever."""
 _FIRST_REST, _LONGEST_REST = 30.0, 600.0
 """Seconds between the probes of a model that has given no sign of trouble. The rest doubles after each."""
-# OpenAI's newer models refuse the first name, and its Responses API a limit under 16. A reasoning model may refuse
-# any limit within which it cannot finish.
-_TOKEN_LIMITS: tuple[dict[str, int], ...] = ({"max_tokens": 16}, {"max_completion_tokens": 16}, {})
 
 
 def _now() -> float:
@@ -45,7 +43,7 @@ class Health:
         self._client = client
         self._health_url, self._spare = health_url, spare
         self._patience = max(request_timeout or _WITHOUT_TIMEOUT, SILENT_AFTER)
-        self._token_limit = _TOKEN_LIMITS[0] if limit_tokens else {}
+        self._probes = endpoint.wire.probes(endpoint.model, limit_tokens=limit_tokens)
         self._in_flight = 0
         self._is_failing = False
         self._failed_probes = 0
@@ -54,17 +52,17 @@ class Health:
         self._good = asyncio.Event()
         self._check: asyncio.Task[Answer] | None = None
 
-    async def ask(self, body: bytes, timeout: float | None, path: str = CHAT) -> Answer:
+    async def ask(self, body: bytes, timeout: float | None, wire: Wire) -> Answer:
         """Send a real request to an arm, with retries."""
         self._in_flight += 1
         try:
-            return await self._client.send(self.endpoint, body, timeout, path=path, rule=FOR_ARMS, heard=self.heard)
+            return await self._client.send(self.endpoint, body, timeout, wire=wire, rule=FOR_ARMS, heard=self.heard)
         finally:
             self._in_flight -= 1
 
     def heard(self, answer: Answer) -> None:
         """Take note of an answer, whoever asked for it. Any completion shows life."""
-        if answer.ok and b'"choices"' in answer.body:
+        if answer.ok and any(wire.looks_answered(answer.body) for wire in WIRES.values()):
             self._last_good = _now()
             if self._failed_probes > 1:
                 self._back_at = self._last_good
@@ -79,15 +77,14 @@ class Health:
 
     async def probe(self, timeout: float | None) -> Answer:
         """Send the known-good request. A 200 counts only if it holds a completion."""
-        request = {"model": self.endpoint.model, "messages": [{"role": "user", "content": "Reply with the word OK."}]}
-        for limit in _TOKEN_LIMITS[_TOKEN_LIMITS.index(self._token_limit) :]:
-            answer = await self._client.once(self.endpoint, json.dumps(request | limit).encode(), timeout)
+        for request in self._probes:
+            answer = await self._client.once(self.endpoint, request, timeout, self.endpoint.wire)
             if answer.ok:
-                self._token_limit = limit
-            # A router may pass the model's refusal on under another status.
+                self._probes = self._probes[self._probes.index(request) :]
+            # A router may pass the model's refusal of a token limit on under another status.
             if answer.ok or not (answer.status in (400, 422) or b"_tokens" in answer.body):
                 break
-        if answer.ok and not _is_completion(answer.body):
+        if answer.ok and self.endpoint.wire.read_reply(answer.body.decode(errors="replace")) is None:
             return Answer(trouble=f"HTTP 200 without a completion: {answer.body[:120].decode(errors='replace')!r}")
         self.heard(answer)
         return answer
@@ -149,10 +146,3 @@ class Health:
     def close(self) -> None:
         if self._check:
             self._check.cancel()
-
-
-def _is_completion(body: bytes) -> bool:
-    try:
-        return isinstance(json.loads(body)["choices"][0]["message"], dict)
-    except (ValueError, LookupError, TypeError):
-        return False

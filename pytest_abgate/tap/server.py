@@ -10,8 +10,9 @@ from aiohttp import web
 
 from pytest_abgate.host.ports import LOOPBACK
 from pytest_abgate.records import Party
+from pytest_abgate.tap.channel import EpisodeChannel
 from pytest_abgate.tap.endpoint import MAX_BODY_BYTES, Answer
-from pytest_abgate.tap.line import Line
+from pytest_abgate.wire import WIRES, wire_at
 
 
 @dataclass(frozen=True)
@@ -25,10 +26,10 @@ class Address:
 
 class Tap:
     def __init__(self) -> None:
-        self._lines: dict[str, tuple[Line, set[asyncio.Task[Answer]]]] = {}
+        self._channels: dict[str, tuple[EpisodeChannel, set[asyncio.Task[Answer]]]] = {}
         self._origin = ""
         app = web.Application(client_max_size=MAX_BODY_BYTES)
-        app.router.add_post("/{token}/{party}/v1/{path:chat/completions|completions|responses}", self._handle)
+        app.router.add_post("/{token}/{party}/v1/{path:.*}", self._handle)
         self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
 
     async def start(self) -> None:
@@ -40,32 +41,39 @@ class Tap:
         await self._runner.cleanup()
 
     @contextlib.contextmanager
-    def open(self, line: Line) -> Iterator[Address]:
+    def open(self, channel: EpisodeChannel) -> Iterator[Address]:
         """Closing the line fails its requests, which is how an episode is ended from outside."""
         token = secrets.token_hex(16)
-        self._lines[token] = (line, set())
+        self._channels[token] = (channel, set())
         try:
             yield Address(self._origin, token)
         finally:
-            for call in self._lines.pop(token)[1]:
+            for call in self._channels.pop(token)[1]:
                 call.cancel()
 
     async def _handle(self, request: web.Request) -> web.Response:
         token = request.match_info["token"]
-        if token not in self._lines:
+        if token not in self._channels:
             return _refusal(403, "no running episode has this token")
-        line, calls = self._lines[token]
-        party = next((party for party in line.parties if party == request.match_info["party"]), None)
+        channel, calls = self._channels[token]
+        party = next((party for party in channel.parties if party == request.match_info["party"]), None)
         if party is None:
             return _refusal(404, "this episode has no such party")
+        path = request.match_info["path"]
+        if (wire := wire_at(path)) is None:
+            known = ", ".join(f"/v1/{each.path}" for each in WIRES.values())
+            channel.refusal = (
+                f"the harness called /v1/{path[:100]}, an API that the tap cannot read. Have it call {known}"
+            )
+            return _refusal(404, channel.refusal)
         try:
             body = await request.read()
         except web.HTTPRequestEntityTooLarge:
             return _refusal(413, f"the request is larger than the tap's limit of {MAX_BODY_BYTES >> 20} MiB")
-        if line.failed or token not in self._lines:
+        if channel.failed or token not in self._channels:
             return _refusal(410, "this episode has ended")
 
-        call = asyncio.create_task(line.call(party, request.match_info["path"], body))
+        call = asyncio.create_task(channel.call(party, wire, body))
         calls.add(call)
         await asyncio.wait((call,))
         calls.discard(call)

@@ -2,11 +2,12 @@
 
 import asyncio
 import hashlib
-import json
 from collections.abc import Awaitable, Callable, Iterable
 
 from pytest_abgate.records import Exchange, Role
 from pytest_abgate.tap.endpoint import Answer
+from pytest_abgate.wire import WIRES
+from pytest_abgate.wire.protocol import Wire
 
 
 class SharedTurns:
@@ -15,21 +16,23 @@ class SharedTurns:
     def __init__(self) -> None:
         self._answers: dict[bytes, tuple[Role, asyncio.Future[Answer | None]]] = {}
 
-    def recall(self, role: Role, wire: Iterable[Exchange]) -> None:
+    def recall(self, role: Role, exchanges: Iterable[Exchange]) -> None:
         """Take up the answers that a finished episode got."""
-        for exchange in wire:
+        for exchange in exchanges:
             if exchange.party != "agent" and exchange.error is None:
                 answer: asyncio.Future[Answer | None] = asyncio.Future()
                 answer.set_result(Answer(status=200, body=exchange.response.encode()))
-                self._answers.setdefault(_identity(exchange.request.encode()), (role, answer))
+                self._answers.setdefault(_identity(WIRES[exchange.wire], exchange.request.encode()), (role, answer))
 
-    def forget(self, request: str) -> None:
+    def forget(self, exchange: Exchange) -> None:
         """Drop an answer that the harness could not use, so that the next attempt asks afresh."""
-        self._answers.pop(_identity(request.encode()), None)
+        self._answers.pop(_identity(WIRES[exchange.wire], exchange.request.encode()), None)
 
-    async def ask(self, role: Role, request: bytes, send: Callable[[], Awaitable[Answer]]) -> tuple[Answer, bool]:
+    async def ask(
+        self, role: Role, wire: Wire, request: bytes, send: Callable[[], Awaitable[Answer]]
+    ) -> tuple[Answer, bool]:
         """The answer, and whether it is the one that the other arm got."""
-        identity = _identity(request)
+        identity = _identity(wire, request)
         asker, earlier = self._answers.get(identity, (role, None))
         if earlier and asker != role and (answer := await asyncio.shield(earlier)):
             return answer, True
@@ -44,14 +47,5 @@ class SharedTurns:
             mine.set_result(usable)
 
 
-def _identity(request: bytes) -> bytes:
-    """The same for two requests that differ only in whitespace around what was said."""
-    try:
-        body = json.loads(request)
-        for message in body["messages"]:
-            if isinstance(message.get("content"), str):
-                message["content"] = message["content"].strip()
-        request = json.dumps(body, sort_keys=True).encode()
-    except (ValueError, LookupError, TypeError, AttributeError):
-        pass
-    return hashlib.sha256(request).digest()
+def _identity(wire: Wire, request: bytes) -> bytes:
+    return hashlib.sha256(wire.canonical(request)).digest()

@@ -6,8 +6,9 @@ import subprocess
 
 import pytest
 
-from pytest_abgate.run import launches
-from pytest_abgate.run.setup import Choice, Setup
+from pytest_abgate.resolve import launches
+from pytest_abgate.resolve.leg import ResolvedLeg
+from pytest_abgate.resolve.request import LegRequest
 from tests.support.setups import starter, steps
 from tests.support.site import ROOT, environment_of
 
@@ -30,7 +31,9 @@ def test_sglang_s_own_parser_reads_our_flags_as_we_mean_them(site):
         ("dsr1-tp4", ("candidate.kind=smg", "candidate.engine=sglang")),
         ("dsr1-tp4", ("nodes=2",)),
     ]
-    commands = [launches.preview(Setup.load(Choice(EXAMPLE, *each)), "candidate").steps[0].argv for each in variants]
+    commands = [
+        launches.preview(ResolvedLeg.load(LegRequest(EXAMPLE, *each)), "candidate").steps[0].argv for each in variants
+    ]
     given = json.dumps([argv[argv.index("serve") + 1 :] for argv in commands])
     python = environment_of("sglang") / "bin/python"
     printed = subprocess.run(

@@ -7,11 +7,7 @@ import json
 
 import aiohttp
 
-from pytest_abgate.errors import InputError
-from pytest_abgate.legs import values
-from pytest_abgate.legs.schema import Leg
-from pytest_abgate.records import Harness
-from pytest_abgate.suites.suite import Catalog, Played, Suite, Task
+from pytest_abgate import Catalog, Harness, InputError, Leg, Scored, Suite, Task, UnusableReply, Words
 
 DOMAINS = ("retail", "airline")
 PARAMETERS = {
@@ -23,8 +19,8 @@ TOOLS = [{"type": "function", "function": {"name": "get_order", "description": "
 
 
 class QuizLeg(Leg):
-    domains: values.Words = ("retail",)
-    task_ids: values.Words = ()
+    domains: Words = ("retail",)
+    task_ids: Words = ()
     edition: str = "1"
 
 
@@ -44,7 +40,7 @@ class Quiz(Suite):
         tasks = {domain: [Task(domain, each, parties=("agent", "user")) for each in ids] for domain in leg.domains}
         return Catalog(Harness(name="quiz", version="1", fingerprint="0"), tasks, dict.fromkeys(leg.domains, "0"))
 
-    def player(self, leg, seat):
+    def player(self, leg, context):
         return Player(leg)
 
     def playbook(self, task):
@@ -65,30 +61,30 @@ class Player:
         if self.session:
             await self.session.close()
 
-    async def ask(self, order, party, messages, **fields):
-        body = {"model": order.models[party], "messages": messages, "seed": order.trial, **fields}
-        async with self.session.post(f"{order.urls[party]}/chat/completions", json=body) as response:
+    async def ask(self, episode, party, messages, **fields):
+        body = {"model": episode.models[party], "messages": messages, "seed": episode.trial, **fields}
+        async with self.session.post(f"{episode.urls[party]}/chat/completions", json=body) as response:
             message = (await response.json())["choices"][0]["message"]
         if not message.get("content") and not message.get("tool_calls"):
             raise ValueError("an empty reply")
         return {"role": "assistant", "content": message.get("content"), "tool_calls": message.get("tool_calls")}
 
-    async def play(self, order):
+    async def play(self, episode):
         made = []
         try:
-            opening = [{"role": "user", "content": f"How can I help with {order.task.domain} {order.task.id}?"}]
-            cue = await self.ask(order, "user", opening)
+            opening = [{"role": "user", "content": f"How can I help with {episode.task.domain} {episode.task.id}?"}]
+            cue = await self.ask(episode, "user", opening)
             messages = [{"role": "system", "content": "Help."}, {"role": "user", "content": cue["content"]}]
             for _ in range(6):
-                messages.append(await self.ask(order, "agent", messages, tools=TOOLS, **self.leg.sampling))
+                messages.append(await self.ask(episode, "agent", messages, tools=TOOLS, **self.leg.sampling))
                 calls = messages[-1]["tool_calls"] or ()
                 for call in calls:
                     made.append(json.loads(call["function"]["arguments"]))
                     messages.append({"role": "tool", "tool_call_id": call.get("id"), "content": "Found."})
                 if not calls:
                     break
-            await self.ask(order, "user", [*opening, cue, {"role": "user", "content": messages[-1]["content"]}])
+            await self.ask(episode, "user", [*opening, cue, {"role": "user", "content": messages[-1]["content"]}])
         except (ValueError, LookupError, TypeError) as error:
-            return Played(error=repr(error), raised=True, on_reply=True)
-        solved = {each["order_id"] for each in expected(order.task)} <= {each.get("order_id") for each in made}
-        return Played(float(solved), () if solved else ("ORDERS: one was not looked up",))
+            return UnusableReply(repr(error))
+        solved = {each["order_id"] for each in expected(episode.task)} <= {each.get("order_id") for each in made}
+        return Scored(float(solved), () if solved else ("ORDERS: one was not looked up",))

@@ -6,13 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pytest_abgate.diagnose.catalogue import FAULTS
-from pytest_abgate.diagnose.checks import CHECKS
 from pytest_abgate.diagnose.contrast import contrast
 from pytest_abgate.diagnose.turns import read_turn
 from pytest_abgate.records import Call, Exchange, Reply, Turn
+from pytest_abgate.suites.protocol import Task
 from pytest_abgate.suites.sample import capped
-from pytest_abgate.suites.suite import Task
 
 SCHEMA = {
     "type": "object",
@@ -40,10 +38,6 @@ def faults(finish=None, said="Hi", request=(), **message):
     choice = {"message": message, "finish_reason": finish or ("tool_calls" if message.get("tool_calls") else "stop")}
     exchange = Exchange(party="agent", request=json.dumps(body), status=200, response=json.dumps({"choices": [choice]}))
     return [fault.name for fault in read_turn(exchange).faults]
-
-
-def test_every_check_is_in_the_catalogue():
-    assert {check.__name__ for check in CHECKS} < set(FAULTS)
 
 
 @pytest.mark.parametrize("markup", CALL_MARKUP.values(), ids=CALL_MARKUP)

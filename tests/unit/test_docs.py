@@ -4,10 +4,10 @@ import re
 from pathlib import Path
 
 from pytest_abgate.cli.main import parser
-from pytest_abgate.diagnose.catalogue import FAULTS
+from pytest_abgate.diagnose.catalogue import BUILT_IN_FAULTS
 from pytest_abgate.legs.schema import ModelScript, Quirks, Script, Simulator
-from pytest_abgate.report.summary import Summary
-from pytest_abgate.run.registry import load_registry
+from pytest_abgate.resolve.registry import load_registry
+from pytest_abgate.summary import Summary
 from tests.support.site import ROOT
 
 
@@ -25,7 +25,7 @@ def test_every_key_kind_and_fault_is_documented():
     assert (
         unmentioned("scripted-model.md", [*Script.model_fields, *Quirks.model_fields, *ModelScript.model_fields]) == []
     )
-    assert unmentioned("finding-a-cause.md", FAULTS) == []
+    assert unmentioned("finding-a-cause.md", BUILT_IN_FAULTS) == []
     assert unmentioned("run-folder.md", Summary.model_fields) == []
 
 

@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 
 from pytest_abgate.errors import InputError
 from pytest_abgate.legs.schema import SHARED_ARM_KEYS, Arm, Leg
-from pytest_abgate.run.registry import load_registry
-from pytest_abgate.run.setup import Choice, Setup
+from pytest_abgate.resolve.leg import ResolvedLeg
+from pytest_abgate.resolve.registry import load_registry
+from pytest_abgate.resolve.request import LegRequest
 from tests.support.site import ROOT, toml
 
 REGISTRY = load_registry(Path("/nowhere/legs.toml"))
@@ -28,7 +29,7 @@ def load(data=LEG, *overrides, name="night"):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "legs.toml"
         path.write_bytes(data if isinstance(data, bytes) else data.encode())
-        return Setup(Choice(path, name, overrides), REGISTRY).leg
+        return ResolvedLeg(LegRequest(path, name, overrides), REGISTRY).leg
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,9 @@ from pytest_abgate.arms.logs import fatal_line
 from pytest_abgate.arms.remedies import remedy_for
 from pytest_abgate.errors import InputError
 from pytest_abgate.legs.file import read_legs
-from pytest_abgate.run import launches
-from pytest_abgate.run.setup import Choice, Setup
+from pytest_abgate.resolve import launches
+from pytest_abgate.resolve.leg import ResolvedLeg
+from pytest_abgate.resolve.request import LegRequest
 from pytest_abgate.stats.speed import change, t_tail
 from pytest_abgate.suites.throughput.figures import unfit
 
@@ -44,14 +45,14 @@ def test_products_entries_and_exclusions_become_ordinary_legs(file):
         include = [{ tp = 4, ep = 4, dp_attention = true }, { name = "b", runner = "big", model = "org/B" }]
         """
     )
-    legs = {name: Setup.load(Choice(path, name)).leg for name in read_legs(path, "").named(["m"])}
+    legs = {name: ResolvedLeg.load(LegRequest(path, name)).leg for name in read_legs(path, "").named(["m"])}
 
     assert list(legs) == ["m-tp2-qwen", "m-tp4-qwen", "m-tp4-json", "m-tp4-ep4-dp_attention", "m-b"]
     assert (legs["m-tp4-json"].candidate.tool_parser, legs["m-tp4-json"].baseline.tp) == ("json", 4)
     assert [(arm.ep, arm.gpus_needed) for arm in legs["m-tp4-ep4-dp_attention"].arms.values()] == [(4, 4)] * 2
     assert (legs["m-b"].candidate.tp, legs["m-b"].baseline.model) == (8, "org/B")
     with pytest.raises(InputError, match="Run it with `abgate sweep m`"):
-        Setup.load(Choice(path, "m"))
+        ResolvedLeg.load(LegRequest(path, "m"))
 
 
 @pytest.mark.parametrize(
@@ -70,15 +71,15 @@ def test_products_entries_and_exclusions_become_ordinary_legs(file):
 )
 def test_a_mistake_is_named(file, more, name, complaint):
     with pytest.raises(InputError, match=complaint):
-        Setup.load(Choice(file(more), name))
+        ResolvedLeg.load(LegRequest(file(more), name))
 
 
 def test_an_arm_of_two_nodes_gets_its_engine_s_own_flags(file):
     overrides = ("tp=16", "nodes=2", "mode=sequential", "baseline.kind=vllm")
-    setup = Setup.load(Choice(file(""), "m", overrides))
-    vllm, sglang = ([step.shell() for step in launches.preview(setup, role).steps] for role in setup.roles)
+    resolved = ResolvedLeg.load(LegRequest(file(""), "m", overrides))
+    vllm, sglang = ([step.shell() for step in launches.preview(resolved, role).steps] for role in resolved.roles)
 
-    assert launches.gpus_per_node(setup) == 8
+    assert launches.gpus_per_node(resolved) == 8
     assert "--nodelist=node1" in vllm[0]
     assert "--nnodes 2 --node-rank 1 --master-addr node0 --master-port 8000 --headless" in vllm[0]
     assert "--nnodes 2 --node-rank 0 --master-addr node0 --master-port 8000" in vllm[1]

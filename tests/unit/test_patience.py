@@ -7,11 +7,12 @@ import json
 import pytest
 
 from pytest_abgate.store.secrets import Secrets
+from pytest_abgate.tap.channel import EpisodeChannel
 from pytest_abgate.tap.client import Client
 from pytest_abgate.tap.endpoint import Answer, Endpoint
 from pytest_abgate.tap.health import Health
-from pytest_abgate.tap.line import Line
 from pytest_abgate.tap.sharing import SharedTurns
+from pytest_abgate.wire.chat import CHAT
 from tests.support.clock import in_virtual_time
 
 GOOD = Answer(status=200, body=b'{"choices": [{"message": {}}]}')
@@ -31,7 +32,7 @@ class Model(Client):
         self.health_status = health_status
         self.asked, self.probes = [], []
 
-    async def _post(self, endpoint, path, body):
+    async def _post(self, endpoint, wire, body):
         (self.probes if b"the word OK" in body else self.asked).append(now())
         return await self._answer(json.loads(body))
 
@@ -41,12 +42,12 @@ class Model(Client):
     def health(self):
         return Health(self, Endpoint("m", "http://model/v1"), 300)
 
-    def line(self, health=None, **limits):
+    def channel(self, health=None, **limits):
         parties = dict.fromkeys(("agent", "user"), health or self.health())
-        return Line("candidate", self, parties, SharedTurns(), 300, **limits)
+        return EpisodeChannel("candidate", self, parties, SharedTurns(), 300, **limits)
 
     async def call(self, party):
-        return await self.line().call(party, "chat/completions", b"{}")
+        return await self.channel().call(party, CHAT, b"{}")
 
 
 def always(answer, seconds=0):
@@ -139,7 +140,7 @@ def watched(model, work):
 def test_an_arm_that_takes_20_s_a_reply_is_probed_only_as_it_starts(health_status, between):
     async def dialogue(health):
         for _ in range(10):
-            await health.ask(b"{}", 300)
+            await health.ask(b"{}", 300, CHAT)
             await asyncio.sleep(between)
 
     model = Model(always(GOOD, 20), health_status)
@@ -168,7 +169,7 @@ def test_an_arm_whose_requests_fail_is_soon_found_dead_although_its_health_route
 
     async def dialogue(health):
         while True:
-            await health.ask(b"{}", 300)
+            await health.ask(b"{}", 300, CHAT)
             await asyncio.sleep(1)
 
     model = Model(fails_after_a_minute)
@@ -213,8 +214,8 @@ def test_the_probe_finds_a_token_limit_that_the_model_takes_and_keeps_to_it(refu
 
 def test_an_episode_s_time_limit_counts_only_the_arm_s_own_time():
     async def episode():
-        line = Model(always(GOOD, 4)).line(time_limit=10)
-        return [await line.call(party, "chat/completions", b"{}") for party in ("user", "agent") * 3]
+        channel = Model(always(GOOD, 4)).channel(time_limit=10)
+        return [await channel.call(party, CHAT, b"{}") for party in ("user", "agent") * 3]
 
     *answered, last = in_virtual_time(episode())
 

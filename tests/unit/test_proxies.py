@@ -8,8 +8,8 @@ import pytest
 from pytest_abgate.arms.environment import inherited
 from pytest_abgate.errors import RunError
 from pytest_abgate.host.proxies import proxy_for
-from pytest_abgate.plugin.fixtures import LiveArm
-from pytest_abgate.run.handle import Lease
+from pytest_abgate.plugin.fixture_values import LiveArm
+from pytest_abgate.run.background import ReadyArm
 from pytest_abgate.store.secrets import Secrets
 from pytest_abgate.tap.client import Client
 
@@ -75,7 +75,7 @@ def test_the_tap_goes_through_a_proxy_that_has_no_scheme(variables, hub):
 
 def test_an_arm_s_client_never_takes_its_key_to_the_proxy(variables, hub, site):
     variables(HTTP_PROXY=hub.url)
-    arm = LiveArm(Lease("a", f"{site.candidate.serve()}/v1", "m", [], None))
+    arm = LiveArm(ReadyArm("a", f"{site.candidate.serve()}/v1", "m", [], None))
     arm.client.chat.completions.create(model="m", messages=[{"role": "user", "content": "Hi"}])
     arm.close()
 

@@ -130,7 +130,7 @@ def test_faults_are_evidence_by_task_and_only_where_they_decide():
     assert [each.fault for each in excess_faults({}, {"empty_reply": on_many, "timeout": in_one})] == ["empty_reply"]
     assert excess_faults({}, {"empty_reply": in_one}) == []
     assert excess_faults({"empty_reply": on_many}, {}) == []
-    assert excess_faults({}, {"truncated": on_many, "lost_call": on_many}, known=["lost_call"]) == []
+    assert excess_faults({}, {"truncated": on_many, "lost_call": on_many}, ignored=["truncated", "lost_call"]) == []
     assert [each.fault for each in excess_faults({}, {name: {name: 1} for name in "abcdefg"})] == ["any"]
 
 

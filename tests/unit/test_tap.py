@@ -10,10 +10,10 @@ import pytest
 from aiohttp import test_utils, web
 
 from pytest_abgate.store.secrets import Secrets
+from pytest_abgate.tap.channel import EpisodeChannel
 from pytest_abgate.tap.client import Client
 from pytest_abgate.tap.endpoint import MAX_BODY_BYTES, Endpoint
 from pytest_abgate.tap.health import Health
-from pytest_abgate.tap.line import Line
 from pytest_abgate.tap.retries import retry_after
 from pytest_abgate.tap.server import Tap
 from pytest_abgate.tap.sharing import SharedTurns
@@ -39,24 +39,24 @@ def through_the_tap(scenario):
                     return response.status, await response.read()
 
             health = Health(client, Endpoint("m", str(server.make_url("/v1"))), 300)
-            line = Line("baseline", client, {"agent": health}, SharedTurns(), 300)
-            with tap.open(line) as address:
+            channel = EpisodeChannel("baseline", client, {"agent": health}, SharedTurns(), 300)
+            with tap.open(channel) as address:
                 result = await scenario(post, address)
             afterwards = await post(address.url("agent"))
         await client.close()
         await tap.stop()
         assert afterwards[0] == 403
-        return result, line, received
+        return result, channel, received
 
     return asyncio.run(main())
 
 
 def test_bodies_pass_byte_for_byte():
     body = '{ "a" : "é\\u00e9" }'.encode()
-    result, line, received = through_the_tap(lambda post, address: post(address.url("agent"), body))
+    result, channel, received = through_the_tap(lambda post, address: post(address.url("agent"), body))
 
     assert (result, received) == ((200, b' {"choices":  [] }'), [body])
-    assert line.wire[0].request.encode() == body
+    assert channel.exchanges[0].request.encode() == body
 
 
 def test_a_request_without_the_token_reaches_no_model():
@@ -76,10 +76,10 @@ def test_an_answer_over_the_limit_ends_the_episode():
     async def twice(post, address):
         return [(await post(address.url("agent"), b"big"))[0] for _ in range(2)]
 
-    statuses, line, received = through_the_tap(twice)
+    statuses, channel, received = through_the_tap(twice)
 
     assert (statuses, len(received)) == ([400, 410], 1)
-    assert line.failed.error == "the answer is larger than 32 MiB"
+    assert channel.failed.error == "the answer is larger than 32 MiB"
 
 
 def test_retry_after_is_seconds_or_a_date():

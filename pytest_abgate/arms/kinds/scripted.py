@@ -14,9 +14,7 @@ class ScriptedArm(Arm):
 class Scripted(Kind[ScriptedArm]):
     name = "scripted"
     keys = ScriptedArm
-
-    def can_be_scripted(self, arm: ScriptedArm) -> bool:
-        return True
+    always_scripted = True
 
     def launch(self, arm: ScriptedArm, place: Place) -> Launch:
         port = place.new_port()

@@ -11,7 +11,7 @@ from typing import Any, Self
 import tomli_w
 from pydantic import JsonValue, ValidationInfo, field_validator, model_validator
 
-from pytest_abgate.arms.kind import Kind, Launch, Place, Reading, Step, local_url, own_program
+from pytest_abgate.arms.kind import Kind, Launch, Place, RouterReading, Step, local_url, own_program
 from pytest_abgate.arms.scripting import script_environment
 from pytest_abgate.arms.switchyard_stats import routing_of, version_of
 from pytest_abgate.errors import InputError, suggest
@@ -89,7 +89,7 @@ class Switchyard(Kind[SwitchyardArm]):
     name = "switchyard"
     keys = SwitchyardArm
     hosted = True
-    meter_paths = ("/v1/stats", "/metrics")
+    stats_paths = ("/v1/stats", "/metrics")
 
     def can_be_scripted(self, arm: SwitchyardArm) -> bool:
         return not arm.url
@@ -120,12 +120,12 @@ class Switchyard(Kind[SwitchyardArm]):
         routes = json.dumps(arm.routes, sort_keys=True).encode()
         return {} if arm.routes is None else {"routes": hashlib.sha256(routes).hexdigest()}
 
-    def reading(self, pages: Mapping[str, str | None]) -> Reading:
-        stats, metrics = (pages[path] for path in self.meter_paths)
+    def reading(self, pages: Mapping[str, str | None]) -> RouterReading:
+        stats, metrics = (pages[path] for path in self.stats_paths)
         try:
-            return Reading(routing_of(json.loads(stats or ""), metrics), version_of(metrics))
+            return RouterReading(routing_of(json.loads(stats or ""), metrics), version_of(metrics))
         except (ValueError, LookupError, TypeError, AttributeError):
-            return Reading(None, version_of(metrics))
+            return RouterReading(None, version_of(metrics))
 
 
 def _own_server(arm: SwitchyardArm) -> tuple[str, ...]:

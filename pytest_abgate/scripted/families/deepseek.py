@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ..cue import ToolCall
-from ..family import Family, bare
+from ..family import Family, Markup, bare
 
 
 def _parameter(name: str, value: object) -> str:
@@ -21,4 +21,15 @@ def _calls(calls: Sequence[ToolCall]) -> str:
     return f"\n\n<｜DSML｜tool_calls>\n{invokes}</｜DSML｜tool_calls>"
 
 
-FAMILY = Family(name="deepseek", matches="deepseek", tokens=("<think>", "</think>", "｜DSML｜"), calls=_calls)
+FAMILY = Family(
+    name="deepseek",
+    matches="deepseek",
+    tokens=("<think>", "</think>", "｜DSML｜"),
+    calls=_calls,
+    markup=Markup(
+        call="</?｜DSML｜|<｜tool▁",
+        whole_call="invoke name=.*invoke>|<｜tool▁call▁begin｜>.*<｜tool▁call▁end｜>",
+        call_opening="<｜tool▁",
+        end_token="<｜end▁of▁sentence｜>",
+    ),
+)

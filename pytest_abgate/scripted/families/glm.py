@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ..cue import ToolCall
-from ..family import Family, bare
+from ..family import Family, Markup, bare
 
 
 def _calls(calls: Sequence[ToolCall]) -> str:
@@ -22,4 +22,10 @@ FAMILY = Family(
     matches="glm",
     tokens=tuple(f"<{end}{tag}>" for tag in ("think", "tool_call", "arg_key", "arg_value") for end in ("", "/")),
     calls=_calls,
+    markup=Markup(
+        call="</?tool_call>|</?arg_(key|value)>",
+        whole_call="<tool_call>.*</tool_call>",
+        call_opening="<tool_call>",
+        end_token=r"<\|(endoftext|observation)\|>",
+    ),
 )

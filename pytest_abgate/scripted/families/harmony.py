@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ..cue import Output, ToolCall
-from ..family import Family, as_json
+from ..family import Family, Markup, as_json
 
 SPECIAL = {
     "<|startoftext|>": 199998,
@@ -41,4 +41,16 @@ class Harmony(Family):
         return len(output.calls) < 2 and not output.after and output.closes_think
 
 
-FAMILY = Harmony(name="harmony", matches="gpt-oss", tokens=tuple(SPECIAL), calls=_calls)
+FAMILY = Harmony(
+    name="harmony",
+    matches="gpt-oss",
+    tokens=tuple(SPECIAL),
+    calls=_calls,
+    markup=Markup(
+        call=r"to=functions\.",
+        whole_call=r"to=functions\..*\}",
+        # The last alternatives are what is left once its special tokens are stripped.
+        reasoning=r"<\|channel\|>|<\|message\|>|assistant(final|analysis|commentary)",
+        end_token=r"<\|(return|call)\|>",
+    ),
+)

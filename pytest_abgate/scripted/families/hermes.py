@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ..cue import ToolCall
-from ..family import Family, as_json
+from ..family import Family, Markup, as_json
 
 
 def _calls(calls: Sequence[ToolCall]) -> str:
@@ -16,4 +16,10 @@ FAMILY = Family(
     matches=r"hermes|qwen2\.5(?!-coder)|qwen3-\d|smollm",
     tokens=("<think>", "</think>", "<tool_call>", "</tool_call>"),
     calls=_calls,
+    markup=Markup(
+        call="</?tool_call>",
+        whole_call="<tool_call>.*</tool_call>",
+        call_opening="<tool_call>",
+        end_token=r"<\|im_end\|>",
+    ),
 )

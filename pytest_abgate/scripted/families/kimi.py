@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ..cue import ToolCall
-from ..family import Family, as_json
+from ..family import Family, Markup, as_json
 
 _SECTION, _END_SECTION = "<|tool_calls_section_begin|>", "<|tool_calls_section_end|>"
 _CALL, _ARGUMENTS, _END_CALL = "<|tool_call_begin|>", "<|tool_call_argument_begin|>", "<|tool_call_end|>"
@@ -23,4 +23,10 @@ FAMILY = Family(
     tokens=("<think>", "</think>", _SECTION, _END_SECTION, _CALL, _ARGUMENTS, _END_CALL),
     calls=_calls,
     think_in_prompt=True,
+    markup=Markup(
+        call=r"<\|tool_call",
+        whole_call=r"<\|tool_call_begin\|>.*<\|tool_call_end\|>",
+        call_opening=r"<\|tool_call",
+        end_token=r"<\|im_end\|>",
+    ),
 )

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ..cue import ToolCall
-from ..family import Family, bare
+from ..family import Family, Markup, bare
 
 
 def _calls(calls: Sequence[ToolCall]) -> str:
@@ -23,4 +23,10 @@ FAMILY = Family(
     tokens=("<think>", "</think>", "<minimax:tool_call>", "</minimax:tool_call>"),
     calls=_calls,
     think_in_prompt=True,
+    markup=Markup(
+        call="</?minimax:tool_call>|</?invoke[ >]|<parameter |</parameter>",
+        whole_call="invoke name=.*invoke>",
+        call_opening="<minimax:tool_call>",
+        end_token=r"\[e~\[",
+    ),
 )

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ..cue import ToolCall
-from ..family import Family, bare
+from ..family import Family, Markup, bare
 
 
 def _calls(calls: Sequence[ToolCall]) -> str:
@@ -21,4 +21,10 @@ FAMILY = Family(
     tokens=("<think>", "</think>", "<tool_call>", "</tool_call>"),
     calls=_calls,
     after_think="\n\n",
+    markup=Markup(
+        call="</?tool_call>|<function=|</function>|<parameter=|</parameter>",
+        whole_call="<tool_call>.*</tool_call>|<function=.*</function>",
+        call_opening="<tool_call>",
+        end_token=r"<\|(im_end|endoftext)\|>",
+    ),
 )

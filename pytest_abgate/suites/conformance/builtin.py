@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
+from pytest_abgate.records import Call
 from pytest_abgate.scripted.family import Family
 from pytest_abgate.suites.conformance.case import Case, CaseCall, Tool
+from pytest_abgate.wire import chat_requests as chat
 
 Json = dict[str, Any]
 _STRING: Json = {"type": "string"}
@@ -103,26 +105,21 @@ def _shapes() -> list[Case]:
 
 
 def _history(*, reasoning: bool = False, count: int = 1, result: str = '{"status": "sent"}') -> tuple[Json, ...]:
-    function = {"name": "get_order", "arguments": '{"order_id": "0042 é", "limit": 1}'}
-    calls = [{"id": f"call_{number}", "type": "function", "function": function} for number in range(count)]
-    thought = {"reasoning_content": "I should look it up."} if reasoning else {}
-    results = ({"role": "tool", "tool_call_id": call["id"], "content": result} for call in calls)
-    return ({"role": "assistant", "content": None, "tool_calls": calls, **thought}, *results)
+    arguments = '{"order_id": "0042 é", "limit": 1}'
+    calls = [Call(name="get_order", arguments=arguments, id=f"call_{number}") for number in range(count)]
+    asking = chat.message("assistant", None, calls, "I should look it up." if reasoning else "")
+    return (asking, *(chat.tool_result(call, result) for call in calls))
 
 
 def _requests() -> list[Case]:
-    named = {"type": "function", "function": {"name": "get_order"}}
-    talk = (
-        {"role": "assistant", "content": "Which?", "reasoning_content": "Unclear."},
-        {"role": "user", "content": "W-1"},
-    )
+    talk = (chat.message("assistant", "Which?", reasoning="Unclear."), chat.message("user", "W-1"))
     cases = [
-        _case("choice-auto", request={"tool_choice": "auto"}),
-        _case("choice-none", request={"tool_choice": "none"}, calls=(), text="I will not call."),
-        _case("choice-none-defied", request={"tool_choice": "none"}, open=True),
+        _case("choice-auto", request=chat.tool_choice("auto")),
+        _case("choice-none", request=chat.tool_choice("none"), calls=(), text="I will not call."),
+        _case("choice-none-defied", request=chat.tool_choice("none"), open=True),
         # A grammar may rule out reasoning, so none is expected.
-        _case("choice-required", request={"tool_choice": "required"}, reasoning=""),
-        _case("choice-named", request={"tool_choice": named}, reasoning=""),
+        _case("choice-required", request=chat.tool_choice("required"), reasoning=""),
+        _case("choice-named", request=chat.named_choice("get_order"), reasoning=""),
         _case("no-tools", tools=(), calls=(), text="Hello."),
         _case("history-call", history=_history()),
         _case("history-parallel", history=_history(count=2)),

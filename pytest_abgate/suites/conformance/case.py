@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field, JsonValue, model_validator
 from pytest_abgate.legs import values as v
 from pytest_abgate.legs.schema import Table
 from pytest_abgate.scripted.cue import Output, ToolCall
+from pytest_abgate.wire.chat import read_messages
 
 
 def _from_json(value: Any) -> Any:
@@ -63,7 +64,7 @@ class Case(Table):
 
     @property
     def meaning(self) -> Output:
-        earlier = sum(len(made) for message in self.history if isinstance(made := message.get("tool_calls"), list))
+        earlier = sum(len(message.calls) for message in read_messages(list(self.history)))
         calls = tuple(ToolCall(call.name, call.arguments, earlier) for call in self.calls)
         return Output(self.reasoning, self.text, calls, self.closes_think, self.after, self.output)
 

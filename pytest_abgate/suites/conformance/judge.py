@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from pytest_abgate.diagnose import checks
-from pytest_abgate.diagnose.chat import Request, arguments_of
 from pytest_abgate.diagnose.values import typed
-from pytest_abgate.records import Fault, Reply
+from pytest_abgate.records import Fault, Reply, Request
 from pytest_abgate.scripted.cue import Output
 from pytest_abgate.suites.conformance.case import Case
+from pytest_abgate.wire.json_text import arguments_of
 
 _TYPE_NAMES = {str: "text", bool: "a boolean", int: "a number", float: "a number", list: "a list", dict: "an object"}
 
@@ -32,15 +32,15 @@ def _change(written: Any, got: Any) -> str:
 def _call_faults(request: Request, reply: Reply, meant: Output) -> Iterator[Fault]:
     written, got = [call.name for call in meant.calls], [call.name for call in reply.calls]
     if len(got) < len(written):
-        if seen := checks.call_in_reasoning(request, reply):
+        if seen := checks.call_in_reasoning.seen_in(request, reply):
             yield _fault("call_in_reasoning", "a call was filed as reasoning", seen)
-        elif seen := checks.markup_in_content(request, reply):
+        elif seen := checks.markup_in_content.seen_in(request, reply):
             yield _fault("markup_in_content", "a call was left in the content", seen)
         else:
             yield _fault("lost_call", "a call was dropped", f"the model wrote {len(written)}, and {len(got)} came back")
     elif got != written:
         yield _fault("unknown_tool", "the calls have other names", f"the model called {written}, and {got} came back")
-    elif seen := checks.bad_arguments(request, reply):
+    elif seen := checks.bad_arguments.seen_in(request, reply):
         yield _fault("bad_arguments", "the arguments are not a JSON object", seen)
     else:
         for wrote, call in zip(meant.calls, reply.calls, strict=True):
@@ -57,13 +57,13 @@ def _call_faults(request: Request, reply: Reply, meant: Output) -> Iterator[Faul
 def _text_faults(request: Request, reply: Reply, meant: Output) -> Iterator[Fault]:
     content, reasoning = checks.excerpt(reply.content), meant.reasoning.strip()
     if reply.content != (meant.text + meant.after).strip():
-        if checks.reasoning_in_content(request, reply) or (reasoning and reasoning in reply.content):
+        if checks.reasoning_in_content.seen_in(request, reply) or (reasoning and reasoning in reply.content):
             yield _fault("reasoning_in_content", "reasoning was left in the content", f"the content is {content}")
-        elif seen := checks.markup_in_content(request, reply):
+        elif seen := checks.markup_in_content.seen_in(request, reply):
             yield _fault("markup_in_content", "markup was left in the content", seen)
-        elif seen := checks.truncated(request, reply):
+        elif seen := checks.truncated.seen_in(request, reply):
             yield _fault("truncated", "an end token was left in the content", seen)
-        elif seen := checks.empty_reply(request, reply):
+        elif seen := checks.empty_reply.seen_in(request, reply):
             yield _fault("empty_reply", "the text was dropped", seen)
         else:
             yield _fault("altered_value", "the content was changed", f"the content is {content}")
@@ -74,10 +74,10 @@ def _text_faults(request: Request, reply: Reply, meant: Output) -> Iterator[Faul
 
 
 def _form_faults(request: Request, reply: Reply) -> Iterator[Fault]:
-    if checks.finish_mismatch(request, reply) or reply.finish not in ("stop", "tool_calls"):
+    if checks.finish_mismatch.seen_in(request, reply) or reply.finish not in ("stop", "tool_calls"):
         detail = f"finish_reason is {reply.finish}, with {len(reply.calls)} call(s)"
         yield _fault("finish_mismatch", "the finish reason is wrong", detail)
-    if seen := checks.bad_call_id(request, reply):
+    if seen := checks.bad_call_id.seen_in(request, reply):
         yield _fault("bad_call_id", "a call's id is missing or repeated", seen)
 
 

@@ -8,23 +8,23 @@ from typing import Any
 from pydantic import field_validator, model_validator
 
 from pytest_abgate.arms.scripting import family_for
-from pytest_abgate.diagnose.catalogue import FAULTS
+from pytest_abgate.diagnose.catalogue import BUILT_IN_FAULTS
 from pytest_abgate.errors import InputError, suggest
 from pytest_abgate.legs import values as v
 from pytest_abgate.legs.file import read_toml
-from pytest_abgate.legs.resolve import validate
 from pytest_abgate.legs.schema import Leg
+from pytest_abgate.legs.validation import validate
 from pytest_abgate.records import Cases, Harness, KnownFailure, PairKey
 from pytest_abgate.scripted.families import FAMILIES
 from pytest_abgate.scripted.family import Family
-from pytest_abgate.suites.conformance import borrowed, builtin
+from pytest_abgate.suites.conformance import builtin, tau2_cases
 from pytest_abgate.suites.conformance.case import Case, CaseFile
 from pytest_abgate.suites.conformance.player import CasePlayer, Test
-from pytest_abgate.suites.suite import Catalog, Player, Seat, Suite, Task
+from pytest_abgate.suites.protocol import Catalog, Player, PlayerContext, Suite, Task
 from pytest_abgate.suites.tau2.install import locate
 
 CUSTOM = "custom"
-GROUPS = ("values", "schemas", "shapes", "requests", *borrowed.DOMAINS, CUSTOM)
+GROUPS = ("values", "schemas", "shapes", "requests", *tau2_cases.DOMAINS, CUSTOM)
 _CHUNKS = {"whole": None, "stream1": 1, "stream5": 5, "stream64": 64}
 _BORROWED_CHUNKS = ("whole", "stream5")
 
@@ -36,9 +36,11 @@ class ConformanceLeg(Leg):
     @classmethod
     def _keep_the_parser_cases(cls, domains: tuple[str, ...]) -> tuple[str, ...]:
         """A τ² leg's domains narrow only the τ² groups, or its gate would pass without the cases that matter."""
-        only_tau2 = set(domains) <= set(borrowed.DOMAINS)
+        only_tau2 = set(domains) <= set(tau2_cases.DOMAINS)
         return (
-            tuple(each for each in GROUPS if each in domains or each not in borrowed.DOMAINS) if only_tau2 else domains
+            tuple(each for each in GROUPS if each in domains or each not in tau2_cases.DOMAINS)
+            if only_tau2
+            else domains
         )
 
     @model_validator(mode="before")
@@ -51,7 +53,7 @@ class ConformanceLeg(Leg):
 class Conformance(Suite[ConformanceLeg]):
     name = "conformance"
     keys = ConformanceLeg
-    exact = True
+    always_scripted = True
     smoke_domain = "retail"
 
     def catalog(self, leg: ConformanceLeg) -> Catalog:
@@ -60,9 +62,9 @@ class Conformance(Suite[ConformanceLeg]):
         family, own = family_for(leg.candidate), _read_cases(leg.cases)
         groups = builtin.groups(family) | {CUSTOM: list(own.case)}
         notices: tuple[str, ...] = ()
-        if wanted := [domain for domain in borrowed.DOMAINS if domain in leg.domains]:
+        if wanted := [domain for domain in tau2_cases.DOMAINS if domain in leg.domains]:
             try:
-                groups |= {domain: borrowed.cases(locate(leg.harness_venv), domain) for domain in wanted}
+                groups |= {domain: tau2_cases.cases(locate(leg.harness_venv), domain) for domain in wanted}
             except InputError as error:
                 if leg.harness_venv:
                     raise
@@ -93,8 +95,8 @@ class Conformance(Suite[ConformanceLeg]):
             ),
         )
 
-    def player(self, leg: ConformanceLeg, seat: Seat) -> Player:
-        return CasePlayer(leg, seat.environment, seat.log)
+    def player(self, leg: ConformanceLeg, context: PlayerContext) -> Player:
+        return CasePlayer(leg, context.environment, context.log)
 
 
 def _read_cases(path: Path | None) -> CaseFile:
@@ -108,13 +110,13 @@ def _read_cases(path: Path | None) -> CaseFile:
     for families in (*(case.families for case in file.case), *(known.families for known in file.known)):
         if unknown := next((name for name in families if name not in FAMILIES), None):
             raise InputError(f'{path}: family "{unknown}" is unknown. {suggest(unknown, FAMILIES)}')
-    if unknown := next((each.fault for each in file.known if each.fault and each.fault not in FAULTS), None):
-        raise InputError(f'{path}: fault "{unknown}" is unknown. {suggest(unknown, FAULTS)}')
+    if unknown := next((each.fault for each in file.known if each.fault and each.fault not in BUILT_IN_FAULTS), None):
+        raise InputError(f'{path}: fault "{unknown}" is unknown. {suggest(unknown, BUILT_IN_FAULTS)}')
     return file
 
 
 def _tasks(group: str, cases: list[Case], family: Family) -> list[Task]:
-    modes = _BORROWED_CHUNKS if group in borrowed.DOMAINS else tuple(_CHUNKS)
+    modes = _BORROWED_CHUNKS if group in tau2_cases.DOMAINS else tuple(_CHUNKS)
     return [
         Task(group, f"{case.name}-{mode}", data=Test(case, _CHUNKS[mode]))
         for case in cases

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from pytest_abgate.arms.switchyard_stats import routing_of
-from pytest_abgate.diagnose.chat import loads
 from pytest_abgate.errors import InputError
 from pytest_abgate.legs.file import decode
 from pytest_abgate.legs.jsonl import files_starting, read_objects
 from pytest_abgate.records import Harness, PairKey, Routing
 from pytest_abgate.suites.gym import rollouts
-from pytest_abgate.suites.suite import Saved, SavedEpisode
+from pytest_abgate.suites.saved import Saved, SavedEpisode
+from pytest_abgate.wire.json_text import loads
 
 Json = Mapping[str, Any]
 _UNINDEXED = "Rollouts without indices that ask the same count as trials of one task."

@@ -9,15 +9,16 @@ from collections.abc import Mapping
 
 import aiohttp
 
-from pytest_abgate.diagnose.chat import loads
 from pytest_abgate.errors import RunError
 from pytest_abgate.host.proxies import proxy_for
 from pytest_abgate.records import Party
+from pytest_abgate.suites.endings import EpisodeResult, HarnessFailed, Scored, Unmeasured, UnusableReply
 from pytest_abgate.suites.gym import rollouts
 from pytest_abgate.suites.gym.cues import with_cue
 from pytest_abgate.suites.gym.keys import GymLeg
 from pytest_abgate.suites.gym.servers import Servers
-from pytest_abgate.suites.suite import Order, Played, Seat
+from pytest_abgate.suites.protocol import EpisodeRequest, PlayerContext
+from pytest_abgate.wire.json_text import loads
 
 _HEADER = "X-Abgate-Episode"
 _ON_REPLY = ("invalid response from model server", "NeMoGymChatCompletion", "KeyError('choices')")
@@ -30,11 +31,11 @@ def naming(line: str, models: Mapping[Party, str]) -> dict[str, str]:
 
 
 class GymPlayer:
-    def __init__(self, leg: GymLeg, seat: Seat) -> None:
-        self._seat = seat
-        sizes = {task.domain: task.data.ports for task in seat.tasks}
-        self._attached = {domain: leg.agents[domain][seat.role] for domain in sizes if leg.agents}
-        self._servers = None if leg.agents else Servers(leg, seat, sizes)
+    def __init__(self, leg: GymLeg, context: PlayerContext) -> None:
+        self._context = context
+        sizes = {task.domain: task.data.ports for task in context.tasks}
+        self._attached = {domain: leg.agents[domain][context.role] for domain in sizes if leg.agents}
+        self._servers = None if leg.agents else Servers(leg, context, sizes)
         self._session: aiohttp.ClientSession | None = None
 
     async def start(self) -> None:
@@ -63,17 +64,17 @@ class GymPlayer:
                 return response.status == 200
         return False
 
-    async def play(self, order: Order) -> Played:
+    async def play(self, episode: EpisodeRequest) -> EpisodeResult:
         assert self._session is not None
-        task, row, headers = order.task, order.task.data.row, {}
-        if self._seat.scripted:
-            row = with_cue(row, f"{task.domain}/{task.id}/{order.trial}")
+        task, row, headers = episode.task, episode.task.data.row, {}
+        if self._context.scripted:
+            row = with_cue(row, f"{task.domain}/{task.id}/{episode.trial}")
         if self._servers:
             await self._servers.start(self._is_up)
-            headers = naming(order.urls["agent"].removesuffix("/agent/v1"), order.models)
+            headers = naming(episode.urls["agent"].removesuffix("/agent/v1"), episode.models)
             row = {**row, "_ng_rollout_id": headers[_HEADER]}
         agent = (self._servers.agents if self._servers else self._attached)[task.domain]
-        indices = {"_ng_task_index": int(task.id), "_ng_rollout_index": order.trial}
+        indices = {"_ng_task_index": int(task.id), "_ng_rollout_index": episode.trial}
         try:
             request = self._session.post(f"{agent}/run", json=row | indices, headers=headers, proxy=proxy_for(agent))
             async with request as response:
@@ -81,16 +82,20 @@ class GymPlayer:
         except (aiohttp.ClientError, OSError) as error:
             # Long enough for a supervisor to tell that Gym died, so that the next attempt starts a new one.
             await asyncio.sleep(1)
-            return Played(error=f"Gym's agent gave no answer: {str(error) or type(error).__name__}")
+            return HarnessFailed(f"Gym's agent gave no answer: {str(error) or type(error).__name__}")
         rollout = loads(text.replace(headers[_HEADER], "episode") if headers else text)
         if status != 200 or not isinstance(rollout, dict):
-            on_reply = any(mark in text for mark in _ON_REPLY)
-            return Played(error=f"Gym answered {status}: {rollouts.innermost(text)}", raised=True, on_reply=on_reply)
+            reason = f"Gym answered {status}: {rollouts.innermost(text)}"
+            if any(mark in text for mark in _ON_REPLY):
+                return UnusableReply(reason)
+            return HarnessFailed(reason, raised=True)
         reward, why = rollouts.reward_of(rollout)
         # Its prompt and tools are on the wire already.
         record = {key: value for key, value in rollout.items() if key != "responses_create_params"}
-        played = Played(reward, rollouts.failed_checks(rollout), record, void=why)
+        result: EpisodeResult = Unmeasured(str(why), record=record)
+        if reward is not None:
+            result = Scored(reward, rollouts.failed_checks(rollout), record=record)
         if self._servers:
-            return played
+            return result
         turns = rollouts.turns_of({**rollout, "responses_create_params": row["responses_create_params"]})
-        return dataclasses.replace(played, turns=turns, usage=rollouts.usage_of(rollout, len(turns)))
+        return dataclasses.replace(result, turns=turns, usage=rollouts.usage_of(rollout, len(turns)))

@@ -7,9 +7,8 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from pytest_abgate.diagnose.chat import Request
-from pytest_abgate.diagnose.checks import reply_faults
-from pytest_abgate.records import Call, Message, Reply, Turn, Usage
+from pytest_abgate.diagnose.catalogue import BUILT_IN_FAULTS
+from pytest_abgate.records import Call, Message, Reply, Request, Turn, Usage
 
 Json = Mapping[str, Any]
 
@@ -92,7 +91,7 @@ def turns_of(rollout: Json) -> tuple[Turn, ...]:
             finish="length" if response.get("incomplete_details") and items[-1] is response["output"][-1] else None,
         )
         said = tuple(message for message in history[start:] if message.role != "system")
-        faults = reply_faults(Request(tuple(history), tools=None), reply)
+        faults = BUILT_IN_FAULTS.shown_by(Request(tuple(history), tools=None), reply)
         turns.append(Turn(incoming=said, reply=reply, faults=faults, served_by=response.get("model")))
         history.append(Message(role="assistant", content=reply.content, calls=reply.calls))
         start = len(history)

@@ -4,22 +4,21 @@ import asyncio
 import json
 from collections.abc import Awaitable, Callable, Mapping
 
-from pytest_abgate.arms.logs import fatal_line
-from pytest_abgate.errors import RunError
+from pytest_abgate.arms.logs import explained, fatal_line
 from pytest_abgate.host.ports import LOOPBACK, Ports
 from pytest_abgate.host.server import Server
 from pytest_abgate.suites.gym.keys import GymLeg
 from pytest_abgate.suites.gym.listing import worker_command, worker_environment
-from pytest_abgate.suites.suite import Seat
+from pytest_abgate.suites.protocol import PlayerContext
 
 _START_SECONDS = 600
 
 
 class Servers:
-    def __init__(self, leg: GymLeg, seat: Seat, sizes: Mapping[str, int]) -> None:
+    def __init__(self, leg: GymLeg, context: PlayerContext, sizes: Mapping[str, int]) -> None:
         """`sizes` has the number of each domain's servers."""
         self.agents: dict[str, str] = {}
-        self._leg, self._seat, self._sizes = leg, seat, sizes
+        self._leg, self._context, self._sizes = leg, context, sizes
         self._ports = Ports()
         self._server: Server | None = None
         self._starting = asyncio.Lock()
@@ -31,22 +30,25 @@ class Servers:
             if self._ready and self._server and not self._server.ended.done():
                 return
             await self.stop()
-            leg, log = self._leg, self._seat.log
+            leg, log = self._leg, self._context.log
             ports = {domain: [self._ports.take() for _ in range(size)] for domain, size in self._sizes.items()}
             order = {"ports": ports, "config": leg.gym_config, "sampling": {"temperature": 0.0, **leg.sampling}}
             order |= {"max_steps": leg.max_steps, "max_steps_given": "max_steps" in leg.model_fields_set}
-            environment = worker_environment(leg, self._seat.environment) | {"ABGATE_GYM": json.dumps(order)}
+            environment = worker_environment(leg, self._context.environment) | {"ABGATE_GYM": json.dumps(order)}
             log_start = log.stat().st_size if log.exists() else 0
             self._server = server = await Server.start(
-                worker_command(leg, "serve"), environment, log, grace=0, secrets=self._seat.secrets
+                worker_command(leg, "serve"), environment, log, grace=0, secrets=self._context.secrets
             )
             deadline = asyncio.get_running_loop().time() + _START_SECONDS
             for port in (port for each in ports.values() for port in each):
                 while not await is_up(f"http://{LOOPBACK}:{port}"):
                     if server.ended.done() or asyncio.get_running_loop().time() > deadline:
-                        ending = "ended" if server.ended.done() else f"was not ready within {_START_SECONDS} s"
+                        ending = (
+                            server.ended.result() if server.ended.done() else f"was not ready within {_START_SECONDS} s"
+                        )
                         await self.stop()
-                        raise RunError(f"Gym {ending} as it started: {fatal_line(log, log_start)} (log: {log})")
+                        line = fatal_line(log, log_start)
+                        raise explained(f"Gym {ending} as it started: {line} (log: {log})", line)
                     await asyncio.sleep(0.1)
             self.agents = {domain: f"http://{LOOPBACK}:{each[0]}" for domain, each in ports.items()}
             self._ready = True

@@ -12,7 +12,8 @@ from pytest_abgate.suites.gym import files
 from pytest_abgate.suites.gym.keys import GymLeg
 from pytest_abgate.suites.gym.listing import Domain, listing
 from pytest_abgate.suites.harness import fingerprint
-from pytest_abgate.suites.suite import Catalog, Player, Saved, Seat, Suite, Task
+from pytest_abgate.suites.protocol import Catalog, Player, PlayerContext, Suite, Task
+from pytest_abgate.suites.saved import Saved
 
 _ATTACHED = (
     "Your own Gym calls the models, past the tap. So there is no wire record, replay, retry count or request latency, "
@@ -46,10 +47,10 @@ class Gym(Suite[GymLeg]):
             tapped=not leg.agents,
         )
 
-    def player(self, leg: GymLeg, seat: Seat) -> Player:
+    def player(self, leg: GymLeg, context: PlayerContext) -> Player:
         from pytest_abgate.suites.gym.player import GymPlayer
 
-        return GymPlayer(leg, seat)
+        return GymPlayer(leg, context)
 
     def read_path(self, path: Path) -> Saved | None:
         return files.read(path)

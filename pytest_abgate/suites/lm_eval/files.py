@@ -7,12 +7,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from pytest_abgate.diagnose.chat import loads, parse_request
 from pytest_abgate.errors import InputError
 from pytest_abgate.legs.file import decode
 from pytest_abgate.legs.jsonl import files_starting, read_objects
 from pytest_abgate.records import Harness, Message, PairKey, Reply, Turn, Usage
-from pytest_abgate.suites.suite import Saved, SavedEpisode
+from pytest_abgate.suites.saved import Saved, SavedEpisode
+from pytest_abgate.wire.chat import read_messages
+from pytest_abgate.wire.json_text import loads
 
 HARNESS = "lm-eval"
 _LOWER_IS_BETTER = re.compile(r"\b[wct]er\b|perplexity|bits_per|brier|loss|error|toxic")
@@ -88,4 +89,4 @@ def _first(value: Any) -> Any:
 
 def _asked(arguments: Any) -> tuple[Message, ...]:
     prompt = str(_first(arguments))
-    return parse_request({"messages": loads(prompt)}).messages or (Message(role="user", content=prompt),)
+    return read_messages(loads(prompt)) or (Message(role="user", content=prompt),)

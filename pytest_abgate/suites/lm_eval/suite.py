@@ -13,10 +13,14 @@ from pytest_abgate.legs import values as v
 from pytest_abgate.legs.schema import Leg
 from pytest_abgate.records import Harness
 from pytest_abgate.scripted.cue import Cue
+from pytest_abgate.suites.endings import EpisodeResult, Scored, Unmeasured
 from pytest_abgate.suites.harness import environment_for, python_of, version_in
+from pytest_abgate.suites.harness_process import HarnessProcess, ask_once
 from pytest_abgate.suites.lm_eval import files
-from pytest_abgate.suites.pipe import Pipe, ask_once, failure
-from pytest_abgate.suites.suite import Catalog, Order, Played, Player, Saved, Seat, Suite, Task
+from pytest_abgate.suites.process_player import ProcessPlayer
+from pytest_abgate.suites.protocol import Catalog, EpisodeRequest, Player, PlayerContext, Suite, Task
+from pytest_abgate.suites.saved import Saved
+from pytest_abgate.wire.chat import CHAT
 
 _REMEDY = "Install lm-eval[api] 0.4.13, or set harness_venv to an environment that has it."
 
@@ -44,7 +48,7 @@ class LmEval(Suite[LmEvalLeg]):
         version = version_in(leg.harness_venv, "lm_eval", _REMEDY)
         if leg.include_path and not leg.include_path.is_dir():
             raise InputError(f"include_path {leg.include_path} is not a folder.")
-        found = ask_once(lambda log: _pipe(leg, inherited(()), log), _loading(leg))
+        found = ask_once(lambda log: _process(leg, inherited(()), log), _loading(leg))
         if "unknown" in found:
             remedy = suggest(found["unknown"], found["known"], "See include_path.")
             raise InputError(f'domain "{found["unknown"]}" is unknown to lm-eval. {remedy}')
@@ -58,16 +62,18 @@ class LmEval(Suite[LmEvalLeg]):
             notices=tuple(f"{name} is scored by {each[0].data.metric}." for name, each in tasks.items() if each),
         )
 
-    def player(self, leg: LmEvalLeg, seat: Seat) -> Player:
-        return _Player(leg, seat)
+    def player(self, leg: LmEvalLeg, context: PlayerContext) -> Player:
+        return _Player(leg, context)
 
     def read_path(self, path: Path) -> Saved | None:
         return files.read(path)
 
 
-def _pipe(leg: LmEvalLeg, environment: Mapping[str, str], log: Path, first: Mapping[str, Any] | None = None) -> Pipe:
+def _process(
+    leg: LmEvalLeg, environment: Mapping[str, str], log: Path, first: Mapping[str, Any] | None = None
+) -> HarnessProcess:
     settings = environment_for(leg, {**environment, "TQDM_DISABLE": "1"})
-    return Pipe(python_of(leg.harness_venv), Path(__file__).with_name("worker.py"), settings, log, first)
+    return HarnessProcess(python_of(leg.harness_venv), Path(__file__).with_name("worker.py"), settings, log, first)
 
 
 def _loading(leg: LmEvalLeg) -> dict[str, Any]:
@@ -91,35 +97,31 @@ def _tasks(domain: str, members: Mapping[str, Any], wanted: str | None) -> Itera
             yield Task(domain, f"{prefix}{number}", family, data=Document(name, number, metric))
 
 
-class _Player:
-    def __init__(self, leg: LmEvalLeg, seat: Seat) -> None:
-        self._scripted = seat.scripted
+class _Player(ProcessPlayer):
+    def __init__(self, leg: LmEvalLeg, context: PlayerContext) -> None:
+        self._scripted = context.scripted
         limits: dict[str, int] = {}
-        for task in seat.tasks:
+        for task in context.tasks:
             limits[task.domain] = max(limits.get(task.domain, 0), task.data.number + 1)
         building = {**_loading(leg), "limits": limits, "num_fewshot": leg.num_fewshot, "sampling": leg.sampling}
-        self._pipe = _pipe(leg, seat.environment, seat.log, building)
+        super().__init__(_process(leg, context.environment, context.log, building))
 
-    async def start(self) -> None:
-        await self._pipe.start()
+    def job(self, episode: EpisodeRequest) -> Mapping[str, Any]:
+        document = episode.task.data
+        cue = Cue(f"{document.task}/{document.number}/{episode.trial}", say="TARGET", wrong="I do not know.")
+        return {
+            "task": document.task,
+            "document": document.number,
+            "url": f"{episode.urls['agent']}/{CHAT.path}",
+            "model": episode.models["agent"],
+            "cue": str(cue) if self._scripted else None,
+        }
 
-    async def stop(self) -> None:
-        await self._pipe.stop()
-
-    async def play(self, order: Order) -> Played:
-        task, number, metric = order.task.data
-        cue = (
-            str(Cue(f"{task}/{number}/{order.trial}", say="TARGET", wrong="I do not know.")) if self._scripted else None
-        )
-        answer = await self._pipe.ask(
-            {"task": task, "document": number, "url": order.urls["agent"], "model": order.models["agent"], "cue": cue}
-        )
-        if "error" in answer:
-            return failure(answer)
+    def result(self, episode: EpisodeRequest, answer: Mapping[str, Any]) -> EpisodeResult:
+        metric = episode.task.data.metric
         score = answer["scores"].get(metric)
         if not isinstance(score, int | float) or not math.isfinite(score):
-            return Played(void=f"lm-eval gave no number for {metric}")
-        checks = files.failed_checks(
-            metric, score, answer["target"], answer["filtered_resps"][metric.partition(",")[2]]
-        )
-        return Played(float(score), checks, {key: answer[key] for key in ("scores", "filtered_resps", "target")})
+            return Unmeasured(f"lm-eval gave no number for {metric}")
+        read = answer["filtered_resps"][metric.partition(",")[2]]
+        record = {key: answer[key] for key in ("scores", "filtered_resps", "target")}
+        return Scored(float(score), files.failed_checks(metric, score, answer["target"], read), record=record)

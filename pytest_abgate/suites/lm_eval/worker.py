@@ -35,25 +35,25 @@ class Harness:
         # Some metrics set alarms or keep state.
         self._scoring = threading.Lock()
 
-    def answer(self, order: Json) -> Json:
-        if "document" in order:
-            return self._play(order)
-        manager = _manager(order["domains"], order["include_path"])
-        if unknown := next((name for name in order["domains"] if name not in manager.all_tasks), None):
+    def answer(self, job: Json) -> Json:
+        if "document" in job:
+            return self._play(job)
+        manager = _manager(job["domains"], job["include_path"])
+        if unknown := next((name for name in job["domains"] if name not in manager.all_tasks), None):
             return {"unknown": unknown, "known": manager.all_tasks}
-        if "limits" in order:
-            return self._build(manager, order)
+        if "limits" in job:
+            return self._build(manager, job)
         return {
             name: {each: _describe(task) for each, task in manager.load([name])["tasks"].items()}
-            for name in order["domains"]
+            for name in job["domains"]
         }
 
-    def _build(self, manager: Any, order: Json) -> Json:
+    def _build(self, manager: Any, job: Json) -> Json:
         class Stopping(self._client):  # type: ignore[name-defined,misc]
             def generate_until(self, *arguments: Any, **options: Any) -> None:
                 raise _BuiltError
 
-        for name, limit in order["limits"].items():
+        for name, limit in job["limits"].items():
             loaded = manager.load([name])
             only_those = copy.copy(manager)
             only_those.load = lambda names, loaded=loaded: loaded
@@ -63,8 +63,8 @@ class Harness:
                     tasks=[name],
                     task_manager=only_those,
                     limit=limit,
-                    num_fewshot=order["num_fewshot"],
-                    gen_kwargs=order["sampling"] or None,
+                    num_fewshot=job["num_fewshot"],
+                    gen_kwargs=job["sampling"] or None,
                     apply_chat_template=True,
                     torch_random_seed=None,
                 )
@@ -74,17 +74,15 @@ class Harness:
                     self._requests[each, request.doc_id].append(request)
         return {}
 
-    def _play(self, order: Json) -> Json:
-        task, requests = self._tasks[order["task"]], copy.deepcopy(self._requests[order["task"], order["document"]])
+    def _play(self, job: Json) -> Json:
+        task, requests = self._tasks[job["task"]], copy.deepcopy(self._requests[job["task"], job["document"]])
         document = requests[0].doc
         target = task.doc_to_target(document)
         # The tap holds the keys, the retries and the deadlines.
-        client = self._client(
-            model=order["model"], base_url=f"{order['url']}/chat/completions", max_retries=1, timeout=_WEEK
-        )
+        client = self._client(model=job["model"], base_url=job["url"], max_retries=1, timeout=_WEEK)
         for request in requests:
-            if order["cue"]:
-                _add_cue(request, order["cue"], target[0] if isinstance(target, list) else target)
+            if job["cue"]:
+                _add_cue(request, job["cue"], target[0] if isinstance(target, list) else target)
             request.resps = client.generate_until([request] * request.repeats)
         with self._scoring:
             for ensemble in task._filters:

@@ -7,13 +7,13 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from pytest_abgate.diagnose.chat import Request, parse_request
-from pytest_abgate.diagnose.checks import reply_faults
+from pytest_abgate.diagnose.catalogue import BUILT_IN_FAULTS
 from pytest_abgate.diagnose.values import typed
 from pytest_abgate.errors import InputError
-from pytest_abgate.records import Harness, PairKey, Reply, Turn
-from pytest_abgate.suites.suite import Saved, SavedEpisode
+from pytest_abgate.records import Call, Harness, Message, PairKey, Reply, Request, Turn
+from pytest_abgate.suites.saved import Saved, SavedEpisode
 from pytest_abgate.suites.tau2.rewards import failed_checks
+from pytest_abgate.wire.chat import read_messages, read_saved_completion
 
 Json = Mapping[str, Any]
 _NOT_THE_AGENT = ("infrastructure_error", "unexpected_error", "user_error")
@@ -48,7 +48,7 @@ def read_tau2(document: Any) -> Saved | None:
             error = (simulation.get("info") or {}).get("error")
             _add(episodes, key, SavedEpisode(None, f"it ended with {ending}: {error or 'no reward'}"))
         else:
-            messages = [_as_chat(each) for each in simulation.get("messages") or () if _seen_by_agent(each)]
+            messages = [each for each in simulation.get("messages") or () if _seen_by_agent(each)]
             _add(
                 episodes,
                 key,
@@ -56,7 +56,7 @@ def read_tau2(document: Any) -> Saved | None:
                     reward,
                     None,
                     failed_checks(simulation),
-                    _turns(messages),
+                    _turns(messages, [_message(each) for each in messages]),
                     seconds=_reward(simulation.get("duration")) or 0,
                 ),
             )
@@ -85,19 +85,17 @@ def _seen_by_agent(message: Json) -> bool:
     return message.get("requestor") != "user" and not (message["role"] == "user" and message.get("tool_calls"))
 
 
-def _as_chat(message: Json) -> Json:
-    calls = [
-        {"id": call.get("id"), "function": {"name": call["name"], "arguments": json.dumps(call["arguments"])}}
-        for call in message.get("tool_calls") or ()
-    ]
-    raw = message.get("raw_data") or {}
-    choice = (raw.get("choices") or [raw])[0]
-    reasoning = (choice.get("message") or {}).get("reasoning_content")
-    return {**message, "tool_calls": calls, "reasoning": reasoning, "finish_reason": choice.get("finish_reason")}
+def _message(saved: Json) -> Message:
+    """Read a message of τ²'s own, whose calls hold parsed arguments."""
+    calls = tuple(
+        Call(name=str(call["name"]), arguments=json.dumps(call["arguments"]), id=call.get("id") or None)
+        for call in saved.get("tool_calls") or ()
+    )
+    return Message(role=saved["role"], content=str(saved.get("content") or ""), calls=calls)
 
 
-def _turns(messages: Sequence[Json]) -> tuple[Turn, ...]:
-    history = parse_request({"messages": list(messages)}).messages
+def _turns(messages: Sequence[Json], history: Sequence[Message]) -> tuple[Turn, ...]:
+    """The agent's turns. `history` holds the saved messages as they have been read."""
     turns, start = [], 0
     for index, (saved, message) in enumerate(zip(messages, history, strict=True)):
         if message.role != "assistant":
@@ -105,17 +103,17 @@ def _turns(messages: Sequence[Json]) -> tuple[Turn, ...]:
         incoming, start = tuple(each for each in history[start:index] if each.role != "system"), index + 1
         # The greeting comes before anything is asked, and is the harness's.
         if incoming:
-            usage = saved.get("usage") or {}
+            usage, raw = saved.get("usage") or {}, read_saved_completion(saved.get("raw_data") or {})
             reply = Reply(
                 content=message.content.strip(),
-                reasoning=str(saved.get("reasoning") or ""),
+                reasoning=raw.reasoning,
                 calls=message.calls,
                 # litellm rewrites every other finish reason.
-                finish="length" if saved.get("finish_reason") == "length" else None,
+                finish="length" if raw.finish == "length" else None,
                 prompt_tokens=usage.get("prompt_tokens"),
                 completion_tokens=usage.get("completion_tokens"),
             )
-            faults = reply_faults(Request(history[:index], tools=None), reply)
+            faults = BUILT_IN_FAULTS.shown_by(Request(tuple(history[:index]), tools=None), reply)
             turns.append(Turn(incoming=incoming, reply=reply, faults=faults))
     return tuple(turns)
 
@@ -137,6 +135,6 @@ def read_tau1(document: Any) -> Saved | None:
         if "error" in info or (reward := _reward(row["reward"])) is None:
             _add(episodes, key, SavedEpisode(None, f"the harness saved no reward: {info.get('error', 'no reason')}"))
         else:
-            _add(episodes, key, SavedEpisode(reward, turns=_turns(row["traj"])))
+            _add(episodes, key, SavedEpisode(reward, turns=_turns(row["traj"], read_messages(row["traj"]))))
     harness = Harness(name="tau-bench", version="(the original)", fingerprint="unknown")
     return Saved("agent", harness, tasks, max(key.trial for key in episodes) + 1, episodes)

@@ -14,9 +14,12 @@ from pytest_abgate.legs import values as v
 from pytest_abgate.legs.schema import Leg
 from pytest_abgate.records import Harness, Party
 from pytest_abgate.stats.verdict import ALL_ZERO_FROM
+from pytest_abgate.suites.endings import EpisodeResult, Scored
 from pytest_abgate.suites.harness import environment_for, fingerprint
-from pytest_abgate.suites.pipe import Pipe, failure
-from pytest_abgate.suites.suite import Catalog, Order, Played, Player, Saved, Seat, Suite, Task, Warm
+from pytest_abgate.suites.harness_process import HarnessProcess
+from pytest_abgate.suites.process_player import ProcessPlayer
+from pytest_abgate.suites.protocol import Catalog, EpisodeRequest, Player, PlayerContext, SharedWorker, Suite, Task
+from pytest_abgate.suites.saved import Saved
 from pytest_abgate.suites.tau2 import files
 from pytest_abgate.suites.tau2.install import Install, locate
 from pytest_abgate.suites.tau2.rewards import failed_checks
@@ -39,8 +42,8 @@ class Tau2(Suite[Tau2Leg]):
     keys = Tau2Leg
     all_zero_from = ALL_ZERO_FROM
     smoke_domain = "retail"
-    keeps_warm = True
-    _shared: tuple[Pipe, set["_Player"]] | None = None
+    shares_worker = True
+    _shared: HarnessProcess | None = None
 
     def catalog(self, leg: Tau2Leg) -> Catalog:
         install = locate(leg.harness_venv)
@@ -56,13 +59,12 @@ class Tau2(Suite[Tau2Leg]):
             warning=None if install.upstream else _OLDER_TASKS,
         )
 
-    def player(self, leg: Tau2Leg, seat: Seat) -> Player:
-        few, environment = len(seat.tasks) <= _FEW_TASKS, environment_for(leg, seat.environment)
-        pipe = worker_pipe(locate(leg.harness_venv), environment, seat.log, seat.warm if few else None)
-        if not few:
-            return _Player(leg, pipe, set())
-        self._shared = self._shared or (pipe, set())
-        return _Player(leg, *self._shared)
+    def player(self, leg: Tau2Leg, context: PlayerContext) -> Player:
+        install, environment = locate(leg.harness_venv), environment_for(leg, context.environment)
+        if len(context.tasks) > _FEW_TASKS:
+            return _Player(leg, tau2_process(install, environment, context.log))
+        self._shared = self._shared or tau2_process(install, environment, context.log, context.shared_worker)
+        return _Player(leg, self._shared)
 
     def read(self, document: Any) -> Saved | None:
         return files.read_tau2(document) or files.read_tau1(document)
@@ -111,7 +113,9 @@ def trial_seed(trial: int) -> int:
     return [draws.randint(0, 1_000_000) for _ in range(trial + 1)][-1]
 
 
-def worker_pipe(install: Install, environment: Mapping[str, str], log: Path, warm: Warm | None = None) -> Pipe:
+def tau2_process(
+    install: Install, environment: Mapping[str, str], log: Path, shared_worker: SharedWorker | None = None
+) -> HarnessProcess:
     settings = {
         "TAU2_DATA_DIR": str(install.data),
         # Otherwise litellm fetches prices as it is imported, and both harnesses load any .env file.
@@ -121,36 +125,27 @@ def worker_pipe(install: Install, environment: Mapping[str, str], log: Path, war
         "NO_PROXY": "*",
         "no_proxy": "*",
     }
-    return Pipe(install.python, Path(__file__).with_name("worker.py"), {**environment, **settings}, log, warm=warm)
+    return HarnessProcess(
+        install.python, Path(__file__).with_name("worker.py"), {**environment, **settings}, log, shared=shared_worker
+    )
 
 
-class _Player:
-    def __init__(self, leg: Tau2Leg, pipe: Pipe, users: set["_Player"]) -> None:
-        """The last of its `users` to stop ends the worker."""
-        self._leg, self._pipe, self._users = leg, pipe, users
-        users.add(self)
+class _Player(ProcessPlayer):
+    def __init__(self, leg: Tau2Leg, process: HarnessProcess) -> None:
+        super().__init__(process)
+        self._leg = leg
 
-    async def start(self) -> None:
-        await self._pipe.start()
+    def job(self, episode: EpisodeRequest) -> Mapping[str, Any]:
+        return {
+            "domain": episode.task.domain,
+            "task": episode.task.data,
+            "seed": trial_seed(episode.trial),
+            "max_steps": self._leg.max_steps,
+            "sampling": self._leg.sampling,
+            "urls": dict(episode.urls),
+            "models": dict(episode.models),
+        }
 
-    async def stop(self) -> None:
-        self._users.discard(self)
-        if not self._users:
-            await self._pipe.stop()
-
-    async def play(self, order: Order) -> Played:
-        answer = await self._pipe.ask(
-            {
-                "domain": order.task.domain,
-                "task": order.task.data,
-                "seed": trial_seed(order.trial),
-                "max_steps": self._leg.max_steps,
-                "sampling": self._leg.sampling,
-                "urls": dict(order.urls),
-                "models": dict(order.models),
-            }
-        )
-        if "error" in answer:
-            return failure(answer)
-        simulation = answer["simulation"] | {"trial": order.trial}
-        return Played(simulation["reward_info"]["reward"], failed_checks(simulation), simulation)
+    def result(self, episode: EpisodeRequest, answer: Mapping[str, Any]) -> EpisodeResult:
+        simulation = answer["simulation"] | {"trial": episode.trial}
+        return Scored(simulation["reward_info"]["reward"], failed_checks(simulation), record=simulation)

@@ -67,8 +67,8 @@ class Harness:
         gc.set_threshold(50_000, 20, 20)
         gc.enable()
 
-    def answer(self, order: Json) -> Json:
-        return self.tools(order["tools_of"]) if "tools_of" in order else self.play(order)
+    def answer(self, job: Json) -> Json:
+        return self.tools(job["tools_of"]) if "tools_of" in job else self.play(job)
 
     def tools(self, domain: str) -> Json:
         """The schemas that the agent and the user are offered."""
@@ -81,26 +81,26 @@ class Harness:
         }
         return {party: [tool.openai_schema for tool in tools] for party, tools in offered.items()}
 
-    def play(self, order: Json) -> Json:
+    def play(self, job: Json) -> Json:
         from tau2.data_model.tasks import Task
 
-        task, urls = Task.model_validate(order["task"]), order["urls"]
-        models = {party: f"openai/{model}" for party, model in order["models"].items()}
+        task, urls = Task.model_validate(job["task"]), job["urls"]
+        models = {party: f"openai/{model}" for party, model in job["models"].items()}
         settings = {
-            "domain": order["domain"],
+            "domain": job["domain"],
             "agent": "llm_agent",
             "user": "user_simulator",
             "llm_agent": models["agent"],
             # As extra_body, because litellm silently drops the fields that it thinks a model lacks.
-            "llm_args_agent": {**_arguments(urls["agent"]), "extra_body": order["sampling"]},
+            "llm_args_agent": {**_arguments(urls["agent"]), "extra_body": job["sampling"]},
             "llm_user": models["user"],
             "llm_args_user": _arguments(urls["user"]),
-            "max_steps": order["max_steps"],
+            "max_steps": job["max_steps"],
         }
         if self._upstream:
-            simulation = self._play_upstream(settings, task, order["seed"], urls.get("judge"), models.get("judge"))
+            simulation = self._play_upstream(settings, task, job["seed"], urls.get("judge"), models.get("judge"))
         else:
-            simulation = self._run.run_task(task=task, seed=order["seed"], **settings)
+            simulation = self._run.run_task(task=task, seed=job["seed"], **settings)
         # Not pydantic's JSON, which refuses the half characters that a model can write.
         record = simulation.model_dump(exclude={"policy": True, "messages": {"__all__": {"raw_data"}}})
         judged = record["reward_info"].get("nl_assertions")

@@ -17,10 +17,13 @@ from pytest_abgate.host import programs
 from pytest_abgate.legs import values as v
 from pytest_abgate.legs.schema import Leg
 from pytest_abgate.records import Harness, Usage
+from pytest_abgate.suites.endings import EpisodeResult, Scored, Unmeasured
 from pytest_abgate.suites.harness import environment_for, python_of, version_in
-from pytest_abgate.suites.pipe import Pipe, failure
-from pytest_abgate.suites.suite import Catalog, Order, Played, Player, Seat, Suite, Task
+from pytest_abgate.suites.harness_process import HarnessProcess
+from pytest_abgate.suites.process_player import ProcessPlayer, failure
+from pytest_abgate.suites.protocol import Catalog, EpisodeRequest, Player, PlayerContext, Suite, Task
 from pytest_abgate.suites.throughput.figures import gpu_count, published, unfit
+from pytest_abgate.wire.chat import CHAT
 
 _PREPARING_SECONDS = 120
 _REMEDY = "Its `vllm bench serve` makes the load. Put vllm on PATH, or set harness_venv to an environment that has it."
@@ -61,7 +64,8 @@ def _environment(leg: ThroughputLeg) -> Path | None:
 class Throughput(Suite[ThroughputLeg]):
     name = "throughput"
     keys = ThroughputLeg
-    measures_speed = True
+    needs_quiet_arms = True
+    needs_a_floor_alone = False
 
     def __init__(self) -> None:
         self._turn = asyncio.Lock()
@@ -78,76 +82,75 @@ class Throughput(Suite[ThroughputLeg]):
             tasks={domain: [Task(domain, f"conc{level}", data=level) for level in sorted(set(leg.concurrency))]},
             fingerprints={domain: domain},
             notices=(_IN_TURN,) * (leg.mode == "sequential" and leg.baseline is not None),
+            rewards_are_speeds=True,
             tapped=False,
         )
 
-    def player(self, leg: ThroughputLeg, seat: Seat) -> Player:
-        return _Player(leg, seat, self._turn)
+    def player(self, leg: ThroughputLeg, context: PlayerContext) -> Player:
+        return _Player(leg, context, self._turn)
 
 
-class _Player:
-    def __init__(self, leg: ThroughputLeg, seat: Seat, turn: asyncio.Lock) -> None:
-        self._leg, self._arm, self._scripted, self._turn = leg, leg.arm(seat.role), seat.scripted, turn
-        environment = environment_for(leg, {"VLLM_NO_USAGE_STATS": "1", **seat.environment, "CUDA_VISIBLE_DEVICES": ""})
+class _Player(ProcessPlayer):
+    def __init__(self, leg: ThroughputLeg, context: PlayerContext, turn: asyncio.Lock) -> None:
+        self._leg, self._arm, self._scripted, self._turn = leg, leg.arm(context.role), context.scripted, turn
+        environment = environment_for(
+            leg, {"VLLM_NO_USAGE_STATS": "1", **context.environment, "CUDA_VISIBLE_DEVICES": ""}
+        )
         worker = Path(__file__).with_name("worker.py")
         check = {"check": True, "arguments": [*self._tokenizer_flags(), *leg.bench_args]}
-        self._pipe = Pipe(python_of(_environment(leg)), worker, environment, seat.log, check)
+        super().__init__(HarnessProcess(python_of(_environment(leg)), worker, environment, context.log, check))
 
-    async def start(self) -> None:
-        await self._pipe.start()
-
-    async def stop(self) -> None:
-        await self._pipe.stop()
-
-    async def play(self, order: Order) -> Played:
-        assert order.arm is not None
-        leg, arm, level, runs = self._leg, self._arm, order.task.data, []
+    async def play(self, episode: EpisodeRequest) -> EpisodeResult:
+        assert episode.arm is not None
+        leg, arm, level, runs = self._leg, self._arm, episode.task.data, []
         for repeat in range(leg.repeats):
             # The lock is fair, so the arms alternate, and neither is measured while the other loads the host.
             async with self._turn:
-                answer = await self._run(order, repeat)
+                answer = await self._run(episode, repeat)
             if answer is None:
-                return Played(void="its requests took longer than request_timeout on average", final=True)
+                return Unmeasured("its requests took longer than request_timeout on average", final=True)
             if "error" in answer:
                 return failure(answer)
             runs.append(answer["figures"])
             if why := unfit(runs[-1], None if self._scripted else leg.osl, answer["first_error"]):
-                return Played(void=why, final=True)
+                return Unmeasured(why, final=True)
         settings = {"hw": leg.runner, "conc": level, "isl": leg.isl, "osl": leg.osl, "tp": arm.tp}
         settings |= {"ep": getattr(arm, "ep", None), "dp_attention": bool(getattr(arm, "dp_attention", False))}
         repeats = tuple(settings | published(raw, gpu_count(arm)) for raw in runs)
         calls, prompt, output = (
             sum(raw[key] for raw in runs) for key in ("completed", "total_input_tokens", "total_output_tokens")
         )
-        return Played(
+        return Scored(
             reward=statistics.median(each["tput_per_gpu"] or each["total_token_throughput"] for each in repeats),
             record=runs,
             usage=Usage(calls=calls, prompt=prompt, completion=output),
             repeats=repeats,
         )
 
-    async def _run(self, order: Order, repeat: int) -> dict[str, Any] | None:
+    async def _run(self, episode: EpisodeRequest, repeat: int) -> dict[str, Any] | None:
         """None if it ran out of time. The generator itself would wait six hours for a frozen server."""
-        assert order.arm is not None
+        assert episode.arm is not None
         leg, answer = self._leg, None
         limit = leg.request_timeout * (leg.requests_per_slot + leg.warmups_per_slot)
         try:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(limit + _PREPARING_SECONDS if limit else None):
-                    answer = await self._pipe.ask({"arguments": self._arguments(order, repeat), "key": order.arm.key})
+                    answer = await self.process.ask(
+                        {"arguments": self._arguments(episode, repeat), "key": episode.arm.key}
+                    )
         finally:
             if answer is None:
-                await self._pipe.stop()
+                await self.process.stop()
         return answer
 
-    def _arguments(self, order: Order, repeat: int) -> list[str]:
-        assert order.arm is not None
-        leg, level = self._leg, order.task.data
+    def _arguments(self, episode: EpisodeRequest, repeat: int) -> list[str]:
+        assert episode.arm is not None
+        leg, level = self._leg, episode.task.data
         flags = {
             "--backend": "openai-chat",
-            "--base-url": str(order.arm.url).removesuffix("/v1"),
-            "--endpoint": "/v1" * str(order.arm.url).endswith("/v1") + "/chat/completions",
-            "--model": order.arm.model,
+            "--base-url": str(episode.arm.url).removesuffix("/v1"),
+            "--endpoint": f"/v1/{CHAT.path}" if str(episode.arm.url).endswith("/v1") else f"/{CHAT.path}",
+            "--model": episode.arm.model,
             "--dataset-name": "random",
             "--random-input-len": leg.isl,
             "--random-output-len": leg.osl,

@@ -32,14 +32,14 @@ class Harness:
             }
         return {}
 
-    def answer(self, order: dict[str, Any]) -> dict[str, Any]:
-        arguments, unknown = self._parser.parse_known_args(order["arguments"])
+    def answer(self, job: dict[str, Any]) -> dict[str, Any]:
+        arguments, unknown = self._parser.parse_known_args(job["arguments"])
         if unknown:
             return {"error": f"vllm bench serve: unrecognized arguments: {' '.join(unknown)}"}
-        if order.get("check"):
+        if job.get("check"):
             return self._load_tokenizer(arguments)
         # This process serves one arm.
-        os.environ.update({"OPENAI_API_KEY": order["key"]} if order["key"] else {})
+        os.environ.update({"OPENAI_API_KEY": job["key"]} if job["key"] else {})
         result = self._main(arguments)
         errors = [error for error in result.get("errors") or () if error]
         figures = {key: value for key, value in result.items() if isinstance(value, int | float) and abs(value) < 1e300}

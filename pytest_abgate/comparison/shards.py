@@ -1,0 +1,91 @@
+"""Joins the shards of one leg into the results that an unsplit run would have had."""
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime, timedelta
+
+from pytest_abgate.diagnose import replay
+from pytest_abgate.errors import InputError
+from pytest_abgate.records import ROLES, Manifest, RouterCounts
+from pytest_abgate.resolve.changes import differences
+from pytest_abgate.results.records import RunRecords
+from pytest_abgate.store.folder import RunFolder
+from pytest_abgate.store.writer import Attempt, RunWriter
+
+Part = tuple[RunFolder, Manifest]
+_ONE_NIGHT = timedelta(hours=12)
+
+
+def nights(parts: Iterable[Part]) -> list[list[Part]]:
+    """Sorts shards into runs. One that repeats begins a new run, unless the first was cut short."""
+    found: list[dict[str, Part]] = []
+    current: dict[tuple[str, int], dict[str, Part]] = {}
+    for folder, manifest in sorted(parts, key=lambda part: part[1].started):
+        assert manifest.shard is not None
+        night = current.get(leg := (manifest.leg, manifest.shard.of), {})
+        first = min((each.started for _, each in night.values()), default=manifest.started)
+        late = datetime.fromisoformat(manifest.started) - datetime.fromisoformat(first) > _ONE_NIGHT
+        earlier = night.get(str(manifest.shard))
+        if not night or late or (earlier and not earlier[0].ending()):
+            found.append(night := {})
+            current[leg] = night
+        night[str(manifest.shard)] = (folder, manifest)
+    return [sorted(night.values(), key=lambda part: part[1].started) for night in found]
+
+
+def join(folders: Sequence[RunFolder]) -> RunRecords:
+    parts = [RunRecords.load(folder) for folder in folders]
+    manifest = _joined_manifest({folder: part.manifest for folder, part in zip(folders, parts, strict=True)})
+    home = {key: part for part in parts for key in part.manifest.pairs}
+    joined = RunRecords(
+        manifest,
+        {key: episode for part in parts for key, episode in part.episodes.items()},
+        lambda episode: home[episode.key].transcript_of(episode),
+        ending=next(filter(None, (part.ending for part in parts)), None),
+        router_counts={key: routing for part in parts for key, routing in part.router_counts.items()},
+        wire_of=lambda episode: home[episode.key].wire_of(episode),
+    )
+    if all(part.samples is not None for part in parts):
+        baseline = (episode for episode in joined.episodes.values() if episode.arm == "baseline")
+        joined.samples = replay.draw(baseline, manifest.rules.replay_turns)
+        wanted = ((role, sample) for sample in joined.samples for role in ROLES)
+        joined.replays = {key: found for key in wanted if (found := home[key[1].key].replays.get(key))}
+    return joined
+
+
+def _joined_manifest(manifests: dict[RunFolder, Manifest]) -> Manifest:
+    (first_folder, first), *_ = manifests.items()
+    seen: dict[int, RunFolder] = {}
+    for folder, manifest in manifests.items():
+        if (shard := manifest.shard) is None or first.shard is None:
+            raise InputError(f"{folder.path} is a whole run, not a shard. Name it alone, or use `abgate collect`.")
+        if shard.of != first.shard.of:
+            raise InputError(f"{folder.path} is shard {shard}, and {first_folder.path} is {first.shard}: they overlap.")
+        whole = [each.model_copy(update={"pairs": each.whole}) for each in (first, manifest)]
+        if changes := differences(*whole):
+            raise InputError(f"{folder.path} does not go with {first_folder.path}: {'; '.join(changes)}.")
+        if (earlier := seen.setdefault(shard.number, folder)) is not folder:
+            raise InputError(f"{earlier.path} and {folder.path} overlap: both are shard {shard}. Name one of them.")
+    assert first.shard is not None
+    if absent := [f"{number}/{first.shard.of}" for number in range(1, first.shard.of + 1) if number not in seen]:
+        raise InputError(
+            f"there is a gap: shard {', '.join(absent)} of {first.leg} is missing. Run it with --leg-shard."
+        )
+    started = max(each.started for each in manifests.values())
+    return manifests[seen[1]].model_copy(update={"pairs": first.whole, "shard": None, "started": started})
+
+
+def store(records: RunRecords, writer: RunWriter) -> None:
+    """As a run's folder of its own, with each episode's last attempt. The logs stay with the shards."""
+    writer.begin(records.manifest)
+    writer.free_reserve()
+    episodes = list(records.episodes.values())
+    for batch in (episodes[start : start + 32] for start in range(0, len(episodes), 32)):
+        writer.add_episodes([Attempt(each, records.wire_of(each), records.transcript_of(each)) for each in batch])
+    if records.samples is not None:
+        writer.write_samples(records.samples)
+    for replayed in records.replays.values():
+        writer.add_replay(replayed)
+    for (role, sitting), routing in records.router_counts.items():
+        writer.add_router_counts(RouterCounts(arm=role, sitting=sitting, routing=routing))
+    if records.ending:
+        writer.write_ending(records.ending)

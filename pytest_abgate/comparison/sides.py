@@ -1,0 +1,126 @@
+"""One side of a comparison, whose format is found by its content."""
+
+import contextlib
+import dataclasses
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pytest_abgate.comparison.documents import documents
+from pytest_abgate.comparison.scores import ScoreFile, read_scores
+from pytest_abgate.errors import InputError
+from pytest_abgate.records import ROLES, Episode, Manifest, Role
+from pytest_abgate.results.records import RunRecords
+from pytest_abgate.store.folder import RunFolder
+from pytest_abgate.suites.protocol import Suite
+from pytest_abgate.suites.saved import Saved, SavedEpisode
+
+_KNOWN = "our runs' folders, the results of τ²-bench, τ-bench, Gym and lm-eval, and the nightly's score files"
+
+
+@dataclass(frozen=True)
+class RunArm:
+    folder: RunFolder
+    manifest: Manifest
+    role: Role | None
+    """None where the command line did not say."""
+
+    def saved(self, role: Role) -> Saved:
+        if role not in self.manifest.roles:
+            raise InputError(f"{self.folder.path} has no {role}.")
+        manifest, user = self.manifest, self.manifest.settings.get("user")
+        records = RunRecords.load(self.folder)
+        episodes = {key: _saved(each, records) for (arm, key), each in records.episodes.items() if arm == role}
+        arm = manifest.arm(role)
+        return Saved(
+            name=arm.name,
+            harness=manifest.harness,
+            tasks=dict.fromkeys(key.task_key for key in manifest.pairs),
+            trials=manifest.rules.trials,
+            episodes=episodes,
+            simulator=str(user["model"]) if isinstance(user, dict) else None,
+            routed=arm.routes,
+            routing=records.routing(role),
+            arm=arm,
+        )
+
+
+def _saved(episode: Episode, records: RunRecords) -> SavedEpisode:
+    transcript = records.transcript_of(episode)
+    return SavedEpisode(
+        reward=episode.reward,
+        cause=episode.cause,
+        failed_checks=episode.failed_checks,
+        turns=transcript.turns,
+        usage=episode.agent,
+        seconds=episode.seconds,
+        latencies=episode.latencies,
+        repeats=episode.repeats,
+        evidence=transcript.evidence,
+    )
+
+
+Side = RunArm | Saved | ScoreFile
+
+
+def read_side(argument: str, suites: Collection[Suite[Any]], notices: list[str]) -> Side:
+    text, _, suffix = argument.rpartition(":")
+    role = None if Path(argument).exists() else next((role for role in ROLES if role == suffix), None)
+    path = Path(text if role else argument).expanduser()
+    ours = path.with_name("manifest.json").exists() if path.is_file() else False
+    folder = RunFolder(
+        path.parent if ours and path.name in ("summary.json", "manifest.json", "episodes.jsonl") else path
+    )
+    if role or folder.manifest_path.exists():
+        return RunArm(folder, folder.manifest(), role)
+
+    for suite in suites if path.exists() else ():
+        with _reading(path):
+            if saved := suite.read_path(path):
+                return saved
+    found: list[tuple[Path, Saved | ScoreFile]] = []
+    for file, document in documents(path):
+        if side := _recognise(file, document, suites):
+            found.append((file, side))
+        elif file != path:
+            notices.append(f"{file} is not a result file, and was left out.")
+    if not found:
+        raise InputError(f"{path} holds no results in a format that we know: {_KNOWN}.")
+    joined = found[0][1]
+    for file, side in found[1:]:
+        joined = _join(joined, side, file)
+    return joined
+
+
+def _recognise(file: Path, document: Any, suites: Collection[Suite[Any]]) -> Saved | ScoreFile | None:
+    with _reading(file):
+        return read_scores(document) or next(filter(None, (suite.read(document) for suite in suites)), None)
+
+
+@contextlib.contextmanager
+def _reading(file: Path) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(str(error) if str(error).startswith(str(file)) else f"{file}: {error}") from None
+    except OSError as error:
+        raise InputError(f"{error.filename or file}: cannot be read: {error.strerror}.") from None
+    except (KeyError, TypeError, AttributeError, ValueError, IndexError) as error:
+        what = f"it lacks {error}" if isinstance(error, KeyError) else "a value in it has the wrong type"
+        raise InputError(f"{file} looks like a result file, but {what}. Copy the original again.") from None
+
+
+def _join(first: Saved | ScoreFile, second: Saved | ScoreFile, file: Path) -> Saved:
+    if not isinstance(first, Saved) or not isinstance(second, Saved) or first.harness.name != second.harness.name:
+        raise InputError(f"{file} does not go with the other files of its folder. Name one file, or move it away.")
+    if twice := first.tasks.keys() & second.tasks.keys():
+        domain, task = min(twice)
+        raise InputError(f"{file} has {domain} task {task}, as another file there does. Keep one run in a folder.")
+    if first.trials != second.trials:
+        raise InputError(
+            f"{file} has {second.trials} trial(s), and another file there {first.trials}. Compare each alone."
+        )
+    return dataclasses.replace(
+        first, tasks={**first.tasks, **second.tasks}, episodes={**first.episodes, **second.episodes}
+    )

@@ -1,0 +1,38 @@
+"""The faults of a request that got no reply."""
+
+import re
+
+from pytest_abgate.diagnose.checks import excerpt
+from pytest_abgate.diagnose.fault_type import FaultType
+from pytest_abgate.records import Exchange, Fault
+
+HTTP_ERROR = FaultType(
+    "http_error",
+    meaning="A live arm refused a request, or answered it without a completion",
+    advice="the candidate's log",
+)
+TIMEOUT = FaultType(
+    "timeout",
+    meaning="A live arm did not answer a request in time",
+    advice="the candidate's log and request_timeout",
+)
+_OVERFLOW_WORDINGS = (
+    r"context[_ ]?(length|window)",  # OpenAI, vLLM, SGLang, SMG and LiteLLM
+    r"maximum (model|input) length|max_model_len",  # vLLM's engine
+    r"exceeds the maximum allowed length",  # SGLang's scheduler, when its cache is smaller than the context
+    r"context[_ ]size",  # llama.cpp
+    r"prompt is too long",  # Anthropic, behind a router
+)
+_OVERFLOW = re.compile("|".join(_OVERFLOW_WORDINGS), re.IGNORECASE)
+
+
+def is_overflow(exchange: Exchange) -> bool:
+    return exchange.status in (400, 413) and _OVERFLOW.search(exchange.response) is not None
+
+
+def failure_faults(exchange: Exchange) -> tuple[Fault, ...]:
+    """For an exchange without a reply. A conversation that outgrew the context is no fault of the stack."""
+    if is_overflow(exchange):
+        return ()
+    detail = exchange.error or f"HTTP 200 without a completion: {excerpt(exchange.response)}"
+    return (Fault(name=TIMEOUT.name if exchange.timed_out else HTTP_ERROR.name, detail=detail),)

@@ -1,0 +1,22 @@
+"""A run's progress as one line."""
+
+from collections.abc import Mapping
+
+from pytest_abgate.records import Role
+from pytest_abgate.report.text import duration
+from pytest_abgate.run.progress import ArmProgress, Progress
+
+
+def _arm(tally: ArmProgress) -> str:
+    if tally.phase == "episodes":
+        return f"{tally.done}/{tally.total} done, {tally.in_flight} in flight"
+    return f"replay {tally.done}/{tally.total}" if tally.phase == "replay" else tally.phase
+
+
+def progress_line(progress: Progress, names: Mapping[Role, str], elapsed: float) -> str:
+    if progress.phase:
+        return f"[{duration(elapsed)}] {progress.phase}"
+    parts = [f"{names[role]} {_arm(tally)}" for role, tally in progress.arms.items()]
+    if (left := progress.seconds_left()) is not None:
+        parts.append(f"about {duration(left)} left")
+    return f"[{duration(elapsed)}] {'; '.join(parts)}"

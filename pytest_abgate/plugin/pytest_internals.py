@@ -1,0 +1,48 @@
+"""Everything that reaches into the private parts of pytest 9. pyproject.toml has the matching upper bound."""
+
+from pathlib import Path
+from typing import Any
+
+import pytest
+from _pytest.junitxml import LogXML, xml_key
+
+
+def fixture_definitions(item: pytest.Item) -> dict[str, Any]:
+    """The definition that a test gets for each of its fixtures, by name."""
+    definitions = getattr(getattr(item, "_fixtureinfo", None), "name2fixturedefs", {})
+    return {name: found[-1] for name, found in definitions.items()}
+
+
+def tear_down_everything(session: pytest.Session) -> None:
+    """Finish the fixtures of a test that an interrupt cut short."""
+    session._setupstate.teardown_exact(None)
+
+
+def drop_uncounted_reports(config: pytest.Config, nodeid: str) -> None:
+    """Free the reports of a test's set-up and teardown, which the terminal would keep although they passed."""
+    uncounted = getattr(config.pluginmanager.get_plugin("terminalreporter"), "stats", {}).get("")
+    while uncounted and uncounted[-1].nodeid == nodeid:
+        uncounted.pop()
+
+
+class JunitWriter:
+    """pytest's junit plugin, whose path is otherwise fixed at start-up."""
+
+    def __init__(self, config: pytest.Config, plugin: LogXML) -> None:
+        self._config, self._plugin = config, plugin
+
+    @classmethod
+    def find(cls, config: pytest.Config) -> "JunitWriter | None":
+        plugin = config.stash.get(xml_key, None)
+        return cls(config, plugin) if plugin else None
+
+    @property
+    def path(self) -> Path:
+        return Path(self._plugin.logfile)
+
+    def move_to(self, path: Path) -> None:
+        self._plugin.logfile = str(path)
+
+    def switch_off(self) -> None:
+        self._config.pluginmanager.unregister(self._plugin)
+        del self._config.stash[xml_key]

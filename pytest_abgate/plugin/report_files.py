@@ -1,0 +1,120 @@
+"""Has pytest's junit plugin and pytest-html write into the run's folder."""
+
+import functools
+import os
+import shutil
+from collections import Counter
+from collections.abc import Generator
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from pytest_abgate.plugin.html_internals import HtmlWriter
+from pytest_abgate.plugin.nodes import LegItem, PairItem
+from pytest_abgate.plugin.pytest_internals import JunitWriter, drop_uncounted_reports
+from pytest_abgate.report.files import HTML, JUNIT
+from pytest_abgate.report.grid import anchor
+from pytest_abgate.store.writer import RunWriter
+
+_ALL_ROWS_UP_TO, _ROWS_OF_A_KIND = 600, 100
+
+
+class ReportFiles:
+    def __init__(self, config: pytest.Config, title: str) -> None:
+        self.top = ""
+        """What stands above pytest-html's table."""
+        self._config = config
+        self._title = title
+        self._page: Any = None
+        self._current: PairItem | None = None
+        self._left_out = 0
+        self._rows: Counter[str] = Counter()
+        option = config.option
+        self._ours = {JUNIT: not getattr(option, "xmlpath", True), HTML: not getattr(option, "htmlpath", True)}
+        if self._ours[JUNIT]:
+            option.xmlpath = os.devnull
+        if self._ours[HTML]:
+            option.htmlpath, option.self_contained_html = os.devnull, True
+
+    @functools.cached_property
+    def _writers(self) -> dict[str, JunitWriter | HtmlWriter]:
+        """The plugin that writes each file, by the file's name."""
+        found: dict[str, JunitWriter | HtmlWriter | None] = {
+            JUNIT: JunitWriter.find(self._config),
+            HTML: HtmlWriter.find(self._config),
+        }
+        return {name: plugin for name, plugin in found.items() if plugin}
+
+    def point_at(self, folder: Path) -> None:
+        """Send the files for which the user named no path into the run's folder."""
+        for name, plugin in self._writers.items():
+            if self._ours[name]:
+                plugin.move_to(folder / name)
+
+    def abandon(self) -> None:
+        """Without a run there is no folder, so only the pages that the user asked for are written."""
+        for name, plugin in self._writers.items():
+            if self._ours[name]:
+                plugin.switch_off()
+
+    def finish(self, writer: RunWriter) -> None:
+        """Copies the pages that went elsewhere. A user's own test may have printed a key into either."""
+        for name, plugin in self._writers.items():
+            page = plugin.path
+            if page.is_file():
+                text = page.read_text(encoding="utf-8")
+                for path in {writer.path / name, page}:
+                    if path != page or writer.secrets.redact(text) != text:
+                        writer.write(path, text)
+                assets = page.with_name("assets")
+                if name == HTML and page.parent != writer.path and not self._config.option.self_contained_html:
+                    shutil.copytree(assets, writer.path / assets.name, dirs_exist_ok=True)
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_html_report_title(self, report: Any) -> None:
+        self._page = report
+        if self._ours[HTML]:
+            report.title = self._title
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_html_results_summary(self, prefix: list[str]) -> None:
+        prefix.append(self.top)
+        if self._left_out:
+            prefix.append(f"<p>The table below leaves {self._left_out:,} pairs out. junit.xml has them all.</p>")
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if isinstance(item, LegItem) and (report.when == "call" or not report.passed):
+            report.duration = item.seconds
+        if isinstance(item, PairItem):
+            self._current = item
+        return report
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_html_results_table_row(self, report: pytest.TestReport, cells: list[str]) -> None:
+        """Pairs link to their view. A large leg's table keeps only some of them, or the page would never open."""
+        if (item := self._current) is None or report.nodeid != item.nodeid:
+            return
+        if report.when != "call" and report.passed:
+            cells.clear()
+            return
+        self._rows[item.status] += 1
+        if item.session.testscollected <= _ALL_ROWS_UP_TO or self._rows[item.status] <= _ROWS_OF_A_KIND:
+            link = f'<td class="col-links"><a href="#{anchor(item.key)}">pair</a>'
+            cells[:] = [cell.replace('<td class="col-links">', link) for cell in cells]
+        else:
+            cells.clear()
+            self._left_out += 1
+            # It counts only the rows that it shows, and counts by being assigned to.
+            self._page.outcomes = item.status
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_runtest_logfinish(self, nodeid: str) -> None:
+        """pytest-html would keep every report, and the terminal those of set-ups and teardowns that passed."""
+        if not self._current or self._current.nodeid != nodeid:
+            return
+        if isinstance(plugin := self._writers.get(HTML), HtmlWriter):
+            plugin.drop_reports(nodeid)
+        drop_uncounted_reports(self._config, nodeid)

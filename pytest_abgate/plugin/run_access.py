@@ -1,0 +1,38 @@
+"""The run as the owning process sees it, for its own tests and for those of xdist's workers."""
+
+import threading
+from typing import Any
+
+from pytest_abgate.errors import RunError
+from pytest_abgate.records import Role
+from pytest_abgate.results.summarize import summarize
+from pytest_abgate.run.background import BackgroundRun, ReadyArm
+from pytest_abgate.summary import Summary
+
+
+class LocalRunAccess:
+    def __init__(self) -> None:
+        self.run: BackgroundRun | None = None
+        self._summary: Summary | None = None
+        self._summing = threading.Lock()
+
+    def _started(self) -> BackgroundRun:
+        if self.run is None:
+            raise RunError("the leg is not running. Name its fixtures among the test's arguments.")
+        return self.run
+
+    def ready_arm(self, role: Role) -> ReadyArm:
+        return self._started().ready_arm(role)
+
+    def summary(self) -> Summary:
+        """Waits until the results are final."""
+        run = self._started()
+        run.wait_until_settled()
+        with self._summing:
+            self._summary = self._summary or summarize(run.results)
+            return self._summary
+
+    def figures(self) -> dict[str, Any]:
+        if not self._started().results.manifest.pairs:
+            raise RunError("abgate_summary has no figures, since no pair was selected. Widen -k.")
+        return self.summary().model_dump(mode="json")

@@ -1,0 +1,170 @@
+"""The process that the user started: it owns the arms and the episodes, and reports the pairs, under xdist too."""
+
+import contextlib
+import itertools
+from collections.abc import Generator, Sequence
+from typing import Any
+
+import pytest
+
+from pytest_abgate.plugin import pytest_internals, signals, xdist_internals
+from pytest_abgate.plugin.crashes import CrashGuard
+from pytest_abgate.plugin.needs import needs_of
+from pytest_abgate.plugin.nodes import LegItem, PairItem
+from pytest_abgate.plugin.options import leg_dir, usage_errors
+from pytest_abgate.plugin.progress_printer import ProgressPrinter
+from pytest_abgate.plugin.queue import PairQueue
+from pytest_abgate.plugin.run_access import LocalRunAccess
+from pytest_abgate.plugin.selection import Selection
+from pytest_abgate.plugin.session_end import SessionEnd
+from pytest_abgate.plugin.workers import RunAccessServer
+from pytest_abgate.report.outcomes import of_verdict
+from pytest_abgate.resolve.leg import ResolvedLeg
+from pytest_abgate.resolve.manifest import describe_run
+from pytest_abgate.run.background import BackgroundRun
+from pytest_abgate.run.open_folder import open_run
+
+
+class LegSession:
+    def __init__(self, config: pytest.Config, resolved: ResolvedLeg, selection: Selection) -> None:
+        self.access = LocalRunAccess()
+        self._config = config
+        self._resolved = resolved
+        self._selection = selection
+        self._end = SessionEnd(config, resolved, selection, self.access)
+        config.pluginmanager.register(self._end, "abgate-session-end")
+        self._cleanup = contextlib.ExitStack()
+        config.add_cleanup(self._cleanup.close)
+        self._session: pytest.Session | None = None
+        self._server: RunAccessServer | None = None
+        self._pairs: PairQueue | None = None
+        self._verdict_due = False
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionstart(self, session: pytest.Session) -> None:
+        self._session = session
+        if xdist_internals.is_controller(self._config):
+            self._server = RunAccessServer(self.access)
+            self._config.pluginmanager.register(self._server, "abgate-run-access")
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_collection(self, session: pytest.Session) -> Generator[None, object, object]:
+        result = yield
+        if self._server:
+            session.perform_collect()  # xdist's controller collects nothing by itself.
+        return result
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
+        option, items = self._config.option, session.items
+        if session.testsfailed and not option.continue_on_collection_errors:
+            raise session.Interrupted(f"{session.testsfailed} error(s) during collection")
+        if option.collectonly or option.setuponly:
+            session.items = [] if option.setuponly else items
+            return (yield)
+        own = [item for item in items if not isinstance(item, LegItem)]
+        self._cleanup.enter_context(signals.interrupting())
+        self._start([item for item in items if isinstance(item, PairItem)], own)
+        try:
+            # pytest's own loop is left nothing to do, and xdist's only the users' tests.
+            session.items = []
+            try:
+                result = yield
+            finally:
+                session.items, session.testscollected = items, len(items)
+            self._loop(session, [] if self._server else own)
+        except KeyboardInterrupt as interrupt:
+            self._cleanup.enter_context(signals.held())
+            self._on_interrupt(session, interrupt)
+            raise
+        return result
+
+    def _start(self, pairs: Sequence[PairItem], own: Sequence[pytest.Item]) -> None:
+        config, resolved = self._config, self._resolved
+        sequential = resolved.leg.mode == "sequential"
+        needs = {item.nodeid: needs_of(item) for item in own}
+        possible = {name: each for name, each in needs.items() if not each.conflict(sequential=sequential)}
+        users = {role: [name for name, each in possible.items() if role in each.arms] for role in resolved.roles}
+        if pairs or any(users.values()):
+            chosen = {item.key for item in pairs}
+            self._verdict_due = self._selection.judged and bool(pairs)
+            with usage_errors():
+                manifest = describe_run(
+                    resolved,
+                    [key for key in resolved.tasks.pairs if key in chosen],
+                    judged=self._verdict_due,
+                    shard=self._selection.shard,
+                )
+                writer = open_run(
+                    resolved, manifest, config.invocation_params.dir, leg_dir(config), resume=config.option.leg_resume
+                )
+                self._cleanup.callback(writer.close)
+                # The command line's alone: a timeout in the ini file is meant for unit tests.
+                run = self.access.run = BackgroundRun(
+                    resolved, writer, config.getoption("timeout", None) or None, users
+                )
+            self._pairs = PairQueue(pairs, run, self.access)
+            for line in (f"writing to {writer.path}", *manifest.notices):
+                run.progress.notes.put(line)
+            if terminal := config.pluginmanager.get_plugin("terminalreporter"):
+                self._end.progress_printer = ProgressPrinter(terminal, resolved, run.progress)
+                config.pluginmanager.register(self._end.progress_printer, "abgate-progress")
+            if self._server and sequential:
+                config.pluginmanager.register(CrashGuard(lambda: run.release("baseline")), "abgate-crashes")
+            run.start()
+        if self._server:
+            self._server.start()
+
+    def _loop(self, session: pytest.Session, own: Sequence[pytest.Item]) -> None:
+        late = [item for item in own if needs_of(item).summary]
+        early = own[: len(own) - len(late)]
+        # Which pair is next is not known yet. Any item of the leg keeps the users' session fixtures alive.
+        anchor = self._selection.verdict if self._pairs and self._pairs.waiting else None
+        after_leg = late[0] if late else None
+        for item, following in itertools.zip_longest(early, early[1:], fillvalue=anchor or after_leg):
+            self._run(session, item, following)
+        if anchor and self._pairs:
+            for pair in self._pairs:
+                self._run(session, pair, anchor if self._pairs.waiting or self._verdict_due else after_leg)
+            if self._verdict_due:
+                self._run(session, self._told_verdict(), after_leg)
+        for item, following in itertools.zip_longest(late, late[1:]):
+            self._run(session, item, following)
+
+    def _told_verdict(self) -> pytest.Item:
+        assert self._selection.verdict is not None
+        self._selection.verdict.tell(of_verdict(self.access.summary(), gate=self._config.option.leg_gate))
+        self._verdict_due = False
+        return self._selection.verdict
+
+    def _run(self, session: pytest.Session, item: Any, following: pytest.Item | None) -> None:
+        self._config.hook.pytest_runtest_protocol(item=item, nextitem=following)
+        if session.shouldfail:
+            raise session.Failed(session.shouldfail)
+        if session.shouldstop:
+            raise session.Interrupted(session.shouldstop)
+
+    def _on_interrupt(self, session: pytest.Session, interrupt: KeyboardInterrupt) -> None:
+        """Reports what had finished, and the verdict, so that the junit of half a run does not read as a pass."""
+        if not (run := self.access.run) or session.shouldfail or session.shouldstop:
+            return
+        run.interrupt(
+            f"interrupted by {interrupt.args[0] if interrupt.args else 'Ctrl-C'}; finish it with --leg-resume"
+        )
+        run.wait_until_settled()
+        # A test that the interrupt cut short has not been torn down.
+        pytest_internals.tear_down_everything(session)
+        for item in self._pairs.scored() if self._pairs else ():
+            self._config.hook.pytest_runtest_protocol(item=item, nextitem=self._selection.verdict)
+        if self._verdict_due:
+            self._config.hook.pytest_runtest_protocol(item=self._told_verdict(), nextitem=None)
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if run := self.access.run:
+            # xdist reports the test of a crashed worker once, in no known phase.
+            if report.when not in ("setup", "call"):
+                run.done(report.nodeid)
+            # Workers that wait for an arm or the summary would otherwise keep -x from ending the session.
+            if self._session and (reason := self._session.shouldfail or self._session.shouldstop):
+                run.interrupt(f"pytest stopped the session ({reason}); finish it with --leg-resume")

@@ -1,0 +1,112 @@
+"""The finish of a session, of whatever kind: stop the arms, write the reports, and print the table."""
+
+import contextlib
+from collections.abc import Generator
+
+import pytest
+
+from pytest_abgate.plugin import signals
+from pytest_abgate.plugin.nodes import PairItem
+from pytest_abgate.plugin.progress_printer import ProgressPrinter
+from pytest_abgate.plugin.report_files import ReportFiles
+from pytest_abgate.plugin.run_access import LocalRunAccess
+from pytest_abgate.plugin.selection import Selection
+from pytest_abgate.report import github, html, markdown, terminal
+from pytest_abgate.report.content import content_of
+from pytest_abgate.report.files import write_summaries
+from pytest_abgate.report.text import one_line
+from pytest_abgate.resolve.leg import ResolvedLeg
+from pytest_abgate.run.background import BackgroundRun
+from pytest_abgate.summary import Summary
+
+_ERRORS_SHOWN = 3
+_NOT_REMARKED = ("even", "won", "scored", "exact")
+"""The outcomes that a plain PASSED already says."""
+
+
+class SessionEnd:
+    def __init__(
+        self, config: pytest.Config, resolved: ResolvedLeg, selection: Selection, access: LocalRunAccess
+    ) -> None:
+        self.progress_printer: ProgressPrinter | None = None
+        self._selection = selection
+        self._access = access
+        self._files = ReportFiles(config, f"abgate: {resolved.leg.name}")
+        config.pluginmanager.register(self._files, "abgate-pages")
+        self._summary: Summary | None = None
+        self._pair_ids: set[str] = set()
+        self._commands: list[str] = []
+        self._unwritten: OSError | None = None
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, None, None]:
+        if (run := self._access.run) is None:
+            self._files.abandon()
+            return (yield)
+        try:
+            with signals.held():
+                yield from self._write_reports(run, session)
+        finally:
+            # The supervisors finish the job without us, so an impatient second Ctrl-C may end this wait.
+            with contextlib.suppress(KeyboardInterrupt), signals.interrupting():
+                run.close()
+            if self.progress_printer:
+                self.progress_printer.stop()
+
+    def _write_reports(self, run: BackgroundRun, session: pytest.Session) -> Generator[None, None, None]:
+        """While the arms stop, which can take longer than a CI runner waits. pytest's writers run at the yield."""
+        run.interrupt("the session ended")
+        summary = self._summary = self._access.summary()
+        if run.results.manifest.pairs:
+            page = run.writer.secrets.redact(markdown.render(summary))
+            self._commands = github.publish(page, github.annotations(summary))
+        self._files.top = html.fragment(summary, run.results)
+        self._files.point_at(run.writer.path)
+        try:
+            try:
+                write_summaries(run.writer, summary, run.results)
+            finally:
+                yield
+            self._files.finish(run.writer)
+        except OSError as error:
+            self._unwritten = error
+            session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
+        pairs = [item for item in session.items if isinstance(item, PairItem)]
+        self._pair_ids = {item.nodeid for item in pairs}
+        again = (item for item in pairs if run.results.pair(item.key).outcome in ("lost", "unscored"))
+        self._selection.remember_failed(item.nodeid for item in again)
+
+    def pytest_report_teststatus(self, report: pytest.TestReport) -> tuple[str, str, str] | None:
+        """Let a pair that passed say so where both arms failed it, or the like."""
+        properties = dict(report.user_properties)
+        if report.when != "call" or not report.passed or "candidate_reward" not in properties:
+            return None
+        remark = properties.get("case", properties.get("outcome"))
+        return None if remark in _NOT_REMARKED else ("passed", ".", f"PASSED ({remark})")
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True, specname="pytest_terminal_summary")
+    def pytest_terminal_summary_briefly(self, terminalreporter: pytest.TerminalReporter) -> Generator[None, None, None]:
+        """An arm that dies makes hundreds of pairs errors with one cause. A few are shown, and all are counted."""
+        errors = terminalreporter.stats.get("error", [])
+        hidden = [report for report in errors if report.nodeid in self._pair_ids][_ERRORS_SHOWN:]
+        if not hidden:
+            return (yield)
+        identities = set(map(id, hidden))
+        terminalreporter.stats["error"] = [report for report in errors if id(report) not in identities]
+        try:
+            return (yield)
+        finally:
+            terminalreporter.stats["error"] = errors
+            terminalreporter.write_line(f"and {len(hidden)} more unscored pairs, listed in junit.xml")
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        if (summary := self._summary) and self._access.run and self._access.run.results.manifest.pairs:
+            for command in self._commands:
+                terminalreporter.write_line(command)
+            terminalreporter.write_sep("=", one_line(content_of(summary).title))
+            for text, colour in terminal.lines(summary):
+                terminalreporter.write_line(text, **({colour: True, "bold": True} if colour else {}))
+            terminalreporter.write_line(f"\nreports: {self._access.run.writer.path}")
+        if self._unwritten:
+            terminalreporter.write_line(f"abgate: not all reports could be written: {self._unwritten}", red=True)

@@ -1,0 +1,130 @@
+"""What every rendering of a summary says, as plain text and in order. None of it is escaped yet."""
+
+from dataclasses import dataclass
+
+from pytest_abgate.records import PairKey
+from pytest_abgate.report import spending
+from pytest_abgate.scoring import scoring_of
+from pytest_abgate.stats.verdict import BARE_RULE_DROP, points
+from pytest_abgate.summary import Loss, Summary
+
+_UNSCORED_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class ReportContent:
+    title: str
+    notices: tuple[str, ...]
+    coverage: list[str]
+    table: list[list[str]]
+    """Its first row is the header."""
+    state: str
+    sentence: str
+    legend: dict[str, str]
+    """What each outcome of a pair means, in the arms' names."""
+    reasons: list[str]
+    findings: tuple[str, ...]
+    spending: list[list[str]]
+    """A table too, or empty."""
+    details: list[str]
+    meanings: list[str]
+    """What each fault that was seen means."""
+    lost: list[tuple[str, str]]
+    """Each lost pair's description and rerun command."""
+
+
+def content_of(summary: Summary) -> ReportContent:
+    verdict, arms = summary.verdict, list(summary.arms.values())
+    scoring = scoring_of(summary)
+    has_scores = bool(summary.coverage and summary.coverage.scored)
+    spent = has_scores and scoring.shows_spending
+    prices = [spending.note(arms)] if spent else []
+    harness = [f"harness: {summary.harness}"] if summary.harness else []
+    return ReportContent(
+        title=f"{summary.leg}: {' against '.join(arm.name for arm in arms)}",
+        notices=summary.notices,
+        coverage=_coverage(summary),
+        table=scoring.table(summary),
+        state=verdict.state or "none",
+        sentence=_sentence(summary),
+        legend=_legend(summary),
+        reasons=[*verdict.reasons, *verdict.causes],
+        findings=verdict.findings,
+        spending=spending.table(arms) if spent else [],
+        details=[*prices, *_details(summary, with_faults=has_scores and scoring.shows_faults), *harness],
+        meanings=[f"{name}: {meaning}" for name, meaning in summary.fault_meanings.items()],
+        lost=[(_loss(loss), loss.rerun) for loss in summary.lost],
+    )
+
+
+def _sentence(summary: Summary) -> str:
+    verdict, candidate = summary.verdict, summary.candidate.name
+    if verdict.state == "regression":
+        how = (
+            "is under its floor"
+            if verdict.only_under_floor or not summary.baseline
+            else f"is worse than {summary.baseline.name}"
+        )
+        causes = list(dict.fromkeys(verdict.cause_names))[:3]
+        return f"Regression: {candidate} {how}" + (f" ({', '.join(causes)})." if causes else ".")
+    if verdict.state == "parity":
+        how = f"holds up against {summary.baseline.name}" if summary.baseline else "reaches its floor"
+        return f"Parity: {candidate} {how}."
+    return {
+        "inconclusive": f"No regression found in {candidate}.",
+        "incomplete": "Incomplete: this run gives no verdict.",
+    }.get(verdict.state or "", "No verdict: this is only a part of the leg.")
+
+
+def _legend(summary: Summary) -> dict[str, str]:
+    names = [arm.name for arm in summary.arms.values()]
+    better = "only {} passed" if summary.binary else "{} did better"
+    return {
+        "even": "both passed" if summary.binary else "even",
+        "lost": better.format(names[0]),
+        "won": better.format(names[-1]),
+        "both 0": "both scored 0",
+        "unscored": "unscored",
+        "scored": "passed" if summary.binary else "scored",
+        "scored 0": "scored 0",
+    }
+
+
+def _coverage(summary: Summary) -> list[str]:
+    if (coverage := summary.coverage) is None:
+        return []
+    left_out = "; the others are left out of both arms' figures" * (coverage.scored < coverage.pairs)
+    lines = [f"{coverage.scored} of {coverage.pairs} pairs scored{left_out}"]
+    lines += [f"unscored on {each.arm}: {each.episodes}, {each.cause}" for each in coverage.unscored[:_UNSCORED_SHOWN]]
+    if more := coverage.unscored[_UNSCORED_SHOWN:]:
+        lines.append(f"unscored for other causes: {sum(each.episodes for each in more)}, listed in summary.json")
+    return lines
+
+
+def _details(summary: Summary, *, with_faults: bool) -> list[str]:
+    lines = []
+    if summary.verdict.bare_rule is not None:
+        answer = "regression" if summary.verdict.bare_rule else "no regression"
+        lines.append(f"the bare rule (any drop over {points(BARE_RULE_DROP)} points, untested) would say: {answer}")
+    for arm in summary.arms.values() if with_faults else ():
+        faults = ", ".join(f"{name} {count}" for name, count in (arm.faults or {}).items())
+        faults = faults or ("unknown" if arm.faults is None else "none")
+        late = f"; out of time in {', '.join(arm.timed_out)}" if arm.timed_out else ""
+        lines.append(f"{arm.name}: faults: {faults}{late}")
+    if (simulator := summary.simulator).calls:
+        lines.append(
+            f"simulator: calls: {simulator.calls:,}; retries: {simulator.retries:,}; "
+            f"tokens: {spending.count(simulator.tokens.total)}"
+        )
+    if (replay := summary.replay) and summary.baseline:
+        lines.append(
+            f"replay: {replay.requests} requests; calls other than the recorded ones: {replay.changed['candidate']} on "
+            f"{summary.candidate.name}, {replay.changed['baseline']} on {summary.baseline.name} (the control)"
+        )
+    return lines
+
+
+def _loss(loss: Loss) -> str:
+    turn = f" at turn {loss.turn}" if loss.turn else ""
+    check = f"; {loss.failed_checks[0]}" if loss.failed_checks else ""
+    return f"{PairKey(loss.domain, loss.task, loss.trial)}: {loss.cause}{turn}{check}"

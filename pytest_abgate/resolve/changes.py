@@ -1,0 +1,64 @@
+"""Says how a leg differs from the run that a folder holds, which decides whether that run can be finished."""
+
+import json
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+from pytest_abgate.records import ArmRecord, Manifest, Role
+from pytest_abgate.resolve.leg import ResolvedLeg
+from pytest_abgate.resolve.manifest import settings_of
+
+_MAY_CHANGE = (
+    *("gpus", "runner", "checks", "startup_timeout", "domain_timeout"),
+    *("lock_timeout", "host_lock", "clear_gpus", "prices", "min_score", "slurm"),
+)
+"""The keys that cannot alter a score. A night that ran out of time or GPUs is resumed with other values for them."""
+_FREE_FORM = ("sampling.", "routes.", "gym_config.", "data.", "script.models.", "hashes.")
+_ADDED_KEYS = {"device": "gpu", "chat_template": None}
+"""The arm keys that an earlier release did not record, each with what its runs did."""
+
+
+def changed_settings(old: Mapping[str, Any], new: Mapping[str, Any], ignored: Collection[str] = ()) -> list[str]:
+    """A key that only one release has is no change, so only the tables that users fill are compared whole."""
+
+    def walk(before: Mapping[str, Any], after: Mapping[str, Any], place: str) -> Iterator[str]:
+        free_form = place.endswith("env.") or any(table in place for table in _FREE_FORM)
+        for key in {**before, **after}:
+            was_known = key in before or key in _ADDED_KEYS
+            if not free_form and (key in ignored or not was_known or key not in after):
+                continue
+            was, now = before.get(key, _ADDED_KEYS.get(key)), after.get(key)
+            if isinstance(was, dict) and isinstance(now, dict):
+                yield from walk(was, now, f"{place}{key}.")
+            elif was != now:
+                yield f"{place}{key} was {json.dumps(was)} and is now {json.dumps(now)}"
+
+    return list(walk(old, new, ""))
+
+
+def changed_leg(old: Manifest, resolved: ResolvedLeg) -> list[str]:
+    """In the keys that can alter a score."""
+    return changed_settings(old.settings, settings_of(resolved), _MAY_CHANGE)
+
+
+def changed_versions(role: Role, old: ArmRecord, new: ArmRecord) -> Iterator[str]:
+    versions = {program.name: program.version for program in new.programs}
+    for program in old.programs:
+        version = versions.get(program.name)
+        if program.version and version and version != program.version:
+            yield f"the {role}'s {program.name} was version {program.version} and is now {version}"
+    if old.hashes.get("chat_template") != new.hashes.get("chat_template"):
+        yield f"the text of the {role}'s chat_template has changed"
+
+
+def differences(old: Manifest, new: Manifest) -> list[str]:
+    """Why `new` cannot finish `old`."""
+    found = changed_settings(old.settings, new.settings, _MAY_CHANGE)
+    if old.harness != new.harness:
+        found.append(f"the harness was {old.harness} and is now {new.harness}")
+    found += [f"the {name} tasks have changed" for name, was in old.tasks.items() if new.tasks.get(name, was) != was]
+    for role in {*old.roles} & {*new.roles}:
+        found += changed_versions(role, old.arm(role), new.arm(role))
+    if not found and set(old.pairs) != set(new.pairs):
+        found.append(f"it has {len(old.pairs)} pairs, of which this selection has {len({*old.pairs} & {*new.pairs})}")
+    return found

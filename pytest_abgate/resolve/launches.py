@@ -1,0 +1,147 @@
+"""An arm's commands on this host, and what is known of its programs."""
+
+import dataclasses
+import hashlib
+import itertools
+import os
+import tempfile
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+from pytest_abgate.arms.environment import inherited
+from pytest_abgate.arms.kind import Launch, Node, Place, Step
+from pytest_abgate.host import programs, slurm
+from pytest_abgate.host.gpus import cuda_environment
+from pytest_abgate.records import ArmRecord, Gpu, Program, Role, other
+from pytest_abgate.resolve.arm_plan import ArmPlan, WantedGpus
+from pytest_abgate.resolve.leg import ResolvedLeg
+
+_PREVIEW_PORTS = {"baseline": 8000, "candidate": 8100}
+_ABOVE_MEETING_PORT = range(1, 14)
+"""SGLang binds ports up to this far above the one at which its ranks meet."""
+
+
+def launch(
+    resolved: ResolvedLeg,
+    role: Role,
+    gpus: Sequence[Gpu],
+    new_port: Callable[..., int],
+    scratch: str,
+    fetched: Path | None = None,
+    hosts: Sequence[slurm.Host] = (),
+) -> Launch:
+    """The arm's processes, on these GPUs and ports. `fetched` is the folder of its weights, if they were downloaded."""
+    plan = resolved.plans[role]
+    with resolved.request.placing_errors():
+        place = Place(
+            source=plan.source(fetched),
+            gpus=tuple(gpu.id for gpu in gpus),
+            new_port=new_port,
+            scripted=plan.backend == "scripted",
+            frontend_only=resolved.scripting.frontends_only,
+            scratch=scratch,
+        )
+        if plan.nodes == 1:
+            return _on_its_device(resolved, plan, gpus, plan.kind.launch(plan.arm, place))
+        others, first = _spanning(plan, place, [gpu.number for gpu in gpus], (hosts or slurm.hosts())[: plan.nodes])
+    first = _on_its_device(resolved, plan, gpus, first)
+    # The first rank waits for the others, so they start before it.
+    return dataclasses.replace(first, steps=(*others, *first.steps))
+
+
+def _on_its_device(resolved: ResolvedLeg, plan: ArmPlan, gpus: Sequence[Gpu], launched: Launch) -> Launch:
+    """Give each process the variables that keep it to the arm's GPUs, or to its share of the cores."""
+    defaults, fixed = {}, {}
+    if gpus:
+        fixed = cuda_environment(gpus)
+    elif plan.arm.device == "cpu" or plan.kind.loads_weights:
+        fixed = {"CUDA_VISIBLE_DEVICES": ""}
+    if plan.arm.device == "cpu" and "OMP_NUM_THREADS" not in os.environ:
+        # Engines that each run a thread on every core slow each other down many times over.
+        on_cpus = [arm for arm in resolved.leg.arms.values() if arm.device == "cpu"]
+        at_once = 1 if resolved.leg.mode == "sequential" else len(on_cpus)
+        defaults = {"OMP_NUM_THREADS": str(max(len(os.sched_getaffinity(0)) // at_once, 1))}
+    steps = [dataclasses.replace(step, env={**defaults, **step.env, **fixed}) for step in launched.steps]
+    return dataclasses.replace(launched, steps=tuple(steps))
+
+
+def _spanning(
+    plan: ArmPlan, place: Place, gpus: Sequence[int], hosts: Sequence[slurm.Host]
+) -> tuple[list[Step], Launch]:
+    """Return the steps on the other nodes, and the launch of the first rank, which runs here to stay on loopback."""
+    meeting, others = place.new_port(*_ABOVE_MEETING_PORT), []
+    nodes = [Node(rank, host.address, hosts[0].address, meeting) for rank, host in enumerate(hosts)]
+    first = plan.kind.launch(plan.arm, dataclasses.replace(place, node=nodes[0]))
+    for host, node in zip(hosts[1:], nodes[1:], strict=True):
+        step = plan.kind.launch(plan.arm, dataclasses.replace(place, node=node, gpus=tuple(map(str, gpus)))).steps[0]
+        # That node's GPUs are picked there, from those that Slurm names.
+        env = {name: value for name, value in step.env.items() if name != "CUDA_VISIBLE_DEVICES"}
+        stop = slurm.on_host(host, (), step.stop_command) if step.stop_command else ()
+        argv = slurm.on_host(host, gpus, step.argv)
+        others.append(Step(f"{step.name}-node{node.rank}", argv, None, env, stop_command=stop))
+    return others, first
+
+
+def preview(resolved: ResolvedLeg, role: Role) -> Launch:
+    """The arm's processes before any host is known: with fixed ports and node names, and the leg's GPU numbers."""
+    hosts = [slurm.Host(f"node{rank}", f"node{rank}") for rank in range(resolved.plans[role].nodes)]
+    gpus = [Gpu(number, str(number)) for number in _likely_gpus(resolved, role)]
+    ports = itertools.count(_PREVIEW_PORTS[role])
+    return launch(resolved, role, gpus, lambda *offsets: next(ports), tempfile.gettempdir(), hosts=hosts)
+
+
+def _likely_gpus(resolved: ResolvedLeg, role: Role) -> Sequence[int]:
+    """The GPUs that the arm would get on an idle host."""
+    wanted = resolved.plans[role].gpus
+    if not isinstance(wanted, int):
+        return wanted
+    taken: Sequence[int] = ()
+    if other(role) in resolved.plans and resolved.leg.mode != "sequential":
+        theirs = resolved.plans[other(role)].gpus
+        if not isinstance(theirs, int):
+            taken = theirs
+        elif role == "candidate":
+            taken = range(theirs)
+    return [number for number in range(wanted + len(taken)) if number not in taken][:wanted]
+
+
+def gpus_per_node(resolved: ResolvedLeg) -> int:
+    """How many a job has to ask for, so that all the leg's numbers exist within it."""
+    wanted = [resolved.plans[role].gpus for role in resolved.roles]
+    highest = max((number for each in wanted if not isinstance(each, int) for number in each), default=-1)
+    return max(highest + 1, gpus_together(resolved, wanted))
+
+
+def gpus_together(resolved: ResolvedLeg, wanted: Iterable[WantedGpus]) -> int:
+    sizes = [each if isinstance(each, int) else len(each) for each in wanted]
+    return max(sizes, default=0) if resolved.leg.mode == "sequential" else sum(sizes)
+
+
+def installed(resolved: ResolvedLeg, role: Role, step: Step) -> programs.Installed | None:
+    path = programs.find(step.argv[0], resolved.leg.arm(role).venv)
+    return programs.Installed(path, inherited(resolved.key_variables)) if path else None
+
+
+def describe(resolved: ResolvedLeg, role: Role, launched: Launch | None = None, gpus: Sequence[Gpu] = ()) -> ArmRecord:
+    """The manifest's record of an arm: as it was `launched`, or else as it would be."""
+
+    def program(step: Step) -> Program:
+        found = installed(resolved, role, step)
+        version = found.version(step.package) if found and step.package else None
+        return Program(name=step.name, command=step.shell(), version=version)
+
+    arm, kind, steps = resolved.leg.arm(role), resolved.plans[role].kind, (launched or preview(resolved, role)).steps
+    hashes = dict(kind.hashes(arm))
+    if template := arm.template_text:
+        hashes["chat_template"] = hashlib.sha256(template.encode()).hexdigest()
+    return ArmRecord(
+        name=arm.name,
+        kind=arm.kind,
+        programs=tuple(map(program, steps)),
+        gpus=tuple(gpus),
+        model=arm.model,
+        hashes=hashes,
+        uses=resolved.plans[role].uses,
+        routes=bool(kind.stats_paths),
+        hosted=kind.hosted and resolved.plans[role].backend != "scripted",
+    )

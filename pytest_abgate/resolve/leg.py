@@ -1,0 +1,99 @@
+"""A leg as the user asked for it, with its suite and a plan for each arm."""
+
+import functools
+import os
+from collections.abc import Iterable
+from typing import Any
+
+from pytest_abgate.errors import InputError, suggest
+from pytest_abgate.legs.file import Raw, overlay, read_legs
+from pytest_abgate.legs.overrides import parse_override, smoke
+from pytest_abgate.legs.schema import Leg
+from pytest_abgate.legs.validation import resolve
+from pytest_abgate.records import Role
+from pytest_abgate.resolve.arm_plan import ArmPlan, plan_arm
+from pytest_abgate.resolve.registry import Registry, load_registry
+from pytest_abgate.resolve.request import LegRequest
+from pytest_abgate.resolve.scripting import decide_scripting
+from pytest_abgate.resolve.tasks import LegTasks
+from pytest_abgate.store.secrets import Secrets
+from pytest_abgate.suites.protocol import Suite
+
+
+class ResolvedLeg:
+    """A checked leg, with everything that follows from its keys. Nothing has been started for it."""
+
+    def __init__(self, request: LegRequest, registry: Registry) -> None:
+        table = _merged_table(request, registry)
+        with request.placing_errors():
+            self.leg = _checked(table, request, registry)
+        self.request = request
+        self.suite: Suite[Any] = registry.suites[self.leg.suite]
+        self.faults = registry.faults
+        kinds = {role: registry.kinds[arm.kind] for role, arm in self.leg.arms.items()}
+        self.scripting = decide_scripting(self.leg, self.suite, kinds.values(), asked=request.scripted)
+        self.plans: dict[Role, ArmPlan] = {
+            role: plan_arm(arm, kinds[role], self.scripting) for role, arm in self.leg.arms.items()
+        }
+
+    @classmethod
+    def load(cls, request: LegRequest, plugins: Iterable[object] = ()) -> "ResolvedLeg":
+        """Resolve a leg with the kinds, suites and faults of its folder, and of pytest's `plugins`."""
+        return cls(request, load_registry(request.file, plugins))
+
+    @property
+    def roles(self) -> tuple[Role, ...]:
+        return tuple(self.plans)
+
+    @functools.cached_property
+    def tasks(self) -> LegTasks:
+        """The leg's tasks. They are listed only when they are first needed, since that takes the suite's harness."""
+        with self.request.placing_errors():
+            return LegTasks.of(self.leg, self.suite.catalog(self.leg))
+
+    @property
+    def key_variables(self) -> set[str]:
+        """The names of the variables that hold the keys of the arms and the simulators."""
+        simulators = {each.api_key_env for each in (self.leg.user, self.leg.judge) if each.api_key_env}
+        return simulators.union(*(arm.key_variables for arm in self.leg.arms.values()))
+
+    @functools.cached_property
+    def secrets(self) -> Secrets:
+        """The values that must be masked in everything that the run writes."""
+        tables = (self.leg.harness_env, *(arm.env for arm in self.leg.arms.values()))
+        literal = [{name: value for name, value in table.items() if "${" not in value} for table in tables]
+        return Secrets.among([os.environ, *literal], self.key_variables)
+
+
+def _merged_table(request: LegRequest, registry: Registry) -> Raw:
+    """The leg's table from its file, with `--leg-smoke` and `--leg-set` on top."""
+    layers = list(map(parse_override, request.overrides))
+    runner = next((str(layer["runner"]) for layer in reversed(layers) if "runner" in layer), None)
+    legs, cells = read_legs(request.file, request.label, runner)
+    if request.name in cells:
+        raise InputError(
+            f'{request.label}: "{request.name}" is a matrix. Run it with `abgate sweep {request.name}`, or name '
+            f"one of its cells: {', '.join(cells[request.name])}."
+        )
+    if request.name not in legs:
+        raise InputError(f'{request.label}: no leg is named "{request.name}". {suggest(request.name, legs)}')
+    table = functools.reduce(overlay, layers, legs[request.name])
+    if request.smoke and (suite := registry.suites.get(str(table.get("suite", "tau2")).strip().lower())):
+        return functools.reduce(overlay, [smoke(suite.smoke_domain), *layers], legs[request.name])
+    return table
+
+
+def _checked(table: Raw, request: LegRequest, registry: Registry) -> Leg:
+    kinds = {name: kind.keys for name, kind in registry.kinds.items()}
+    suites = {name: suite.keys for name, suite in registry.suites.items()}
+    leg = resolve(table, request.file.parent, kinds, suites)
+    for name in leg.known_faults:
+        if name not in registry.faults:
+            raise InputError(f'known_faults has "{name}", which is no fault. {suggest(name, registry.faults)}')
+    unfloored = [name for name in leg.domains if name not in leg.floors]
+    if leg.baseline is None and unfloored and registry.suites[leg.suite].needs_a_floor_alone:
+        raise InputError(
+            f'baseline has no kind, and {unfloored[0]} has no min_score. Write baseline = {{ kind = "vllm" }}, '
+            "or give a lone candidate a floor."
+        )
+    return leg

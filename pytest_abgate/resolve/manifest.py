@@ -1,0 +1,110 @@
+"""Describes a run, and says how it differs from the one that a folder holds."""
+
+import importlib.metadata
+import json
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+
+from pytest_abgate.records import SIMULATORS, Manifest, PairKey, Role, Rules, Shard, now
+from pytest_abgate.resolve import launches
+from pytest_abgate.resolve.leg import ResolvedLeg
+from pytest_abgate.suites import sample
+
+SCRIPTED_NOTICE = "This run used the scripted model: no real model was scored."
+_PARTY_NAMES = {str(party): name for party, name in SIMULATORS.items()}
+
+
+def settings_of(resolved: ResolvedLeg) -> dict[str, Any]:
+    settings: dict[str, Any] = json.loads(resolved.secrets.redact(resolved.leg.model_dump_json()))
+    return settings | {"scripted": resolved.scripting.arms}
+
+
+def describe_run(
+    resolved: ResolvedLeg, pairs: Sequence[PairKey], *, judged: bool, shard: Shard | None = None
+) -> Manifest:
+    leg, catalog, paired = resolved.leg, resolved.tasks.catalog, resolved.leg.baseline is not None
+    domains = dict.fromkeys(key.domain for key in (shard.whole if shard else pairs))
+    arms = {role: launches.describe(resolved, role) for role in resolved.roles}
+    scripted = scripted_parties(resolved)
+    return Manifest(
+        leg=leg.name,
+        settings=settings_of(resolved),
+        rules=Rules(
+            trials=leg.trials,
+            tolerance=leg.tolerance,
+            max_unscored=leg.max_unscored,
+            known_faults=leg.known_faults,
+            added_faults=resolved.faults.for_the_record(),
+            stop_early=leg.stop_early and paired and not shard,
+            replay_turns=leg.replay_turns if judged and paired and catalog.tapped else 0,
+            all_zero_from=resolved.suite.all_zero_from,
+            cases=catalog.cases,
+            speed=catalog.rewards_are_speeds,
+            floors=leg.floors,
+            tapped=catalog.tapped,
+            prices={model: (price.input, price.output) for model, price in leg.prices.items()},
+        ),
+        started=now(),
+        abgate=importlib.metadata.version("pytest-abgate"),
+        harness=catalog.harness,
+        tasks={domain: catalog.fingerprints[domain] for domain in domains},
+        baseline=arms.get("baseline"),
+        candidate=arms["candidate"],
+        pairs=tuple(pairs),
+        judged=judged,
+        shard=shard,
+        scripted=all(role in scripted for role in resolved.roles),
+        scripted_parties=scripted,
+        notices=tuple(notices(resolved, domains if judged else ())),
+        rerun=resolved.secrets.redact(resolved.request.rerun_template()),
+    )
+
+
+def scripted_parties(resolved: ResolvedLeg) -> tuple[str, ...]:
+    """The arms, by role, and the simulators that the scripted model plays in this run."""
+    arms = [role for role in resolved.roles if resolved.plans[role].backend == "scripted"]
+    called = resolved.tasks.parties
+    return (*arms, *(party for party in SIMULATORS if party in called and resolved.scripting.simulators[party] is None))
+
+
+def scripted_notice(parties: Collection[str], roles: Collection[Role]) -> str | None:
+    """Say which parties were scripted. Only where every arm was is it true that no real model was scored."""
+    if all(role in parties for role in roles):
+        return SCRIPTED_NOTICE
+    if not parties:
+        return None
+    names = " and ".join(f"the {_PARTY_NAMES.get(party, party)}" for party in parties)
+    if any(role in parties for role in roles):
+        return f"The scripted model played {names}, so this run does not compare two real models."
+    return f"The scripted model played {names}. The agent was not scripted, but its scores are not the benchmark's."
+
+
+def notices(resolved: ResolvedLeg, domains: Collection[str]) -> Iterator[str]:
+    """What every report of this run has to say."""
+    if notice := scripted_notice(scripted_parties(resolved), resolved.roles):
+        yield notice
+    elif resolved.tasks.catalog.warning:
+        yield f"Warning: {resolved.tasks.catalog.warning}"
+    dropped = dict.fromkeys(flag for role in resolved.roles for flag in launches.preview(resolved, role).dropped)
+    if dropped:
+        yield f"Dropped, since they need a GPU or weights: {', '.join(dropped)}."
+    for role, arm in resolved.leg.arms.items():
+        if resolved.scripting.everything and resolved.plans[role].backend != "scripted":
+            yield f"The {role} is a {arm.kind} arm, so its model is left as it is."
+    stand_ins = [plan.stand_in for plan in resolved.plans.values()]
+    yield from dict.fromkeys(each.notice for each in stand_ins if each and each.notice)
+    if (
+        resolved.leg.baseline
+        and resolved.leg.baseline.exclusive
+        and resolved.leg.baseline.exclusive == resolved.leg.candidate.exclusive
+    ):
+        yield "Both arms use one proxy, whose stats cover all its clients, so they take turns."
+    yield from resolved.tasks.catalog.notices
+    yield from left_out_families(resolved, domains)
+
+
+def left_out_families(resolved: ResolvedLeg, domains: Collection[str]) -> Iterator[str]:
+    for domain in domains:
+        kept = [task for task in resolved.tasks.by_key.values() if task.domain == domain]
+        if notice := sample.left_out(domain, resolved.tasks.catalog.tasks[domain], kept, resolved.leg.sample):
+            yield notice

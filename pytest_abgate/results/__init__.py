@@ -1,0 +1,1 @@
+"""Turns a run's records into one summary: its pairs, coverage and accounting."""

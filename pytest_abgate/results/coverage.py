@@ -1,0 +1,56 @@
+"""Which pairs have no score, why, and whether that makes the run incomplete."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from pytest_abgate.diagnose.pairs import Pair
+from pytest_abgate.records import Role
+from pytest_abgate.results.records import RunRecords
+from pytest_abgate.summary import Coverage, Unscored
+
+NOT_RUN = "not run"
+
+
+def allowance(records: RunRecords) -> int:
+    manifest = records.manifest
+    return int(manifest.rules.max_unscored * len(manifest.pairs) + 1e-9)
+
+
+def unscored_causes(pair: Pair, records: RunRecords) -> dict[Role, str]:
+    episodes = {role: pair.episode(role) for role in records.manifest.roles if pair.reward(role) is None}
+    return {role: (episode.cause if episode else None) or NOT_RUN for role, episode in episodes.items()}
+
+
+def coverage(records: RunRecords, pairs: Sequence[Pair]) -> tuple[Coverage, list[str], dict[str, str]]:
+    """The coverage, the reasons why the run is incomplete, and the reason for each arm by its name."""
+    manifest, ending = records.manifest, records.ending
+    by_pair = [causes for pair in pairs if (causes := unscored_causes(pair, records))]
+    counts = Counter(item for causes in by_pair for item in causes.items())
+    failed = sum(set(causes.values()) != {NOT_RUN} for causes in by_pair)
+    on_purpose = ending is not None and ending.stopped_after is not None
+
+    gaps = [ending.reason] if ending and not on_purpose else []
+    blamed: dict[Role, str] = {}
+    if ending and gaps:
+        stopped = [ending.arm] if ending.arm else [role for role in manifest.roles if records.has_work(role)]
+        blamed = dict.fromkeys(stopped, ending.reason)
+    if failed > allowance(records) or (failed < len(by_pair) and not on_purpose):
+        limit = f", and max_unscored allows {allowance(records)}" if failed == len(by_pair) else ""
+        gaps.append(f"{len(by_pair)} of {len(pairs)} pairs are unscored{limit}")
+        for (role, cause), _ in counts.most_common():
+            if cause != NOT_RUN or not ending:
+                total = sum(count for (each, _), count in counts.items() if each == role)
+                blamed.setdefault(role, f"{total} episode(s) unscored: {cause}")
+    elif not ending and (unfinished := [role for role in manifest.roles if _replay_unfinished(records, role)]):
+        gaps.append("the replay did not finish")
+        blamed = dict.fromkeys(unfinished, gaps[-1])
+
+    unscored = [
+        Unscored(arm=manifest.arm(role).name, cause=cause, episodes=n) for (role, cause), n in counts.most_common()
+    ]
+    summary = Coverage(pairs=len(pairs), scored=len(pairs) - len(by_pair), unscored=tuple(unscored), allowed=not gaps)
+    return summary, gaps, {manifest.arm(role).name: reason for role, reason in blamed.items()}
+
+
+def _replay_unfinished(records: RunRecords, role: Role) -> bool:
+    return records.manifest.rules.replay_turns > 0 and (records.samples is None or bool(records.unreplayed(role)))

@@ -1,0 +1,119 @@
+"""What a run has recorded so far. It is read from the folder, so a live run and a saved one report alike."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+from pytest_abgate.records import (
+    ROLES,
+    Ending,
+    Episode,
+    Exchange,
+    Manifest,
+    PairKey,
+    Replayed,
+    Role,
+    Routing,
+    Sample,
+    Transcript,
+    Turn,
+)
+from pytest_abgate.results.routing import total_routing
+from pytest_abgate.stats.figures import TaskRewards
+from pytest_abgate.store.folder import RunFolder
+from pytest_abgate.store.writer import Attempt
+
+_RECENT = 256
+
+
+@dataclass
+class RunRecords:
+    manifest: Manifest
+    episodes: dict[tuple[Role, PairKey], Episode]
+    transcript_of: Callable[[Episode], Transcript]
+    samples: list[Sample] | None = None
+    replays: dict[tuple[Role, Sample], Replayed] = field(default_factory=dict)
+    ending: Ending | None = None
+    spare_trials: dict[tuple[Role, tuple[str, str]], list[float]] = field(default_factory=dict)
+    """Of saved results: the rewards of the trials that only one side planned, by task."""
+    router_counts: dict[tuple[Role, str], Routing] = field(default_factory=dict)
+    """A router's counts in each sitting: the first run, and each resume."""
+    wire_of: Callable[[Episode], list[Exchange]] = lambda episode: []
+    _recent: dict[tuple[Role, PairKey], tuple[Turn, ...]] = field(default_factory=dict)
+
+    @classmethod
+    def load(cls, folder: RunFolder) -> "RunRecords":
+        return cls(
+            manifest=folder.manifest(),
+            episodes=folder.episodes(),
+            transcript_of=folder.transcript,
+            samples=folder.samples(),
+            replays=folder.replays(),
+            ending=folder.ending(),
+            wire_of=folder.wire,
+            router_counts=folder.router_counts(),
+        )
+
+    def scored(self, role: Role, key: PairKey) -> Episode | None:
+        episode = self.episodes.get((role, key))
+        return episode if episode and episode.reward is not None else None
+
+    def missing(self, role: Role) -> list[PairKey]:
+        return [key for key in self.manifest.pairs if not self.scored(role, key)]
+
+    def unreplayed(self, role: Role) -> list[Sample]:
+        return [sample for sample in self.samples or () if (role, sample) not in self.replays]
+
+    def has_work(self, role: Role) -> bool:
+        undrawn = self.manifest.rules.replay_turns > 0 and self.samples is None
+        return bool(undrawn or self.missing(role) or self.unreplayed(role))
+
+    def transcript(self, role: Role, key: PairKey) -> Transcript:
+        episode = self.episodes.get((role, key))
+        return self.transcript_of(episode) if episode else Transcript()
+
+    def wire(self, role: Role, key: PairKey) -> list[Exchange]:
+        episode = self.episodes.get((role, key))
+        return self.wire_of(episode) if episode else []
+
+    def add(self, attempt: Attempt) -> None:
+        """Of an episode that has just been played. Its turns are kept for a while, since its pair is about to end."""
+        episode, turns = attempt.episode, attempt.transcript.turns
+        self.episodes[episode.arm, episode.key] = episode
+        self._recent[episode.arm, episode.key] = turns
+        if len(self._recent) > _RECENT:
+            del self._recent[next(iter(self._recent))]
+
+    def turns(self, episode: Episode) -> tuple[Turn, ...]:
+        return self._recent.get((episode.arm, episode.key)) or self.transcript_of(episode).turns
+
+    def routing(self, role: Role) -> Routing | None:
+        """A router's counts over all sittings."""
+        return total_routing(each for (its_role, _), each in self.router_counts.items() if its_role == role)
+
+    def trials(self) -> dict[tuple[str, str], list[PairKey]]:
+        """Each task's pairs, in the leg's order."""
+        tasks: dict[tuple[str, str], list[PairKey]] = {}
+        for key in self.manifest.pairs:
+            tasks.setdefault(key.task_key, []).append(key)
+        return tasks
+
+    def rewards(self, keys: list[PairKey]) -> TaskRewards | None:
+        """One task's, from its scored pairs. An unscored pair is left out on both arms. A lone arm plays both."""
+        first = self.manifest.roles[0]
+        rows = [[self._reward(first, key), self._reward("candidate", key)] for key in keys]
+        whole = [row for row in rows if None not in row]
+        if not whole:
+            return None
+        spare = (self.spare_trials.get((role, keys[0].task_key), ()) for role in ROLES)
+        return TaskRewards(*([*paired, *more] for paired, more in zip(zip(*whole, strict=True), spare, strict=True)))
+
+    def _reward(self, role: Role, key: PairKey) -> float | None:
+        episode = self.episodes.get((role, key))
+        return episode.reward if episode else None
+
+    def answered_samples(self) -> Iterator[tuple[Replayed, Replayed]]:
+        """The control's and the candidate's answer to each sample that has both."""
+        for sample in self.samples or ():
+            control, candidate = (self.replays.get((role, sample)) for role in ROLES)
+            if control and candidate:
+                yield control, candidate

@@ -1,0 +1,50 @@
+"""The verdict of `abgate replay`. It rests on faults alone, since no episode is played."""
+
+from collections.abc import Collection, Sequence
+
+from pytest_abgate.diagnose.catalogue import FaultCatalogue
+from pytest_abgate.records import ROLES, Record, Replayed, Role
+from pytest_abgate.results.summarize import replay_summary
+from pytest_abgate.scoring.faults import fault_findings, faults_seen
+from pytest_abgate.stats.faults import ANY, excess_faults
+from pytest_abgate.stats.verdict import State, describe_excess
+from pytest_abgate.summary import ReplaySummary, VerdictSummary
+
+_ALPHA = 0.05
+"""Faults are the only route to a regression here, so they have the whole of it."""
+
+
+class ReplayReport(Record):
+    verdict: VerdictSummary
+    faults: dict[Role, dict[str, int]]
+    replay: ReplaySummary | None
+
+
+def replay_report(
+    answers: Sequence[tuple[Replayed, Replayed]],
+    catalogue: FaultCatalogue,
+    known_faults: Collection[str],
+    uses: Collection[str],
+) -> ReplayReport:
+    faults = faults_seen((), answers, lambda name: catalogue.advice(name, uses))
+    ignored = [*catalogue.findings, *known_faults]
+    excess = excess_faults(faults.by_task["baseline"], faults.by_task["candidate"], ignored, _ALPHA)
+    named = [each.fault for each in excess if each.fault != ANY]
+    state: State = "regression" if excess else "inconclusive"
+    reasons = [describe_excess(each) for each in excess]
+    if 2 * (refused := sum(control.reply is None for control, _ in answers)) > len(answers):
+        state = "incomplete"
+        reasons.insert(0, f"the baseline failed {refused} of the {len(answers)} requests that it once answered")
+    elif 0.5 ** (tasks := len({control.key.task_key for control, _ in answers})) > _ALPHA:
+        reasons.append(f"{tasks} task(s) are too few to rule out chance, so read the faults above")
+    calm = f"no regression found: in {len(answers)} requests, the candidate has no more faults than chance explains"
+    verdict = VerdictSummary(
+        state=state,
+        reasons=tuple(reasons or [calm]),
+        causes=tuple(map(faults.example, named)),
+        cause_names=tuple(named),
+        findings=tuple(fault_findings(faults, explained=named)),
+    )
+    return ReplayReport(
+        verdict=verdict, faults={role: faults.totals(role) for role in ROLES}, replay=replay_summary(answers)
+    )

@@ -1,0 +1,218 @@
+"""One arm's episodes: its slots, the second chances of unscored ones, and the point at which to give up."""
+
+import asyncio
+import dataclasses
+import functools
+import time
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from pytest_abgate.diagnose.turns import read_turns, usage_in, usage_of
+from pytest_abgate.errors import RunError
+from pytest_abgate.records import SIMULATORS, Episode, Exchange, PairKey, Party, Role, Transcript, Usage, other
+from pytest_abgate.resolve.leg import ResolvedLeg
+from pytest_abgate.results.records import RunRecords
+from pytest_abgate.run.blame import Blamed, blame
+from pytest_abgate.run.clocks import DomainClocks
+from pytest_abgate.run.players import GuardedPlayer
+from pytest_abgate.run.pool import naming_arm
+from pytest_abgate.run.progress import ArmProgress
+from pytest_abgate.run.simulators import Simulators
+from pytest_abgate.store.saver import EpisodeSaver
+from pytest_abgate.store.secrets import MASK
+from pytest_abgate.store.writer import Attempt
+from pytest_abgate.suites.endings import EpisodeResult, HarnessFailed, Scored, UnusableReply
+from pytest_abgate.suites.protocol import EpisodeRequest
+from pytest_abgate.tap.channel import EpisodeChannel
+from pytest_abgate.tap.client import Client
+from pytest_abgate.tap.health import Health
+from pytest_abgate.tap.server import Tap
+from pytest_abgate.tap.sharing import SharedTurns
+
+ATTEMPTS = 3
+_HOPELESS_STREAK = 12
+"""So many episodes in a row without a score are an outage, even where the probes pass."""
+_DYING_SECONDS = 2.0
+"""A server that is going down can fail a request and still answer the probe right after it."""
+
+
+@dataclass(frozen=True)
+class EpisodeServices:
+    """What both arms' lanes share."""
+
+    resolved: ResolvedLeg
+    client: Client
+    tap: Tap
+    simulators: Simulators
+    saver: EpisodeSaver
+    records: RunRecords
+    episode_timeout: float | None
+    finished: Callable[[Episode], None]
+    """Hears of each episode's last attempt, once that is on disk."""
+    shared: "weakref.WeakValueDictionary[PairKey, SharedTurns]" = field(default_factory=weakref.WeakValueDictionary)
+
+
+class EpisodeRunner:
+    def __init__(
+        self, services: EpisodeServices, role: Role, arm: Health, player: GuardedPlayer, tally: ArmProgress
+    ) -> None:
+        self._services = services
+        self._role = role
+        self._player = player
+        self._tally = tally
+        self._parties: Mapping[Party, Health] = {"agent": arm, **services.simulators.parties}
+        self._slots = asyncio.Semaphore(services.resolved.leg.slots)
+        self._clocks = DomainClocks(services.resolved.leg.domain_timeout)
+        self._streak = 0
+
+    async def run(self, keys: Sequence[PairKey]) -> None:
+        """One queue for all domains, so that slots stay full across their boundaries."""
+        async with asyncio.TaskGroup() as group:
+            ticking = group.create_task(self._clocks.tick())
+            async with asyncio.TaskGroup() as episodes:
+                for key in keys:
+                    await self._slots.acquire()
+                    episodes.create_task(self._episode(key))
+            ticking.cancel()
+
+    async def _episode(self, key: PairKey) -> None:
+        """Play one episode, trying again while it is unscored. The caller has taken a slot."""
+        for attempts_left in reversed(range(ATTEMPTS)):
+            episode = await self._attempt(key)
+            if episode.reward is not None:
+                self._streak = 0
+            if episode.reward is not None or episode.blame in ("deadline", "load") or not attempts_left:
+                break
+            await self._slots.acquire()
+        self._tally.done += 1
+        self._services.finished(episode)
+        if episode.reward is None and episode.blame not in ("deadline", "load"):
+            self._streak += 1
+            if self._streak >= _HOPELESS_STREAK:
+                raise RunError(f"{self._streak} episodes in a row stayed unscored; the last because {episode.cause}")
+
+    async def _attempt(self, key: PairKey) -> Episode:
+        services, started = self._services, time.monotonic()
+        self._tally.in_flight += 1
+        try:
+            channel = self._channel(key)
+            result = await self._play(key, channel)
+            seconds = time.monotonic() - started
+            # The slot is held meanwhile, so that an outage does not use up the queue.
+            blamed = await self._blame(key, result, channel)
+        finally:
+            self._tally.in_flight -= 1
+            self._slots.release()
+        if blamed and blamed.blame == "arm":
+            blamed = await self._confirm(blamed, channel.last_asked)
+        record = functools.partial(self._record, key, result or EpisodeResult(), blamed, channel.exchanges, seconds)
+        # What comes after a failure may be the end of the run.
+        return (await services.saver.save(record, at_once=blamed is not None)).episode
+
+    async def _blame(self, key: PairKey, result: EpisodeResult | None, channel: EpisodeChannel) -> Blamed | None:
+        """Say who ended the episode, or return None if its reward stands."""
+        manifest = self._services.records.manifest
+        if result is None:
+            return Blamed("deadline", f"{key.domain} ran out of time (domain_timeout)")
+        if channel.refusal:
+            return Blamed("harness", channel.refusal)
+        if isinstance(result, Scored) and not channel.failed:
+            if manifest.rules.tapped and not any(each.party == "agent" for each in channel.exchanges):
+                return Blamed("harness", "the episode is mismatched: it has a reward, but never called the arm")
+            return None
+        routes, catalogue = manifest.arm(self._role).routes, self._services.resolved.faults
+        blamed = await asyncio.to_thread(blame, result, channel.exchanges, routes=routes, catalogue=catalogue)
+        await self._rule_out_outage(blamed, channel)
+        return blamed
+
+    def _record(
+        self, key: PairKey, result: EpisodeResult, blamed: Blamed | None, exchanges: Sequence[Exchange], seconds: float
+    ) -> Attempt:
+        """Make the records of one attempt."""
+        records, resolved = self._services.records, self._services.resolved
+        earlier, tapped = records.episodes.get((self._role, key)), records.manifest.rules.tapped
+        turns = result.turns or read_turns(exchanges, resolved.faults)
+        asked = [each for each in exchanges if each.party == "agent"]
+        scored = result if isinstance(result, Scored) else Scored(0.0)
+        reward: float | None = scored.reward
+        if blamed:
+            reward = 0.0 if blamed.blame == "arm" else None
+        episode = Episode(
+            arm=self._role,
+            **key._asdict(),
+            attempt=earlier.attempt + 1 if earlier else 1,
+            reward=reward,
+            blame=blamed.blame if blamed else None,
+            cause=resolved.secrets.redact(blamed.cause) if blamed else None,
+            failed_checks=scored.failed_checks,
+            seconds=round(seconds, 3),
+            turns=len(turns),
+            retries=sum(each.retries for each in asked) if tapped else None,
+            simulator_retries=sum(each.retries for each in exchanges if each.party != "agent"),
+            agent=usage_in([turn.reply for turn in turns if turn.reply]) if tapped else result.usage or Usage(),
+            user=usage_of(exchanges, "user"),
+            judge=usage_of(exchanges, "judge"),
+            latencies=tuple(each.seconds for each in asked if not each.error),
+            repeats=scored.repeats,
+        )
+        transcript = Transcript(turns=turns, harness=result.record, evidence=dict(result.evidence))
+        return Attempt(episode, exchanges, transcript)
+
+    def _channel(self, key: PairKey) -> EpisodeChannel:
+        services = self._services
+        task = services.resolved.tasks.by_key[key.task_key]
+        shared = services.shared.get(key)
+        if shared is None:
+            shared = services.shared[key] = SharedTurns()
+            if len(task.parties) > 1 and (theirs := services.records.scored(other(self._role), key)):
+                shared.recall(theirs.arm, services.records.wire_of(theirs))
+        parties = {party: self._parties[party] for party in task.parties}
+        timeout = services.resolved.leg.request_timeout or None
+        return EpisodeChannel(
+            self._role,
+            services.client,
+            parties,
+            shared,
+            timeout,
+            services.episode_timeout,
+            services.simulators.headers(task),
+        )
+
+    async def _play(self, key: PairKey, channel: EpisodeChannel) -> EpisodeResult | None:
+        """None if the domain's time ran out."""
+        models = {party: health.endpoint.model for party, health in channel.parties.items()}
+        with self._services.tap.open(channel) as address:
+            urls = {party: address.url(party) for party in models}
+            arm = None if self._services.records.manifest.rules.tapped else channel.parties["agent"].endpoint
+            episode = EpisodeRequest(self._services.resolved.tasks.by_key[key.task_key], key.trial, urls, models, arm)
+            try:
+                async with self._clocks.running(key.domain):
+                    result = await self._player.play(episode, channel.exchanges)
+            except TimeoutError:
+                return None
+        if isinstance(result, UnusableReply | HarnessFailed):
+            return dataclasses.replace(result, error=result.error.replace(address.token, MASK))
+        return result
+
+    async def _rule_out_outage(self, blamed: Blamed, channel: EpisodeChannel) -> None:
+        """Stops the run if whoever failed cannot answer a known-good request either."""
+        if blamed.blame in ("arm", "outage", "load"):
+            await require_alive(self._parties["agent"], self._services.resolved, self._role)
+        elif blamed.blame in ("user", "judge"):
+            channel.shared.forget(channel.exchanges[-1])
+            if not (answer := await self._parties[blamed.blame].check()).ok:
+                raise RunError(f"the {SIMULATORS[blamed.blame]} is down: a known-good request gives {answer.error}")
+
+    async def _confirm(self, blamed: Blamed, asked: float) -> Blamed:
+        """A bad answer scores 0 only if the arm was alive around it, and not merely back by now."""
+        arm = self._parties["agent"]
+        await asyncio.sleep(_DYING_SECONDS)
+        await require_alive(arm, self._services.resolved, self._role)
+        return Blamed("outage", f"the arm was down: {blamed.cause}") if arm.was_down_since(asked) else blamed
+
+
+async def require_alive(arm: Health, resolved: ResolvedLeg, role: Role) -> None:
+    if not (answer := await arm.check()).ok:
+        with naming_arm(resolved, role):
+            raise RunError(f"is down: a known-good request gives {answer.error}")

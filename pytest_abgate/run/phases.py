@@ -1,0 +1,234 @@
+"""A run's phases: check, fetch, lock, and then for each arm start, play, replay and stop."""
+
+import asyncio
+import contextlib
+import functools
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from pytest_abgate.arms.lifecycle import RunningArm
+from pytest_abgate.diagnose import replay
+from pytest_abgate.errors import AbgateError, RunError
+from pytest_abgate.records import ROLES, Ending, Episode, PairKey, Replayed, Role, RouterCounts
+from pytest_abgate.resolve.changes import changed_versions
+from pytest_abgate.resolve.leg import ResolvedLeg
+from pytest_abgate.results.records import RunRecords
+from pytest_abgate.run import held_arms
+from pytest_abgate.run.concurrency import first_error, first_of
+from pytest_abgate.run.episodes import EpisodeRunner, EpisodeServices
+from pytest_abgate.run.pair_tracker import PairTracker
+from pytest_abgate.run.players import GuardedPlayer, player_context
+from pytest_abgate.run.pool import ArmPool
+from pytest_abgate.run.preflight import Preflight, require_passed
+from pytest_abgate.run.progress import ArmProgress, Progress
+from pytest_abgate.run.replayer import Replayer
+from pytest_abgate.run.router_counts import counting
+from pytest_abgate.run.simulators import Simulators
+from pytest_abgate.store.saver import EpisodeSaver
+from pytest_abgate.store.writer import RunWriter
+from pytest_abgate.tap.client import Client
+from pytest_abgate.tap.server import Tap
+
+
+@dataclass(frozen=True)
+class RunEvents:
+    """Called on the engine's thread."""
+
+    arm_ready: Callable[[Role, str], None]
+    pair_done: Callable[[PairKey], None]
+    settled: Callable[[], None]
+    """The results are final. Arms may still be up for users' tests."""
+
+
+class LegRunner:
+    def __init__(
+        self,
+        resolved: ResolvedLeg,
+        writer: RunWriter,
+        records: RunRecords,
+        episode_timeout: float | None,
+        events: RunEvents,
+    ) -> None:
+        self.progress = Progress(
+            {role: ArmProgress() for role in resolved.roles}, sequential=resolved.leg.mode == "sequential"
+        )
+        self.unused_by_tests = {role: asyncio.Event() for role in ROLES}
+        """Set while no user's test needs the arm."""
+        self.stopping: set[Role] = set()
+        self._resolved, self._writer, self._records, self._events = resolved, writer, records, events
+        self._episode_timeout = episode_timeout
+        self._tracker = PairTracker(records)
+        self._saver = EpisodeSaver(writer, records.add)
+        self._working = {role for role in resolved.roles if records.has_work(role) and not self._tracker.clear}
+        self._interrupted, self._enough, self._drawn, self._baseline_gone = (asyncio.Event() for _ in range(4))
+        self._players: dict[Role, GuardedPlayer] = {}
+        self._both_up = asyncio.Barrier(len(self._working) or 1)
+        self._interruption = ""
+        self._is_settled = False
+        self.failure: str | None = None
+        """Why the run stopped, also where its results were final by then."""
+
+    def interrupt(self, reason: str) -> None:
+        self._interruption = self._interruption or reason
+        self._interrupted.set()
+
+    async def run(self) -> None:
+        async with contextlib.AsyncExitStack() as cleanup:
+            try:
+                await first_of(self._work(cleanup), self._until_interrupted())
+            except Exception as group:
+                self._fail(first_error(group))
+            self.progress.phase = "stopping"
+            await self._saver.flush()
+            self._settle()
+
+    async def _until_interrupted(self) -> None:
+        await self._interrupted.wait()
+        raise RunError(self._interruption)
+
+    def _fail(self, error: BaseException) -> None:
+        if isinstance(error, AbgateError):
+            reason = str(error)
+        elif isinstance(error, OSError):
+            reason = f"{error.strerror or error} (writing to {self._writer.path}). Mend that, and use --leg-resume."
+        else:
+            reason = "an error in pytest-abgate itself:\n" + "".join(traceback.format_exception(error))
+        self.failure = self._resolved.secrets.redact(reason)
+        if not self._is_settled and not self._tracker.clear:
+            arm = next((role for role in ROLES if role == getattr(error, "arm", None)), None)
+            line = getattr(error, "line", None)
+            self._records.ending = Ending(reason=self.failure, arm=arm, phase=self._phase(arm), line=line)
+
+    def _phase(self, arm: Role | None) -> str:
+        return self.progress.phase or self.progress.arms[arm or "candidate"].phase
+
+    def _settle(self) -> None:
+        if not self._is_settled:
+            self._is_settled = True
+            with contextlib.suppress(OSError):
+                self._writer.free_reserve()
+                if self._records.ending:
+                    self._writer.write_ending(self._records.ending)
+            self._events.settled()
+
+    async def _work(self, cleanup: contextlib.AsyncExitStack) -> None:
+        resolved, logs, note = self._resolved, self._writer.logs, self.progress.notes.put
+        for key in self._tracker.finished_before():
+            self._events.pair_done(key)
+        if not self._working:
+            self._settle()
+        roles = [role for role in resolved.roles if role in self._working or not self.unused_by_tests[role].is_set()]
+        if not roles:
+            return
+        missing = {role: self._records.missing(role) for role in self._working}
+        for role, keys in missing.items():
+            self.progress.arms[role].begin("waiting", len(self._records.manifest.pairs), self._done(keys))
+        attached, notice = await asyncio.to_thread(held_arms.find, resolved)
+        if notice:
+            note(notice)
+
+        client, tap = Client(resolved.secrets), Tap()
+        cleanup.push_async_callback(client.close)
+        simulators = Simulators(resolved, client, logs)
+        pool = ArmPool(resolved, client, logs, note, attached)
+        self._players = {
+            role: GuardedPlayer(resolved, player_context(resolved, role, keys, logs))
+            for role, keys in missing.items()
+            if keys
+        }
+        closers = [pool.close, simulators.close, *(player.stop for player in self._players.values())]
+        await tap.start()
+        cleanup.push_async_callback(tap.stop)
+        cleanup.push_async_callback(lambda: asyncio.gather(*(close() for close in closers)))
+
+        tasks = [resolved.tasks.by_key[key.task_key] for keys in missing.values() for key in keys]
+        preflight = Preflight(resolved, client, simulators, self._writer.path, note)
+        require_passed(await preflight.run(() if attached else roles, tasks, self._players.values()))
+        self.progress.phase = "fetching weights"
+        await pool.fetch_weights(roles)
+        self.progress.phase = "waiting for GPUs"
+        await pool.claim(roles)
+        self.progress.phase = ""
+
+        services = EpisodeServices(
+            resolved, client, tap, simulators, self._saver, self._records, self._episode_timeout, self._finished
+        )
+        if "baseline" not in roles:
+            self._baseline_gone.set()
+        if self._records.samples is not None:
+            self._drawn.set()
+        async with asyncio.TaskGroup() as group:
+            for role in roles:
+                group.create_task(self._serve(role, pool, services))
+
+    def _done(self, missing: list[PairKey]) -> int:
+        return len(self._records.manifest.pairs) - len(missing)
+
+    async def _serve(self, role: Role, pool: ArmPool, services: EpisodeServices) -> None:
+        tally = self.progress.arms[role]
+        if role == "candidate" and self.progress.sequential:
+            await self._baseline_gone.wait()
+        tally.phase = "starting"
+        arm = await pool.start(role)
+        described = await pool.describe(role)
+        if changed := next(changed_versions(role, self._records.manifest.arm(role), described), None):
+            raise RunError(f"cannot resume: {changed}. Undo that, or start a new run.", arm=role)
+        manifest = self._records.manifest = self._records.manifest.model_copy(update={role: described})
+        self._writer.write_manifest(manifest)
+        self._events.arm_ready(role, arm.launch.url)
+        if role in self._working:
+            await first_of(pool.watch(role), self._use(role, arm, services), self._enough.wait())
+            await self._saver.flush()
+            self._working.remove(role)
+            if not self._working:
+                self._settle()
+        tally.phase = "held for tests"
+        await self.unused_by_tests[role].wait()
+        self.stopping.add(role)
+        tally.phase = "stopping"
+        await asyncio.gather(pool.stop(role), *([self._players[role].stop()] if role in self._players else []))
+        tally.phase = "done"
+        if role == "baseline":
+            self._baseline_gone.set()
+
+    async def _use(self, role: Role, arm: RunningArm, services: EpisodeServices) -> None:
+        records, tally = self._records, self.progress.arms[role]
+        if self._resolved.suite.needs_quiet_arms and not self.progress.sequential:
+            tally.phase = "waiting for the other arm"
+            await self._both_up.wait()
+        if keys := records.missing(role):
+            tally.begin("episodes", len(records.manifest.pairs), self._done(keys))
+            async with counting(
+                services.client, self._resolved.plans[role].kind, arm.launch.url, role, self._add_router_counts
+            ):
+                await EpisodeRunner(services, role, arm.health, self._players[role], tally).run(keys)
+        if not records.manifest.rules.replay_turns:
+            return
+        if role == "baseline" and records.samples is None:
+            episodes = [episode for (arm_, _), episode in records.episodes.items() if arm_ == role]
+            records.samples = replay.draw(episodes, records.manifest.rules.replay_turns)
+            self._writer.write_samples(records.samples)
+            self._drawn.set()
+        tally.phase = "waiting for the baseline"
+        await self._drawn.wait()
+        samples, total = records.unreplayed(role), len(records.samples or ())
+        tally.begin("replay", total, total - len(samples))
+
+        wire_of = functools.partial(records.wire, "baseline")
+        await Replayer(self._resolved, services.client, role, arm.health, wire_of, self._replayed).run(samples)
+
+    def _finished(self, episode: Episode) -> None:
+        if self._tracker.add(episode):
+            self._events.pair_done(episode.key)
+        if self._tracker.clear:
+            self._enough.set()
+
+    def _add_router_counts(self, router_counts: RouterCounts) -> None:
+        self._writer.add_router_counts(router_counts)
+        self._records.router_counts[router_counts.arm, router_counts.sitting] = router_counts.routing
+
+    async def _replayed(self, replayed: Replayed) -> None:
+        await asyncio.to_thread(self._writer.add_replay, replayed)
+        self._records.replays[replayed.arm, replayed.sample] = replayed
+        self.progress.arms[replayed.arm].done += 1

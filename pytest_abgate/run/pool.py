@@ -1,0 +1,165 @@
+"""A leg's arms on this host: their weights, GPUs and processes."""
+
+import asyncio
+import contextlib
+import os
+import tempfile
+from collections.abc import Callable, Collection, Iterator
+from pathlib import Path
+
+from pytest_abgate.arms import weights
+from pytest_abgate.arms.environment import expand, inherited
+from pytest_abgate.arms.kind import Launch
+from pytest_abgate.arms.lifecycle import ProcessSettings, RunningArm
+from pytest_abgate.errors import RunError
+from pytest_abgate.host import gpus as host_gpus
+from pytest_abgate.host import programs
+from pytest_abgate.host.ports import Ports
+from pytest_abgate.host.reservation import GpuReservation
+from pytest_abgate.records import ArmRecord, Gpu, Program, Role
+from pytest_abgate.resolve import launches
+from pytest_abgate.resolve.leg import ResolvedLeg
+from pytest_abgate.run.held_arms import HeldArms
+from pytest_abgate.run.router_counts import read_router, root_of
+from pytest_abgate.tap.client import Client
+from pytest_abgate.tap.endpoint import Endpoint
+from pytest_abgate.tap.health import Health
+from pytest_abgate.tap.providers import key_from
+
+
+def arm_health(resolved: ResolvedLeg, role: Role, launch: Launch, client: Client) -> Health:
+    arm = resolved.leg.arm(role)
+    endpoint = Endpoint(arm.model, launch.url, key_from(arm.api_key_env))
+    path = (launch.steps[-1].ready_path if launch.steps else None) or "/health"
+    # A probe would be counted by a router, and would disturb a measurement of speed.
+    spare = bool(resolved.plans[role].kind.stats_paths) or resolved.suite.needs_quiet_arms
+    return Health(client, endpoint, resolved.leg.request_timeout, health_url=root_of(launch.url) + path, spare=spare)
+
+
+@contextlib.contextmanager
+def naming_arm(resolved: ResolvedLeg, role: Role) -> Iterator[None]:
+    """Puts the arm in front of an error that was raised without knowing it."""
+    try:
+        yield
+    except RunError as error:
+        raise RunError(f"{resolved.leg.title(role)} {error}", arm=role, line=error.line) from None
+
+
+class ArmPool:
+    def __init__(
+        self, resolved: ResolvedLeg, client: Client, logs: Path, note: Callable[[str], None], held: HeldArms | None
+    ) -> None:
+        self._resolved = resolved
+        self._client = client
+        self._logs = logs
+        self._note = note
+        self._held = held
+        self._ports = Ports()
+        self._reservation = GpuReservation(f'abgate leg "{resolved.leg.name}"', resolved.leg.lock_timeout, note)
+        self._scratch = tempfile.TemporaryDirectory(prefix="abgate-")
+        self._weights: dict[Role, Path] = {}
+        self._gpus: dict[Role, list[Gpu]] = {}
+        self._running: dict[Role, RunningArm] = {}
+
+    async def fetch_weights(self, roles: Collection[Role]) -> None:
+        """Before any GPU is locked, since a download can take an hour."""
+        if self._held:
+            return
+        downloads: dict[str, Path] = {}
+        for role in roles:
+            arm = self._resolved.leg.arm(role)
+            if self._resolved.plans[role].backend != "weights":
+                continue
+            folder = weights.on_disk(arm) or downloads.get(arm.model)
+            if folder is None:
+                self._note(f"downloading {arm.model}, once for both arms")
+                environment = inherited(self._resolved.key_variables) | expand(arm.env)
+                log = self._logs / "download.log"
+                folder = downloads[arm.model] = await weights.download(
+                    arm, environment, log, self._resolved.secrets.values
+                )
+            self._weights[role] = folder
+
+    async def claim(self, roles: Collection[Role]) -> None:
+        """Both arms' GPUs at once, so that a sequential leg keeps them across the gap."""
+        leg, timed = self._resolved.leg, self._resolved.suite.needs_quiet_arms
+        measured = (getattr(leg.arm(role), "url", None) if timed else leg.arm(role).exclusive for role in roles)
+        await self._reservation.take_servers(filter(None, measured))
+        wanted = {role: () if self._held else self._resolved.plans[role].gpus for role in roles}
+        visible = await asyncio.to_thread(host_gpus.visible_gpus) if any(wanted.values()) else None
+        counts = {role: count for role, count in wanted.items() if isinstance(count, int)}
+        self._gpus = {
+            role: host_gpus.numbered(each, visible) for role, each in wanted.items() if not isinstance(each, int)
+        }
+        listed = [gpu for each in self._gpus.values() for gpu in each]
+        in_turn = leg.mode == "sequential"
+        more = max(max(counts.values(), default=0) - len(listed), 0) if in_turn else sum(counts.values())
+        on_cpus = all(leg.arm(role).device == "cpu" for role in roles)
+        host_lock = None if self._held or self._resolved.scripting.everything or on_cpus else leg.host_lock
+        picked = await self._reservation.take(listed, more, visible or (), host_lock)
+        for role, count in counts.items():
+            self._gpus[role] = (listed + picked if in_turn else picked)[:count]
+            picked = picked if in_turn else picked[count:]
+
+    async def start(self, role: Role) -> RunningArm:
+        arm, gpus = self._resolved.leg.arm(role), self._gpus[role]
+        await self._reservation.wait_until_idle(gpus, clear=self._resolved.leg.clear_gpus)
+        if self._held:
+            launch = Launch(self._held.urls[role])
+        else:
+            fetched = self._weights.get(role)
+            launch = launches.launch(self._resolved, role, gpus, self._ports.take, self._scratch.name, fetched)
+        environment = inherited(self._resolved.key_variables)
+        environment["PATH"] = programs.search_path(arm.venv)
+        if arm.api_key_env and arm.api_key_env in os.environ:
+            environment[arm.api_key_env] = os.environ[arm.api_key_env]
+        settings = ProcessSettings(
+            environment,
+            self._logs / role,
+            self._resolved.secrets.values,
+            venv=arm.venv,
+            locks=self._reservation.descriptors(gpus),
+            # Without weights there is nothing to wind down.
+            grace=2.0 if self._resolved.scripting.arms else 10.0,
+            uses=self._resolved.plans[role].uses,
+        )
+        if launch.steps:
+            where = f" on GPU {', '.join(str(gpu.number) for gpu in gpus)}" if gpus else ""
+            if arm.device == "cpu":
+                where = " on the CPU"
+            self._note(f"starting {self._resolved.leg.title(role)}{where}")
+        with naming_arm(self._resolved, role):
+            health = arm_health(self._resolved, role, launch, self._client)
+            running = self._running[role] = RunningArm(launch, health, self._client, settings)
+            await running.start(arm.startup_timeout)
+        return running
+
+    async def watch(self, role: Role) -> None:
+        """Raises when the arm dies."""
+        with naming_arm(self._resolved, role):
+            await self._running[role].watch()
+
+    async def describe(self, role: Role) -> ArmRecord:
+        """Of an arm that has started."""
+        if self._held:
+            return self._held.arms[role]
+        launch, kind = self._running[role].launch, self._resolved.plans[role].kind
+        record = launches.describe(self._resolved, role, launch, self._gpus[role])
+        # A router that is attached or built from source tells its version only once it is up.
+        if version := (await read_router(self._client, kind, launch.url)).version:
+            *others, last = record.programs or [Program(name=kind.name, command=f"# attached at {launch.url}")]
+            record = record.model_copy(update={"programs": (*others, last.model_copy(update={"version": version}))})
+        return record
+
+    async def stop(self, role: Role) -> None:
+        """Gives back the GPUs that the other arm will not need."""
+        if role in self._running:
+            await self._running[role].stop()
+        self._gpus.pop(role, None)
+        self._reservation.keep_only([gpu for gpus in self._gpus.values() for gpu in gpus])
+
+    async def close(self) -> None:
+        await asyncio.gather(*(running.stop() for running in self._running.values()))
+        self._reservation.release()
+        self._ports.release()
+        self._scratch.cleanup()

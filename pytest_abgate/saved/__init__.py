@@ -1,1 +1,0 @@
-"""Results that users already have, made ready for the same verdict (docs/compare.md)."""

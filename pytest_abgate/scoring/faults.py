@@ -1,0 +1,96 @@
+"""Counts a run's faults, and groups its losses by cause."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from pytest_abgate.diagnose.pairs import CHOSE_DIFFERENTLY, INPUTS_DIFFERED, Pair
+from pytest_abgate.diagnose.replay import describe_drift, drift_gaps
+from pytest_abgate.records import ROLES, Fault, PairKey, Replayed, Role
+from pytest_abgate.stats.faults import excess_faults
+
+Advice = Callable[[str], str | None]
+"""Says what to check on the candidate for a fault, given its name."""
+_NO_CAUSE = {CHOSE_DIFFERENTLY: "; no fault was seen", INPUTS_DIFFERED: "; no cause can be told"}
+
+
+@dataclass
+class FaultsSeen:
+    """Of scored pairs, and of requests that both arms replayed, so that both are counted over the same."""
+
+    advice: Advice
+    by_task: dict[Role, dict[str, Counter[Hashable]]] = field(
+        default_factory=lambda: {role: defaultdict(Counter) for role in ROLES}
+    )
+    first: dict[str, str] = field(default_factory=dict)
+    """Where the candidate first shows each fault, and what was seen."""
+    drift: str | None = None
+    changes: str | None = None
+    """That the candidate strays from the recorded calls more than the control does."""
+
+    def add(self, role: Role, key: PairKey, turn: int, fault: Fault, how: str = "") -> None:
+        self.by_task[role][fault.name][key.task_key] += 1
+        if role == "candidate":
+            self.first.setdefault(fault.name, f"first at {key}, turn {turn}{how} ({fault.detail})")
+
+    def totals(self, role: Role) -> dict[str, int]:
+        return {name: tasks.total() for name, tasks in sorted(self.by_task[role].items())}
+
+    def example(self, name: str) -> str:
+        return f"{name}: {self.first[name]}; check {self.advice(name)}"
+
+
+def faults_seen(pairs: Sequence[Pair], answers: Sequence[tuple[Replayed, Replayed]], advice: Advice) -> FaultsSeen:
+    faults = FaultsSeen(advice)
+    for pair in pairs:
+        for role, sightings in pair.sightings.items():
+            for sighting in sightings:
+                faults.add(role, pair.key, sighting.turn, sighting.fault)
+    for answer in (answer for both in answers for answer in both):
+        for fault in answer.faults:
+            faults.add(answer.arm, answer.key, answer.turn, fault, f", replayed ({answer.mode})")
+    gaps = drift_gaps(answers)
+    for answer, gap in gaps:
+        if gap:
+            faults.add(
+                "candidate", answer.key, answer.turn, Fault(name="prompt_drift", detail=f"{gap:+} prompt tokens")
+            )
+    faults.drift = describe_drift(gaps)
+    faults.changes = _changes(answers)
+    return faults
+
+
+def _changes(answers: Sequence[tuple[Replayed, Replayed]]) -> str | None:
+    """No fault by itself: a harmless difference in the prompt can make a model choose differently."""
+    unexplained = [both for both in answers if not any(answer.faults for answer in both)]
+    control, candidate = (
+        Counter(both[side].key.task_key for both in unexplained if both[side].changed) for side in (0, 1)
+    )
+    if not excess_faults({"changed": dict(control.items())}, {"changed": dict(candidate.items())}):
+        return None
+    first = next(answer for _, answer in unexplained if answer.changed)
+    return (
+        f"replayed, the candidate's calls differ from the recorded ones {candidate.total()} times, and the control's "
+        f"{control.total()}; first at {first.key}, turn {first.turn}; no fault was seen"
+    )
+
+
+def loss_causes(pairs: Sequence[Pair], advice: Advice) -> Iterator[tuple[str, str]]:
+    """Each cause of a loss, the commonest first, with its sentence."""
+    lost = [(pair, pair.cause) for pair in pairs if pair.cause]
+    for name, count in Counter(cause.name for _, cause in lost).most_common():
+        pair, cause = next(each for each in lost if each[1].name == name)
+        where = f"first at {pair.key}" + (f", turn {cause.turn}" if cause.turn else "")
+        remedy = f"; check {advice(name)}" if advice(name) else _NO_CAUSE.get(name, "")
+        yield name, f"{name}: {count} of {len(lost)} lost pairs; {where}{remedy}"
+
+
+def fault_findings(faults: FaultsSeen, explained: Collection[str]) -> list[str]:
+    """The faults that the candidate has more of, short of deciding anything."""
+    baseline = faults.totals("baseline")
+    findings = [
+        faults.drift if name == "prompt_drift" and faults.drift else faults.example(name)
+        for name, count in faults.totals("candidate").items()
+        if count > baseline.get(name, 0) and name not in explained
+    ]
+    return [*findings, *filter(None, [faults.changes])]

@@ -1,0 +1,61 @@
+"""The usual scoring: two arms' rewards and faults on the same tasks, with a test for chance."""
+
+from pytest_abgate.records import Manifest
+from pytest_abgate.scoring.faults import fault_findings, loss_causes
+from pytest_abgate.scoring.protocol import Evidence, Scoring, Table
+from pytest_abgate.scoring.score_table import score_table
+from pytest_abgate.stats.faults import ANY, excess_faults
+from pytest_abgate.stats.figures import Figure
+from pytest_abgate.stats.verdict import all_zero_gap, decide, interval, points
+from pytest_abgate.summary import Figures, Summary, VerdictSummary
+
+
+class Paired(Scoring):
+    """A regression is a drop in score, or an excess of faults, that chance does not explain."""
+
+    name = "paired"
+
+    @staticmethod
+    def applies_to(manifest: Manifest) -> bool:
+        return manifest.baseline is not None
+
+    def verdict(self, evidence: Evidence) -> VerdictSummary:
+        comparison, faults = evidence.comparison, evidence.faults
+        ignored = [*self.faults.findings, *self.rules.known_faults]
+        excess = excess_faults(faults.by_task["baseline"], faults.by_task["candidate"], ignored)
+        verdict = decide(
+            comparison, self.rules.tolerance, faults=excess, gaps=evidence.gaps, stopped_after=evidence.stopped_after
+        )
+        causes = dict(loss_causes(evidence.pairs, self.advice))
+        for each in excess:
+            if each.fault != ANY and each.fault not in causes:
+                causes[each.fault] = faults.example(each.fault)
+        findings = [*verdict.findings, *fault_findings(faults, explained=causes)]
+        if comparison.all_zero and not all_zero_gap(comparison, self.rules.all_zero_from):
+            findings.append("both arms scored 0 throughout, so the scores show nothing")
+        return VerdictSummary(
+            state=verdict.state,
+            reasons=verdict.reasons,
+            causes=tuple(causes.values()),
+            cause_names=tuple(causes),
+            findings=tuple(findings),
+            p=comparison.p if comparison.overall.tasks else None,
+            bare_rule=verdict.bare_rule,
+        )
+
+    @staticmethod
+    def table(summary: Summary) -> Table:
+        return score_table(summary, ["delta", "95% interval", "won/lost"], _both_arms, _won_and_lost)
+
+    def instead_of_a_plan(self) -> str | None:
+        return None
+
+
+def _both_arms(figure: Figure) -> list[str]:
+    if figure.baseline is None or figure.candidate is None or figure.delta is None:
+        return ["n/a"] * 4
+    return [points(figure.baseline), points(figure.candidate), f"{figure.delta * 100:+.1f}", interval(figure)]
+
+
+def _won_and_lost(domain: str, figures: Figures) -> str:
+    return "unknown" if figures.wins is None else f"{figures.wins}/{figures.losses}"

@@ -1,0 +1,106 @@
+"""What a scoring answers: a pair's outcome, the verdict, its table and its explanation."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from pytest_abgate.diagnose.catalogue import catalogue_of
+from pytest_abgate.diagnose.pairs import Pair, diagnose, diagnose_alone
+from pytest_abgate.errors import InputError
+from pytest_abgate.records import Episode, Manifest, PairKey, Role, Transcript, Turn
+from pytest_abgate.scoring.explanation import explain_conversation
+from pytest_abgate.scoring.faults import FaultsSeen
+from pytest_abgate.stats.figures import Domains
+from pytest_abgate.stats.scores import Comparison, score
+from pytest_abgate.summary import Summary, VerdictSummary
+
+TurnsOf = Callable[[Episode], Sequence[Turn]]
+TranscriptOf = Callable[[Role, PairKey], Transcript]
+Table = list[list[str]]
+"""Rows of cells, of which the first row is the header."""
+BugReports = dict[str, dict[PairKey, list[tuple[str, str]]]]
+"""For each group of failures, by its title: each pair's report, as labelled texts."""
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Everything that a verdict can rest on."""
+
+    pairs: Sequence[Pair]
+    comparison: Comparison
+    faults: FaultsSeen
+    gaps: Sequence[str]
+    """The reasons why the run is incomplete."""
+    stopped_after: int | None = None
+    """The number of tasks that an early stop needed."""
+
+
+class Scoring:
+    """One way of judging a run. A subclass gives the verdict and the table, and changes the rest where it has to."""
+
+    name: ClassVar[str]
+    shows_spending: ClassVar[bool] = True
+    """Tokens, latency and cost are worth a table."""
+    shows_faults: ClassVar[bool] = True
+    shows_differences: ClassVar[bool] = True
+    """The differences in score have intervals that are worth a chart."""
+    across_runs: ClassVar[str | None] = None
+    """What a reader has to know where the two arms come from different runs."""
+
+    def __init__(self, manifest: Manifest) -> None:
+        self.manifest = manifest
+        self.rules = manifest.rules
+        self.faults = catalogue_of(manifest.rules)
+
+    @staticmethod
+    def applies_to(manifest: Manifest) -> bool:
+        """Whether a run with this manifest is judged in this way."""
+        raise NotImplementedError
+
+    def judge(self, baseline: Episode | None, candidate: Episode, turns_of: TurnsOf) -> Pair:
+        """The outcome of a pair whose episodes are all scored, and its cause if it is lost."""
+        if baseline is None:
+            return diagnose_alone(candidate, turns_of(candidate))
+        harmless = [name for name, fault in self.faults.items() if fault.harmless_to_scores]
+        return diagnose(baseline, candidate, (turns_of(baseline), turns_of(candidate)), harmless)
+
+    def compare(self, rewards: Domains) -> Comparison:
+        """The figures of both arms."""
+        return score(rewards, self.rules.trials)
+
+    def verdict(self, evidence: Evidence) -> VerdictSummary:
+        """The verdict on a whole run, before the candidate is held against its floors."""
+        raise NotImplementedError
+
+    def candidate_scores(self, evidence: Evidence) -> dict[str, float | None]:
+        """The figure of each domain that `min_score` is a floor under."""
+        return {name: scores.pass1.candidate for name, scores in evidence.comparison.domains.items()}
+
+    def own_figures(self, evidence: Evidence) -> dict[str, Any]:
+        """The keys of the summary that only this scoring fills."""
+        return {}
+
+    @staticmethod
+    def table(summary: Summary) -> Table:
+        """The main table of every report."""
+        raise NotImplementedError
+
+    def status(self, pair: Pair) -> str | None:
+        """A word for the pair that says more than its outcome does, where this scoring has such words."""
+        return None
+
+    def explanation(self, pair: Pair, transcript_of: TranscriptOf) -> list[str]:
+        """Lines that say where the arms parted, and what each lost its reward to. They are not escaped yet."""
+        return explain_conversation(pair, self.manifest, self.advice)
+
+    def bug_reports(self, pairs: Sequence[Pair], transcript_of: TranscriptOf) -> BugReports | None:
+        """Each proven failure in full, grouped under headings. None where this scoring proves none."""
+        return None
+
+    def advice(self, fault: str) -> str | None:
+        """What to check on this run's candidate, or None if `fault` is no fault's name."""
+        return self.faults.advice(fault, self.manifest.candidate.uses)
+
+    def instead_of_a_plan(self) -> str | None:
+        """What `abgate plan` says in place of a table of sizes, or None where a larger leg would detect more."""
+        raise InputError("plan is for the paired scores of two arms, and this leg has none.")

@@ -1,0 +1,58 @@
+"""The ways in which an episode can end. A player returns one of them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from pydantic import JsonValue
+
+from pytest_abgate.records import Turn, Usage
+
+
+@dataclass(frozen=True, kw_only=True)
+class EpisodeResult:
+    """The base of all endings, with what a player may have seen along the way."""
+
+    record: JsonValue = None
+    """The harness's own record of the episode, which is kept in the run's folder."""
+    turns: tuple[Turn, ...] | None = None
+    """The arm's turns, from a suite that knows them better than the tap does."""
+    usage: Usage | None = None
+    """The arm's tokens, from a harness whose calls do not pass the tap."""
+    evidence: Mapping[str, str] = field(default_factory=dict)
+    """What a bug report on this episode needs, by heading."""
+
+
+@dataclass(frozen=True)
+class Scored(EpisodeResult):
+    """The episode ran to its end, and has a reward."""
+
+    reward: float
+    failed_checks: tuple[str, ...] = ()
+    """What cost it reward, a sentence for each."""
+    repeats: tuple[dict[str, JsonValue], ...] = ()
+    """The figures of each run of a load generator."""
+
+
+@dataclass(frozen=True)
+class UnusableReply(EpisodeResult):
+    """The harness could not use the last reply. That scores 0 if the arm gave it, and is unscored otherwise."""
+
+    error: str
+
+
+@dataclass(frozen=True)
+class HarnessFailed(EpisodeResult):
+    """The harness failed, so the episode is unscored, unless a request to the arm had failed before."""
+
+    error: str
+    raised: bool = False
+    """It raised an exception, which a faulty call in an earlier turn may explain. Otherwise its process died."""
+
+
+@dataclass(frozen=True)
+class Unmeasured(EpisodeResult):
+    """The harness, without failing, says that the episode measures nothing."""
+
+    reason: str
+    final: bool = False
+    """That is the arm's doing, so another attempt would only look for a better result."""

@@ -1,0 +1,147 @@
+"""A long-lived harness process that takes orders as JSON lines, and answers them in any order."""
+
+import asyncio
+import contextlib
+import itertools
+import json
+import os
+import signal
+import tempfile
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from pytest_abgate.arms.logs import explained, fatal_line
+from pytest_abgate.errors import RunError
+from pytest_abgate.host.server import describe_exit
+from pytest_abgate.suites.protocol import SharedWorker
+from pytest_abgate.suites.serving import is_own
+
+Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
+_LONGEST_LINE = 256 << 20
+_START_SECONDS = 300
+
+
+class HarnessProcess:
+    """The process says `{}` once it is ready, and exits when its stdin closes, so it cannot outlive the run."""
+
+    def __init__(
+        self,
+        python: Path,
+        worker: Path,
+        environment: Mapping[str, str],
+        log: Path,
+        first: Mapping[str, Any] | None = None,
+        shared: SharedWorker | None = None,
+    ) -> None:
+        """Each new process is given the order `first`."""
+        self._argv = [str(python), "-P", str(Path(__file__).with_name("serving.py")), str(worker)]
+        self._argv += [shared.socket] if shared and shared.hold else []
+        self._environment, self._log, self._first, self._shared = environment, log, first, shared
+        self._process: asyncio.subprocess.Process | None = None
+        self._jobs: asyncio.StreamWriter | None = None
+        self._reader: asyncio.Task[None] | None = None
+        self._waiting: dict[int, asyncio.Future[dict[str, Any]]] = {}
+        self.players: set[object] = set()
+        """The players that use this process, and have not stopped yet."""
+        self._numbers = itertools.count()
+        self._starting = asyncio.Lock()
+
+    async def start(self) -> None:
+        """Also starts a new one after a crash."""
+        async with self._starting:
+            if self._reader and not self._reader.done():
+                return
+            answers, self._jobs = await self._attach() or await self._spawn()
+            self._reader = asyncio.create_task(self._read(answers))
+            if self._first and "error" in (answer := await self._ask(self._first)):
+                await self.stop()
+                raise RunError(f"the harness failed as it started: {answer['error']}")
+
+    async def _attach(self) -> Streams | None:
+        if self._shared and not self._shared.hold:
+            with contextlib.suppress(OSError):
+                answers, jobs = await asyncio.open_unix_connection(f"\0{self._shared.socket}", limit=_LONGEST_LINE)
+                with contextlib.suppress(OSError):
+                    async with asyncio.timeout(5):
+                        if is_own(jobs.get_extra_info("socket")) and await answers.readline():
+                            return answers, jobs
+                jobs.close()
+        return None
+
+    async def _spawn(self) -> Streams:
+        with self._log.open("ab") as log:
+            log_start = log.tell()
+            self._process = process = await asyncio.create_subprocess_exec(
+                *self._argv,
+                env=self._environment,
+                stdin=asyncio.subprocess.PIPE,
+                stdout=asyncio.subprocess.PIPE,
+                stderr=log,
+                limit=_LONGEST_LINE,
+                start_new_session=True,
+            )
+        assert process.stdout is not None
+        assert process.stdin is not None
+        try:
+            async with asyncio.timeout(_START_SECONDS):
+                ending = None if await process.stdout.readline() else describe_exit(await process.wait())
+        except TimeoutError:
+            ending = f"was not ready within {_START_SECONDS} s"
+        if ending:
+            line = fatal_line(self._log, log_start)
+            raise explained(f"the harness {ending} as it started: {line}", line)
+        return process.stdout, process.stdin
+
+    async def ask(self, job: Mapping[str, Any]) -> dict[str, Any]:
+        """The answer; or, if the process dies first, one with only an `error`."""
+        await self.start()
+        return await self._ask(job)
+
+    async def _ask(self, job: Mapping[str, Any]) -> dict[str, Any]:
+        assert self._jobs is not None
+        number = next(self._numbers)
+        self._waiting[number] = asyncio.Future()
+        try:
+            self._jobs.write(json.dumps({**job, "id": number}).encode() + b"\n")
+            return await self._waiting[number]
+        finally:
+            del self._waiting[number]
+
+    async def _read(self, answers: asyncio.StreamReader) -> None:
+        with contextlib.suppress(ConnectionError):
+            while (line := await answers.readline()).endswith(b"\n"):
+                answer = json.loads(line)
+                if (waiting := self._waiting.get(answer["id"])) and not waiting.done():
+                    waiting.set_result(answer)
+        ending = f"{describe_exit(await self._process.wait())} (log: {self._log})" if self._process else "is gone"
+        for waiting in self._waiting.values():
+            if not waiting.done():
+                waiting.set_result({"error": f"its process {ending}"})
+
+    async def stop(self) -> None:
+        if self._jobs:
+            self._jobs.close()
+        if process := self._process:
+            if process.returncode is None:
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+            await process.wait()
+        if self._reader:
+            await self._reader
+
+
+def ask_once(make: Callable[[Path], HarnessProcess], job: Mapping[str, Any]) -> dict[str, Any]:
+    """For collection, which may or may not be inside an event loop. `make` is given a log."""
+
+    async def ask(process: HarnessProcess) -> dict[str, Any]:
+        try:
+            return await process.ask(job)
+        except RunError as error:
+            return {"error": str(error)}
+        finally:
+            await process.stop()
+
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(1) as thread:
+        return thread.submit(asyncio.run, ask(make(Path(folder, "log")))).result()

@@ -1,0 +1,158 @@
+"""Where each run of a fleet stands, read from its folder."""
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+from typing import Literal
+
+from pytest_abgate.arms.logs import fatal_line
+from pytest_abgate.arms.remedies import remedy_for
+from pytest_abgate.comparison import shards
+from pytest_abgate.errors import InputError
+from pytest_abgate.records import Ending, Manifest, Record, Role
+from pytest_abgate.report.files import JSON, JUNIT
+from pytest_abgate.report.junit import users_own
+from pytest_abgate.results.pairs import Results
+from pytest_abgate.results.summarize import summarize
+from pytest_abgate.store.folder import RunFolder
+from pytest_abgate.summary import Summary
+
+Status = Literal["ok", "regressed", "incomplete", "could not run", "never reported", "checks failed"]
+_USAGE_ERROR = 4
+_SILENT = "it left no report: it is still queued or running, or it was killed or lost"
+
+
+class Failure(Record):
+    phase: str
+    line: str
+    """The fatal line of its log, or else our own reason."""
+    cause: str
+    """The same for failures that one change would mend."""
+    remedy: str | None = None
+    arm: str | None = None
+
+
+class RunStatus(Record):
+    leg: str
+    status: Status
+    runner: str | None = None
+    started: str = ""
+    folder: str | None = None
+    verdict: str | None = None
+    reasons: tuple[str, ...] = ()
+    scores: dict[Role, float | None] = {}
+    """Overall pass^1, or the mean reward."""
+    throughput: dict[Role, float | None] = {}
+    """The best tokens a second per GPU."""
+    scripted: bool = False
+    scripted_parties: tuple[str, ...] | None = None
+    failure: Failure | None = None
+
+    @property
+    def finished(self) -> bool:
+        return self.status in ("ok", "regressed")
+
+
+def failure(phase: str, line: str, arm: str | None = None, uses: Collection[str] = ()) -> Failure:
+    remedy = remedy_for(line, uses)
+    return Failure(
+        phase=phase,
+        line=line.removesuffix(remedy.advice).rstrip() if remedy else line,
+        cause=remedy.cause if remedy else _general(line),
+        remedy=remedy and remedy.advice,
+        arm=arm,
+    )
+
+
+def _general(line: str) -> str:
+    """Without what differs from run to run."""
+    return re.sub(r'\(log: [^)]*\)|leg "[^"]*"|\b0x[0-9a-f]+|(?<=[: =])\d{4,}(\.\d+)?', "…", line)
+
+
+def statuses_of(folders: Sequence[RunFolder]) -> Iterator[RunStatus]:
+    """Reruns of single pairs are left out, and each night's shards are joined."""
+    split, whole = [], set()
+    for folder in folders:
+        try:
+            manifest = folder.manifest() if folder.manifest_path.exists() else None
+        except InputError as error:
+            yield _unreported(folder, None, str(error))
+            continue
+        if manifest and manifest.shard:
+            split.append((folder, manifest))
+        elif manifest is None or manifest.judged:
+            yield (each := status_of(folder, manifest))
+            whole.add((each.leg, each.started))
+    for night in shards.nights(split):
+        folder, manifest = night[-1]
+        # `abgate report` may have joined them already.
+        if (manifest.leg, manifest.started) not in whole:
+            try:
+                joined = shards.join([folder for folder, _ in night])
+                yield _reported([folder for folder, _ in night], manifest, summarize(Results(joined)), joined.ending)
+            except InputError as error:
+                yield _unreported(folder, manifest, str(error))
+
+
+def status_of(folder: RunFolder, manifest: Manifest | None) -> RunStatus:
+    report, job, silent = folder.path / JSON, folder.job(), _unreported(folder, manifest, _SILENT)
+    # First, since a resume that was refused leaves the summary of the sitting before.
+    if job and job.problem:
+        return silent.model_copy(update={"status": "could not run", "failure": failure("submitting", job.problem)})
+    if job and job.exit is not None and (job.exit == _USAGE_ERROR or (job.exit >= 0 and manifest is None)):
+        line = fatal_line(folder.job_log).removeprefix("ERROR: ")
+        return silent.model_copy(update={"status": "could not run", "failure": failure("checking", line)})
+    try:
+        return _reported([folder], manifest, Summary.model_validate_json(report.read_bytes()), folder.ending())
+    except FileNotFoundError:
+        return silent
+    except (OSError, ValueError):
+        return _unreported(folder, manifest, f"{report} is damaged. `abgate report` rebuilds it")
+
+
+def _failed_checks(folder: RunFolder) -> Iterator[str]:
+    for case in users_own((folder.path / JUNIT).read_bytes()) if (folder.path / JUNIT).exists() else ():
+        for problem in (*case.iter("failure"), *case.iter("error")):
+            yield f"{case.get('name')}: {problem.get('message', '')[:300]}"
+
+
+def _identity(folder: RunFolder, manifest: Manifest | None, leg: str | None = None) -> RunStatus:
+    job = folder.job()
+    runner = manifest.settings.get("runner") if manifest else job and job.runner
+    return RunStatus(
+        leg=manifest.leg if manifest else job.leg if job else leg or folder.path.name,
+        status="never reported",
+        runner=None if runner is None else str(runner),
+        started=manifest.started if manifest else job.queued if job else "",
+        folder=str(folder.path),
+    )
+
+
+def _unreported(folder: RunFolder, manifest: Manifest | None, why: str) -> RunStatus:
+    return _identity(folder, manifest).model_copy(update={"failure": failure("unknown", why)})
+
+
+def _reported(
+    folders: Sequence[RunFolder], manifest: Manifest | None, summary: Summary, ending: Ending | None
+) -> RunStatus:
+    verdict, failed = summary.verdict, None
+    status: Status = "regressed" if verdict.state == "regression" else "ok"
+    if verdict.state == "incomplete":
+        status = "incomplete" if summary.coverage and summary.coverage.scored else "could not run"
+        if ending and ending.stopped_after is None:
+            uses = summary.arms[ending.arm].uses if ending.arm else ()
+            failed = failure(ending.phase, ending.line or ending.reason, ending.arm, uses)
+        else:
+            failed = failure("episodes", next(iter(summary.incomplete.values()), verdict.reasons[0]))
+    elif check := next((line for folder in folders for line in _failed_checks(folder)), None):
+        status, failed = "checks failed", failure("checks", check)
+    figures = {
+        "status": status,
+        "verdict": verdict.state,
+        "reasons": (*verdict.reasons, *verdict.causes),
+        "scores": {role: getattr(summary.overall.pass1, role) for role in summary.arms},
+        "throughput": {role: summary.best_throughput(role) for role in summary.arms},
+        "scripted": summary.scripted,
+        "scripted_parties": summary.scripted_parties,
+        "failure": failed,
+    }
+    return _identity(folders[-1], manifest, summary.leg).model_copy(update=figures)

@@ -1,0 +1,65 @@
+"""One episode's line through the tap: where its calls go, what they gave, and how much time it has left."""
+
+import asyncio
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from pytest_abgate.records import Exchange, Party, Role
+from pytest_abgate.tap.client import Client
+from pytest_abgate.tap.endpoint import Answer
+from pytest_abgate.tap.health import Health
+from pytest_abgate.tap.retries import FOR_SIMULATORS
+from pytest_abgate.tap.sharing import SharedTurns
+from pytest_abgate.wire.protocol import Wire
+
+
+@dataclass
+class EpisodeChannel:
+    role: Role
+    client: Client
+    parties: Mapping[Party, Health]
+    shared: SharedTurns
+    request_timeout: float | None
+    time_limit: float | None = None
+    """For the whole episode, counting only the arm's own time."""
+    simulator_headers: Mapping[str, str] = field(default_factory=dict)
+    exchanges: list[Exchange] = field(default_factory=list)
+    failed: Exchange | None = None
+    """The request that ended the episode."""
+    refusal: str | None = None
+    """Why the tap refused the last call, if it did."""
+    last_asked: float = 0.0
+    """When the arm was last asked, by the event loop's clock."""
+
+    async def call(self, party: Party, wire: Wire, body: bytes) -> Answer:
+        health, shared = self.parties[party], False
+        self.refusal = None
+        if party == "agent":
+            answer = await self._call_arm(health, wire, body)
+        else:
+            headers = {**health.endpoint.headers, **self.simulator_headers}
+            endpoint = dataclasses.replace(health.endpoint, headers=headers)
+            answer, shared = await self.shared.ask(
+                self.role,
+                wire,
+                body,
+                lambda: self.client.send(
+                    endpoint, body, self.request_timeout, wire=wire, rule=FOR_SIMULATORS, heard=health.heard
+                ),
+            )
+        self.exchanges.append(self.client.record(party, wire, body, answer, shared=shared))
+        if not answer.ok:
+            self.failed = self.failed or self.exchanges[-1]
+        return answer
+
+    async def _call_arm(self, health: Health, wire: Wire, body: bytes) -> Answer:
+        self.last_asked = asyncio.get_running_loop().time()
+        timeout, left = self.request_timeout, None
+        if self.time_limit:
+            left = max(self.time_limit - sum(each.seconds for each in self.exchanges if each.party == "agent"), 0.001)
+            timeout = min(timeout or left, left)
+        answer = await health.ask(body, timeout, wire)
+        if answer.timed_out and timeout == left:
+            return dataclasses.replace(answer, trouble=f"the episode's {self.time_limit:g} s (--timeout) ran out")
+        return answer

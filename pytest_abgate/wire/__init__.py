@@ -1,0 +1,11 @@
+"""The APIs that a harness may speak to a model, one file each. No other package knows the keys of their bodies."""
+
+from pytest_abgate.wire.chat import CHAT
+from pytest_abgate.wire.protocol import Wire
+
+WIRES: dict[str, Wire] = {wire.name: wire for wire in (CHAT,)}
+
+
+def wire_at(path: str) -> Wire | None:
+    """The API that is served at this path below `/v1/`, or None if we cannot read it."""
+    return next((wire for wire in WIRES.values() if wire.path == path), None)

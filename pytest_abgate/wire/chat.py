@@ -1,0 +1,170 @@
+"""OpenAI's Chat Completions API."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pydantic import JsonValue
+
+from pytest_abgate.records import Call, Message, Reply, Request
+from pytest_abgate.wire.json_text import Json, loads
+from pytest_abgate.wire.sse import decode_events
+
+HARNESS_FIELDS = ("model", "messages", "tools", "stream", "seed")
+"""The request fields that a harness sets, and that a leg's `sampling` may therefore not."""
+# OpenAI's newer models refuse the first name, and a router that translates to Responses refuses a limit under 16.
+# A reasoning model may refuse any limit within which it cannot finish.
+_PROBE_LIMITS: tuple[Json, ...] = ({"max_tokens": 16}, {"max_completion_tokens": 16}, {})
+
+
+class ChatCompletions:
+    """The `Wire` for Chat Completions."""
+
+    name = "chat"
+    path = "chat/completions"
+
+    def auth_headers(self, key: str) -> dict[str, str]:
+        return {"Authorization": f"Bearer {key}"}
+
+    def probes(self, model: str, *, limit_tokens: bool) -> Sequence[bytes]:
+        request = {"model": model, "messages": [{"role": "user", "content": "Reply with the word OK."}]}
+        limits = _PROBE_LIMITS if limit_tokens else _PROBE_LIMITS[-1:]
+        return [json.dumps(request | limit).encode() for limit in limits]
+
+    def looks_answered(self, body: bytes) -> bool:
+        return b'"choices"' in body
+
+    def read_request(self, body: str) -> Request:
+        request = _table(loads(body))
+        functions = [_table(tool.get("function")) for tool in _tables(request.get("tools"))]
+        choice = request.get("tool_choice")
+        return Request(
+            messages=read_messages(request.get("messages")),
+            tools={_text(function.get("name")): function.get("parameters") for function in functions},
+            tool_choice="named" if isinstance(choice, dict) else _text(choice) or None,
+            named_tool=_text(_table(_table(choice).get("function")).get("name")) or None,
+            parallel_calls=request.get("parallel_tool_calls") is not False,
+            max_tokens=_count(request.get("max_completion_tokens") or request.get("max_tokens")),
+            streamed=bool(request.get("stream")),
+        )
+
+    def read_reply(self, body: str) -> Reply | None:
+        completion = _table(loads(body))
+        choices = _tables(completion.get("choices"))
+        return read_choice(choices[0], completion.get("usage")) if choices else None
+
+    def read_stream(self, body: str) -> Reply | None:
+        chunks = [_table(loads(event.data)) for event in decode_events(body)]
+        choices = [choice for chunk in chunks for choice in _tables(chunk.get("choices"))]
+        if not choices or any(chunk.get("error") for chunk in chunks):
+            return None
+        message = _joined([_table(choice.get("delta")) for choice in choices])
+        finish = next((choice["finish_reason"] for choice in reversed(choices) if choice.get("finish_reason")), None)
+        usage = next((chunk["usage"] for chunk in reversed(chunks) if chunk.get("usage")), None)
+        return read_choice({"message": message, "finish_reason": finish}, usage)
+
+    def canonical(self, body: bytes) -> bytes:
+        try:
+            request = json.loads(body)
+            for message in request["messages"]:
+                if isinstance(message.get("content"), str):
+                    message["content"] = message["content"].strip()
+        except (ValueError, LookupError, TypeError, AttributeError):
+            return body
+        return json.dumps(request, sort_keys=True).encode()
+
+    def for_model(self, body: str, model: str) -> str:
+        return json.dumps({**loads(body), "model": model})
+
+    def streamed(self, body: str) -> str:
+        return json.dumps({**loads(body), "stream": True, "stream_options": {"include_usage": True}})
+
+    def with_reasoning(self, body: str, reasoning: Sequence[str]) -> str:
+        request = loads(body)
+        turns = [message for message in request["messages"] if message.get("role") == "assistant"]
+        for message, text in zip(reversed(turns), reversed(reasoning), strict=False):
+            # vLLM and SMG both read this name. SMG refuses a message that has `reasoning` as well.
+            message["reasoning_content"] = text
+        return json.dumps(request)
+
+
+CHAT = ChatCompletions()
+
+
+def read_messages(messages: Any) -> tuple[Message, ...]:
+    """Read a conversation. Some harnesses also save theirs in this form."""
+    return tuple(
+        Message(role=_text(each.get("role")), content=_text(each.get("content")), calls=_calls(each))
+        for each in _tables(messages)
+    )
+
+
+def read_choice(choice: Mapping[str, Any], usage: Any = None) -> Reply | None:
+    """Read one choice of a completion, or return None if it has no message."""
+    message = choice.get("message")
+    if not isinstance(message, dict):
+        return None
+    return Reply(
+        content=_text(message.get("content")).strip(),
+        reasoning=_reasoning(message).strip(),
+        calls=_calls(message),
+        finish=_text(choice.get("finish_reason")) or None,
+        prompt_tokens=_count(_table(usage).get("prompt_tokens")),
+        completion_tokens=_count(_table(usage).get("completion_tokens")),
+    )
+
+
+def read_saved_completion(saved: Mapping[str, Any]) -> Reply:
+    """Read what a harness kept of a completion, which may be all of it or only its first choice."""
+    choice = (_tables(saved.get("choices")) or [dict(saved)])[0]
+    return read_choice({**choice, "message": _table(choice.get("message"))}) or Reply()
+
+
+def _joined(deltas: Sequence[Json]) -> Json:
+    """The message that a stream's deltas add up to."""
+    calls: dict[str, Json] = {}
+    for delta in deltas:
+        for part in _tables(delta.get("tool_calls")):
+            call = calls.setdefault(_text(part.get("index")), {"function": {"name": "", "arguments": ""}})
+            call["id"] = call.get("id") or part.get("id")
+            for key in ("name", "arguments"):
+                call["function"][key] += _text(_table(part.get("function")).get(key))
+    return {
+        "content": "".join(_text(delta.get("content")) for delta in deltas),
+        "reasoning": "".join(map(_reasoning, deltas)),
+        "tool_calls": list(calls.values()),
+    }
+
+
+def _reasoning(message: Json) -> str:
+    """vLLM and SMG name this field differently."""
+    return _text(message.get("reasoning") or message.get("reasoning_content"))
+
+
+def _table(value: Any) -> Json:
+    return value if isinstance(value, dict) else {}
+
+
+def _tables(value: Any) -> list[Json]:
+    return [_table(each) for each in value] if isinstance(value, list) else []
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, list):
+        return "".join(_text(part.get("text")) for part in _tables(value))
+    return value if isinstance(value, str) else "" if value is None else json.dumps(value)
+
+
+def _count(value: Any) -> int | None:
+    return value if isinstance(value, int) else None
+
+
+def _calls(message: Json) -> tuple[Call, ...]:
+    calls = []
+    for call in _tables(message.get("tool_calls")):
+        function = _table(call.get("function"))
+        given = function.get("arguments")
+        # Anything but a string is already a fault; its kind is all that has to survive.
+        arguments: JsonValue = given if isinstance(given, str) or len(json.dumps(given)) < 200 else [json.dumps(given)]
+        calls.append(Call(name=_text(function.get("name")), arguments=arguments, id=_text(call.get("id")) or None))
+    return tuple(calls)

@@ -1,0 +1,55 @@
+"""Writes the parts of Chat Completions requests, for suites that make their own."""
+
+from collections.abc import Sequence
+
+from pytest_abgate.records import Call
+from pytest_abgate.wire.json_text import Json
+
+
+def request(model: str, messages: Sequence[Json], tools: Sequence[Json] = (), **fields: object) -> Json:
+    """A request's body. It has no `tools` field where no tool is offered."""
+    body: Json = {"model": model, "messages": list(messages), **fields}
+    return body | {"tools": list(tools)} if tools else body
+
+
+def message(role: str, content: str | None, calls: Sequence[Call] = (), reasoning: str = "") -> Json:
+    """One message of the history."""
+    written: Json = {"role": role, "content": content}
+    if calls:
+        written["tool_calls"] = [
+            {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+            for call in calls
+        ]
+    if reasoning:
+        written["reasoning_content"] = reasoning
+    return written
+
+
+def tool_result(call: Call, content: str) -> Json:
+    """The message that answers a call."""
+    return {"role": "tool", "tool_call_id": call.id, "content": content}
+
+
+def tool(function: Json) -> Json:
+    """A tool on offer, from its name, description and parameters."""
+    return {"type": "function", "function": function}
+
+
+def tool_name(offered: Json) -> str:
+    """The name of a tool on offer."""
+    return str(offered["function"]["name"])
+
+
+def tool_choice(choice: str) -> Json:
+    """The field that sets the choice to `auto`, `none` or `required`."""
+    return {"tool_choice": choice}
+
+
+def named_choice(name: str) -> Json:
+    """The field that forces a call of this tool."""
+    return {"tool_choice": tool({"name": name})}
+
+
+def token_limit(tokens: int) -> Json:
+    """The field that limits a reply's length."""
+    return {"max_tokens": tokens}

@@ -1,0 +1,45 @@
+"""What the tap, the checks and the replay need to know of an API."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from pytest_abgate.records import Reply, Request
+
+
+class Wire(Protocol):
+    """One API: where it is served, and how its bodies are read. A server may send anything, so no reader raises."""
+
+    name: str
+    """How an exchange records that it spoke this API."""
+    path: str
+    """Its path below `/v1/`."""
+
+    def auth_headers(self, key: str) -> dict[str, str]:
+        """The headers that carry a key."""
+
+    def probes(self, model: str, *, limit_tokens: bool) -> Sequence[bytes]:
+        """Requests of which any live model answers at least one, the cheapest first."""
+
+    def looks_answered(self, body: bytes) -> bool:
+        """Whether the body of a 200, whole or streamed, seems to hold a reply. This is quicker than reading it."""
+
+    def read_request(self, body: str) -> Request:
+        """The request that this body makes."""
+
+    def read_reply(self, body: str) -> Reply | None:
+        """The reply in a whole body, or None if it holds none."""
+
+    def read_stream(self, body: str) -> Reply | None:
+        """The reply that a client would rebuild from a stream, or None if it holds none or ends in an error."""
+
+    def canonical(self, body: bytes) -> bytes:
+        """The same bytes for two requests that differ only in layout, or in whitespace around what was said."""
+
+    def for_model(self, body: str, model: str) -> str:
+        """The same request, addressed to another model."""
+
+    def streamed(self, body: str) -> str:
+        """The same request, asking for a stream that ends with its token counts."""
+
+    def with_reasoning(self, body: str, reasoning: Sequence[str]) -> str:
+        """The same request, with these texts as the reasoning of the assistant's last earlier turns."""

@@ -1,0 +1,29 @@
+"""Decodes server-sent events, as the HTML standard defines them."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+
+class Event(NamedTuple):
+    """One server-sent event."""
+
+    name: str
+    data: str
+
+
+def decode_events(stream: str) -> Iterator[Event]:
+    """Each event of a whole stream. An event that no blank line ends was cut off, and is left out."""
+    name = ""
+    data: list[str] = []
+    *lines, _unfinished = re.split(r"\r\n|\r|\n", stream.removeprefix("\ufeff"))
+    for line in lines:
+        field, _, value = line.partition(":")
+        if not line:
+            if data:
+                yield Event(name or "message", "\n".join(data))
+            name, data = "", []
+        elif field == "data":
+            data.append(value.removeprefix(" "))
+        elif field == "event":
+            name = value.removeprefix(" ")
