@@ -18,20 +18,31 @@ class RunError(AbgateError):
     def __init__(self, message: str, *, arm: str | None = None, line: str | None = None) -> None:
         super().__init__(message)
         self.line = line
-        """The line of a log that says why."""
+        """The line of a log that states the failure, if there is one."""
         self.arm = arm
         """The role of the arm at fault, if it was an arm."""
 
 
 def suggest(word: str, known: Iterable[str], otherwise: str = "") -> str:
-    """The remedy for a name that is not among `known`: the nearest one, or else `otherwise` or all of them."""
+    """The remedy for a name that is not among `known`.
+
+    It offers the nearest known name. If none is near, it is `otherwise`, or else a list of all the known names.
+    """
     names = list(known)
     near = difflib.get_close_matches(word.lower(), names, n=1)
-    return f'Did you mean "{near[0]}"?' if near else otherwise or f"Choose from: {', '.join(names) or '(none)'}."
+    if near:
+        return f'Did you mean "{near[0]}"?'
+    return otherwise or f"Choose from: {', '.join(names) or '(none)'}."
 
 
 def refuse_misspelt(key: str, names: Collection[str], domains: Collection[str]) -> None:
-    """For a table by domain. It may name one that `--leg-set` left out, but a near miss would be ignored."""
-    for name in (name for name in names if name not in domains):
-        if near := difflib.get_close_matches(name.lower(), [each for each in domains if each not in names], n=1):
+    """Raise InputError if the table `key`, whose `names` should be domains, has a name that looks misspelt.
+
+    Other unknown names are allowed, because `--leg-set` may have left their domains out. A misspelt name would be
+    ignored in the same way, and nobody would notice.
+    """
+    unknown = [name for name in names if name not in domains]
+    unnamed = [domain for domain in domains if domain not in names]
+    for name in unknown:
+        if near := difflib.get_close_matches(name.lower(), unnamed, n=1):
             raise InputError(f'{key} names "{name}", which is not among the domains. Did you mean "{near[0]}"?')

@@ -15,13 +15,16 @@ def inherited(withheld: Collection[str]) -> dict[str, str]:
         for name, value in (os.environ | proxy_variables()).items()
         if name not in withheld
         and not name.endswith("API_KEY")
-        # It doubles vLLM's start-up CPU.
+        # This variable doubles vLLM's start-up CPU.
         and name != "PYTHONDONTWRITEBYTECODE"
     }
 
 
 def expand(settings: Mapping[str, str]) -> dict[str, str]:
-    """Fills in `${NAME}`, which is how a leg hands a key to a server without writing it down."""
+    """Fill in each `${NAME}` from our environment.
+
+    That is how a leg hands a key to a server without writing it down.
+    """
 
     def value_of(found: re.Match[str]) -> str:
         if found[1] not in os.environ:

@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 CONFIGS = ("config.json", "params.json")
-"""A model has one of these. The second is Mistral's."""
+"""The names of a model's configuration file, of which each model has one. The second is Mistral's."""
 INDEX = "model.safetensors.index.json"
 WEIGHT_SUFFIXES = (".safetensors", ".bin", ".pt", ".pth")
 DONE = "weights are in "
@@ -26,20 +26,33 @@ _PAUSE_SECONDS = 2
 # Other formats of the same weights, which some repositories carry and no engine of ours reads.
 _UNUSED = ("original/*", "metal/*", "onnx/*", "*.gguf", "*.h5", "*.msgpack", "*.onnx", "*.ot", "*.tflite")
 _USUAL_FILES = (
-    *("generation_config.json", "preprocessor_config.json", "processor_config.json", "hf_quant_config.json"),
-    *("tokenizer.json", "tokenizer_config.json", "tokenizer.model", "special_tokens_map.json", "added_tokens.json"),
-    *("vocab.json", "merges.txt", "chat_template.jinja", "chat_template.json", "model.safetensors", INDEX),
+    "generation_config.json",
+    "preprocessor_config.json",
+    "processor_config.json",
+    "hf_quant_config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "tokenizer.model",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "vocab.json",
+    "merges.txt",
+    "chat_template.jinja",
+    "chat_template.json",
+    "model.safetensors",
+    INDEX,
 )
 
 
 def usual_cache() -> Path:
+    """The folder in which the hub's client caches models by default."""
     import huggingface_hub
 
     return Path(huggingface_hub.constants.HF_HUB_CACHE)
 
 
 def list_files(model: str) -> dict[str, int]:
-    """The model's files, with the sizes that the hub tells. Without a listing, it is asked for each usual name."""
+    """List the model's files with their sizes. If the hub gives no listing, ask it for each usual file name."""
     import huggingface_hub
     from huggingface_hub.errors import HfHubHTTPError
 
@@ -84,7 +97,7 @@ def _fetch(model: str, names: Collection[str], cache: str | None) -> Path:
 
 
 def main(model: str, cache: str) -> int:
-    """Try the download three times. Each try keeps the files of the one before."""
+    """Try the download up to three times, and return the exit code. Each try keeps the files already fetched."""
     names: Collection[str] = ()
     for attempt in range(_TRIES):
         time.sleep(_PAUSE_SECONDS * attempt**2)

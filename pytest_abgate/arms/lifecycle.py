@@ -26,27 +26,36 @@ _REFUSING_FOR = 30.0
 
 @dataclass(frozen=True)
 class ProcessSettings:
+    """The settings that all the processes of one arm share."""
+
     environment: Mapping[str, str]
     log_prefix: Path
+    """The start of each log's path. A hyphen, the step's name and `.log` are added to it."""
     secrets: Collection[str]
+    """The values to mask in the logs."""
     venv: Path | None = None
     locks: Collection[int] = ()
+    """The file descriptors of the locks that each supervisor holds while its processes live."""
     grace: float = 10.0
-    """Between SIGTERM and SIGKILL. With a stop command's 15 s, the tree is gone within 30 s."""
+    """The seconds between SIGTERM and SIGKILL. With a stop command's 15 s, the processes are gone within 30 s."""
     uses: Collection[str] = ()
     """The arm's keys that a remedy may name."""
 
 
 @dataclass(frozen=True)
 class _Process:
+    """A step that has been started, with its server and its log."""
+
     step: Step
     server: Server
     log: Path
     log_start: int
-    """A resumed run appends to the log, and an earlier night's error is not this one's."""
+    """The log's size when the step started. A resumed run appends to the log, and must ignore older errors."""
 
 
 class RunningArm:
+    """The processes of one arm, which it starts, watches and stops."""
+
     def __init__(self, launch: Launch, health: Health, client: Client, settings: ProcessSettings) -> None:
         self.health = health
         self.launch = launch
@@ -56,7 +65,7 @@ class RunningArm:
         self._waiting_for = ""
 
     async def start(self, timeout: float) -> None:
-        """Returns once a real completion has come back."""
+        """Start the steps in order, and return once a real completion has come back. A timeout of 0 is no limit."""
         try:
             async with asyncio.timeout(timeout or None):
                 for step in self.launch.steps:
@@ -71,26 +80,27 @@ class RunningArm:
             raise explained(late) from None
 
     def _error(self, process: _Process, before: str) -> RunError:
+        """Build an error that says `before`, and then quotes the fatal line of the process's log."""
         line = fatal_line(process.log, process.log_start)
         return explained(f"{before}{line} (log: {process.log})", line, self._settings.uses)
 
     async def _spawn(self, step: Step) -> None:
-        around = self._settings
-        program = programs.find(step.argv[0], around.venv)
-        environment = {**around.environment, **expand(step.env)}
+        settings = self._settings
+        program = programs.find(step.argv[0], settings.venv)
+        environment = {**settings.environment, **expand(step.env)}
         if program and step.package:
             # vLLM runs ninja by name, from beside itself.
             environment["PATH"] = os.pathsep.join((str(program.parent), environment.get("PATH", os.defpath)))
-        log = around.log_prefix.with_name(f"{around.log_prefix.name}-{step.name}.log")
+        log = settings.log_prefix.with_name(f"{settings.log_prefix.name}-{step.name}.log")
         log_start = log.stat().st_size if log.exists() else 0
         server = await Server.start(
             (str(program or step.argv[0]), *step.argv[1:]),
             environment,
             log,
-            grace=around.grace,
+            grace=settings.grace,
             stop_command=step.stop_command,
-            secrets=around.secrets,
-            locks=around.locks,
+            secrets=settings.secrets,
+            locks=settings.locks,
         )
         self._processes.append(_Process(step, server, log, log_start))
 
@@ -128,6 +138,7 @@ class RunningArm:
         await self._require_running("did not start")
 
     async def _require_running(self, otherwise: str) -> None:
+        """Raise RunError if any process has ended. The message starts with `otherwise`."""
         for process in self._processes:
             if process.server.ended.done():
                 # The supervisor may still be copying the last lines.
@@ -135,7 +146,7 @@ class RunningArm:
                 raise self._error(process, f"{otherwise}: {process.step.name} {process.server.ended.result()}: ")
 
     async def watch(self) -> NoReturn:
-        """Raises when a process exits, with any code, or when probes fail outright."""
+        """Watch the arm, and raise RunError when a process exits, with any code, or when probes fail outright."""
         probes = asyncio.create_task(self.health.watch())
         try:
             endings = [process.server.ended for process in self._processes]
@@ -145,7 +156,9 @@ class RunningArm:
         await self._require_running("died")
         dead = f"died: a known-good request gives {probes.result().error}"
         first = next((process for process in self._processes if process.step.port), None)
-        raise self._error(first, f"{dead}; {first.step.name}'s log says: ") if first else RunError(dead)
+        if first:
+            raise self._error(first, f"{dead}; {first.step.name}'s log says: ")
+        raise RunError(dead)
 
     async def stop(self) -> None:
         self.health.close()

@@ -25,16 +25,14 @@ def fatal_line(log: Path, start: int = 0) -> str:
             text = _COLOUR.sub("", file.read().decode(errors="replace"))
     except OSError:
         text = ""
-    lines = [line for raw in reversed(text.splitlines()) if (line := _PREFIX.sub("", raw).strip())]
+    stripped = [_PREFIX.sub("", line).strip() for line in text.splitlines()]
+    lines = [line for line in reversed(stripped) if line]
     original = [line for line in lines if not _ECHO.search(line)]
-    # One of the last few that has a known remedy is the likeliest root of the others.
-    ranked = (
-        *filter(remedy_for, list(filter(_CAUSE.search, original))[:5]),
-        *filter(_CAUSE.search, original),
-        *filter(_SUSPECT.search, original),
-        *lines,
-        "it printed nothing",
-    )
+    causes = [line for line in original if _CAUSE.search(line)]
+    # Among the last few errors, one that has a known remedy is the likeliest root of the others.
+    with_remedy = [line for line in causes[:5] if remedy_for(line)]
+    suspects = [line for line in original if _SUSPECT.search(line)]
+    ranked = [*with_remedy, *causes, *suspects, *lines, "it printed nothing"]
     return ranked[0][:500]
 
 

@@ -9,10 +9,10 @@ class Remedy(NamedTuple):
     """The advice for one kind of failure."""
 
     cause: str
-    """Words that are the same for all failures that one change would mend."""
+    """The failure's name, which is the same for all failures that one change would mend."""
     advice: str
     by_key: Mapping[str, str] = {}
-    """Further ways out, each offered only to an arm whose kind uses that key."""
+    """Further advice, by arm key. Each piece is offered only to an arm whose kind uses that key."""
 
 
 _KNOWN = {
@@ -61,7 +61,7 @@ _KNOWN = {
 
 
 def remedy_for(line: str, uses: Collection[str] = ()) -> Remedy | None:
-    """The remedy for the failure that this line states. Of an arm's keys, its advice names only those in `uses`."""
+    """Find the remedy for the failure that this line states. Its advice names only the arm keys in `uses`."""
     for pattern, remedy in _KNOWN.items():
         if found := re.search(pattern, line, re.IGNORECASE):
             ways = [way for key, way in remedy.by_key.items() if key in uses]

@@ -19,23 +19,29 @@ from pytest_abgate.scripted.folder import UnusableError, generated_card, model_f
 
 
 class StandIn(NamedTuple):
+    """The generated model folder that takes the place of an arm's weights."""
+
     folder: Path
     notice: str | None
+    """What the reports should say about the folder's tokenizer and chat template, if anything."""
 
 
 def family_for(arm: Arm) -> Family:
-    """Whose markup the scripted model writes: `script.family`, or else the one that the model's id suggests."""
+    """The family whose markup the scripted model writes: `script.family`, or else a guess from the model's id."""
     if (name := arm.script.family) is not None:
         if name not in FAMILIES:
             raise InputError(f'script.family "{name}" is unknown. {suggest(name, FAMILIES)}')
         return FAMILIES[name]
-    # No parser reads a scripted arm's markup, so any family will do for a model that has none.
-    if family := family_of(arm.model) or (FAMILIES["qwen"] if arm.kind == "scripted" else None):
+    if family := family_of(arm.model):
         return family
+    # No parser reads a scripted arm's markup, so any family will do for a model that has none.
+    if arm.kind == "scripted":
+        return FAMILIES["qwen"]
     raise InputError(f'the scripted model has no markup for "{arm.model}". Set script.family: {", ".join(FAMILIES)}.')
 
 
 def stand_in(arm: Arm) -> StandIn:
+    """Write the arm's stand-in folder, or reuse it. It has the model's real tokenizer where that can be used."""
     family = family_for(arm)
     real = None
     if arm.script.tokenizer == "auto" and family is not harmony.FAMILY:
@@ -50,7 +56,10 @@ def stand_in(arm: Arm) -> StandIn:
 
 @functools.cache
 def _stand_in(family: Family, real: Path | None, template: str | None) -> StandIn:
-    """`template` is the arm's own `chat_template`, which takes the place of the real or the generated one."""
+    """Build the stand-in, from the tokenizer in the folder `real` if there is one.
+
+    `template` is the arm's own `chat_template`, which takes the place of the real or the generated template.
+    """
     parts = "tokenizer" if template else "tokenizer and chat template"
     notice = None
     if real:
@@ -70,13 +79,16 @@ def script_environment(arm: Arm) -> dict[str, str]:
 
 
 def frontend_environment(place: Place) -> dict[str, str]:
-    """A scripted run downloads nothing, so harmony's vocabulary comes from the generated folder."""
+    """The variables that make a frontend read harmony's vocabulary from the generated folder.
+
+    A scripted run downloads nothing, so the frontend must not fetch that file. Other runs need no variables.
+    """
     has_vocabulary = place.scripted and Path(place.source, o200k.FILE).exists()
     return {o200k.FOLDER_VARIABLE: place.source} if has_vocabulary else {}
 
 
 def builtin_worker(arm: Arm, place: Place) -> Launch:
-    """The scripted model as a small gRPC worker, which starts far sooner than an engine."""
+    """Plan the launch of the scripted model as a small gRPC worker, which starts far sooner than an engine."""
     port = place.new_port()
     argv = own_program("scripted.grpc_worker", place.source, "--served-model-name", arm.model, "--port", str(port))
     return Launch(grpc_url(port), (Step("worker", argv, port, script_environment(arm)),))

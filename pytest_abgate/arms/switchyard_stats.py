@@ -8,6 +8,7 @@ from pytest_abgate.records import ModelCounts, Routing
 
 
 def routing_of(stats: Mapping[str, Any], metrics: str | None) -> Routing:
+    """Build the router's counts from its parsed `/v1/stats` and the text of its `/metrics`."""
     routed = stats["routing_overhead"]["count"]
     # routing_fallbacks stays 0 when a model fails, but total_requests counts the second call.
     second_calls = min(stats["total_requests"] - routed, stats["total_errors"])
@@ -24,7 +25,7 @@ def routing_of(stats: Mapping[str, Any], metrics: str | None) -> Routing:
 
 
 def _counter(metrics: str | None, pattern: str) -> int | None:
-    """One that has not counted yet may be absent."""
+    """Sum the metrics that match, or return None without `metrics`. A counter that is still 0 may be absent."""
     values = re.findall(rf"^switchyard_{pattern}.* (\S+)$", metrics or "", re.MULTILINE)
     return None if metrics is None else round(sum(map(float, values)))
 

@@ -35,7 +35,8 @@ def _snapshots(arm: Arm, *files: str) -> Iterator[Path]:
     """The model's folders that hold one of these files, first in `<model_cache>/hub` and then in the usual cache."""
     import huggingface_hub
 
-    for cache in (arm.model_cache / "hub", None) if arm.model_cache else (None,):
+    caches = [arm.model_cache / "hub", None] if arm.model_cache else [None]
+    for cache in caches:
         for file in files:
             try:
                 found = huggingface_hub.try_to_load_from_cache(arm.model, file, cache_dir=cache)
@@ -55,6 +56,7 @@ def _missing_shards(folder: Path) -> list[str]:
 
 
 def _is_whole(snapshot: Path) -> bool:
+    """Whether a cached folder has weights, and every weight file that its index names."""
     has_weights = any(file.suffix in hub.WEIGHT_SUFFIXES and file.exists() for file in snapshot.iterdir())
     return has_weights and not _missing_shards(snapshot)
 
@@ -71,7 +73,7 @@ def _download_cache(arm: Arm) -> Path | None:
 
 
 def problem(arm: Arm) -> str | None:
-    """Why the weights cannot be had. Nothing is downloaded to find that out."""
+    """Say why the arm's weights cannot be had, or return None if they can. Nothing is downloaded to find that out."""
     if folder := on_disk(arm):
         if not any((folder / name).is_file() for name in hub.CONFIGS):
             return f"{folder} has no config.json, so it holds no model. Stage {arm.model} there, or remove the folder."

@@ -34,7 +34,7 @@ def _in_host_namespace() -> bool:
 
 
 def describe(found: GpuProcess) -> str:
-    """Without its arguments, which may hold somebody's key."""
+    """Describe a process for a message. Its arguments are left out, because they may hold somebody's key."""
     details = [f"{found.megabytes} MiB"] if found.megabytes else []
     try:
         process = psutil.Process(found.pid)
@@ -45,6 +45,7 @@ def describe(found: GpuProcess) -> str:
 
 
 def kill(found: GpuProcess) -> bool:
+    """Kill the process if it can be verified and signalled, and return whether it was killed."""
     with contextlib.suppress(OSError):
         if verified(found):
             os.kill(found.pid, signal.SIGKILL)

@@ -9,7 +9,7 @@ from pytest_abgate.records import Gpu
 
 
 def visible_gpus() -> list[Gpu] | None:
-    """None where nothing says which GPUs there are."""
+    """List the GPUs that we may use, or return None if neither NVML nor CUDA_VISIBLE_DEVICES tells them."""
     devices = nvml.devices()
     setting = os.environ.get("CUDA_VISIBLE_DEVICES")
     if setting is None:
@@ -30,11 +30,12 @@ def visible_gpus() -> list[Gpu] | None:
 
 
 def _names(entry: str, device: nvml.Device) -> bool:
+    """Whether this entry of CUDA_VISIBLE_DEVICES names the device, by its index or by the start of its UUID."""
     return entry == str(device.number) or (entry.startswith("GPU-") and device.uuid.startswith(entry))
 
 
 def numbered(numbers: Sequence[int], visible: Sequence[Gpu] | None) -> list[Gpu]:
-    """Without a driver to ask, the numbers are taken on trust."""
+    """Find the GPUs that a leg's numbers mean. If the visible GPUs are unknown, the numbers are taken on trust."""
     if visible is None:
         return [Gpu(number, str(number)) for number in numbers]
     known = {gpu.number: gpu for gpu in visible}
@@ -64,7 +65,9 @@ def cuda_environment(gpus: Sequence[Gpu]) -> dict[str, str]:
 
 
 def describe(visible: Sequence[Gpu] | None) -> str:
+    """Say how many GPUs are visible, as a clause for an error message."""
     if visible is None:
         return "no NVIDIA driver answers here and CUDA_VISIBLE_DEVICES is not set"
     where = "CUDA_VISIBLE_DEVICES holds" if "CUDA_VISIBLE_DEVICES" in os.environ else "this host has"
-    return f"{where} {len(visible)} GPU{'s' * (len(visible) != 1)}, counted from 0"
+    noun = "GPU" if len(visible) == 1 else "GPUs"
+    return f"{where} {len(visible)} {noun}, counted from 0"

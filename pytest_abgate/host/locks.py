@@ -10,14 +10,20 @@ from pytest_abgate.errors import RunError
 
 
 class Lock:
+    """An exclusive `flock` on one file."""
+
     def __init__(self, path: Path, what: str, *, ours: bool = True) -> None:
-        """A file that is not `ours` belongs to other jobs too, so nothing is written into it."""
+        """Prepare the lock without taking it. `what` is how messages name the thing that it guards.
+
+        A file that is not `ours` belongs to other jobs too, so nothing is written into it.
+        """
         self.path = path
         self.what = what
         self.fd: int | None = None
         self._ours = ours
 
     def try_take(self, holder: str) -> bool:
+        """Take the lock if it is free, and return whether it was. `holder` is how other runs will name us."""
         fd = self._open()
         try:
             fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -46,6 +52,7 @@ class Lock:
             raise RunError(f"cannot open {self.path} to lock {self.what}: {error.strerror}.") from None
 
     def holder(self) -> str:
+        """Describe who holds the lock, from the note in its file or else from /proc/locks."""
         with contextlib.suppress(OSError):
             if self._ours and (note := self.path.read_text(errors="replace")[:300]):
                 return note
@@ -56,7 +63,7 @@ class Lock:
         return "another process"
 
     def release(self) -> None:
-        """Closes without unlocking: a supervisor that shares the descriptor keeps the lock while its tree lives."""
+        """Close our descriptor without unlocking. A supervisor that shares it keeps the lock while its tree lives."""
         if self.fd is not None:
             os.close(self.fd)
             self.fd = None

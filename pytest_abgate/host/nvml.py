@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 
 class Device(NamedTuple):
+    """One GPU, as NVML reports it."""
+
     number: int
     uuid: str
     name: str
@@ -49,7 +51,7 @@ def devices() -> list[Device] | None:
 
 
 def processes_on(uuid: str) -> list[GpuProcess] | None:
-    """None where the driver will not say."""
+    """List the processes that compute on this GPU, or return None if the driver will not say."""
     import pynvml
 
     try:

@@ -10,7 +10,7 @@ from pytest_abgate.files import write_atomically
 
 
 def lock_dir() -> Path:
-    """Shared by all users of the host. It ignores TMPDIR, which often differs from job to job."""
+    """The folder of the locks, which all users of the host share. It ignores TMPDIR, which often differs by job."""
     path = Path(os.environ.get("ABGATE_LOCK_DIR") or "/tmp/abgate-locks")
     with contextlib.suppress(FileExistsError):
         path.mkdir(parents=True)
@@ -19,7 +19,7 @@ def lock_dir() -> Path:
 
 
 def state_dir(name: str) -> Path:
-    """Private to this user, since it says which processes to kill and which servers to trust."""
+    """A folder private to this user, because its files say which processes to kill and which servers to trust."""
     root = lock_dir() / f"user-{os.getuid()}"
     root.mkdir(mode=0o700, exist_ok=True)
     if root.lstat().st_uid != os.getuid():
@@ -33,7 +33,7 @@ def cache_dir() -> Path:
 
 
 def cached_file(folder: str, suffix: str, text: str) -> Path:
-    """A file that holds this text, named after it."""
+    """Return a file in the cache that holds this text. It is named after the text's hash, and written only once."""
     path = cache_dir() / folder / f"{hashlib.sha256(text.encode()).hexdigest()[:16]}{suffix}"
     try:
         if not path.exists():

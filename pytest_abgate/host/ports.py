@@ -12,6 +12,8 @@ _RANGE = range(20_000, 29_000)
 
 
 class Ports:
+    """The ports that one run has claimed. No other run on this host takes them until they are released."""
+
     def __init__(self) -> None:
         self._claims = contextlib.ExitStack()
 

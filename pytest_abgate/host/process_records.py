@@ -1,4 +1,4 @@
-"""What each supervisor has started, so that the next run can clear what a killed one left."""
+"""Records of the processes under each supervisor, so that the next run can clear what a killed supervisor left."""
 
 import contextlib
 import json
@@ -14,7 +14,7 @@ from pytest_abgate.host.places import state_dir
 
 
 class Identity(NamedTuple):
-    """A pid is used again; a pid with its start time is not."""
+    """One process, named by its pid and its start time. A pid alone is not enough, because pids are used again."""
 
     pid: int
     started: str
@@ -25,13 +25,13 @@ class Identity(NamedTuple):
 
 
 def _namespace() -> str:
-    """Pids mean something only within one boot and one container."""
+    """A name for this boot and this container, outside which a pid means nothing."""
     boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
     return f"{boot[:8]}{os.stat('/proc/self/ns/pid').st_ino}"
 
 
 def identify(pid: int) -> Identity | None:
-    """None for a process that has ended, even if nobody has reaped it yet."""
+    """Identify a live process. Return None if it has ended, even if nobody has reaped it yet."""
     try:
         fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
     except OSError:
@@ -40,10 +40,12 @@ def identify(pid: int) -> Identity | None:
 
 
 def path_for(supervisor: Identity) -> Path:
+    """The file in which this supervisor records its processes."""
     return state_dir("ledger") / f"{_namespace()}-{supervisor.pid}-{supervisor.started}.json"
 
 
 def write(path: Path, pids: Iterable[int]) -> None:
+    """Replace a supervisor's record with those of these processes that are still alive."""
     write_atomically(path, json.dumps([found for pid in pids if (found := identify(pid))]).encode())
 
 

@@ -13,7 +13,10 @@ from pathlib import Path
 
 
 def search_path(venv: Path | None) -> str:
-    """Our own environment comes last, so that `.venv/bin/pytest` finds `.venv/bin/smg` without being activated."""
+    """The PATH on which an arm's programs are looked for: the `venv`, our PATH, and then our own environment.
+
+    Our own environment is there so that `.venv/bin/pytest` finds `.venv/bin/smg` without being activated.
+    """
     folders = [os.environ.get("PATH", os.defpath), os.path.dirname(sys.executable)]
     return os.pathsep.join([str(venv / "bin"), *folders] if venv else folders)
 
@@ -25,12 +28,14 @@ def find(name: str, venv: Path | None) -> Path | None:
 
 @dataclass(frozen=True)
 class Installed:
+    """A program that was found on this host, and that can be asked about itself and its packages."""
+
     path: Path
     environment: Mapping[str, str]
-    """For the commands that it is asked."""
+    """The variables with which `ask` runs the program."""
 
     def distribution(self, name: str) -> importlib.metadata.Distribution | None:
-        """The package that installed this script into an environment's `bin`."""
+        """Find a distribution in the Python environment whose `bin` holds this program."""
         # An environment's own Python is a link that leads out of it.
         root = (self.path if self.path.name.startswith("python") else self.path.resolve()).parent.parent
         folders = [str(path) for path in root.glob("lib*/python*/*-packages")]
@@ -46,11 +51,11 @@ class Installed:
         return python.ask("-P", "-c", f"import importlib.util as u; assert u.find_spec({module!r})") is None
 
     def ask(self, *arguments: str) -> str | None:
-        """What a quick, harmless command prints, or None if it fails or takes long."""
+        """Run the program with quick, harmless arguments. Return its output, or None if it fails or takes long."""
         return _output((str(self.path), *arguments), tuple(self.environment.items()))
 
     def version(self, package: str) -> str | None:
-        """From the package's metadata where there is any: `vllm --version` takes many seconds."""
+        """Find the program's version. The package's metadata comes first, as `vllm --version` takes many seconds."""
         if installed := self.distribution(package):
             return installed.version
         if self.path.name.startswith("python"):

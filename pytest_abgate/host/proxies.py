@@ -14,6 +14,7 @@ _THIS_MACHINE = ("127.0.0.1", "localhost", "::1")
 
 
 def _configured(scheme: str) -> str | None:
+    """The proxy that the environment sets for this scheme, as a full URL, or None."""
     proxies = urllib.request.getproxies()
     proxy = (proxies.get(scheme) or proxies.get("all") or "").strip()
     if not proxy:

@@ -16,6 +16,8 @@ _POLL_SECONDS = 0.25
 
 
 class GpuReservation:
+    """The locks that one run holds: on its GPUs, on the servers that it attaches to, and on the leg's `host_lock`."""
+
     def __init__(self, holder: str, timeout: float, note: Callable[[str], None]) -> None:
         self._holder = holder
         self._timeout = timeout
@@ -25,13 +27,13 @@ class GpuReservation:
         self._servers: list[Lock] = []
 
     async def take(self, wanted: Collection[Gpu], more: int, pool: Sequence[Gpu], host_lock: Path | None) -> list[Gpu]:
-        """Lock the `wanted` GPUs, and `more` idle ones of the `pool`, which it returns."""
+        """Lock the `wanted` GPUs, and `more` idle GPUs from the `pool`. Return the GPUs picked from the pool."""
         started = time.monotonic()
         await self._clear_leftovers()
         if host_lock and not self._host:
             self._host = Lock(host_lock, f"the host lock {host_lock}", ours=False)
             await self._queue_for(self._host, started)
-        # One order for all runs, so that no two can each hold what the other waits for.
+        # All runs lock GPUs in the same order, so that no two can each hold what the other waits for.
         ordered = sorted(set(wanted) - set(self._held), key=lambda gpu: gpu.id)
         if not more:
             for gpu in ordered:
@@ -43,7 +45,7 @@ class GpuReservation:
         return picked
 
     async def take_servers(self, urls: Iterable[str]) -> None:
-        """Servers that we attach to and measure, so that no other run of this host adds to their load or counts."""
+        """Lock the servers that we attach to and measure, so that no other run here adds to their load or counts."""
         for url in sorted(set(urls)):
             self._servers.append(Lock(lock_dir() / f"server-{slug(url)}.lock", url))
             await self._queue_for(self._servers[-1], time.monotonic())
@@ -56,7 +58,11 @@ class GpuReservation:
         await self._wait(lambda: None if lock.try_take(self._holder) else _held_by(lock), started)
 
     def _try_all(self, wanted: list[Gpu], more: int, pool: list[Gpu], picked: list[Gpu]) -> str | None:
-        """All or nothing, since picking is not in lock order and so must never hold one lock while it waits."""
+        """Try once to lock the `wanted` GPUs and `more` from the `pool`, and add the pool's GPUs to `picked`.
+
+        Return None on success, and otherwise what is in the way. It takes all the locks or none: picking does not
+        follow the lock order, so it must never hold one lock while it waits for another.
+        """
         taken: dict[Gpu, Lock] = {}
         obstacles = []
         for gpu in (*wanted, *pool):
@@ -77,17 +83,21 @@ class GpuReservation:
         return f"{len(wanted) + more} free GPUs: {'; '.join(obstacles)}"
 
     async def wait_until_idle(self, gpus: Collection[Gpu], *, clear: bool) -> None:
-        """Also covers the moments in which a stopped server of ours gives its memory back."""
+        """Wait until no process computes on these GPUs. With `clear`, kill the processes that do.
+
+        The wait also covers the moments in which a stopped server of ours gives its memory back.
+        """
         # The run that we queued behind may have been killed meanwhile.
         await self._clear_leftovers()
 
         def obstacle() -> str | None:
             busy = {gpu: found for gpu in gpus if (found := _processes_on(gpu))}
-            for gpu, found in busy.items():
-                for process in found if clear else ():
-                    name = gpu_processes.describe(process)
-                    if gpu_processes.kill(process):
-                        self._note(f"clear_gpus: killed {name} on {gpu}")
+            if clear:
+                for gpu, found in busy.items():
+                    for process in found:
+                        name = gpu_processes.describe(process)
+                        if gpu_processes.kill(process):
+                            self._note(f"clear_gpus: killed {name} on {gpu}")
             return "; ".join(_used_by(gpu, found) for gpu, found in busy.items()) or None
 
         remedy = (
@@ -100,6 +110,10 @@ class GpuReservation:
     async def _wait(
         self, obstacle: Callable[[], str | None], started: float, remedy: str = "Raise lock_timeout, or use other GPUs."
     ) -> None:
+        """Poll until `obstacle` returns None.
+
+        What it returns until then is shown in notes and in the timeout's error.
+        """
         noted = -float("inf")
         while (what := obstacle()) is not None:
             waited = time.monotonic() - started
@@ -111,11 +125,12 @@ class GpuReservation:
             await asyncio.sleep(_POLL_SECONDS)
 
     def descriptors(self, gpus: Iterable[Gpu]) -> list[int]:
-        """For the supervisors of the servers on these GPUs to hold."""
+        """The descriptors of the host lock and of these GPUs' locks, for the servers' supervisors to hold."""
         locks = [self._host, *(self._held[gpu] for gpu in gpus)]
         return [lock.fd for lock in locks if lock and lock.fd is not None]
 
     def keep_only(self, gpus: Collection[Gpu]) -> None:
+        """Release the locks of all GPUs but these."""
         for gpu in set(self._held) - set(gpus):
             self._held.pop(gpu).release()
 

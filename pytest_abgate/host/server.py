@@ -12,16 +12,19 @@ from pytest_abgate.host.process_records import clear_leftovers
 
 
 def describe_exit(code: int) -> str:
+    """Say how a process ended, in words that follow its name: "exited with code 1", for example."""
     if code < 0 and -code in signal.valid_signals():
         return f"was killed by signal {-code} ({signal.strsignal(-code)})"
     return f"exited with code {code}"
 
 
 class Server:
+    """A server process that runs under a supervisor of its own."""
+
     def __init__(self, supervisor: asyncio.subprocess.Process) -> None:
         self._supervisor = supervisor
         self.ended = asyncio.create_task(self._ending())
-        """Finishes, with the words for how, as soon as the server's first process is gone."""
+        """A task that finishes as soon as the server's first process is gone. Its result says how it ended."""
 
     @classmethod
     async def start(
@@ -35,19 +38,21 @@ class Server:
         secrets: Collection[str] = (),
         locks: Collection[int] = (),
     ) -> "Server":
+        """Start a supervisor, which starts the command. This does not wait for the server to be ready."""
+        command = (sys.executable, "-P", "-m", "pytest_abgate.host.supervisor")
         supervisor = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", "-m", "pytest_abgate.host.supervisor"),
+            *command,
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
-            # Its own session, so that Ctrl-C and a kill of our process group leave it to do its job.
+            # It gets its own session, so that Ctrl-C and a kill of our process group leave it to clean up.
             start_new_session=True,
             pass_fds=tuple(locks),
         )
-        # Through a pipe, since arguments are there for anyone to read.
-        order = {"argv": list(argv), "env": dict(env), "log": str(log), "grace": grace, "parent": os.getpid()}
-        order |= {"stop_command": list(stop_command), "secrets": list(secrets)}
+        # The job goes through a pipe, because anyone on the host can read a process's arguments.
+        job = {"argv": list(argv), "env": dict(env), "log": str(log), "grace": grace, "parent": os.getpid()}
+        job |= {"stop_command": list(stop_command), "secrets": list(secrets)}
         assert supervisor.stdin is not None
-        supervisor.stdin.write(json.dumps(order).encode() + b"\n")
+        supervisor.stdin.write(json.dumps(job).encode() + b"\n")
         return cls(supervisor)
 
     async def _ending(self) -> str:
@@ -58,7 +63,7 @@ class Server:
         return f"could not be started: {event['error']}" if "error" in event else describe_exit(event["exit"])
 
     async def stop(self) -> None:
-        """Returns when no descendant is left."""
+        """Stop the server, and return when none of its descendants is left."""
         assert self._supervisor.stdin is not None
         self._supervisor.stdin.close()
         if await self._supervisor.wait():

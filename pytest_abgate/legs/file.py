@@ -26,16 +26,23 @@ _BOMS = (
 
 
 class Legs(NamedTuple):
+    """The legs of one file, merged but not yet validated."""
+
     tables: dict[str, Raw]
-    """By name. A matrix stands here as its cells."""
+    """Each leg's table, by its name. A leg with a matrix is here as its cells."""
     cells: dict[str, list[str]]
-    """Those of each leg that has a matrix."""
+    """The names of the cells of each leg that has a matrix."""
 
     def named(self, words: Iterable[str]) -> list[str]:
-        """Each word is a leg, a matrix or a pattern such as `glm*`, or several with commas between them."""
+        """List the legs that these words select.
+
+        Each word is a leg, a matrix or a pattern such as `glm*`, or several of them with commas in between.
+        """
         found = []
-        for word in (part.strip() for each in words for part in each.split(",") if part.strip()):
-            if not (names := self.cells.get(word) or fnmatch.filter(self.tables, word)):
+        parts = [part.strip() for part in ",".join(words).split(",")]
+        for word in filter(None, parts):
+            names = self.cells.get(word) or fnmatch.filter(self.tables, word)
+            if not names:
                 raise InputError(f'no leg is named "{word}". {suggest(word, [*self.cells, *self.tables])}')
             found += names
         return list(dict.fromkeys(found))
@@ -54,6 +61,7 @@ def decode(data: bytes) -> str:
 
 
 def read_toml(path: Path, label: str) -> Raw:
+    """Read a TOML file, or raise an InputError that calls the file `label`."""
     try:
         text = decode(path.read_bytes())
     except OSError as error:
@@ -65,6 +73,7 @@ def read_toml(path: Path, label: str) -> Raw:
 
 
 def _toml_remedy(text: str, error: str) -> str:
+    """Advice for a syntax error, with a space in front, or an empty string if the mistake is not a common one."""
     at = re.search(r"at line (\d+)", error)
     line = text.split("\n")[int(at[1]) - 1] if at else ""
     if re.search("[“”‘’]", line):
@@ -79,7 +88,7 @@ def _toml_remedy(text: str, error: str) -> str:
 
 
 def merge(under: Raw, over: Raw) -> Raw:
-    """`over` on top of `under`, table by table."""
+    """Return `under` with `over` on top. Tables merge key by key, and any other value is replaced."""
     merged = dict(under)
     for key, value in over.items():
         both = isinstance(value, dict) and isinstance(merged.get(key), dict)
@@ -88,7 +97,7 @@ def merge(under: Raw, over: Raw) -> Raw:
 
 
 def overlay(under: Raw, layer: Raw) -> Raw:
-    """One more layer of a leg. Its shared arm keys go down to both arms first, so that the later layer always wins."""
+    """Add one layer to a leg. Its shared arm keys go down to both arms first, so that the later layer always wins."""
     shared = {key: value for key, value in layer.items() if key in SHARED_ARM_KEYS}
     own = {key: value for key, value in layer.items() if key not in shared}
     for key in ("user", "judge"):
@@ -98,7 +107,7 @@ def overlay(under: Raw, layer: Raw) -> Raw:
 
 
 def read_legs(path: Path, label: str, runner: str | None = None) -> Legs:
-    """Every leg of the file, on top of its runner's table, or the given one's, and the defaults."""
+    """Read every leg, each on top of the defaults and its runner's table. A given `runner` is used for all legs."""
     if not path.exists():
         raise InputError(f"{label}: no such file. Write a starter with `abgate init`, or name one with --legs-file.")
     document = read_toml(path, label)
@@ -117,7 +126,8 @@ def read_legs(path: Path, label: str, runner: str | None = None) -> Legs:
     cells: dict[str, list[str]] = {}
     for number, table in enumerate(tables, start=1):
         name = table.get("name")
-        if not isinstance(name, str) or not (name := name.strip()):
+        name = name.strip() if isinstance(name, str) else ""
+        if not name:
             raise InputError(f'{label}: leg number {number} has no name. Give it one: name = "my-leg".')
         if name in legs or name in cells:
             raise InputError(f'{label}: two legs are named "{name}". Rename leg number {number}.')

@@ -12,7 +12,7 @@ _PEEK_BYTES = 1 << 20
 
 
 def read_objects(path: Path) -> list[tuple[int, dict[str, Any]]]:
-    """Each line's number and its object. Blank lines are skipped."""
+    """Read each line's number and its object. Blank lines are skipped."""
     try:
         lines = decode(path.read_bytes()).split("\n")
     except OSError as error:
@@ -35,7 +35,10 @@ def read_objects(path: Path) -> list[tuple[int, dict[str, Any]]]:
 
 
 def files_starting(path: Path, wanted: Callable[[Path, str], bool]) -> list[Path]:
-    """That file, or those in that folder, whose first line is wanted. Whole JSON documents are left to others."""
+    """List the files at or below `path` that are `wanted`, given their path and their first line.
+
+    Files that end in `.json` are whole documents, and are left to other readers.
+    """
     found = sorted(each for each in path.rglob("*") if not each.name.startswith(".")) if path.is_dir() else [path]
     return [file for file in found if file.is_file() and file.suffix.lower() != ".json" and wanted(file, _start(file))]
 

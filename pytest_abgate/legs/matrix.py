@@ -11,13 +11,17 @@ from pytest_abgate.errors import InputError, suggest
 
 Raw = dict[str, Any]
 Cell = dict[tuple[str, ...], Any]
-"""Each key's path, and its value."""
+"""The settings of one cell, as a value for each key's path."""
 _MOST_CELLS = 1000
 _LONGEST_NAME = 100
 
 
 def expand(name: str, matrix: Any) -> Iterator[tuple[str, Raw]]:
-    """A table is a product of its lists, plus `include` and less `exclude`. A list is the entries alone."""
+    """Yield the name and the layer of keys of each cell of a leg's matrix.
+
+    A table gives the product of its lists, less the cells in `exclude` and plus the cells in `include`. A list gives
+    only the cells that it holds.
+    """
     table = {"include": matrix} if isinstance(matrix, list) else matrix
     if not isinstance(table, dict):
         raise InputError("matrix must be a table of lists, such as { tp = [2, 4] }, or a list of tables.")
@@ -39,7 +43,8 @@ def expand(name: str, matrix: Any) -> Iterator[tuple[str, Raw]]:
         raise InputError("matrix has no cells. List some values, or leave it out.")
     for cell in cells:
         own = cell.pop(("name",), None)
-        yield _bounded(f"{name}-{own or '-'.join(map(_label, cell.items())) or 'base'}"), _nested(cell)
+        suffix = own or "-".join(map(_label, cell.items())) or "base"
+        yield _bounded(f"{name}-{suffix}"), _nested(cell)
 
 
 def _entries(table: Raw, key: str) -> list[Cell]:
@@ -50,30 +55,35 @@ def _entries(table: Raw, key: str) -> list[Cell]:
 
 
 def _flat(table: Raw, above: tuple[str, ...] = ()) -> Cell:
-    """`"candidate.tp"` in quotes means the same as without."""
+    """Flatten nested tables into values by path. `"candidate.tp"` in quotes means the same as without them."""
     flat: Cell = {}
     for key, value in table.items():
-        path = (*above, *(key.split(".") if not above else [key]))
+        path = (*above, key) if above else tuple(key.split("."))
         flat |= _flat(value, path) if isinstance(value, dict) else {path: value}
     return flat
 
 
 def _nested(cell: Cell) -> Raw:
+    """Turn values by path back into nested tables."""
     layer: Raw = {}
     for (*parents, key), value in cell.items():
         table = layer
         for parent in parents:
-            if not isinstance(table := table.setdefault(parent, {}), dict):
+            table = table.setdefault(parent, {})
+            if not isinstance(table, dict):
                 raise InputError(f"matrix sets both {parent} and a key within it. Keep one.")
         table[key] = value
     return layer
 
 
 def _label(item: tuple[tuple[str, ...], Any]) -> str:
+    """The part of a cell's name that stands for one setting, such as `tp2`."""
     (*_, key), value = item
     if isinstance(value, bool):
         return key if value else f"no_{key}"
-    parts = value if isinstance(value, list) else list(value.values()) if isinstance(value, dict) else [value]
+    if isinstance(value, dict):
+        value = list(value.values())
+    parts = value if isinstance(value, list) else [value]
     if parts and all(isinstance(part, int | float) for part in parts):
         return key + "to".join(dict.fromkeys(map(str, (parts[0], parts[-1]))))
     words = "+".join(str(part).rstrip("/").rpartition("/")[2] for part in parts)
@@ -81,6 +91,7 @@ def _label(item: tuple[tuple[str, ...], Any]) -> str:
 
 
 def _bounded(name: str) -> str:
+    """Shorten a name that is too long, and end it with a hash so that it stays unique."""
     if len(name) <= _LONGEST_NAME:
         return name
     return f"{name[: _LONGEST_NAME - 9]}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"

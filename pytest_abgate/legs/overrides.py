@@ -9,10 +9,11 @@ from pytest_abgate.errors import InputError
 from pytest_abgate.legs.file import Raw
 
 _SETTING = re.compile(r"""(?P<key>(?:"[^"]*"|'[^']*'|[^="'])+)=(?P<value>.*)""", re.DOTALL)
-"""The key ends at the first equals sign that is not in quotes."""
+"""The form of KEY=VALUE. The key ends at the first equals sign that is not in quotes."""
 
 
 def smoke(domain: str | None) -> Raw:
+    """The layer that `--leg-smoke` adds: one trial of three tasks, in one domain if `domain` is given."""
     return {"trials": 1, "tasks": 3} | ({"domains": [domain]} if domain else {})
 
 

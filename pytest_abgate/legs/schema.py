@@ -10,6 +10,8 @@ from pytest_abgate.records import DEFAULT_TOLERANCE, Role
 
 
 class Table(BaseModel):
+    """The base of every table in legs.toml. A table is frozen, and refuses keys that it does not know."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
 
@@ -21,7 +23,7 @@ class Quirks(Table):
 
 
 class ModelScript(Table):
-    """How one of a router's models differs from the others."""
+    """How the scripted model behaves as one of a router's models, where that differs from the arm's `script`."""
 
     wrong_action: v.Share | None = None
     errors: v.Share = 0.0
@@ -29,7 +31,7 @@ class ModelScript(Table):
 
 
 class Script(Table):
-    """How the scripted model behaves. By default it is faultless."""
+    """An arm's `script` table, which says how the scripted model behaves. By default it is faultless."""
 
     seed: int = 0
     wrong_action: v.Share = 0.0
@@ -41,45 +43,64 @@ class Script(Table):
 
 
 class Price(Table):
-    """In dollars per million tokens."""
+    """A model's price, in dollars per million tokens."""
 
     input: v.Dollars
     output: v.Dollars
 
 
 class Simulator(Table):
+    """The model that plays the user or the judge: its litellm name, and optionally its URL and its key's variable."""
+
     model: v.Word
     url: v.Url | None = None
     api_key_env: v.Variable | None = None
 
 
 class Arm(Table):
+    """The keys of one arm of a leg: the model, and the way in which it is served (docs/legs.md).
+
+    A kind with keys of its own subclasses this pydantic model, adds a field for each key, and names the subclass in
+    `Kind.keys`.
+    """
+
     kind: v.Word
+    """The name of the `Kind` that launches the arm."""
     name: v.Word
+    """The arm's name in reports. It defaults to the kind, or to the role if both arms are of one kind."""
     model: v.Word
+    """A hub id or a folder. It is also the name under which the model is served."""
     device: v.Device = "gpu"
     gpus: v.Gpus = ()
+    """The numbers of the GPUs that the leg lists, or `auto`. The GPUs that the arm gets are in `Place.gpus`."""
     tool_parser: v.Parser = None
     reasoning_parser: v.Parser = None
     venv: v.Location | None = None
+    """The environment whose `bin` is searched first for the arm's programs."""
     tp: v.Positive = 1
+    """The tensor-parallel size."""
     nodes: v.Positive = 1
+    """The number of hosts that the arm spans under Slurm."""
     max_model_len: v.Word = "auto"
     gpu_memory_utilization: v.Share = 0.9
     engine_args: v.Arguments = ()
     env: v.Env = {}
+    """Variables for the arm's processes. A kind passes them on in `Step.env`."""
     model_cache: v.Location | None = None
+    """The folder in which weights are staged, cached and downloaded."""
     startup_timeout: v.Seconds = 1800
     script: Script = Script()
     api_key_env: v.Variable | None = None
+    """The name of the variable that holds the arm's key."""
 
     @property
     def gpus_needed(self) -> int:
-        """Over all its nodes."""
+        """The number of GPUs that the arm needs, over all its nodes."""
         return self.tp
 
     @property
     def gpus_per_node(self) -> int:
+        """The number of GPUs that the arm needs on each node, rounded up."""
         return -(-self.gpus_needed // self.nodes)
 
     @property
@@ -90,45 +111,74 @@ class Arm(Table):
 
     @property
     def key_variables(self) -> set[str]:
+        """The names of the variables that hold the arm's keys. Their values are masked, and are not inherited."""
         return {self.api_key_env} if self.api_key_env else set()
 
     @property
     def exclusive(self) -> str | None:
-        """Something that it has to have to itself while it is measured. Two arms that name the same take turns."""
+        """The name of something, such as a proxy, that the arm must have to itself while it is measured, or None.
+
+        Two arms that name the same thing take turns.
+        """
         return None
 
 
+SHARED_KIND_KEYS = ("routes", "ep", "dp_attention", "chat_template")
+"""The keys that may stand on the leg, and that go only to the arms whose kind has them."""
 SHARED_ARM_KEYS = (
-    *("model", "device", "venv", "tp", "nodes", "max_model_len", "gpu_memory_utilization"),
-    *("engine_args", "env", "model_cache", "startup_timeout", "script"),
-    *(SHARED_KIND_KEYS := ("routes", "ep", "dp_attention", "chat_template")),
+    "model",
+    "device",
+    "venv",
+    "tp",
+    "nodes",
+    "max_model_len",
+    "gpu_memory_utilization",
+    "engine_args",
+    "env",
+    "model_cache",
+    "startup_timeout",
+    "script",
+    *SHARED_KIND_KEYS,
 )
-"""The arm keys that may stand on the leg, for both arms. The last are for the arms whose kind has them."""
+"""The arm keys that may stand on the leg, for both arms."""
 
 
 class Leg(Table):
+    """The keys of one leg: the arms to compare, the suite to run on them, and the verdict's rules (docs/legs.md).
+
+    A suite with keys of its own subclasses this pydantic model, and names the subclass in `Suite.keys`.
+    """
+
     name: v.Word
     suite: v.Word
     runner: v.Word | None = None
     baseline: SerializeAsAny[Arm] | None = None
+    """The arm that the candidate is compared with. It is None if the candidate is only held to `min_score`."""
     candidate: SerializeAsAny[Arm]
     domains: v.Words = ()
     tasks: v.Count = 0
+    """The most tasks to run in each domain. 0 means all of them."""
     sample: Literal["first", "spread"] = "first"
     trials: v.Positive = 2
+    """How many times each task is played on each arm. It is also the k of pass^k."""
     concurrency: v.Positive = 16
     request_timeout: v.Seconds = 300
     domain_timeout: v.Seconds = 5400
     tolerance: v.Share = DEFAULT_TOLERANCE
+    """The drop in a score that does not matter."""
     max_unscored: v.Share = 0.0
+    """The share of pairs that may stay unscored in a complete run."""
     known_faults: v.Words = ()
+    """The faults that are reported, but decide nothing."""
     sampling: dict[str, JsonValue] = {}
+    """Request fields for both arms, such as `max_tokens`."""
     max_steps: v.Positive = 200
     mode: Literal["concurrent", "sequential"] = "concurrent"
     harness_venv: v.Location | None = None
     harness_env: v.Env = {}
     scripted: bool = False
     min_score: v.Number | dict[str, v.Number] | None = None
+    """A floor under the candidate's score: one number for every domain, or a table by domain."""
     slurm: dict[v.Word, bool | v.Word] = {}
     prices: dict[str, Price] = {}
     user: Simulator = Simulator(model="gpt-5.2")
@@ -136,7 +186,9 @@ class Leg(Table):
     replay_turns: v.Count = 200
     stop_early: bool = False
     checks: v.Locations = ()
+    """Test files to run beside the pairs."""
     cases: v.Location | None = None
+    """A file of the user's own conformance cases and known failures."""
     lock_timeout: v.Seconds = 9000
     host_lock: v.Location | None = None
     clear_gpus: bool = False
@@ -151,16 +203,21 @@ class Leg(Table):
 
     @property
     def arms(self) -> dict[Role, Arm]:
-        return (
-            {"baseline": self.baseline, "candidate": self.candidate} if self.baseline else {"candidate": self.candidate}
-        )
+        """The leg's arms by role, with the baseline first if there is one."""
+        if self.baseline:
+            return {"baseline": self.baseline, "candidate": self.candidate}
+        return {"candidate": self.candidate}
 
     @property
     def slots(self) -> int:
-        """Episodes in flight per arm."""
+        """The number of episodes that each arm may have in flight."""
         return self.concurrency
 
     @property
     def floors(self) -> dict[str, float]:
-        given = self.min_score if isinstance(self.min_score, dict) else dict.fromkeys(self.domains, self.min_score)
-        return {domain: floor for domain in self.domains if (floor := given.get(domain)) is not None}
+        """The `min_score` of each of the leg's domains that has one."""
+        if self.min_score is None:
+            return {}
+        if isinstance(self.min_score, dict):
+            return {domain: self.min_score[domain] for domain in self.domains if domain in self.min_score}
+        return dict.fromkeys(self.domains, self.min_score)

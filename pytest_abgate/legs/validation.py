@@ -20,7 +20,10 @@ _RESERVED_FIELDS = (*HARNESS_FIELDS, "api_key", "api_base")
 
 
 def resolve(raw: Raw, base: Path, kinds: Mapping[str, type[Arm]], suites: Mapping[str, type[Leg]]) -> Leg:
-    """The messages do not name the file or the leg: the caller puts those in front."""
+    """Validate a leg's merged table with the classes of its suite and its kinds. Paths count from `base`.
+
+    The errors do not name the file or the leg: the caller puts those names in front.
+    """
     suite = _choice("suite", raw.get("suite", "tau2"), suites)
     # A misspelt leg key comes first, since it is often why an arm lacks something.
     for key in raw:
@@ -47,7 +50,10 @@ def resolve(raw: Raw, base: Path, kinds: Mapping[str, type[Arm]], suites: Mappin
 
 
 def _is_absent(table: Any) -> bool:
-    """`baseline = false` takes away the one that [defaults] gives. Keys for both arms do not make one."""
+    """Whether the leg has no baseline.
+
+    `baseline = false` takes away the baseline that [defaults] gives. The keys for both arms do not make a baseline.
+    """
     if isinstance(table, dict):
         return table.keys() <= set(SHARED_ARM_KEYS)
     return table is None or table is False or str(table).strip().lower() == "none"
@@ -67,7 +73,10 @@ def _kind(role: Role, table: Any, kinds: Mapping[str, type[Arm]]) -> str:
 
 
 def validate(model: type[Model], table: Raw, base: Path, prefix: str = "") -> Model:
-    """pydantic's check, with its first complaint as one line. Values are not quoted, since one may be a key."""
+    """Validate a table with pydantic, and raise its first complaint as one line.
+
+    The message quotes no values, since a value may be an API key.
+    """
     try:
         return model.model_validate(table, context={"base": base})
     except ValidationError as error:
@@ -78,11 +87,14 @@ def validate(model: type[Model], table: Raw, base: Path, prefix: str = "") -> Mo
     if problem["type"] == "missing":
         raise InputError(f"{key} is missing. Add it.")
     message = problem["msg"].removeprefix("Value error, ").replace("valid tuple", "list")
-    message = re.sub(r"valid dictionary.*", "table", message) + "." * (not message.endswith(("?", ".")))
-    raise InputError(f"{key} {re.sub(r'^(Input|String|Tuple) should', 'must', message)}".lstrip())
+    full_stop = "" if message.endswith(("?", ".")) else "."
+    message = re.sub(r"valid dictionary.*", "table", message)
+    message = re.sub(r"^(Input|String|Tuple) should", "must", message)
+    raise InputError(f"{key} {message}{full_stop}".lstrip())
 
 
 def _unknown_key(model: type[BaseModel], place: tuple[int | str, ...], prefix: str) -> str:
+    """The message for a key that its table does not have, with the nearest key that it does have."""
     *parents, key = place
     for parent in parents:
         if isinstance(parent, str) and parent in model.model_fields:
@@ -102,7 +114,8 @@ def _check_names(leg: Leg) -> None:
         raise InputError("its name is part of node ids and folders. Use only letters, digits and . _ + -")
     if not leg.domains:
         raise InputError("domains is empty. List at least one.")
-    for word in (*leg.domains * (len(leg.domains) > 1), "task-"):
+    selectors = [*leg.domains, "task-"] if len(leg.domains) > 1 else ["task-"]
+    for word in selectors:
         if word.lower() in leg.name.lower():
             raise InputError(f'its name holds "{word}", so `-k {word}` would select the whole leg. Rename it.')
     if isinstance(leg.min_score, dict):
@@ -121,16 +134,15 @@ def _check_gpus(leg: Leg) -> None:
             raise InputError(f"the {role}'s {arm.gpus_needed} GPU(s) do not divide among {arm.nodes} nodes. Change tp.")
         needed = arm.gpus_per_node
         if arm.gpus and arm.gpus != "auto" and len(arm.gpus) < needed:
-            why = (
-                f"tp = {arm.tp}"
-                if needed == arm.tp
-                else f"it needs {needed} on each node"
-                if arm.nodes > 1
-                else f"with its engine_args it needs {needed}"
-            )
+            if needed == arm.tp:
+                why = f"tp = {arm.tp}"
+            elif arm.nodes > 1:
+                why = f"it needs {needed} on each node"
+            else:
+                why = f"with its engine_args it needs {needed}"
+            noun = "GPUs" if len(arm.gpus) > 1 else "GPU"
             raise InputError(
-                f"{role}.gpus has {len(arm.gpus)} GPU{'s' * (len(arm.gpus) > 1)}, but {why}. "
-                f'List {needed} GPUs, or use gpus = "auto".'
+                f'{role}.gpus has {len(arm.gpus)} {noun}, but {why}. List {needed} GPUs, or use gpus = "auto".'
             )
     listed = [set(arm.gpus) for arm in leg.arms.values() if arm.gpus != "auto" and arm.device == "gpu"]
     if leg.mode == "concurrent" and len(listed) == 2 and (both := listed[0] & listed[1]):

@@ -35,6 +35,7 @@ def _trimmed(value: Any) -> Any:
 
 
 def commas(value: Any) -> Any:
+    """Split a string at its commas, and leave any other value as it is."""
     return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
 
 
@@ -76,7 +77,7 @@ def _clean_arguments(arguments: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def located(value: Any, info: ValidationInfo) -> Any:
-    """Relative paths count from the legs file, so that a leg means the same from any folder."""
+    """Make a path absolute. Relative paths count from the legs file, so that a leg means the same from any folder."""
     if not isinstance(value, str):
         return value
     base = (info.context or {}).get("base", ".")
@@ -126,6 +127,7 @@ def _env_value(value: Any) -> Any:
 Text = Annotated[str, BeforeValidator(_text)]
 Word = Annotated[str, Field(min_length=1), BeforeValidator(_text), BeforeValidator(_trimmed)]
 Words = Annotated[tuple[Word, ...], BeforeValidator(commas), AfterValidator(_unique)]
+"""A list of distinct names, which a leg may also write as one string with commas."""
 Count = Annotated[int, Field(ge=0), BeforeValidator(_number)]
 Positive = Annotated[int, Field(ge=1, le=100_000_000), BeforeValidator(_number)]
 Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_number)]

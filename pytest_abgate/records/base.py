@@ -20,11 +20,12 @@ SIMULATORS: dict[Party, str] = {"user": "user simulator", "judge": "judge"}
 
 
 def other(role: Role) -> Role:
+    """The role of the opposite arm."""
     return "candidate" if role == "baseline" else "baseline"
 
 
 def slug(text: str) -> str:
-    """A name that is safe in a shell and as one path component. A long or odd one keeps a hash, to stay unique."""
+    """Make text safe in a shell and as one path component. Long or odd text gets a hash, so that it stays unique."""
     if re.fullmatch(r"\w[\w-]{0,39}", text, re.ASCII):
         return text
     words = re.sub(r"[^A-Za-z0-9_]+", "-", text).strip("-")[:40].strip("-")
@@ -33,14 +34,19 @@ def slug(text: str) -> str:
 
 
 def now() -> str:
+    """The current time in UTC, in ISO 8601 and to the second."""
     return datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
 
 
 class Record(BaseModel):
+    """The base of all records, which are frozen pydantic models."""
+
     model_config = ConfigDict(frozen=True, defer_build=True)
 
 
 class PairKey(NamedTuple):
+    """The domain, task and trial that identify one pair."""
+
     domain: str
     task: str
     trial: int
@@ -52,6 +58,7 @@ class PairKey(NamedTuple):
 
     @property
     def task_key(self) -> tuple[str, str]:
+        """The domain and the task, which all trials of one task share."""
         return self.domain, self.task
 
     def __str__(self) -> str:

@@ -18,24 +18,28 @@ class Exchange(Record):
     status: int | None = None
     response: str = ""
     error: str | None = None
-    """Why no usable answer came: set for every status but 200, and for no status at all."""
+    """Why no usable answer came. It is None only if the status is 200."""
     timed_out: bool = False
     seconds: float = 0.0
     retries: int = 0
     shared: bool = False
-    """The answer was the one that the other arm's episode got, so it cost nothing."""
+    """Whether the answer was reused from the other arm's episode, so that it cost nothing."""
     served_by: str | None = None
     """The model that a router chose."""
 
 
 class Call(Record):
+    """One tool call that a model made."""
+
     name: str
     arguments: JsonValue
-    """As it came, which should be a string that holds a JSON object."""
+    """The arguments as the server sent them. They should be a string that holds a JSON object."""
     id: str | None = None
 
 
 class Message(Record):
+    """One message of a conversation, in a form that is the same for every API."""
+
     role: str
     content: str = ""
     calls: tuple[Call, ...] = ()
@@ -49,9 +53,11 @@ class Request:
     tools: dict[str, Any] | None = field(default_factory=dict)
     """Each offered tool's JSON schema, by its name. None where a saved transcript does not say what was offered."""
     tool_choice: str | None = None
-    """`auto`, `none` or `required`; or `named`, where the request names the one tool to call."""
+    """The tool choice: `auto`, `none` or `required`, or `named` if the request names the one tool to call."""
     named_tool: str | None = None
+    """The tool that has to be called, if `tool_choice` is `named`."""
     parallel_calls: bool = True
+    """Whether the request allows several calls in one reply."""
     max_tokens: int | None = None
     streamed: bool = False
 
@@ -68,13 +74,18 @@ class Reply(Record):
     reasoning: str = ""
     calls: tuple[Call, ...] = ()
     finish: str | None = None
+    """The finish reason that the server gave, such as `stop`, `length` or `tool_calls`."""
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
 
 
 class Fault(Record):
+    """One defect that was found in an arm's reply."""
+
     name: str
+    """The name of the fault's type, such as `call_in_reasoning`."""
     detail: str
+    """What was seen in this reply."""
     kind: str | None = None
     """What was done wrong, in words that fit every instance, so that failures can be grouped."""
 
@@ -83,17 +94,22 @@ class Turn(Record):
     """One request to the arm: what was new in it, and what came back."""
 
     incoming: tuple[Message, ...] = ()
+    """The messages that were new in this request."""
     reply: Reply | None = None
     error: str | None = None
+    """Why the request got no usable reply, if it got none."""
     faults: tuple[Fault, ...] = ()
     prompt: str | None = None
-    """What the engine was given, where a scripted one was asked."""
+    """The prompt that the engine was given. It is known only if a scripted engine was asked for it."""
     exact: bool = False
-    """Its faults come from the known output, so the other arm's reply can add none."""
+    """Whether the faults come from a comparison with the known output, so that the other arm's reply can add none."""
     served_by: str | None = None
+    """The model that a router chose."""
 
 
 class Transcript(Record):
+    """One episode as the arm saw it, turn by turn, together with the harness's own record of it."""
+
     turns: tuple[Turn, ...] = ()
     harness: JsonValue = None
     """The harness's own record, in its own format. An episode that ended in an exception has none."""

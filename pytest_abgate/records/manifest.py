@@ -8,9 +8,12 @@ from pytest_abgate.records.base import DEFAULT_TOLERANCE, ROLES, PairKey, Record
 
 
 class Harness(Record):
+    """The program that plays and scores a suite's episodes, such as τ²-bench."""
+
     name: str
     version: str
     fingerprint: str
+    """A short text, such as a hash of the harness's code, that tells apart two harnesses of one version."""
 
     def __str__(self) -> str:
         return f"{self.name} {self.version} ({self.fingerprint})"
@@ -25,48 +28,54 @@ class Program(Record):
 
 
 class Gpu(NamedTuple):
+    """One GPU of the host."""
+
     number: int
-    """As the leg counts: within CUDA_VISIBLE_DEVICES if that is set, and otherwise as nvidia-smi does."""
+    """The number that a leg uses. It counts within CUDA_VISIBLE_DEVICES if that is set, or else as nvidia-smi does."""
     id: str
-    """For its lock. The UUID where it is known, since CUDA and NVML can order GPUs differently."""
+    """The id that names the GPU's lock. It is the UUID if known, since CUDA and NVML can order GPUs differently."""
     name: str | None = None
-    """None where NVML does not know this GPU."""
+    """The GPU's product name, or None if NVML does not know this GPU."""
 
     def __str__(self) -> str:
         return f"GPU {self.number}" + (f" ({self.name}, {self.id})" if self.name else "")
 
 
 class ArmRecord(Record):
+    """What the manifest records of one arm: its kind, its model, its programs and its GPUs."""
+
     name: str
     kind: str
     programs: tuple[Program, ...] = ()
     gpus: tuple[Gpu, ...] = ()
     model: str | None = None
     hashes: dict[str, str] = {}
-    """Of what else decides its answers, such as a router's routes."""
+    """Named hashes of anything else that decides the arm's answers, such as a router's routes."""
     routes: bool = False
-    """It is a router, so its own counts say which models answered."""
+    """Whether the arm is a router, whose own counts say which models answered."""
     hosted: bool = False
-    """Someone else may serve its models, so their list prices apply."""
+    """Whether a provider may serve the arm's models, so that their list prices apply."""
     uses: tuple[str, ...] = ()
     """The arm keys, such as `tool_parser`, that reach its server. Advice names no others."""
 
 
 class KnownFailure(Record):
+    """A failure that the user already knows of: the pattern that they wrote, and the cases that it matches."""
+
     pattern: str
     cases: tuple[str, ...]
     fault: str | None = None
-    """With one, a failure of another kind in the same case is new."""
+    """The fault that is expected. If it is set, a failure of another kind in the same case counts as new."""
 
 
 class Cases(Record):
     """The rules of a suite whose outputs are known, so that each difference is a proven defect."""
 
     open: tuple[str, ...] = ()
-    """No one answer is right, so only whether the arms agree is reported."""
+    """The cases in which no single answer is right, so that only whether the arms agree is reported."""
     known: tuple[KnownFailure, ...] = ()
     with_prompts: tuple[str, ...] = ()
-    """The prompts that the two engines get are to be compared."""
+    """The cases in which the prompts that the two engines get are compared too."""
 
 
 class RecordedFault(Record):
@@ -90,17 +99,21 @@ class Rules(Record):
     stop_early: bool = False
     replay_turns: int = 0
     all_zero_from: int | None = None
-    """From this many tasks on, rewards of 0 throughout on both arms mean a broken set-up."""
+    """The number of tasks from which rewards of 0 throughout, on both arms, mean a broken set-up."""
     cases: Cases | None = None
     tapped: bool = True
+    """Whether the harness's model calls pass through the tap."""
     speed: bool = False
-    """Rewards are throughputs, which are judged by the spread of their repeats."""
+    """Whether the rewards are throughputs, which are judged by the spread of their repeats."""
     floors: dict[str, float] = {}
+    """The candidate's lowest acceptable score, by domain."""
     prices: dict[str, tuple[float, float]] = {}
-    """Each model's dollars per million tokens, in and out."""
+    """Each model's price, in dollars per million input and output tokens."""
 
 
 class Shard(Record):
+    """Which part of a leg a run covers, when the leg's pairs are split among several runs."""
+
     number: int
     of: int
     whole: tuple[PairKey, ...]
@@ -111,42 +124,46 @@ class Shard(Record):
 
 
 class Job(Record):
-    """A sweep's note in a run's folder, there before the run, so that one that never starts is still seen."""
+    """A sweep's note in a run's folder. It is written first, so that a run that never starts is still seen."""
 
     leg: str
     runner: str | None
     queued: str
     exit: int | None = None
-    """pytest's. None until it has ended."""
+    """The exit code of the leg's pytest, or None until that has ended."""
     problem: str | None = None
-    """Why it could not be started."""
+    """Why the leg could not be started, if it could not."""
 
 
 FORMAT = 1
 
 
 class Manifest(Record):
+    """The description of a run, as manifest.json holds it: the leg, its arms, its harness and the selected pairs."""
+
     format: int = FORMAT
     leg: str
     settings: dict[str, JsonValue]
-    """The resolved leg."""
+    """The keys of the resolved leg, with any API key masked."""
     rules: Rules
     started: str
     abgate: str
+    """The version of pytest-abgate that started the run."""
     harness: Harness
     tasks: dict[str, str]
-    """Each domain's fingerprint."""
+    """The fingerprint of each domain's tasks."""
     baseline: ArmRecord | None
     candidate: ArmRecord
     pairs: tuple[PairKey, ...]
     judged: bool = True
-    """False for a selection by node id or by outcome, which gets no verdict."""
+    """Whether the run gets a verdict. A selection by node id or by outcome gets none."""
     shard: Shard | None = None
     scripted: bool = False
-    """The scripted model stood behind every arm, so no real model was scored."""
+    """Whether the scripted model stood behind every arm, so that no real model was scored."""
     scripted_parties: tuple[str, ...] | None = None
-    """Which of `baseline`, `candidate`, `user` and `judge` it played. None where the run did not record that."""
+    """Which of `baseline`, `candidate`, `user` and `judge` were scripted, or None if the run did not record that."""
     notices: tuple[str, ...] = ()
+    """What every report of this run has to say."""
     rerun: str
     """The command that reruns a pair, with `{node}` for the end of its node id."""
 
@@ -156,6 +173,7 @@ class Manifest(Record):
 
     @property
     def whole(self) -> tuple[PairKey, ...]:
+        """The run's pairs, together with those of the other shards if the run is a shard."""
         return self.shard.whole if self.shard else self.pairs
 
     def arm(self, role: Role) -> ArmRecord:

@@ -9,14 +9,18 @@ from pytest_abgate.records.conversation import Fault, Reply
 
 
 class Usage(Record):
+    """The calls that were made to one party, and their tokens. A count of tokens that is unknown is None."""
+
     calls: int = 0
     prompt: int | None = None
     completion: int | None = None
 
 
 class ModelCounts(Record):
+    """A router's counts of the calls, errors and tokens of one of its models."""
+
     calls: int = 0
-    """Those that were answered."""
+    """The number of calls that the model answered."""
     errors: int = 0
     prompt: int = 0
     completion: int = 0
@@ -28,14 +32,15 @@ class Routing(Record):
     models: dict[str, ModelCounts] = {}
     classifiers: dict[str, ModelCounts] = {}
     requests: int = 0
-    """Those for which it chose a model."""
+    """The number of requests for which the router chose a model."""
     overhead_seconds: float = 0.0
     fallbacks: int = 0
     fail_opens: int | None = 0
+    """How often the router failed open, because a classifier's verdict could not be used."""
     failed_attempts: int | None = 0
-    """Its own retries included, which a model's `errors` leave out."""
+    """The number of failed calls to models, with the router's own retries, which a model's `errors` leave out."""
     retried: int | None = 0
-    """Calls that succeeded on one of those."""
+    """The number of calls that succeeded on one of the router's own retries."""
 
 
 class RouterCounts(Record):
@@ -54,6 +59,8 @@ Blame = Literal["arm", "outage", "user", "judge", "harness", "deadline", "load"]
 
 
 class Keyed(Record):
+    """The base of the records that belong to one arm's side of one pair."""
+
     arm: Role
     domain: str
     task: str
@@ -69,14 +76,17 @@ class Episode(Keyed):
 
     attempt: int = 1
     reward: float | None = None
-    """None where the episode is unscored."""
+    """The episode's score, or None if the episode is unscored."""
     blame: Blame | None = None
+    """Who ended the episode early, or None if nobody did."""
     cause: str | None = None
+    """What ended the episode early, in words."""
     failed_checks: tuple[str, ...] = ()
+    """A description of each of the harness's own checks that the episode failed."""
     seconds: float = 0.0
     turns: int = 0
     retries: int | None = None
-    """Of requests to the arm. Results that we did not record do not say."""
+    """The number of retries of requests to the arm. It is None in results that we did not record ourselves."""
     simulator_retries: int = 0
     agent: Usage = Usage()
     user: Usage = Usage()
@@ -106,7 +116,7 @@ class Replayed(Keyed):
     reply: Reply | None = None
     faults: tuple[Fault, ...] = ()
     changed: bool = False
-    """Its calls are not the recorded ones, for whatever reason."""
+    """Whether the reply's calls differ from the recorded calls, for whatever reason."""
 
     @property
     def sample(self) -> Sample:
@@ -118,8 +128,10 @@ class Ending(Record):
 
     reason: str
     arm: Role | None = None
+    """The arm at fault, if an arm was."""
     phase: str = ""
+    """What the run was doing when it stopped, such as `starting` or `waiting for GPUs`."""
     line: str | None = None
-    """The line of a log that says why."""
+    """The line of a log that states the failure, if there is one."""
     stopped_after: int | None = None
     """The number of tasks that made the verdict clear, where the run was stopped on purpose."""

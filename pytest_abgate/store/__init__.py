@@ -1,1 +1,1 @@
-"""A run's folder (docs/run-folder.md)."""
+"""Reads and writes a run's folder (docs/run-folder.md)."""

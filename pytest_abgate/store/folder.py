@@ -30,6 +30,8 @@ SAMPLES = TypeAdapter(list[Sample])
 
 
 class RunFolder:
+    """A run's folder: the paths of its files, and a reader for each of them."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.manifest_path = path / "manifest.json"
@@ -65,10 +67,11 @@ class RunFolder:
         raise InputError(f"{self.path} has format {written}, and this release reads {FORMAT}. Upgrade pytest-abgate.")
 
     def episodes(self) -> dict[tuple[Role, PairKey], Episode]:
-        """Each episode's last attempt."""
+        """Read each episode's last attempt, by arm and pair."""
         return {(row.arm, row.key): row for row in journal.read(self.episodes_path, Episode)}
 
     def wire(self, episode: Episode) -> list[Exchange]:
+        """Read every model call of this attempt, as the tap recorded it."""
         path = self.wire_path(episode)
         try:
             return [Exchange.model_validate_json(line) for line in lzma.decompress(path.read_bytes()).splitlines()]
@@ -83,7 +86,7 @@ class RunFolder:
             raise InputError(f"{path} is missing or damaged. Restore it, or start a new run.") from None
 
     def samples(self) -> list[Sample] | None:
-        """None until the baseline has finished and the sample is drawn."""
+        """Read the requests chosen for the replay. This is None until the baseline has finished and they are drawn."""
         try:
             return SAMPLES.validate_json(self.samples_path.read_bytes())
         except FileNotFoundError:
@@ -95,15 +98,18 @@ class RunFolder:
         return {(row.arm, row.sample): row for row in journal.read(self.replays_path, Replayed)}
 
     def router_counts(self) -> dict[tuple[Role, str], Routing]:
+        """Read each router's latest counts, by arm and sitting."""
         return {(row.arm, row.sitting): row.routing for row in journal.read(self.router_path, RouterCounts)}
 
     def job(self) -> Job | None:
+        """Read the note that a sweep left here, or return None if there is no readable note."""
         try:
             return Job.model_validate_json(self.job_path.read_bytes())
         except (OSError, ValueError):
             return None
 
     def ending(self) -> Ending | None:
+        """Read why the run stopped early, or return None if the folder does not say."""
         try:
             return Ending.model_validate_json(self.ending_path.read_bytes())
         except (FileNotFoundError, ValueError):
@@ -111,7 +117,7 @@ class RunFolder:
 
 
 def find_runs(root: Path) -> list[RunFolder]:
-    """That folder, or those below it. Links are not followed, so `latest` does not count twice."""
+    """Find the runs in `root` or below it. Links are not followed, so `latest` does not count twice."""
     found = []
     for path, folders, files in os.walk(root):
         if {"episodes.jsonl", "job.json"} & set(files) or {"summary.json", "summary.md"} <= set(files):

@@ -14,7 +14,7 @@ Row = TypeVar("Row", bound=Record)
 
 
 def read(path: Path, row: type[Row]) -> list[Row]:
-    """Every whole line. A last line without its newline was never reported, so it does not count."""
+    """Read every whole line as a row. A last line without its newline was never reported, so it does not count."""
     try:
         lines = path.read_bytes().split(b"\n")[:-1]
     except FileNotFoundError:
@@ -22,25 +22,27 @@ def read(path: Path, row: type[Row]) -> list[Row]:
     rows = []
     for number, line in enumerate(lines, start=1):
         try:
-            rows += [row.model_validate_json(line)] if line.strip() else []
+            if line.strip():
+                rows.append(row.model_validate_json(line))
         except ValidationError:
             raise InputError(f"{path}: line {number} is damaged. Delete that line, and resume the run.") from None
     return rows
 
 
 def mend(path: Path) -> None:
-    """Drop a torn last line, so that the next one does not join it."""
+    """Drop a torn last line, so that the next line to be appended does not join it."""
     if path.exists():
         os.truncate(path, path.read_bytes().rfind(b"\n") + 1)
 
 
 def write_all(file: io.FileIO, data: bytes) -> None:
+    """Write all of `data`, which one write to an unbuffered file may not do."""
     while data:
         data = data[file.write(data) :]
 
 
 def append(path: Path, line: str) -> None:
-    """The line is on disk when this returns. If it cannot be, none of it stays."""
+    """Append a line, and return once it is on disk. If it cannot be written whole, none of it stays."""
     with path.open("ab", buffering=0) as file:
         size = file.tell()
         try:

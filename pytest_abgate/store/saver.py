@@ -1,4 +1,4 @@
-"""Saves episodes off the event loop. Those that end close together share one change of thread and one commit."""
+"""Saves episodes off the event loop. Episodes that end close together share one change of thread and one commit."""
 
 import asyncio
 import contextlib
@@ -10,8 +10,10 @@ _GATHER_SECONDS = 0.25
 
 
 class EpisodeSaver:
+    """A queue that writes finished episodes to the run's folder in batches, on another thread."""
+
     def __init__(self, writer: RunWriter, saved: Callable[[Attempt], None]) -> None:
-        """`saved` hears of each one that is on disk, also where its caller has been cancelled meanwhile."""
+        """Create the queue. `saved` is called with each attempt that reaches the disk, even if its caller is gone."""
         self._writer, self._saved = writer, saved
         self._batch: list[Callable[[], Attempt]] = []
         self._hurry = asyncio.Event()
@@ -19,12 +21,17 @@ class EpisodeSaver:
         self._unfinished: set[asyncio.Task[list[Attempt]]] = set()
 
     async def save(self, make: Callable[[], Attempt], *, at_once: bool) -> Attempt:
-        """Returns once it is on disk. It is made off the loop too, since reading a long wire would hold up the tap."""
+        """Save the attempt that `make` builds, and return it once it is on disk.
+
+        `make` runs off the event loop too, since reading a long wire would hold up the tap. With `at_once`, the batch
+        is written without waiting for more attempts.
+        """
         place = len(self._batch)
         self._batch.append(make)
         if self._next is None:
             self._hurry.clear()
-            self._unfinished.add(task := asyncio.create_task(self._gather()))
+            task = asyncio.create_task(self._gather())
+            self._unfinished.add(task)
             task.add_done_callback(self._unfinished.discard)
             self._next = task
         if at_once:
@@ -32,7 +39,7 @@ class EpisodeSaver:
         return (await asyncio.shield(self._next))[place]
 
     async def flush(self) -> None:
-        """Errors are left to those who asked for the saving."""
+        """Write the waiting attempts now, and wait for every batch. Errors are left to the callers of `save`."""
         self._hurry.set()
         await asyncio.gather(*map(asyncio.shield, self._unfinished), return_exceptions=True)
 

@@ -10,11 +10,15 @@ _SECRET_NAME = re.compile(r"API_?KEY|(^|_)KEY$|TOKEN$|SECRET|PASSWORD|PASSWD", r
 
 
 def looks_secret(name: str) -> bool:
+    """Whether a variable's name suggests that it holds a key, a token or a password."""
     return _SECRET_NAME.search(name) is not None
 
 
 def _is_key(value: str, *, certain: bool) -> bool:
-    """Masking a placeholder such as EMPTY, or the value of a SORT_KEY, would damage ordinary text."""
+    """Whether a value should be masked. `certain` means that its variable is known to hold a key.
+
+    Masking a placeholder such as EMPTY, or the value of a SORT_KEY, would damage ordinary text.
+    """
     word = re.fullmatch(r"[A-Za-z_]*|[\d.]*", value) is not None
     if certain:
         return len(value) >= (8 if word else 5)
@@ -22,6 +26,8 @@ def _is_key(value: str, *, certain: bool) -> bool:
 
 
 class Secrets:
+    """The keys that a run knows of, which it masks in everything that it writes."""
+
     def __init__(self, keys: Collection[str] = ()) -> None:
         # A server that echoes a key does so inside JSON, and some writers escape the slashes.
         escaped = {json.dumps(key)[1:-1] for key in keys}
@@ -30,14 +36,15 @@ class Secrets:
 
     @classmethod
     def among(cls, environments: Iterable[Mapping[str, str]], named: Collection[str]) -> "Secrets":
-        """The values of the `named` variables, and of all whose names look like a key's."""
-        found = [
-            (name in named or _KEY_NAME.search(name) is not None, value.strip())
-            for environment in environments
-            for name, value in environment.items()
-            if name in named or looks_secret(name)
-        ]
-        return cls([value for certain, value in found if _is_key(value, certain=certain)])
+        """Collect the values of the `named` variables, and of every variable whose name looks like a key's."""
+        keys = []
+        for environment in environments:
+            for name, value in environment.items():
+                if name in named or looks_secret(name):
+                    certain = name in named or _KEY_NAME.search(name) is not None
+                    if _is_key(value.strip(), certain=certain):
+                        keys.append(value.strip())
+        return cls(keys)
 
     def redact(self, text: str) -> str:
         for value in self.values:
@@ -51,11 +58,19 @@ class Secrets:
 
 
 def written_key(value: object, place: str = "") -> str | None:
-    """Where a table that goes into the manifest holds a key or a password, rather than naming one."""
+    """Return the dotted path at which a table holds a key or a password, rather than naming its variable.
+
+    Return None if it holds none. This is for tables that go into the manifest.
+    """
     if isinstance(value, dict | list):
         items = value.items() if isinstance(value, dict) else enumerate(value)
-        return next(filter(None, (written_key(each, f"{place}.{key}".lstrip(".")) for key, each in items)), None)
+        for key, each in items:
+            if found := written_key(each, f"{place}.{key}".lstrip(".")):
+                return found
+        return None
     name = re.sub("(?i)authorization", "API_KEY", place.rpartition(".")[2].replace("-", "_"))
     if not isinstance(value, str) or "${" in value or name.endswith("_env"):
         return None
-    return place if Secrets.among([{name: value}], ()).values or re.search(r"://[^/@\s]*:[^/@\s]+@", value) else None
+    is_key = bool(Secrets.among([{name: value}], ()).values)
+    has_password = re.search(r"://[^/@\s]*:[^/@\s]+@", value) is not None
+    return place if is_key or has_password else None

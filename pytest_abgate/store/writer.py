@@ -1,4 +1,4 @@
-"""Writes a run's folder. One process at a time does, and nothing passes without being searched for keys."""
+"""Writes a run's folder. Only one process at a time may write it, and all that it writes is searched for keys."""
 
 import contextlib
 import fcntl
@@ -25,6 +25,8 @@ _RESERVE_BYTES = 4 << 20
 
 
 class Attempt(NamedTuple):
+    """All that is saved of one attempt at an episode: its result, its model calls and its transcript."""
+
     episode: Episode
     wire: Sequence[Exchange]
     transcript: Transcript
@@ -39,7 +41,7 @@ def _create(path: Path) -> io.FileIO:
 
 
 def _write_durably(files: Sequence[tuple[Path, bytes]]) -> None:
-    """All are written before the first is synced, so that the file system commits them together."""
+    """Write files and sync them. A group is written before any of it is synced, so that it is committed together."""
     for start in range(0, len(files), _OPEN_FILES):
         with contextlib.ExitStack() as stack:
             opened = [(stack.enter_context(_create(path)), data) for path, data in files[start : start + _OPEN_FILES]]
@@ -50,21 +52,22 @@ def _write_durably(files: Sequence[tuple[Path, bytes]]) -> None:
 
 
 def new_folder(parent: Path) -> Path:
-    """A folder named after the time, which no other run has."""
+    """Create a folder that no other run has, named after the time."""
     stamp = time.strftime("%Y%m%d-%H%M%S")
-    for suffix in ("", *(f"-{number}" for number in range(2, 1000))):
+    for number in range(1, 1000):
+        folder = parent / (stamp if number == 1 else f"{stamp}-{number}")
         try:
-            (parent / f"{stamp}{suffix}").mkdir(parents=True)
+            folder.mkdir(parents=True)
         except FileExistsError:
             continue
         except OSError as error:
             raise InputError(f"cannot make a folder in {parent}: {error.strerror}. Name one with --leg-dir.") from None
-        return parent / f"{stamp}{suffix}"
+        return folder
     raise InputError(f"cannot make a new folder in {parent}. Name one with --leg-dir.")
 
 
 def point_latest(parent: Path, run: Path) -> None:
-    """A convenience, so a file system without links does not stop the run."""
+    """Point the `latest` link at this run. It is only a convenience, so a file system without links is no error."""
     with contextlib.suppress(OSError):
         draft = parent / f".{LATEST}-{os.getpid()}"
         draft.symlink_to(run.name if run.parent == parent.resolve() else run)
@@ -72,8 +75,10 @@ def point_latest(parent: Path, run: Path) -> None:
 
 
 class RunWriter(RunFolder):
+    """A run's folder that this process has locked, and may write."""
+
     def __init__(self, path: Path, secrets: Secrets, *, resume: bool) -> None:
-        """Takes the folder, and changes nothing in it yet."""
+        """Lock the folder, and change nothing in it yet."""
         super().__init__(path)
         self.secrets = secrets
         self._appending = threading.Lock()
@@ -95,10 +100,11 @@ class RunWriter(RunFolder):
             raise InputError(f"{path} already holds a run. Finish it with --leg-resume, or name another --leg-dir.")
 
     def begin(self, manifest: Manifest) -> None:
+        """Start a sitting: write the manifest, tidy up after the sitting before, and reserve room for the reports."""
         try:
             self.logs.mkdir(exist_ok=True)
             self.write_manifest(manifest)
-            # Left by the sitting before, they would pass for this one's if it were killed.
+            # The last sitting's files would pass for this sitting's if this sitting were killed.
             for stale in (self.ending_path, self.path / "summary.json"):
                 stale.unlink(missing_ok=True)
             for path in (self.episodes_path, self.replays_path, self.router_path):
@@ -111,13 +117,14 @@ class RunWriter(RunFolder):
             os.posix_fallocate(reserve.fileno(), 0, _RESERVE_BYTES)
 
     def free_reserve(self) -> None:
+        """Give back the disk space that `begin` reserved for the reports."""
         self._reserve.unlink(missing_ok=True)
 
     def write_manifest(self, manifest: Manifest) -> None:
         self.write(self.manifest_path, manifest.model_dump_json(indent=1))
 
     def add_episodes(self, attempts: Sequence[Attempt]) -> None:
-        """The journal's lines come last, so an episode that it names is whole."""
+        """Save these attempts. The journal's lines are written last, so every episode that it names is whole."""
         files = []
         for episode, wire, transcript in attempts:
             lines = self.secrets.redact("\n".join(exchange.model_dump_json() for exchange in wire)).encode()
@@ -145,6 +152,7 @@ class RunWriter(RunFolder):
         self.write(self.ending_path, ending.model_dump_json())
 
     def write(self, path: Path, text: str) -> None:
+        """Replace a file in one step, with every key in the text masked."""
         write_atomically(path, self.secrets.redact(text).encode(errors="replace"))
 
     def _append(self, path: Path, line: str) -> None:

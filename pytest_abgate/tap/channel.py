@@ -1,4 +1,4 @@
-"""One episode's line through the tap: where its calls go, what they gave, and how much time it has left."""
+"""One episode's channel through the tap: where its calls go, what they gave, and how much time it has left."""
 
 import asyncio
 import dataclasses
@@ -16,13 +16,15 @@ from pytest_abgate.wire.protocol import Wire
 
 @dataclass
 class EpisodeChannel:
+    """The tap's state for one episode. It passes each call on to the arm or a simulator, and records the exchange."""
+
     role: Role
     client: Client
     parties: Mapping[Party, Health]
     shared: SharedTurns
     request_timeout: float | None
     time_limit: float | None = None
-    """For the whole episode, counting only the arm's own time."""
+    """The seconds that the whole episode may take, counting only the arm's own time."""
     simulator_headers: Mapping[str, str] = field(default_factory=dict)
     exchanges: list[Exchange] = field(default_factory=list)
     failed: Exchange | None = None
@@ -33,6 +35,7 @@ class EpisodeChannel:
     """When the arm was last asked, by the event loop's clock."""
 
     async def call(self, party: Party, wire: Wire, body: bytes) -> Answer:
+        """Pass one request on to a party, record the exchange, and return the answer."""
         health, shared = self.parties[party], False
         self.refusal = None
         if party == "agent":
@@ -54,6 +57,7 @@ class EpisodeChannel:
         return answer
 
     async def _call_arm(self, health: Health, wire: Wire, body: bytes) -> Answer:
+        """Call the arm, within the request's timeout and within the time that the episode has left."""
         self.last_asked = asyncio.get_running_loop().time()
         timeout, left = self.request_timeout, None
         if self.time_limit:

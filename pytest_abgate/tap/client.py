@@ -18,6 +18,8 @@ from pytest_abgate.wire.protocol import Wire
 
 
 class Client:
+    """The HTTP client through which a run calls models and their servers. It masks keys in errors and in records."""
+
     def __init__(self, secrets: Secrets) -> None:
         self._secrets = secrets
         # No connection cap. Idle ones are dropped before uvicorn drops them, which would look like a failure.
@@ -31,7 +33,7 @@ class Client:
         await self._session.close()
 
     async def status(self, url: str) -> int | None:
-        """The status that a GET gives, or None if the connection fails. Raises TimeoutError where it is slow."""
+        """Return the status that a GET gives, or None if the connection fails. Raise TimeoutError after 5 s."""
         try:
             async with asyncio.timeout(5), self._get(url) as response:
                 return response.status
@@ -44,7 +46,7 @@ class Client:
         return self._session.get(url, allow_redirects=False, proxy=proxy_for(url))
 
     async def page(self, url: str) -> str | None:
-        """The body of a 200."""
+        """GET a URL and return its body, or None if anything but a 200 comes back."""
         with contextlib.suppress(aiohttp.ClientError, OSError):
             async with asyncio.timeout(5), self._get(url) as response:
                 if response.status == 200:
@@ -52,6 +54,7 @@ class Client:
         return None
 
     async def once(self, endpoint: Endpoint, body: bytes, timeout: float | None, wire: Wire) -> Answer:
+        """Send a request once, without retries. A timeout or a failed connection comes back as an `Answer` too."""
         now = asyncio.get_running_loop().time
         started = now()
         try:
@@ -117,7 +120,7 @@ class Client:
             retries += 1
 
     def record(self, party: Party, wire: Wire, body: bytes, answer: Answer, *, shared: bool = False) -> Exchange:
-        """Masked here, before any check can quote half a key from it."""
+        """Build the record of one call. Keys are masked here, before any check can quote half a key from it."""
         return Exchange(
             party=party,
             wire=wire.name,

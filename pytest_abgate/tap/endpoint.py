@@ -13,29 +13,34 @@ MAX_BODY_BYTES = 32 << 20
 
 @dataclass(frozen=True)
 class Endpoint:
+    """Where a model's requests go, and the key and headers that go with them."""
+
     model: str
     url: str | None
     """The base that an API's path goes after. A provider that litellm knows needs none."""
     key: str | None = field(default=None, repr=False)
     through_litellm: bool = False
-    """The provider does not speak OpenAI's protocol, so litellm translates."""
+    """Whether litellm has to translate, because the provider does not speak OpenAI's protocol."""
     headers: Mapping[str, str] = field(default_factory=dict)
     wire: Wire = CHAT
-    """The API through which it is probed."""
+    """The API through which the model is probed."""
 
 
 @dataclass(frozen=True)
 class Answer:
+    """The outcome of one request: the server's response, or the reason why none came."""
+
     status: int | None = None
-    """None where no whole answer came; `trouble` then says why."""
+    """The HTTP status. It is None if no whole response came, and `trouble` then says why."""
     body: bytes = b""
     content_type: str = "application/json"
     retry_after: float | None = None
     trouble: str = ""
     timed_out: bool = False
     retryable: bool = False
+    """Whether the connection failed, so that the request is worth sending again."""
     seconds: float = 0.0
-    """Spent waiting for the server, over all tries, and not counting the pauses between them."""
+    """The time spent waiting for the server over all tries, without the pauses between them."""
     retries: int = 0
     served_by: str | None = None
 
@@ -49,7 +54,7 @@ class Answer:
 
     @property
     def out_of_quota(self) -> bool:
-        """OpenAI answers 429 here too, but no wait mends it."""
+        """Whether the key's account is out of credit. OpenAI answers 429 for that too, but no wait mends it."""
         return not self.ok and b"insufficient_quota" in self.body
 
     @property
@@ -58,6 +63,7 @@ class Answer:
 
     @property
     def error(self) -> str | None:
+        """One line that says what went wrong, or None for a 200."""
         if self.ok:
             return None
         words = self.trouble if self.status is None else f"HTTP {self.status}: {_message(self.body)}".rstrip(": ")
@@ -67,6 +73,7 @@ class Answer:
 
 
 def _message(body: bytes) -> str:
+    """The message in an error's body, or else the body itself, as one short line."""
     text = body.decode(errors="replace")
     try:
         parsed = json.loads(text)

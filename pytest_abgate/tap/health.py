@@ -16,7 +16,7 @@ QUIET_AFTER = 5.0
 SILENT_AFTER = 60.0
 """The least time that a probe is given. A busy GPU queues it like any other request."""
 _WITHOUT_TIMEOUT = 600.0
-"""A probe's time where requests have no limit, or a frozen arm would hold its GPUs for ever."""
+"""Seconds that a probe is given where requests have no limit, so that a frozen arm cannot hold its GPUs for ever."""
 _FIRST_REST, _LONGEST_REST = 30.0, 600.0
 """Seconds between the probes of a model that has given no sign of trouble. The rest doubles after each."""
 
@@ -38,7 +38,11 @@ class Health:
         spare: bool = False,
         limit_tokens: bool = True,
     ) -> None:
-        """With `spare`, an idle model is never probed while `health_url` answers: that would be billed, or add load."""
+        """Start tracking an endpoint.
+
+        With `spare`, an idle model is never probed while `health_url` answers, because a probe would be billed or add
+        load.
+        """
         self.endpoint = endpoint
         self._client = client
         self._health_url, self._spare = health_url, spare
@@ -72,7 +76,10 @@ class Health:
             self._is_failing = not answer.is_rate_limited
 
     def was_down_since(self, moment: float) -> bool:
-        """A model counts as down from its second failed probe in a row, since a flaky one can fail a single probe."""
+        """Whether the model has been down at any time since `moment`, by the event loop's clock.
+
+        A model counts as down from its second failed probe in a row, since a flaky model can fail a single probe.
+        """
         return self._failed_probes > 1 or self._back_at >= moment
 
     async def probe(self, timeout: float | None) -> Answer:
@@ -90,13 +97,14 @@ class Health:
         return answer
 
     async def check(self) -> Answer:
-        """Return a good answer as soon as the model gives one, or the last bad one once it has failed for long."""
+        """Return a good answer as soon as the model gives one, or the last failure once it has failed for long."""
         if self._check is None or self._check.done():
             self._good.clear()
             self._check = asyncio.create_task(self._until_known())
         return await asyncio.shield(self._check)
 
     async def _until_known(self) -> Answer:
+        """Probe until the model answers any request well, or until the probes give up."""
         probing, good = asyncio.create_task(self._keep_probing()), asyncio.create_task(self._good.wait())
         try:
             await asyncio.wait((probing, good), return_when=asyncio.FIRST_COMPLETED)

@@ -1,4 +1,4 @@
-"""Simulators by their litellm names. Everything that touches litellm in our own process is here."""
+"""Finds, calls and prices models by their litellm names. All use of litellm in our own process is here."""
 
 import functools
 import importlib.util
@@ -20,7 +20,7 @@ _OPENAI_MODEL = re.compile(r"openai/|(ft:)?(gpt-|chatgpt-|o\d)")
 
 
 def _litellm() -> Any:
-    """Importing it takes seconds, so OpenAI's own models and plain URLs do without."""
+    """Import litellm, set up to stay quiet. That takes seconds, so OpenAI's own models and plain URLs do without it."""
     os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")
     # In its default mode it loads any .env file that it finds.
     os.environ.setdefault("LITELLM_MODE", "PRODUCTION")
@@ -33,6 +33,7 @@ def _litellm() -> Any:
 
 
 def key_from(variable: str | None) -> str | None:
+    """Read an API key from this environment variable, or return None if no variable is named."""
     if variable is None:
         return None
     key = os.environ.get(variable, "").strip()
@@ -44,7 +45,10 @@ def key_from(variable: str | None) -> str | None:
 
 
 def endpoint_for(simulator: Simulator) -> Endpoint:
-    """A provider's usual key goes only to that provider's usual address: a `url` gets `api_key_env` or nothing."""
+    """Work out where a simulator's requests go, and with which key.
+
+    A provider's usual key goes only to that provider's usual address: a `url` gets `api_key_env` or nothing.
+    """
     model, url = simulator.model, simulator.url
     if url and ("/" not in model or model.startswith(("openai/", "hosted_vllm/"))):
         return Endpoint(re.sub("^(openai|hosted_vllm)/", "", model), url, key_from(simulator.api_key_env))
@@ -69,7 +73,7 @@ def endpoint_for(simulator: Simulator) -> Endpoint:
 
 @functools.cache
 def _price_list() -> dict[str, Any]:
-    """The copy that litellm ships, read without importing it."""
+    """Read the price list that litellm ships, without importing litellm."""
     spec = importlib.util.find_spec("litellm")
     try:
         return dict(json.loads(Path(str(spec and spec.origin)).with_name(_PRICE_LIST).read_bytes()))
@@ -78,7 +82,7 @@ def _price_list() -> dict[str, Any]:
 
 
 def list_price(model: str) -> tuple[float, float] | None:
-    """Dollars per million tokens, in and out."""
+    """The model's list price in dollars per million input and output tokens, or None if it is unknown."""
     provider, _, name = model.partition("/")
     listed = _price_list().get(model) or _price_list().get(name) or {}
     if model not in _price_list() and listed.get("litellm_provider") != provider:
@@ -88,13 +92,14 @@ def list_price(model: str) -> tuple[float, float] | None:
 
 
 def cost(usage: Usage, price: tuple[float, float] | None) -> float | None:
-    """In dollars. None where the price or the tokens are unknown."""
+    """The cost of this usage in dollars, or None if the price or the tokens are unknown."""
     if price is None or usage.prompt is None or usage.completion is None:
         return None
     return (usage.prompt * price[0] + usage.completion * price[1]) / 1e6
 
 
 async def complete(endpoint: Endpoint, body: bytes) -> Answer:
+    """Send one Chat Completions request through litellm. A provider's failure comes back as an `Answer` too."""
     request = {**json.loads(body), "model": endpoint.model, "api_base": endpoint.url, "api_key": endpoint.key}
     try:
         reply = await _litellm().acompletion(**request, num_retries=0, max_retries=0, drop_params=True)

@@ -18,11 +18,11 @@ _LONGEST_WAIT = 600.0
 
 @dataclass(frozen=True)
 class RetryRule:
-    """Which failures are tried again. A timeout never is, so one hung request costs one timeout."""
+    """A rule that says which failures are tried again. A timeout never is, so one hung request costs one timeout."""
 
     statuses: Collection[int]
     outwaits_rate_limits: bool = False
-    """A 429 is retried for as long as the request may take, however many tries that makes."""
+    """Whether a 429 is retried for as long as the request may take, however many tries that makes."""
 
     def pause(self, answer: Answer, retries: int, elapsed: float, timeout: float | None) -> float | None:
         """The seconds to wait before the next try, or None to give up. `elapsed` counts from the first try."""
@@ -37,13 +37,13 @@ class RetryRule:
 
 
 FOR_ARMS = RetryRule(BUSY)
-"""An arm's other errors are what we measure."""
+"""The rule for arms. It retries only a busy server, because an arm's other errors are what we measure."""
 FOR_SIMULATORS = RetryRule((408, 409, 429, *range(500, 600)), outwaits_rate_limits=True)
-"""A simulator's errors are no finding, and asking again is cheaper than playing the episode again."""
+"""The rule for simulators. Their errors are no finding, and a retry is cheaper than playing the episode again."""
 
 
 def retry_after(header: str | None) -> float | None:
-    """The header's wait in seconds. It holds either those, or a date."""
+    """Read a Retry-After header, which holds either seconds or a date, as the seconds to wait."""
     if header is None:
         return None
     try:

@@ -17,14 +17,19 @@ from pytest_abgate.wire import WIRES, wire_at
 
 @dataclass(frozen=True)
 class Address:
+    """Where one episode's harness reaches the tap."""
+
     origin: str
     token: str = field(repr=False)
 
     def url(self, party: Party) -> str:
+        """The base URL at which the harness calls this party."""
         return f"{self.origin}/{self.token}/{party}/v1"
 
 
 class Tap:
+    """The HTTP server that takes the harnesses' model calls, and hands each call to its episode's channel."""
+
     def __init__(self) -> None:
         self._channels: dict[str, tuple[EpisodeChannel, set[asyncio.Task[Answer]]]] = {}
         self._origin = ""
@@ -42,7 +47,10 @@ class Tap:
 
     @contextlib.contextmanager
     def open(self, channel: EpisodeChannel) -> Iterator[Address]:
-        """Closing the line fails its requests, which is how an episode is ended from outside."""
+        """Serve an episode's channel at a new address, for as long as the context lasts.
+
+        Leaving the context fails the channel's requests, which is how an episode is ended from outside.
+        """
         token = secrets.token_hex(16)
         self._channels[token] = (channel, set())
         try:

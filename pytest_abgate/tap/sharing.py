@@ -11,13 +11,13 @@ from pytest_abgate.wire.protocol import Wire
 
 
 class SharedTurns:
-    """The simulator's answers within one task and trial."""
+    """The simulators' answers within one task and trial, kept so that the other arm can be given the same answers."""
 
     def __init__(self) -> None:
         self._answers: dict[bytes, tuple[Role, asyncio.Future[Answer | None]]] = {}
 
     def recall(self, role: Role, exchanges: Iterable[Exchange]) -> None:
-        """Take up the answers that a finished episode got."""
+        """Add the simulators' answers from the exchanges of a finished episode."""
         for exchange in exchanges:
             if exchange.party != "agent" and exchange.error is None:
                 answer: asyncio.Future[Answer | None] = asyncio.Future()
@@ -31,11 +31,13 @@ class SharedTurns:
     async def ask(
         self, role: Role, wire: Wire, request: bytes, send: Callable[[], Awaitable[Answer]]
     ) -> tuple[Answer, bool]:
-        """The answer, and whether it is the one that the other arm got."""
+        """Reuse the other arm's answer to the same request, or else `send` it. Also return whether it was reused."""
         identity = _identity(wire, request)
         asker, earlier = self._answers.get(identity, (role, None))
-        if earlier and asker != role and (answer := await asyncio.shield(earlier)):
-            return answer, True
+        if earlier and asker != role:
+            answer = await asyncio.shield(earlier)
+            if answer:
+                return answer, True
         mine: asyncio.Future[Answer | None] = asyncio.Future()
         self._answers[identity] = (role, mine)
         usable = None

@@ -137,7 +137,7 @@ def _joined(deltas: Sequence[Json]) -> Json:
 
 
 def _reasoning(message: Json) -> str:
-    """vLLM and SMG name this field differently."""
+    """Read a message's reasoning, from a field that vLLM and SMG name differently."""
     return _text(message.get("reasoning") or message.get("reasoning_content"))
 
 
@@ -150,9 +150,12 @@ def _tables(value: Any) -> list[Json]:
 
 
 def _text(value: Any) -> str:
+    """Read any value as text: a string as it is, content parts joined, None as empty, and the rest as JSON."""
     if isinstance(value, list):
         return "".join(_text(part.get("text")) for part in _tables(value))
-    return value if isinstance(value, str) else "" if value is None else json.dumps(value)
+    if value is None:
+        return ""
+    return value if isinstance(value, str) else json.dumps(value)
 
 
 def _count(value: Any) -> int | None:

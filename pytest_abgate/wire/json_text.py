@@ -11,7 +11,10 @@ _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
 def loads(text: str, **options: Any) -> Any:
-    """The value, or None if it is not JSON. Half a surrogate pair, which no file can hold, becomes a question mark."""
+    """Parse JSON, or return None if the text is not JSON.
+
+    Half a surrogate pair, which no file can hold, becomes a question mark.
+    """
     try:
         value = json.loads(text, **options)
         if _SURROGATE.search(text):
@@ -22,7 +25,7 @@ def loads(text: str, **options: Any) -> Any:
 
 
 def arguments_of(call: Call) -> Json | None:
-    """None unless `arguments` is a string that holds one JSON object."""
+    """Parse a call's arguments, or return None unless they are a string that holds one JSON object."""
     # Python would take NaN and Infinity, which JSON lacks. As integers they fail.
     value = loads(call.arguments, parse_constant=int) if isinstance(call.arguments, str) else None
     return value if isinstance(value, dict) else None

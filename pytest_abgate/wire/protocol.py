@@ -10,15 +10,15 @@ class Wire(Protocol):
     """One API: where it is served, and how its bodies are read. A server may send anything, so no reader raises."""
 
     name: str
-    """How an exchange records that it spoke this API."""
+    """The name under which an exchange records that it spoke this API."""
     path: str
-    """Its path below `/v1/`."""
+    """The API's path below `/v1/`."""
 
     def auth_headers(self, key: str) -> dict[str, str]:
         """The headers that carry a key."""
 
     def probes(self, model: str, *, limit_tokens: bool) -> Sequence[bytes]:
-        """Requests of which any live model answers at least one, the cheapest first."""
+        """The bodies of the probes, cheapest first. Any live model answers at least one of them."""
 
     def looks_answered(self, body: bytes) -> bool:
         """Whether the body of a 200, whole or streamed, seems to hold a reply. This is quicker than reading it."""
@@ -33,7 +33,7 @@ class Wire(Protocol):
         """The reply that a client would rebuild from a stream, or None if it holds none or ends in an error."""
 
     def canonical(self, body: bytes) -> bytes:
-        """The same bytes for two requests that differ only in layout, or in whitespace around what was said."""
+        """Normalise a request, so that layout and whitespace around what was said make no difference."""
 
     def for_model(self, body: str, model: str) -> str:
         """The same request, addressed to another model."""

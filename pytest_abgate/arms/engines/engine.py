@@ -33,10 +33,10 @@ class Engine(Protocol[Keys]):
     """A program that turns prompt tokens into output tokens, with real weights or scripted ones."""
 
     def gpus_needed(self, arm: Keys) -> int:
-        """How many GPUs the arm's keys and `engine_args` ask for, over all its nodes."""
+        """Count the GPUs that the arm's keys and `engine_args` ask for, over all its nodes."""
 
     def server(self, arm: Keys, place: Place) -> Launch:
-        """The engine with its own HTTP frontend and parsers."""
+        """Plan the launch of the engine with its own HTTP frontend and parsers."""
 
     def grpc_worker(self, arm: Keys, place: Place) -> Launch:
-        """The engine alone, for a gateway to stand in front of. The launch's `url` is its gRPC address."""
+        """Plan the launch of the engine as a gateway's worker. The launch's `url` is its gRPC address."""

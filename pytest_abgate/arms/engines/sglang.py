@@ -84,13 +84,14 @@ def _new_port(arm: SglangArm, place: Place) -> int:
 
 
 def _named_jinja(template: Path | None) -> Path | None:
-    """SGLang reads a template as JSON unless its name ends in .jinja, so another gets a copy under such a name."""
+    """Return the template under a name that ends in .jinja, copying it if need be. SGLang reads any other as JSON."""
     if template is None or template.suffix == ".jinja":
         return template
     return cached_file("templates", ".jinja", template.read_text(encoding="utf-8"))
 
 
 def _step(name: str, arm: SglangArm, place: Place, port: int, *mode: str) -> Step:
+    """Build the `sglang serve` process. `mode` holds the flags that make it a whole server or a gRPC worker."""
     argv = ["sglang", "serve", "--model-path", place.source, "--served-model-name", arm.model]
     argv += ["--host", LOOPBACK, "--port", str(port)]
     argv += _cpu_flags(arm) if arm.device == "cpu" else _gpu_flags(arm)
@@ -103,7 +104,7 @@ def _step(name: str, arm: SglangArm, place: Place, port: int, *mode: str) -> Ste
     else:
         argv += ["--nccl-port", str(place.new_port())]
 
-    # Without SGLANG_HOST_IP, it finds its own address by connecting to a public one.
+    # Without SGLANG_HOST_IP, SGLang finds its own address by connecting to a public one.
     environment = {"SGLANG_HOST_IP": node.address, "DO_NOT_TRACK": "1"}
     if arm.device == "cpu":
         environment |= {
@@ -131,11 +132,10 @@ def _gpu_flags(arm: SglangArm) -> list[str]:
 def _cpu_flags(arm: SglangArm) -> list[str]:
     """Flags that work on any CPU, with SGLang's usual build. Its cache would otherwise fill most of the host's RAM."""
     context = int(arm.max_model_len) if arm.max_model_len.isdecimal() else 0
-    return [
-        *("--device", "cpu", "--dtype", "float32", "--attention-backend", "torch_native"),
-        *("--max-total-tokens", str(max(context, _CPU_CACHE_TOKENS)), "--max-running-requests", "16"),
-        *("--disable-overlap-schedule", "--sleep-on-idle"),
-    ]
+    flags = ["--device", "cpu", "--dtype", "float32", "--attention-backend", "torch_native"]
+    flags += ["--max-total-tokens", str(max(context, _CPU_CACHE_TOKENS)), "--max-running-requests", "16"]
+    flags += ["--disable-overlap-schedule", "--sleep-on-idle"]
+    return flags
 
 
 SGLANG = Sglang()

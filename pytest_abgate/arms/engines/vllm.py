@@ -65,6 +65,7 @@ def _command(arm: EngineArm, place: Place, port: int, *mode: str) -> tuple[tuple
 
 
 def _sizes(arm: EngineArm, place: Place) -> list[str]:
+    """The flags that set the context length, the memory and the tensor parallelism."""
     length = ["--max-model-len", arm.max_model_len]
     if arm.device == "cpu" and not place.scripted:
         # A CPU build otherwise takes nine tenths of the host's RAM, which leaves none for the other arm.
@@ -73,6 +74,7 @@ def _sizes(arm: EngineArm, place: Place) -> list[str]:
 
 
 def _spanning(arm: EngineArm, node: Node) -> list[str]:
+    """The flags that join this node to the arm's other nodes. An arm of one node needs none."""
     if not node.head_port:
         return []
     flags = ["--nnodes", str(arm.nodes), "--node-rank", str(node.rank)]

@@ -26,10 +26,12 @@ def parser_names(step: Step, program: Installed) -> Mapping[str, list[str]]:
         plugins = package.entry_points.select(group="vllm.general_plugins")
         if plugins and package.name.replace("_", "-") not in _ADD_NO_PARSERS:
             return {}
-    return {key: names for key, (path, table) in _PARSER_TABLES.items() if (names := _keys(root / path, table))}
+    found = {key: _keys(root / path, table) for key, (path, table) in _PARSER_TABLES.items()}
+    return {key: names for key, names in found.items() if names}
 
 
 def _keys(source: Path, table: str) -> list[str]:
+    """Read the keys of the dictionary named `table` from a source file, or return an empty list if that fails."""
     try:
         for node in ast.parse(source.read_bytes()).body:
             if isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == table:

@@ -1,4 +1,4 @@
-"""Any server that speaks Chat Completions at `/v1` on the port that it is given."""
+"""The `command` kind: any server that speaks Chat Completions at `/v1` on the port that it is given."""
 
 import re
 from typing import Self
@@ -11,6 +11,8 @@ from pytest_abgate.legs.schema import Arm
 
 
 class CommandArm(Arm):
+    """The keys of a `command` arm."""
+
     command: v.Arguments
     ready_path: v.Word | None = None
     stop_command: v.Arguments = ()
@@ -32,6 +34,8 @@ class CommandArm(Arm):
 
 
 class Command(Kind[CommandArm]):
+    """The kind that runs the leg's own command, with placeholders such as `{port}` filled in."""
+
     name = "command"
     keys = CommandArm
     spans_nodes = True

@@ -1,4 +1,4 @@
-"""The built-in stand-in model, behind a faultless frontend."""
+"""The `scripted` kind: the built-in stand-in model, behind a faultless frontend."""
 
 from pytest_abgate.arms.kind import Kind, Launch, Place, Step, local_url, own_program
 from pytest_abgate.arms.scripting import script_environment
@@ -7,11 +7,15 @@ from pytest_abgate.legs.schema import Arm
 
 
 class ScriptedArm(Arm):
+    """The keys of a `scripted` arm, which needs no `model`."""
+
     model: v.Word = "scripted"
     chat_template: v.ChatTemplate | None = None
 
 
 class Scripted(Kind[ScriptedArm]):
+    """The kind that starts our own server for the scripted model."""
+
     name = "scripted"
     keys = ScriptedArm
     always_scripted = True

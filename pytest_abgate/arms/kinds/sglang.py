@@ -1,4 +1,4 @@
-"""`sglang serve`, with its own frontend and parsers."""
+"""The `sglang` kind: `sglang serve`, with its own frontend and parsers."""
 
 from pytest_abgate.arms.engines.engine import ENGINE_KEYS
 from pytest_abgate.arms.engines.sglang import SGLANG, SglangArm
@@ -6,6 +6,8 @@ from pytest_abgate.arms.kind import Kind, Launch, Place
 
 
 class Sglang(Kind[SglangArm]):
+    """The kind that starts SGLang as a whole server, with no gateway in front of it."""
+
     name = "sglang"
     keys = SglangArm
     uses = ENGINE_KEYS

@@ -1,4 +1,4 @@
-"""SMG in front of a gRPC worker: vLLM, or SGLang."""
+"""The `smg` kind: the SMG gateway in front of a gRPC worker, which is vLLM or SGLang."""
 
 import re
 from collections.abc import Mapping
@@ -21,6 +21,8 @@ _PARSER_FLAGS = {"tool_parser": "--tool-call-parser", "reasoning_parser": "--rea
 
 
 class SmgArm(SglangArm):
+    """The keys of an `smg` arm. They include SGLang's, because its `engine` may be SGLang."""
+
     engine: Literal["vllm", "sglang"] = "vllm"
     gateway_args: v.Arguments = ()
     gateway_command: v.Arguments = Field(("smg", "launch"), min_length=1)
@@ -38,6 +40,8 @@ class SmgArm(SglangArm):
 
 
 class Smg(Kind[SmgArm]):
+    """The kind that starts a gRPC worker, and then SMG in front of it."""
+
     name = "smg"
     keys = SmgArm
     uses = ENGINE_KEYS
@@ -50,16 +54,14 @@ class Smg(Kind[SmgArm]):
         command = arm.gateway_command
         if len(command) == 1 and Path(command[0]).name == "smg":
             command += ("launch",)
-        argv = (
-            *(*command, "--model-path", place.source, "--worker-urls", worker.url),
-            *("--host", LOOPBACK, "--port", str(port)),
-            # The metrics port otherwise listens everywhere, and collides between runs.
-            *("--prometheus-host", LOOPBACK, "--prometheus-port", str(place.new_port())),
-            *flag("--tool-call-parser", arm.tool_parser),
-            *flag("--reasoning-parser", arm.reasoning_parser),
-            *flag("--chat-template", arm.chat_template),
-            *("--shutdown-grace-period-secs", "0", *arm.gateway_args),
-        )
+        argv = (*command, "--model-path", place.source, "--worker-urls", worker.url)
+        argv += ("--host", LOOPBACK, "--port", str(port))
+        # The metrics port otherwise listens everywhere, and collides between runs.
+        argv += ("--prometheus-host", LOOPBACK, "--prometheus-port", str(place.new_port()))
+        argv += flag("--tool-call-parser", arm.tool_parser)
+        argv += flag("--reasoning-parser", arm.reasoning_parser)
+        argv += flag("--chat-template", arm.chat_template)
+        argv += ("--shutdown-grace-period-secs", "0", *arm.gateway_args)
         # SMG answers /health before it has a worker. It notices a late worker only after 30 s, so it starts second.
         package = "smg" if Path(command[0]).name == "smg" else None
         gateway = Step(
@@ -74,6 +76,7 @@ class Smg(Kind[SmgArm]):
 
 
 def _worker(arm: SmgArm, place: Place) -> Launch:
+    """Plan the worker behind SMG: the arm's engine, or the built-in worker where a scripted run allows that."""
     builtin = arm.scripted_worker == "builtin" or (arm.scripted_worker == "auto" and place.frontend_only)
     if place.scripted and builtin:
         return builtin_worker(arm, place)

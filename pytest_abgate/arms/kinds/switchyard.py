@@ -1,4 +1,4 @@
-"""The Switchyard router: hosted from its wheel, built from a checkout, or attached by URL."""
+"""The `switchyard` kind: the Switchyard router, hosted from its wheel, built from a checkout, or attached by URL."""
 
 import copy
 import hashlib
@@ -26,6 +26,8 @@ _QUIET = {"OTEL_SDK_DISABLED": "true", "RUST_LOG": "warn"}
 
 
 class SwitchyardArm(Arm):
+    """The keys of a `switchyard` arm. Its `route` is the model that requests name."""
+
     route: v.Word
     routes: dict[str, JsonValue] | None = None
     url: v.Url | None = None
@@ -66,6 +68,7 @@ class SwitchyardArm(Arm):
 
     @property
     def upstream_keys(self) -> list[str]:
+        """The names of the variables that hold the keys of the providers that the routes call."""
         clients = _tables(self.routes, "llm_clients").values()
         return [str(client["api_key_env"]) for client in clients if "api_key_env" in client]
 
@@ -75,17 +78,21 @@ class SwitchyardArm(Arm):
 
     @property
     def exclusive(self) -> str | None:
-        """A proxy's stats cover all its clients."""
+        """The URL of an attached proxy. Its stats cover all its clients, so two arms cannot use it at once."""
         return self.url and self.url.replace("//localhost", f"//{LOOPBACK}")
 
 
 def _tables(routes: Any, section: str) -> dict[str, dict[str, Any]]:
-    """Whatever has another shape is left for Switchyard to refuse."""
+    """The tables in one section of the routes, by name. Anything of another shape is left for Switchyard to refuse."""
     tables = routes.get(section) if isinstance(routes, dict) else None
-    return {name: each for name, each in tables.items() if isinstance(each, dict)} if isinstance(tables, dict) else {}
+    if not isinstance(tables, dict):
+        return {}
+    return {name: each for name, each in tables.items() if isinstance(each, dict)}
 
 
 class Switchyard(Kind[SwitchyardArm]):
+    """The kind that starts the Switchyard router or attaches to it, and reads the router's counts."""
+
     name = "switchyard"
     keys = SwitchyardArm
     hosted = True
@@ -100,14 +107,14 @@ class Switchyard(Kind[SwitchyardArm]):
         routes, port, steps = copy.deepcopy(arm.routes or {}), place.new_port(), []
         keys = {name: f"${{{name}}}" for name in arm.upstream_keys}
         if place.scripted:
-            models, keys = place.new_port(), {}
-            argv = own_program("scripted.server", "--port", str(models))
-            steps.append(Step("scripted", argv, models, script_environment(arm)))
-            client: JsonValue = {"format": "openai_chat", "base_url": local_url(models), "max_retries": 0}
+            models_port, keys = place.new_port(), {}
+            argv = own_program("scripted.server", "--port", str(models_port))
+            steps.append(Step("scripted", argv, models_port, script_environment(arm)))
+            client: JsonValue = {"format": "openai_chat", "base_url": local_url(models_port), "max_retries": 0}
             routes["llm_clients"] = dict.fromkeys(_tables(routes, "llm_clients"), client)
         file = str(cached_file("routes", ".toml", tomli_w.dumps(routes)))
         if command := _own_server(arm):
-            # It listens everywhere by default.
+            # The server listens everywhere by default.
             argv = (*command, "--config", file, "--host", LOOPBACK, "--port", str(port))
         else:
             python = str(arm.venv / "bin" / "python") if arm.venv else sys.executable
@@ -129,6 +136,7 @@ class Switchyard(Kind[SwitchyardArm]):
 
 
 def _own_server(arm: SwitchyardArm) -> tuple[str, ...]:
+    """The command of the user's own build of Switchyard. It is empty if the wheel is to be used."""
     if not arm.checkout:
         return arm.gateway_command
     # Through cargo, so that what runs is the checkout as it is now, and not an earlier build.

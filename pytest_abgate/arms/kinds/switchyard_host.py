@@ -6,6 +6,6 @@ import sys
 if __name__ == "__main__":
     from switchyard_rust.server import Server
 
-    # It binds loopback.
+    # This server binds loopback by itself.
     with Server(sys.argv[1], port=int(sys.argv[2])):
         signal.pause()

@@ -1,4 +1,4 @@
-"""A server that is already running. We start nothing, and stop nothing."""
+"""The `url` kind: a server that is already running. We start nothing, and stop nothing."""
 
 from pytest_abgate.arms.kind import Kind, Launch, Place
 from pytest_abgate.legs import values as v
@@ -6,6 +6,8 @@ from pytest_abgate.legs.schema import Arm
 
 
 class UrlArm(Arm):
+    """The keys of a `url` arm."""
+
     url: v.Url
 
     @property
@@ -14,6 +16,8 @@ class UrlArm(Arm):
 
 
 class Url(Kind[UrlArm]):
+    """The kind that attaches to a running server."""
+
     name = "url"
     keys = UrlArm
     hosted = True

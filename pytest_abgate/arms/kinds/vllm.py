@@ -1,4 +1,4 @@
-"""`vllm serve`, with its own frontend and parsers."""
+"""The `vllm` kind: `vllm serve`, with its own frontend and parsers."""
 
 from collections.abc import Mapping
 
@@ -10,12 +10,16 @@ from pytest_abgate.host.programs import Installed
 
 
 class VllmArm(EngineArm):
+    """The keys of a `vllm` arm."""
+
     @property
     def gpus_needed(self) -> int:
         return VLLM.gpus_needed(self)
 
 
 class Vllm(Kind[VllmArm]):
+    """The kind that starts vLLM as a whole server, with no gateway in front of it."""
+
     name = "vllm"
     keys = VllmArm
     uses = ENGINE_KEYS
