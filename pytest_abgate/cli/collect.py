@@ -1,4 +1,4 @@
-"""`abgate collect DIR...`"""
+"""`abgate collect DIR...` finds the runs under some folders, and shows them as one table."""
 
 import argparse
 import json
@@ -15,8 +15,9 @@ from pytest_abgate.sweep.status import RunStatus, failure, statuses_of
 
 def run(arguments: argparse.Namespace) -> int:
     roots, expected = [Path(each).expanduser() for each in arguments.folders], _expected(arguments.expect)
-    if not expected and (absent := next((root for root in roots if not root.is_dir()), None)):
-        raise InputError(f"{absent}: no such folder.")
+    for root in roots:
+        if not expected and not root.is_dir():
+            raise InputError(f"{root}: no such folder.")
     folders = {folder.path.resolve(): folder for root in roots for folder in find_runs(root)}
     runs = list(statuses_of(list(folders.values())))
     lost = failure("unknown", "it left no folder: its job was refused, cancelled or lost. See that job's own log")
@@ -32,21 +33,21 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _expected(values: Iterable[str]) -> dict[str, str | None]:
-    """Each leg's runner, where that is told."""
+    """Return the legs that `--expect` names, each with its runner where that is given."""
     found: dict[str, str | None] = {}
     for value in values:
         try:
             if value.lstrip().startswith("{"):
                 found |= {str(each["name"]): each.get("runner") for each in json.loads(value)["include"]}
             else:
-                found |= dict.fromkeys(filter(None, (name.strip() for name in value.split(","))))
+                found |= dict.fromkeys(name.strip() for name in value.split(",") if name.strip())
         except (ValueError, LookupError, TypeError):
             raise InputError("--expect takes names, or the output of `abgate legs --github-matrix`.") from None
     return found
 
 
 def show(runs: Iterable[RunStatus], arguments: argparse.Namespace) -> int:
-    """Returns the exit code."""
+    """Print the table of these runs, save it in the forms that were asked for, and return the exit code."""
     whole = collection.collect(runs)
     for command in github.publish(overview.as_markdown(whole), overview.annotations(whole)):
         print(command)

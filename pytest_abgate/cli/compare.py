@@ -1,4 +1,4 @@
-"""`abgate compare BASELINE CANDIDATE`"""
+"""`abgate compare BASELINE CANDIDATE` gives the verdict on two sets of saved results, ours or another program's."""
 
 import argparse
 from pathlib import Path
@@ -18,10 +18,9 @@ from pytest_abgate.results.summarize import summarize
 
 def run(arguments: argparse.Namespace) -> int:
     sides = {Path(side).resolve() for side in (arguments.baseline, arguments.candidate)}
-    if clash := next(
-        (path for path in (arguments.json, arguments.html) if path and Path(path).resolve() in sides), None
-    ):
-        raise InputError(f"writing {clash} would overwrite one of the sides. Name another file.")
+    for output in (arguments.json, arguments.html):
+        if output and Path(output).resolve() in sides:
+            raise InputError(f"writing {output} would overwrite one of the sides. Name another file.")
     suites = load_registry(Path("legs.toml").absolute()).suites.values()
     notices: list[str] = []
     baseline, candidate = (read_side(side, suites, notices) for side in (arguments.baseline, arguments.candidate))

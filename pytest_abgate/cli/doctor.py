@@ -1,4 +1,4 @@
-"""`abgate doctor NAME`"""
+"""`abgate doctor NAME` runs every check of a leg that needs no GPU time, and prints the result of each."""
 
 import argparse
 import asyncio
@@ -31,7 +31,8 @@ def run(arguments: argparse.Namespace) -> int:
     checks = leg.run_until_signal(_examine(resolved))
     for check in checks:
         for problem in check.problems or [""]:
-            say(resolved.secrets.redact(f"FAIL  {check.name}: {problem}" if problem else f"ok    {check.name}"))
+            line = f"FAIL  {check.name}: {problem}" if problem else f"ok    {check.name}"
+            say(resolved.secrets.redact(line))
     count = sum(len(check.problems) for check in checks)
     say(f"{resolved.leg.name}: {count} problem(s)" if count else f"{resolved.leg.name} is ready to run")
     return int(count > 0)
@@ -57,10 +58,9 @@ async def _examine(resolved: ResolvedLeg) -> list[Check]:
             tasks = [resolved.tasks.by_key[key.task_key] for key in resolved.tasks.pairs for _ in resolved.roles]
         except InputError as error:
             # Without tasks, the user simulator is still worth a call.
-            checks = preflight.run(
-                resolved.roles, [Task("", "", parties=("user",))] * bool(resolved.scripting.simulators["user"]), ()
-            )
-            return [*await checks, Check("harness", [str(error)])]
+            placeholders = [Task("", "", parties=("user",))] if resolved.scripting.simulators["user"] else []
+            checks = await preflight.run(resolved.roles, placeholders, ())
+            return [*checks, Check("harness", [str(error)])]
         for notice in await asyncio.to_thread(lambda: list(notices(resolved, resolved.tasks.catalog.tasks))):
             say(f"note  {notice}")
         player = GuardedPlayer(resolved, player_context(resolved, "candidate", resolved.tasks.pairs, logs))

@@ -1,4 +1,4 @@
-"""`abgate init`"""
+"""`abgate init` writes the starter legs.toml into the current folder."""
 
 import argparse
 import importlib.resources

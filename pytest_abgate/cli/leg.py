@@ -29,7 +29,7 @@ def load(arguments: argparse.Namespace) -> ResolvedLeg:
 
 
 def load_all(arguments: argparse.Namespace, words: Sequence[str]) -> list[ResolvedLeg]:
-    """The legs that these words name, or all of the file's."""
+    """Resolve the legs that these names, matrices or patterns stand for. Without any, resolve all of the file's."""
     requested = request(arguments, "")
     legs, registry = read_legs(requested.file, requested.label), load_registry(requested.file)
     try:
@@ -40,7 +40,10 @@ def load_all(arguments: argparse.Namespace, words: Sequence[str]) -> list[Resolv
 
 
 def run_until_signal(work: Coroutine[Any, Any, Result]) -> Result:
-    """Ctrl-C and SIGTERM cancel the work, so that it stops what it started, and then raise KeyboardInterrupt."""
+    """Run a coroutine to its end, or until Ctrl-C or SIGTERM.
+
+    A signal cancels the work, so that it stops what it started, and then raises `KeyboardInterrupt`.
+    """
 
     async def main() -> Result:
         task = asyncio.ensure_future(work)

@@ -1,4 +1,4 @@
-"""`abgate legs [NAME...] [--github-matrix]`"""
+"""`abgate legs [NAME...] [--github-matrix]` lists the legs, or prints their launch commands or a job matrix."""
 
 import argparse
 import dataclasses
@@ -18,34 +18,28 @@ from pytest_abgate.store.secrets import looks_secret
 
 
 def run(arguments: argparse.Namespace) -> int:
-    setups = leg.load_all(arguments, arguments.names)
+    resolved_legs = leg.load_all(arguments, arguments.names)
     named = any(word.strip() for word in arguments.names)
     if arguments.github_matrix:
-        print(json.dumps({"include": _jobs(setups, named=named)}))
+        print(json.dumps({"include": _jobs(resolved_legs, named=named)}))
     elif named:
-        print("\n\n".join(resolved.secrets.redact("\n".join(_commands(resolved))) for resolved in setups))
+        print("\n\n".join(resolved.secrets.redact("\n".join(_commands(resolved))) for resolved in resolved_legs))
     else:
         rows = [["leg", "suite", "model", "runner", "baseline", "candidate", "tasks", "mode"]]
-        for each in (resolved.leg for resolved in setups):
+        for each in (resolved.leg for resolved in resolved_legs):
             arms = [each.baseline.name if each.baseline else "-", each.candidate.name]
-            rows.append(
-                [
-                    each.name,
-                    each.suite,
-                    each.candidate.model,
-                    each.runner or "-",
-                    *arms,
-                    str(each.tasks or "all"),
-                    each.mode,
-                ]
-            )
+            runner, tasks = each.runner or "-", str(each.tasks or "all")
+            rows.append([each.name, each.suite, each.candidate.model, runner, *arms, tasks, each.mode])
         print("\n".join(columns(rows, left=len(rows[0]))))
     return 0
 
 
-def _jobs(setups: Sequence[ResolvedLeg], *, named: bool) -> list[dict[str, str]]:
-    """Unless they are named, legs without a runner are not for CI."""
-    legs = [resolved.leg for resolved in setups]
+def _jobs(resolved_legs: Sequence[ResolvedLeg], *, named: bool) -> list[dict[str, str]]:
+    """Return the jobs of a GitHub Actions matrix.
+
+    A leg without a runner is left out, unless it was named or no leg has a runner.
+    """
+    legs = [resolved.leg for resolved in resolved_legs]
     chosen = [each for each in legs if each.runner or named] or legs
     return [
         {"name": each.name, "runner": each.runner or "self-hosted", "suite": each.suite, "kind": each.candidate.kind}
@@ -54,7 +48,7 @@ def _jobs(setups: Sequence[ResolvedLeg], *, named: bool) -> list[dict[str, str]]
 
 
 def _commands(resolved: ResolvedLeg) -> Iterator[str]:
-    """All but the commands are comments, so the whole output can go into a shell."""
+    """Yield a leg's launch commands. Every other line is a comment, so the whole output can go into a shell."""
     order = "one arm after the other" if resolved.leg.mode == "sequential" else "both arms at once"
     yield f"# {resolved.leg.name}: {order}. Each command stays in the foreground. A run picks free ports."
     for role, arm in resolved.leg.arms.items():
@@ -66,9 +60,11 @@ def _commands(resolved: ResolvedLeg) -> Iterator[str]:
 
 
 def _for_a_shell(step: Step, arm: Arm) -> Step:
-    env = {
-        name: f"${{{name}}}" if looks_secret(name) and "${" not in value else value for name, value in step.env.items()
-    }
+    """Return the step with its secrets replaced by references to variables, and with a PATH that finds its program."""
+    env = dict(step.env)
+    for name, value in step.env.items():
+        if looks_secret(name) and "${" not in value:
+            env[name] = f"${{{name}}}"
     # A run looks in the arm's venv, then on PATH, then beside pytest.
     folders = [arm.venv / "bin"] if arm.venv else []
     program = programs.find(step.argv[0], arm.venv)

@@ -17,6 +17,8 @@ USAGE_ERROR = 4
 
 
 class _Parser(argparse.ArgumentParser):
+    """An argument parser that answers bad arguments with one line and pytest's exit code for a usage error."""
+
     def error(self, message: str) -> NoReturn:
         # argparse's own code is 2, which here means an incomplete run.
         self.exit(USAGE_ERROR, f"{self.prog}: {message}. See `{self.prog} --help`.\n")
@@ -36,7 +38,7 @@ def _positive(text: str) -> int:
 
 
 def _leg_options() -> _Parser:
-    """Under the names that pytest has for them, and shorter ones."""
+    """Return the options that change a leg, under pytest's names for them and under shorter ones."""
     parser = _Parser(add_help=False)
     parser.add_argument("--legs-file", default="legs.toml", metavar="FILE", help="default: legs.toml")
     parser.add_argument("--leg-set", "--set", action="append", default=[], metavar="KEY=VALUE", help="override a key")

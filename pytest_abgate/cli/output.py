@@ -19,9 +19,11 @@ def save_json(path: str | None, record: Record) -> None:
 
 
 def save(path: str | None, text: Callable[[], str]) -> None:
+    """Write `text()` to the path that an option gave. Without a path, the text is never made."""
     if path:
         try:
-            (file := Path(path).expanduser()).parent.mkdir(parents=True, exist_ok=True)
+            file = Path(path).expanduser()
+            file.parent.mkdir(parents=True, exist_ok=True)
             file.write_text(text(), encoding="utf-8")
         except OSError as error:
             raise InputError(f"cannot write {path}: {error.strerror}.") from None
@@ -35,4 +37,5 @@ def show_summary(summary: Summary) -> None:
 
 
 def exit_code(state: str | None) -> int:
+    """Return the exit code for a verdict's state."""
     return {"regression": 1, "incomplete": 2}.get(state or "", 0)

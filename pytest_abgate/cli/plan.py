@@ -1,4 +1,4 @@
-"""`abgate plan NAME [--from RUN]`"""
+"""`abgate plan NAME [--from RUN]` says what drop a leg can detect, and what detecting a given drop would cost."""
 
 import argparse
 import statistics
@@ -25,7 +25,10 @@ _USUAL_DROPS = (0.10, 0.05, 0.03)
 
 @dataclass(frozen=True)
 class Basis:
-    """The defaults are those of a τ² dialogue with a real model and gpt-5.2 as the user."""
+    """The tasks' difficulty and the time of an episode, on which a plan rests.
+
+    The defaults are those of a τ² dialogue with a real model and gpt-5.2 as the user.
+    """
 
     difficulty: Difficulty = field(default_factory=Difficulty)
     seconds: float = 85.0
@@ -36,52 +39,52 @@ class Basis:
 
 def run(arguments: argparse.Namespace) -> int:
     resolved = leg.load(arguments)
-    if instead := scoring_for(describe_run(resolved, resolved.tasks.pairs, judged=True)).instead_of_a_plan():
+    scoring = scoring_for(describe_run(resolved, resolved.tasks.pairs, judged=True))
+    if instead := scoring.instead_of_a_plan():
         say(f"{resolved.leg.name}: {instead}")
         return 0
-    own, available = resolved.leg, [len(tasks) for tasks in resolved.tasks.catalog.tasks.values()]
+    this_leg, available = resolved.leg, [len(tasks) for tasks in resolved.tasks.catalog.tasks.values()]
     earlier = RunRecords.load(RunFolder(Path(arguments.run).expanduser())) if arguments.run else None
     basis = _measured(earlier) if earlier else Basis()
     costs = costs_per_pair(resolved, earlier)
     sizes = list(Counter(domain for domain, _ in resolved.tasks.by_key).values())
-    smallest = detectable_drop(sizes, own.trials, own.tolerance, basis.difficulty)
-    time, *dollars = _spend(own, sizes, own.trials, basis, costs)
+    smallest = detectable_drop(sizes, this_leg.trials, this_leg.tolerance, basis.difficulty)
+    time, *dollars = _time_and_costs(this_leg, sizes, this_leg.trials, basis, costs)
     priced = "".join(f"; {title} {amount}" for title, amount in zip(costs, dollars, strict=True))
-    say(f"{own.name}: {sum(sizes)} tasks, {own.trials} trial(s); about {time} after start-up{priced}.")
+    say(f"{this_leg.name}: {sum(sizes)} tasks, {this_leg.trials} trial(s); about {time} after start-up{priced}.")
     seen = f"a drop in pass^1 of {points(smallest)} points or more" if smallest else "no drop of any size"
     say(f"By its scores, it detects {seen} on {WANTED:.0%} of nights. Faults on the wire often show far sooner.")
     rows = [["drop", "seen now", "tasks per domain", "trials", "pairs", "time", *costs]]
     for drop in arguments.drop or _USUAL_DROPS:
-        rows.append(
-            [f"{points(drop)} points", f"{power(sizes, own.trials, drop, own.tolerance, basis.difficulty):.0%}"]
-        )
-        if design := size_for(drop, available, own.trials, own.tolerance, basis.difficulty):
+        chance = power(sizes, this_leg.trials, drop, this_leg.tolerance, basis.difficulty)
+        row = [f"{points(drop)} points", f"{chance:.0%}"]
+        if design := size_for(drop, available, this_leg.trials, this_leg.tolerance, basis.difficulty):
             cap, trials = design
             needed = [min(size, cap) for size in available]
             tasks = "all" if cap == max(available) else str(cap)
-            rows[-1] += [tasks, str(trials), str(sum(needed) * trials), *_spend(own, needed, trials, basis, costs)]
+            row += [tasks, str(trials), str(sum(needed) * trials)]
+            row += _time_and_costs(this_leg, needed, trials, basis, costs)
         else:
-            rows[-1] += ["out of reach", "-", "-", "-", *("-" for _ in costs)]
+            row += ["out of reach", "-", "-", "-", *("-" for _ in costs)]
+        rows.append(row)
     each = f"{basis.seconds:.0f} s an episode, pass^1 {points(basis.difficulty.mean)}"
-    for line in (
-        "",
-        *columns(rows),
-        "",
-        f"{basis.source} ({each})",
-        *left_out_families(resolved, resolved.tasks.catalog.tasks),
-    ):
+    left_out = left_out_families(resolved, resolved.tasks.catalog.tasks)
+    for line in ("", *columns(rows), "", f"{basis.source} ({each})", *left_out):
         say(line)
     return 0
 
 
-def _spend(own: Leg, sizes: Sequence[int], trials: int, basis: Basis, costs: Mapping[str, float | None]) -> list[str]:
+def _time_and_costs(
+    this_leg: Leg, sizes: Sequence[int], trials: int, basis: Basis, costs: Mapping[str, float | None]
+) -> list[str]:
     """The time that a leg of this size takes, and then each party's cost."""
     pairs = sum(sizes) * trials
-    seconds = max(pairs / own.concurrency, 1) * basis.seconds * (2 if own.mode == "sequential" else 1)
+    seconds = max(pairs / this_leg.concurrency, 1) * basis.seconds * (2 if this_leg.mode == "sequential" else 1)
     return [duration(seconds), *("unknown" if each is None else f"${pairs * each:.2f}" for each in costs.values())]
 
 
 def _measured(records: RunRecords) -> Basis:
+    """Take the basis of a plan from an earlier run's scored episodes."""
     episodes = [episode for episode in records.episodes.values() if episode.reward is not None]
     if not episodes:
         raise InputError("that run has no scored episode to plan from.")

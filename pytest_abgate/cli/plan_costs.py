@@ -9,12 +9,12 @@ from pytest_abgate.results.records import RunRecords
 from pytest_abgate.tap.providers import cost, list_price
 
 _TYPICAL_SIMULATOR_DOLLARS = {"gpt-5.2": 0.009}
-"""For one τ² dialogue, as SMG's nightly has found."""
+"""The user simulator's cost for one τ² dialogue, as SMG's nightly has found it."""
 _TYPICAL_USAGE: dict[Party, Usage] = {
     "agent": Usage(prompt=76_000, completion=900),
     "user": Usage(prompt=30_000, completion=370),
 }
-"""For one τ² dialogue: the mean over its three domains in τ²-bench's published gpt-4.1 results."""
+"""The tokens of one τ² dialogue: the mean over the three domains in τ²-bench's published gpt-4.1 results."""
 
 
 def costs_per_pair(resolved: ResolvedLeg, earlier: RunRecords | None) -> dict[str, float | None]:
@@ -64,10 +64,12 @@ def _typical_simulator(resolved: ResolvedLeg) -> float | None:
 
 def _measured_simulators(resolved: ResolvedLeg, parties: Sequence[Party], earlier: RunRecords) -> float | None:
     episodes = list(earlier.episodes.values())
-    usages = [
-        (getattr(resolved.leg, party).model, summed([getattr(each, party) for each in episodes])) for party in parties
-    ]
-    dollars = _total(resolved, [(model, usage) for model, usage in usages if usage.calls])
+    usages = []
+    for party in parties:
+        usage = summed([getattr(episode, party) for episode in episodes])
+        if usage.calls:
+            usages.append((getattr(resolved.leg, party).model, usage))
+    dollars = _total(resolved, usages)
     return None if dollars is None else dollars / len(episodes) * len(resolved.roles)
 
 
@@ -83,5 +85,8 @@ def _measured_arm(resolved: ResolvedLeg, role: Role, earlier: RunRecords) -> flo
 
 
 def _total(resolved: ResolvedLeg, usages: Sequence[tuple[str, Usage]]) -> float | None:
+    """Return the dollars for these models' tokens, or None if there are none or any cost is unknown."""
     costs = [cost(usage, _price(resolved, model)) for model, usage in usages]
-    return sum(filter(None, costs)) if costs and None not in costs else None
+    if not costs or None in costs:
+        return None
+    return sum(dollars for dollars in costs if dollars)

@@ -1,4 +1,4 @@
-"""`abgate replay RUN --leg NAME`"""
+"""`abgate replay RUN --leg NAME` sends a saved run's requests to a leg's arms again, and judges the answers."""
 
 import argparse
 from pathlib import Path
@@ -23,9 +23,8 @@ def run(arguments: argparse.Namespace) -> int:
     logs = Path.cwd() / RUNS / resolved.leg.name / "replay"
     answers = leg.run_until_signal(replay_saved(resolved, saved, lambda: new_folder(logs), say))
     report = replay_report(answers, resolved.faults, resolved.leg.known_faults, resolved.plans["candidate"].uses)
-    if notice := scripted_notice(
-        [role for role in resolved.roles if resolved.plans[role].backend == "scripted"], resolved.roles
-    ):
+    scripted = [role for role in resolved.roles if resolved.plans[role].backend == "scripted"]
+    if notice := scripted_notice(scripted, resolved.roles):
         say(notice)
     for line in lines(report):
         say(line)

@@ -1,4 +1,4 @@
-"""`abgate report RUN...`"""
+"""`abgate report RUN...` rebuilds a run's reports from its records, or joins the shards of a run into one."""
 
 import argparse
 import contextlib

@@ -1,4 +1,4 @@
-"""`abgate show RUN NODE_ID`"""
+"""`abgate show RUN NODE_ID` prints the two episodes of one pair side by side, turn by turn."""
 
 import argparse
 import itertools
@@ -22,7 +22,8 @@ _SHORT = 400
 def run(arguments: argparse.Namespace) -> int:
     results = Results(RunRecords.load(RunFolder(Path(arguments.run).expanduser())))
     pair = results.pair(_find(results, arguments.node))
-    width, limit = max(shutil.get_terminal_size((160, 0)).columns, 60), 0 if arguments.full else _SHORT
+    width = max(shutil.get_terminal_size((160, 0)).columns, 60)
+    limit = 0 if arguments.full else _SHORT
     half = (width - 3) // 2
     for line in (f"{pair.key}: {view.headline(pair, results)}", *view.explanation(pair, results), ""):
         say(line)
@@ -31,7 +32,9 @@ def run(arguments: argparse.Namespace) -> int:
     ]
     say(" | ".join(name.ljust(half) for name in names).rstrip())
     for row in view.rows(pair, results):
-        remark = ", the same on both arms" * (row.shared and len(names) > 1) + ", the first divergence" * row.diverges
+        remark = ", the same on both arms" if row.shared and len(names) > 1 else ""
+        if row.diverges:
+            remark += ", the first divergence"
         say(f"-- turn {row.number}{remark} ".ljust(width, "=" if row.diverges else "-"))
         if row.shared:
             lines = list(_wrapped(row.baseline or row.candidate, width, limit))
@@ -46,14 +49,14 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _find(results: Results, node: str) -> PairKey:
-    """By the whole node id, or by as much of its end as names one pair."""
+    """Find a pair by its whole node id, or by as much of the id's end as names only one pair."""
     names = {f"{slug(key.domain)}::{key.name}": key for key in results.manifest.pairs}
     ending = "::".join(node.replace(" ", "::").split("::")[-2:])
     found = [name for name in names if f"::{name}".endswith(f"::{ending}")]
     if len(found) > 1:
         raise InputError(f'"{node}" is in several domains. Write one of: {", ".join(found)}.')
     if not found:
-        remedy = suggest(ending, names, "Name one like retail::task-5.t0." * (len(names) > 8))
+        remedy = suggest(ending, names, "Name one like retail::task-5.t0." if len(names) > 8 else "")
         raise InputError(f'this run has no pair "{node}". {remedy}')
     return names[found[0]]
 

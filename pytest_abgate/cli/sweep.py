@@ -1,4 +1,4 @@
-"""`abgate sweep NAME...`"""
+"""`abgate sweep NAME...` runs many legs, on this host or on Slurm, and shows their results as one table."""
 
 import argparse
 import dataclasses
@@ -17,27 +17,29 @@ _MOST_AT_ONCE = 8
 
 
 def run(arguments: argparse.Namespace) -> int:
-    setups = leg.load_all(arguments, arguments.names)
+    resolved_legs = leg.load_all(arguments, arguments.names)
     if arguments.slurm:
         from pytest_abgate.sweep import slurm
 
         slurm.require_slurm()
     root = Path(arguments.dir).expanduser()
     cells = {
-        resolved: plan_cell(_queuing(resolved), root, arguments.pytest_args, say, resume=arguments.resume)
-        for resolved in setups
+        resolved: plan_cell(_waiting_for_locks(resolved), root, arguments.pytest_args, say, resume=arguments.resume)
+        for resolved in resolved_legs
     }
     due = {resolved: cell for resolved, cell in cells.items() if not cell.is_finished(resolved)}
     for resolved, cell in cells.items():
-        say(f"{cell.leg}: {f'writing to {cell.folder.path}' if resolved in due else 'finished before'}")
+        state = f"writing to {cell.folder.path}" if resolved in due else "finished before"
+        say(f"{cell.leg}: {state}")
     for cell in due.values():
         cell.note()
     try:
         if arguments.slurm:
-            work = slurm.run_on_slurm([(cell, slurm.request(resolved)) for resolved, cell in due.items()], say, _ended)
+            requests = [(cell, slurm.request(resolved)) for resolved, cell in due.items()]
+            work = slurm.run_on_slurm(requests, say, _say_ended)
         else:
             at_once = arguments.jobs or min(_MOST_AT_ONCE, max(2, len(os.sched_getaffinity(0))))
-            work = run_here(list(due.values()), at_once, _ended)
+            work = run_here(list(due.values()), at_once, _say_ended)
         leg.run_until_signal(work)
     except KeyboardInterrupt:
         say("interrupted; run it again with --resume")
@@ -46,12 +48,13 @@ def run(arguments: argparse.Namespace) -> int:
     return show([cell.status_of() for cell in cells.values()], arguments)
 
 
-def _queuing(resolved: ResolvedLeg) -> ResolvedLeg:
+def _waiting_for_locks(resolved: ResolvedLeg) -> ResolvedLeg:
+    """Let the leg wait for its locks without a limit, unless it sets `lock_timeout` itself."""
     if "lock_timeout" not in resolved.leg.model_fields_set:
         resolved.request = dataclasses.replace(resolved.request, overrides=(*resolved.request.overrides, WAIT_FOR_EVER))
     return resolved
 
 
-def _ended(cell: Cell) -> None:
+def _say_ended(cell: Cell) -> None:
     run = cell.status_of()
     say(f"{cell.leg}: {run.status}" + (f": {run.failure.line}" if run.failure else ""))

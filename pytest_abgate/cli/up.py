@@ -1,4 +1,4 @@
-"""`abgate up NAME`"""
+"""`abgate up NAME` starts a leg's arms and holds them in the foreground, for pytest runs to attach to."""
 
 import argparse
 import asyncio
@@ -18,11 +18,8 @@ from pytest_abgate.store.writer import RUNS, new_folder
 
 def run(arguments: argparse.Namespace) -> int:
     resolved = leg.load(arguments)
-    if (
-        resolved.leg.baseline
-        and resolved.leg.mode == "sequential"
-        and any(resolved.plans[role].gpus for role in resolved.roles)
-    ):
+    uses_gpus = any(resolved.plans[role].gpus for role in resolved.roles)
+    if resolved.leg.baseline and resolved.leg.mode == "sequential" and uses_gpus:
         with resolved.request.placing_errors():
             raise InputError("it is sequential, so both arms cannot be up at once. Try --set mode=concurrent.")
     if already := held_arms.find(resolved)[0]:
@@ -34,8 +31,11 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
-async def _warm_up(resolved: ResolvedLeg, logs: Path, cleanup: contextlib.AsyncExitStack) -> None:
-    """The arms are worth holding without it, so a harness that cannot start is left for a run to report."""
+async def _start_shared_worker(resolved: ResolvedLeg, logs: Path, cleanup: contextlib.AsyncExitStack) -> None:
+    """Start a harness worker that runs can share.
+
+    The arms are worth holding without it, so a harness that cannot start is left for a run to report.
+    """
     with contextlib.suppress(AbgateError):
         player = GuardedPlayer(resolved, player_context(resolved, "candidate", (), logs, hold=True))
         cleanup.push_async_callback(player.stop)
@@ -47,7 +47,7 @@ async def _hold(resolved: ResolvedLeg, logs: Path) -> None:
     async with reserved_pool(resolved, resolved.roles, logs, say) as (pool, _), contextlib.AsyncExitStack() as cleanup:
         async with asyncio.TaskGroup() as group:
             if resolved.suite.shares_worker:
-                group.create_task(_warm_up(resolved, logs, cleanup))
+                group.create_task(_start_shared_worker(resolved, logs, cleanup))
             starting = {role: group.create_task(pool.start(role)) for role in resolved.roles}
         urls = {role: task.result().launch.url for role, task in starting.items()}
         with held_arms.announce(resolved, urls, {role: await pool.describe(role) for role in resolved.roles}):

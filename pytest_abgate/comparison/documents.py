@@ -13,6 +13,7 @@ _SIMULATIONS = "simulations"
 
 
 def read_json(path: Path) -> Any:
+    """Parse a JSON file, or raise an `InputError` that says what is wrong with it."""
     try:
         text = decode(path.read_bytes()).strip()
     except OSError as error:
@@ -33,6 +34,7 @@ def read_json(path: Path) -> Any:
 
 
 def documents(path: Path) -> Iterator[tuple[Path, Any]]:
+    """Yield the path and content of a JSON file, or of each JSON file under a folder."""
     if not path.exists():
         raise InputError(f"{path}: no such file or folder.")
     # macOS and editors leave hidden copies beside the real files.
@@ -48,7 +50,7 @@ def _is_one_simulation(file: Path) -> bool:
 
 
 def _with_simulations(file: Path, document: Any) -> Any:
-    """τ² 1.0 can keep each simulation in a file of its own, beside results.json."""
+    """Add the simulations to a results.json. τ² 1.0 can keep each one in a file of its own beside it."""
     folder = file.with_name(_SIMULATIONS)
     if file.name == "results.json" and folder.is_dir() and isinstance(document, dict):
         return {**document, _SIMULATIONS: [read_json(each) for each in sorted(folder.glob("*.json"))]}

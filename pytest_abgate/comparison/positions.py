@@ -12,7 +12,7 @@ _MISMATCHED = SavedEpisode(None, "it is mismatched: the two sides were not asked
 
 
 def line_up(baseline: Saved, candidate: Saved) -> list[Saved]:
-    """Both with the same tasks. One that a side lacks, or that asks something else there, is unscored."""
+    """Return both sides with the same tasks. A task that one side lacks, or that differs there, is unscored."""
     domains = [{domain for domain, _ in side.tasks} for side in (baseline, candidate)]
     if domains[0] != domains[1] and len(domains[0]) == len(domains[1]) == 1:
         # A file of rollouts does not name its domain, so it takes that of a run of ours.
@@ -21,11 +21,13 @@ def line_up(baseline: Saved, candidate: Saved) -> list[Saved]:
             _renamed(side, {key: (domain, key[1]) for key in side.tasks}) for side in (baseline, candidate)
         )
     if not baseline.tasks.keys() & candidate.tasks.keys():
+        # No id is on both sides, so tasks are matched by the first part of their fingerprints.
         by_content = {(key[0], asked.split()[0]): key for key, asked in baseline.tasks.items() if asked}
-        candidate = _renamed(
-            candidate,
-            {key: by_content.get((key[0], (asked or "-").split()[0]), key) for key, asked in candidate.tasks.items()},
-        )
+        names = {}
+        for key, asked in candidate.tasks.items():
+            content = (asked or "-").split()[0]
+            names[key] = by_content.get((key[0], content), key)
+        candidate = _renamed(candidate, names)
     common = baseline.tasks.keys() & candidate.tasks.keys()
     changed = {key for key in common if _differ(baseline.tasks[key], candidate.tasks[key])}
     if changed == common:
@@ -39,7 +41,7 @@ def line_up(baseline: Saved, candidate: Saved) -> list[Saved]:
 
 
 def _differ(first: str | None, second: str | None) -> bool:
-    """Fingerprints come in parts, of which "-" is one that is not known."""
+    """Whether two fingerprints differ in a part that both know. A part that is not known is written "-"."""
     parts = zip((first or "").split(), (second or "").split(), strict=False)
     return any(len({ours, theirs} - {"-"}) > 1 for ours, theirs in parts)
 

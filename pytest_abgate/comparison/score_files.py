@@ -16,19 +16,20 @@ _NOTICE = (
     "healthy nights a regression. Compare the τ² result files for a paired test."
 )
 Both = tuple[DomainScores, DomainScores]
+"""One domain's scores on the baseline and on the candidate."""
 
 
 def summarize_scores(baseline: ScoreFile, candidate: ScoreFile, tolerance: float) -> s.Summary:
     files = dict(zip(ROLES, (baseline, candidate), strict=True))
     names = {role: file.name if baseline.name != candidate.name else role for role, file in files.items()}
-    everything = list(dict.fromkeys([*baseline.scores, *candidate.scores, *baseline.timed_out, *candidate.timed_out]))
-    incomplete = {names[role]: gap for role, file in files.items() if (gap := _gap(file, everything))}
-    late = {*baseline.timed_out, *candidate.timed_out}
-    late |= {name for file in files.values() for name, scores in file.scores.items() if scores.n_sims == 0}
+    all_domains = list(dict.fromkeys([*baseline.scores, *candidate.scores, *baseline.timed_out, *candidate.timed_out]))
+    incomplete = {names[role]: gap for role, file in files.items() if (gap := _gap(file, all_domains))}
+    unfinished = {*baseline.timed_out, *candidate.timed_out}
+    unfinished |= {name for file in files.values() for name, scores in file.scores.items() if scores.n_sims == 0}
     domains = {
         name: (baseline.scores[name], candidate.scores[name])
-        for name in everything
-        if name in baseline.scores and name in candidate.scores and name not in late
+        for name in all_domains
+        if name in baseline.scores and name in candidate.scores and name not in unfinished
     }
     for name, (first, second) in domains.items():
         if first.n_tasks != second.n_tasks:
@@ -42,12 +43,12 @@ def summarize_scores(baseline: ScoreFile, candidate: ScoreFile, tolerance: float
     if overall.pass1.baseline == overall.pass1.candidate == 0 and (tasks is None or tasks >= ALL_ZERO_FROM):
         incomplete = dict.fromkeys(names.values(), "it scored 0 throughout, as the other arm did") | incomplete
     drop = -(overall.passk.delta or 0.0)
-    state: State = "incomplete" if incomplete or not domains else "regression" if drop > tolerance else "inconclusive"
+    state: State = "regression" if drop > tolerance else "inconclusive"
+    if incomplete or not domains:
+        state = "incomplete"
     rule = f"by the bare rule only: pass^k changed by {-drop * 100:+.1f} points; the tolerance is {points(tolerance)}"
-    reasons = (
-        *(f"{name}: {gap}" for name, gap in incomplete.items()),
-        rule if domains else "no domain has both scores",
-    )
+    gaps = [f"{name}: {gap}" for name, gap in incomplete.items()]
+    reasons = (*gaps, rule if domains else "no domain has both scores")
     arms = {role: _arm(names[role], file) for role, file in files.items()}
     return s.Summary(
         leg="compare",
@@ -74,6 +75,7 @@ def summarize_scores(baseline: ScoreFile, candidate: ScoreFile, tolerance: float
 
 
 def _gap(file: ScoreFile, domains: Sequence[str]) -> str | None:
+    """Say which of the domains a score file lacks, or return None if it has them all."""
     if file.timed_out:
         return f"timed out in {', '.join(file.timed_out)}"
     absent = [name for name in domains if name not in file.scores or file.scores[name].n_sims == 0]

@@ -7,6 +7,8 @@ from pytest_abgate.records import Record
 
 
 class DomainScores(Record):
+    """One domain's pass^1 and pass^k, with its numbers of tasks and episodes where the file gives them."""
+
     pass1: v.Share
     passk: v.Share
     n_tasks: v.Count | None = None
@@ -14,12 +16,15 @@ class DomainScores(Record):
 
 
 class ScoreFile(Record):
+    """One arm's score file: its scores by domain, and the domains that timed out."""
+
     name: str
     scores: dict[str, DomainScores]
     timed_out: tuple[str, ...] = ()
 
 
 def read_scores(document: Any) -> ScoreFile | None:
+    """Read a JSON document as a score file, or return None if it is something else."""
     if isinstance(document, dict) and "name" in document and isinstance(document.get("scores"), dict):
         return ScoreFile.model_validate(document)
     return None

@@ -16,39 +16,47 @@ _ONE_NIGHT = timedelta(hours=12)
 
 
 def nights(parts: Iterable[Part]) -> list[list[Part]]:
-    """Sorts shards into runs. One that repeats begins a new run, unless the first was cut short."""
+    """Group shards by the run that they belong to.
+
+    A shard begins a new run if it started over 12 hours after the run's first shard, or if it repeats a shard that was
+    not cut short.
+    """
     found: list[dict[str, Part]] = []
     current: dict[tuple[str, int], dict[str, Part]] = {}
     for folder, manifest in sorted(parts, key=lambda part: part[1].started):
         assert manifest.shard is not None
-        night = current.get(leg := (manifest.leg, manifest.shard.of), {})
+        leg = (manifest.leg, manifest.shard.of)
+        night = current.get(leg, {})
         first = min((each.started for _, each in night.values()), default=manifest.started)
         late = datetime.fromisoformat(manifest.started) - datetime.fromisoformat(first) > _ONE_NIGHT
         earlier = night.get(str(manifest.shard))
         if not night or late or (earlier and not earlier[0].ending()):
-            found.append(night := {})
-            current[leg] = night
+            night = current[leg] = {}
+            found.append(night)
         night[str(manifest.shard)] = (folder, manifest)
     return [sorted(night.values(), key=lambda part: part[1].started) for night in found]
 
 
 def join(folders: Sequence[RunFolder]) -> RunRecords:
+    """Return the records of the whole run, or raise `InputError` if these shards do not make one."""
     parts = [RunRecords.load(folder) for folder in folders]
     manifest = _joined_manifest({folder: part.manifest for folder, part in zip(folders, parts, strict=True)})
-    home = {key: part for part in parts for key in part.manifest.pairs}
+    shard_of = {key: part for part in parts for key in part.manifest.pairs}
     joined = RunRecords(
         manifest,
         {key: episode for part in parts for key, episode in part.episodes.items()},
-        lambda episode: home[episode.key].transcript_of(episode),
-        ending=next(filter(None, (part.ending for part in parts)), None),
+        lambda episode: shard_of[episode.key].transcript_of(episode),
+        ending=next((part.ending for part in parts if part.ending), None),
         router_counts={key: routing for part in parts for key, routing in part.router_counts.items()},
-        wire_of=lambda episode: home[episode.key].wire_of(episode),
+        wire_of=lambda episode: shard_of[episode.key].wire_of(episode),
     )
     if all(part.samples is not None for part in parts):
         baseline = (episode for episode in joined.episodes.values() if episode.arm == "baseline")
         joined.samples = replay.draw(baseline, manifest.rules.replay_turns)
-        wanted = ((role, sample) for sample in joined.samples for role in ROLES)
-        joined.replays = {key: found for key in wanted if (found := home[key[1].key].replays.get(key))}
+        for sample in joined.samples:
+            for role in ROLES:
+                if replayed := shard_of[sample.key].replays.get((role, sample)):
+                    joined.replays[role, sample] = replayed
     return joined
 
 
@@ -75,11 +83,12 @@ def _joined_manifest(manifests: dict[RunFolder, Manifest]) -> Manifest:
 
 
 def store(records: RunRecords, writer: RunWriter) -> None:
-    """As a run's folder of its own, with each episode's last attempt. The logs stay with the shards."""
+    """Write joined records as a run's folder, with each episode's last attempt. The logs stay with the shards."""
     writer.begin(records.manifest)
     writer.free_reserve()
     episodes = list(records.episodes.values())
-    for batch in (episodes[start : start + 32] for start in range(0, len(episodes), 32)):
+    for start in range(0, len(episodes), 32):
+        batch = episodes[start : start + 32]
         writer.add_episodes([Attempt(each, records.wire_of(each), records.transcript_of(each)) for each in batch])
     if records.samples is not None:
         writer.write_samples(records.samples)

@@ -21,12 +21,15 @@ _KNOWN = "our runs' folders, the results of τ²-bench, τ-bench, Gym and lm-eva
 
 @dataclass(frozen=True)
 class RunArm:
+    """A side that is one arm of a run of ours."""
+
     folder: RunFolder
     manifest: Manifest
     role: Role | None
-    """None where the command line did not say."""
+    """The arm that the command line named, or None if it named only the run."""
 
     def saved(self, role: Role) -> Saved:
+        """Return this arm's results in the form that other programs' results are read into."""
         if role not in self.manifest.roles:
             raise InputError(f"{self.folder.path} has no {role}.")
         manifest, user = self.manifest, self.manifest.settings.get("user")
@@ -65,20 +68,21 @@ Side = RunArm | Saved | ScoreFile
 
 
 def read_side(argument: str, suites: Collection[Suite[Any]], notices: list[str]) -> Side:
+    """Read the side that an argument names: a run of ours, one of its arms, a result file, or a folder of them."""
     text, _, suffix = argument.rpartition(":")
     role = None if Path(argument).exists() else next((role for role in ROLES if role == suffix), None)
     path = Path(text if role else argument).expanduser()
-    ours = path.with_name("manifest.json").exists() if path.is_file() else False
-    folder = RunFolder(
-        path.parent if ours and path.name in ("summary.json", "manifest.json", "episodes.jsonl") else path
-    )
+    is_in_our_run = path.is_file() and path.with_name("manifest.json").exists()
+    stands_for_run = is_in_our_run and path.name in ("summary.json", "manifest.json", "episodes.jsonl")
+    folder = RunFolder(path.parent if stands_for_run else path)
     if role or folder.manifest_path.exists():
         return RunArm(folder, folder.manifest(), role)
 
-    for suite in suites if path.exists() else ():
-        with _reading(path):
-            if saved := suite.read_path(path):
-                return saved
+    if path.exists():
+        for suite in suites:
+            with _reading(path):
+                if saved := suite.read_path(path):
+                    return saved
     found: list[tuple[Path, Saved | ScoreFile]] = []
     for file, document in documents(path):
         if side := _recognise(file, document, suites):
@@ -95,11 +99,17 @@ def read_side(argument: str, suites: Collection[Suite[Any]], notices: list[str])
 
 def _recognise(file: Path, document: Any, suites: Collection[Suite[Any]]) -> Saved | ScoreFile | None:
     with _reading(file):
-        return read_scores(document) or next(filter(None, (suite.read(document) for suite in suites)), None)
+        if scores := read_scores(document):
+            return scores
+        for suite in suites:
+            if saved := suite.read(document):
+                return saved
+    return None
 
 
 @contextlib.contextmanager
 def _reading(file: Path) -> Iterator[None]:
+    """Turn whatever goes wrong while a result file is read into an `InputError` that names the file."""
     try:
         yield
     except InputError as error:

@@ -1,1 +1,1 @@
-"""The pytest front door. Only this package imports pytest."""
+"""The pytest plugin. Only this package imports pytest."""

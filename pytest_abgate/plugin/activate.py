@@ -19,12 +19,16 @@ from pytest_abgate.resolve.request import LegRequest
 
 
 def _request(config: pytest.Config, named: Sequence[re.Match[str]]) -> LegRequest | None:
+    """Return the leg that the options and the node ids in `named` ask for, or None if they ask for none."""
     option = config.option
     files = {option_path(config, found["file"]) for found in named}
     if not option.leg and named and not any(map(_has_legs, files)):
         return None  # Another plugin's node ids, in a TOML file of its own.
-    names = {found["leg"] for found in named} | ({option.leg} if option.leg else set())
-    files |= {option_path(config, option.legs_file)} if option.legs_file else set()
+    names = {found["leg"] for found in named}
+    if option.leg:
+        names.add(option.leg)
+    if option.legs_file:
+        files.add(option_path(config, option.legs_file))
     if not names:
         # Options that only say how to run a leg may stand in addopts. These ask for a run.
         if option.leg_set or option.leg_smoke or option.leg_resume or option.leg_shard:
@@ -48,6 +52,7 @@ def _has_legs(path: Path) -> bool:
 
 
 def activate(config: pytest.Config, named: Sequence[re.Match[str]]) -> None:
+    """Register the plugins that run a leg, if one is asked for. `named` has the arguments that are its node ids."""
     if config.option.help or config.option.version:
         return
     with usage_errors():

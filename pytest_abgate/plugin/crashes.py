@@ -17,6 +17,8 @@ _STUCK_SECONDS = 60.0
 
 
 class CrashGuard:
+    """A plugin that puts xdist's queue back in order after a crash, and releases the baseline if the run is stuck."""
+
     def __init__(self, release_baseline: Callable[[], None]) -> None:
         self._release_baseline = release_baseline
         self._running: set[str] = set()
@@ -36,7 +38,11 @@ class CrashGuard:
         threading.Thread(target=self._release_if_stuck, daemon=True).start()
 
     def _release_if_stuck(self) -> None:
-        """Where sorting comes too late, or no worker is restarted, those tests lose the baseline instead."""
+        """Release the baseline once no test has run for a while.
+
+        This is for when sorting the queue came too late, or no worker was restarted. The tests that still need the
+        baseline then lose it.
+        """
         while self._running or time.monotonic() - self._last_activity < _STUCK_SECONDS:
             time.sleep(1)
         self._release_baseline()

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 
 class RunAccess(Protocol):
-    """The run, as a test sees it. Both calls wait, and raise `AbgateError`."""
+    """The run, as a test sees it. Both methods wait for their answer, and may raise `AbgateError`."""
 
     def ready_arm(self, role: Role) -> "ReadyArm": ...
 
@@ -31,6 +31,8 @@ class RunAccess(Protocol):
 
 
 class LiveArm:
+    """An arm that is up, as the fixtures `baseline_arm`, `candidate_arm` and `arm` give it to a test."""
+
     def __init__(self, ready_arm: "ReadyArm") -> None:
         self.name = ready_arm.name
         self.base_url = ready_arm.base_url
@@ -40,7 +42,10 @@ class LiveArm:
 
     @functools.cached_property
     def client(self) -> "openai.OpenAI":
-        """It never retries, so a test sees what the arm did. It has the arm's own key, and never OPENAI_API_KEY."""
+        """An OpenAI client for this arm.
+
+        It never retries, so a test sees what the arm did. It has the arm's own key, and never OPENAI_API_KEY.
+        """
         import openai
 
         key = os.environ.get(self._api_key_env or "", "").strip() or "none"
@@ -75,6 +80,7 @@ def _figures(value: Any) -> Any:
 
 @contextlib.contextmanager
 def _failing_plainly() -> Generator[None, None, None]:
+    """Turn an `AbgateError` into a test failure of one line, without a traceback."""
     try:
         yield
     except AbgateError as error:
@@ -82,6 +88,8 @@ def _failing_plainly() -> Generator[None, None, None]:
 
 
 class FixtureValues:
+    """A plugin that supplies the fixtures' values, and waits for them before a test's timeout starts."""
+
     def __init__(self, access: RunAccess, resolved: ResolvedLeg) -> None:
         self._access = access
         self._roles = resolved.roles

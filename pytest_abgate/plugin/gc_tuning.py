@@ -7,6 +7,8 @@ import pytest
 
 
 class GcTuning:
+    """A plugin that makes garbage collections rare, and freezes the objects that exist once tests are collected."""
+
     def __init__(self, config: pytest.Config) -> None:
         self._before = gc.get_threshold()
         gc.set_threshold(50_000, 20, 100)

@@ -7,7 +7,7 @@ import pytest
 
 
 class HtmlWriter:
-    """pytest-html's plugin, whose path is otherwise fixed at start-up."""
+    """A handle on pytest-html's plugin, whose path is otherwise fixed at start-up."""
 
     def __init__(self, config: pytest.Config, plugin: Any) -> None:
         self._config, self._plugin = config, plugin

@@ -10,15 +10,18 @@ from pytest_abgate.records import ROLES, Role
 
 
 class FixtureNeeds(NamedTuple):
+    """The arms that a test asks for, and whether it asks for the summary."""
+
     arms: tuple[Role, ...]
     summary: bool
 
     @property
     def rank(self) -> tuple[bool, bool]:
-        """The order in which no test waits for a later one, on a sequential leg too."""
+        """A sort key that orders tests so that none waits for a later one, even on a sequential leg."""
         return self.summary, "candidate" in self.arms
 
     def conflict(self, *, sequential: bool) -> str | None:
+        """Say why the leg cannot meet these needs, or return None if it can."""
         if sequential and "baseline" in self.arms and any(self.rank):
             later = "the summary" if self.summary else "the candidate"
             return f"this leg is sequential, so the baseline is gone before {later} is there. Split the test in two."
@@ -35,7 +38,7 @@ def needs_of(item: pytest.Item) -> FixtureNeeds:
 
 
 def _our_fixtures(item: pytest.Item) -> set[str]:
-    """Not the ones of the same name that a user has defined."""
+    """Return the names of our fixtures that a test uses, leaving out a user's own fixtures of the same name."""
     return {
         name
         for name, definition in fixture_definitions(item).items()

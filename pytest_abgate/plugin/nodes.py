@@ -17,13 +17,15 @@ from pytest_abgate.resolve.leg import ResolvedLeg
 
 
 class LegsFile(pytest.File):
+    """The node of the legs file, which holds the one leg that is run."""
+
     def __init__(self, *, resolved: ResolvedLeg, **arguments: Any) -> None:
         super().__init__(**arguments)
         self.leg = LegNode.from_parent(self, name=resolved.leg.name, resolved=resolved)
 
     @classmethod
     def of(cls, session: pytest.Session, resolved: ResolvedLeg) -> "LegsFile":
-        """Under the session and with a fixed name, so that no folder or file name can match `-k retail`."""
+        """Make the node under the session and with a fixed name, so that no folder or file name matches `-k retail`."""
         path = resolved.request.file
         nodeid = os.path.relpath(path, session.config.rootpath)
         return cls.from_parent(session, path=path, name="legs.toml", nodeid=nodeid, resolved=resolved)
@@ -33,6 +35,8 @@ class LegsFile(pytest.File):
 
 
 class LegNode(pytest.Collector):
+    """The node of a leg, which holds its domains and its verdict."""
+
     def __init__(self, *, resolved: ResolvedLeg, **arguments: Any) -> None:
         super().__init__(**arguments)
         self._pairs = resolved.tasks.pairs
@@ -45,6 +49,8 @@ class LegNode(pytest.Collector):
 
 
 class DomainNode(pytest.Collector):
+    """The node of a domain, which holds its pairs."""
+
     def __init__(self, *, keys: list[PairKey], **arguments: Any) -> None:
         super().__init__(**arguments)
         self._keys = keys
@@ -54,11 +60,14 @@ class DomainNode(pytest.Collector):
 
 
 class LegItem(pytest.Item):
+    """A test that only reports an outcome that was worked out elsewhere."""
+
     status: Status = "error"
     text = "this item has no result, since another plugin ran it by itself"
     seconds = 0.0
 
     def tell(self, outcome: Outcome) -> None:
+        """Give the item the outcome that it will report when it is run."""
         status, reason = outcome.status, outcome.reason
         self.status, self.text, self.seconds = status, "\n".join([reason, *outcome.details]), outcome.seconds
         self.user_properties += outcome.properties.items()
@@ -82,10 +91,12 @@ class LegItem(pytest.Item):
 
 
 class PairItem(LegItem):
+    """The test that reports one pair."""
+
     def __init__(self, *, key: PairKey, **arguments: Any) -> None:
         super().__init__(**arguments)
         self.key = key
 
 
 class VerdictItem(LegItem):
-    pass
+    """The test that reports the leg's verdict."""

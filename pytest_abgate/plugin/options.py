@@ -14,6 +14,7 @@ from pytest_abgate.report.text import one_line
 
 @contextlib.contextmanager
 def usage_errors() -> Iterator[None]:
+    """Turn an `InputError` that is raised inside into pytest's usage error."""
     try:
         yield
     except InputError as error:
@@ -21,6 +22,7 @@ def usage_errors() -> Iterator[None]:
 
 
 def option_path(config: pytest.Config, value: str) -> Path:
+    """Make an option's path absolute, from the folder in which pytest was started."""
     return Path(os.path.abspath(config.invocation_params.dir / os.path.expanduser(value)))
 
 
@@ -29,6 +31,7 @@ def leg_dir(config: pytest.Config) -> Path | None:
 
 
 def leg_shard(config: pytest.Config) -> tuple[int, int] | None:
+    """Return I and N of `--leg-shard I/N`, or None without that option."""
     if config.option.leg_shard is None:
         return None
     found = re.fullmatch(r"\s*([0-9]{1,6})\s*/\s*([0-9]{1,6})\s*", config.option.leg_shard)

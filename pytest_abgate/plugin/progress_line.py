@@ -7,16 +7,16 @@ from pytest_abgate.report.text import duration
 from pytest_abgate.run.progress import ArmProgress, Progress
 
 
-def _arm(tally: ArmProgress) -> str:
-    if tally.phase == "episodes":
-        return f"{tally.done}/{tally.total} done, {tally.in_flight} in flight"
-    return f"replay {tally.done}/{tally.total}" if tally.phase == "replay" else tally.phase
+def _arm_text(arm: ArmProgress) -> str:
+    if arm.phase == "episodes":
+        return f"{arm.done}/{arm.total} done, {arm.in_flight} in flight"
+    return f"replay {arm.done}/{arm.total}" if arm.phase == "replay" else arm.phase
 
 
 def progress_line(progress: Progress, names: Mapping[Role, str], elapsed: float) -> str:
     if progress.phase:
         return f"[{duration(elapsed)}] {progress.phase}"
-    parts = [f"{names[role]} {_arm(tally)}" for role, tally in progress.arms.items()]
+    parts = [f"{names[role]} {_arm_text(arm)}" for role, arm in progress.arms.items()]
     if (left := progress.seconds_left()) is not None:
         parts.append(f"about {duration(left)} left")
     return f"[{duration(elapsed)}] {'; '.join(parts)}"

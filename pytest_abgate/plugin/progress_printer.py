@@ -18,6 +18,8 @@ _FIRST_LINE_SECONDS, _LINE_SECONDS = 5.0, 30.0
 
 
 class ProgressPrinter:
+    """A plugin that prints a run's progress and notes from a thread of its own."""
+
     def __init__(self, terminal: pytest.TerminalReporter, resolved: ResolvedLeg, progress: Progress) -> None:
         self._terminal = terminal
         self._writer = terminal.config.get_terminal_writer()
@@ -26,7 +28,7 @@ class ProgressPrinter:
         self._redact: Callable[[str], str] = resolved.secrets.redact
         self._live = bool(terminal.isatty()) and not os.environ.get("CI") and os.environ.get("TERM") != "dumb"
         self._started = time.monotonic()
-        self._screen = threading.RLock()
+        self._screen_lock = threading.RLock()
         self._stopped = threading.Event()
         self._thread = threading.Thread(target=self._tick, name="abgate-progress", daemon=True)
         self._thread.start()
@@ -36,58 +38,60 @@ class ProgressPrinter:
         self._thread.join()
 
     def _tick(self) -> None:
-        due, shown = _FIRST_LINE_SECONDS, ""
+        due, shown_phases = _FIRST_LINE_SECONDS, ""
         # A closed terminal must not end the run.
         with contextlib.suppress(OSError, ValueError):
             while not self._stopped.wait(0.25):
-                self._notes()
+                self._print_notes()
                 elapsed = time.monotonic() - self._started
                 line = one_line(progress_line(self._progress, self._names, elapsed))
                 # The first estimate of each arm's half is worth a line of its own.
-                stage = str([tally.phase for tally in self._progress.arms.values()]) if "left" in line else shown
+                phases = str([arm.phase for arm in self._progress.arms.values()]) if "left" in line else shown_phases
                 if self._live:
-                    self._below(line)
-                elif elapsed >= due or stage != shown:
-                    due, shown = elapsed + _LINE_SECONDS, stage
-                    self._line(line)
-            self._notes()
-            self._clear()
+                    self._show_live_line(line)
+                elif elapsed >= due or phases != shown_phases:
+                    due, shown_phases = elapsed + _LINE_SECONDS, phases
+                    self._print_line(line)
+            self._print_notes()
+            self._clear_live_line()
 
-    def _notes(self) -> None:
+    def _print_notes(self) -> None:
         while not self._progress.notes.empty():
-            self._line(one_line(self._redact(self._progress.notes.get())))
+            self._print_line(one_line(self._redact(self._progress.notes.get())))
 
-    def _line(self, text: str) -> None:
-        with self._screen:
-            self._clear()
+    def _print_line(self, text: str) -> None:
+        with self._screen_lock:
+            self._clear_live_line()
             self._terminal.ensure_newline()
-            self._writer.write("\n" * bool(self._writer.width_of_current_line) + f"abgate: {text}\n", flush=True)
+            line_break = "\n" if self._writer.width_of_current_line else ""
+            self._writer.write(f"{line_break}abgate: {text}\n", flush=True)
 
-    def _below(self, text: str) -> None:
-        """On the row under pytest's dots, with the cursor put back after them."""
-        with self._screen:
+    def _show_live_line(self, text: str) -> None:
+        """Write the text on the row under pytest's dots, and put the cursor back after the dots."""
+        with self._screen_lock:
             column = self._writer.width_of_current_line + 1
-            self._raw(f"\n\x1b[K{text[: shutil.get_terminal_size().columns - 1]}\x1b[A\x1b[{column}G")
+            self._write_raw(f"\n\x1b[K{text[: shutil.get_terminal_size().columns - 1]}\x1b[A\x1b[{column}G")
 
-    def _clear(self) -> None:
+    def _clear_live_line(self) -> None:
         if self._live:
-            self._raw("\x1b[J")
+            self._write_raw("\x1b[J")
 
-    def _raw(self, text: str) -> None:
+    def _write_raw(self, text: str) -> None:
         self._writer.write_raw(text, flush=True)
 
     @contextlib.contextmanager
-    def _aside(self) -> Generator[None, None, None]:
-        with self._screen:
-            self._clear()
+    def _yielding_screen(self) -> Generator[None, None, None]:
+        """Clear the live line, and keep our thread off the terminal while pytest writes to it."""
+        with self._screen_lock:
+            self._clear_live_line()
             yield
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_logstart(self) -> Generator[None, None, None]:
-        with self._aside():
+        with self._yielding_screen():
             return (yield)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_logreport(self) -> Generator[None, None, None]:
-        with self._aside():
+        with self._yielding_screen():
             return (yield)

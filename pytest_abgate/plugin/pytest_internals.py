@@ -26,7 +26,7 @@ def drop_uncounted_reports(config: pytest.Config, nodeid: str) -> None:
 
 
 class JunitWriter:
-    """pytest's junit plugin, whose path is otherwise fixed at start-up."""
+    """A handle on pytest's junit plugin, whose path is otherwise fixed at start-up."""
 
     def __init__(self, config: pytest.Config, plugin: LogXML) -> None:
         self._config, self._plugin = config, plugin

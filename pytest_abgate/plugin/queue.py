@@ -10,6 +10,8 @@ from pytest_abgate.run.background import BackgroundRun
 
 
 class PairQueue:
+    """Yields each pair's item once its outcome is known, ready to be run."""
+
     def __init__(self, items: Sequence[PairItem], run: BackgroundRun, access: LocalRunAccess) -> None:
         self.waiting = {item.key: item for item in items}
         self._run = run
@@ -21,25 +23,25 @@ class PairQueue:
         allowed = allowance(results.records)
         for key in self._run.pairs():
             if results.pair(key).outcome != "unscored":
-                yield self._told(self.waiting[key])
+                yield self._tell_outcome(self.waiting[key])
                 continue
-            # Whether it is skipped or an error depends on how many there are, so it waits until that is known.
+            # Unscored pairs are skipped while they are few, and are all errors once there are too many, so they wait.
             unscored.append(self.waiting[key])
             while len(unscored) > allowed:
                 allowed = 0
-                yield self._told(unscored.pop(0), "error")
+                yield self._tell_outcome(unscored.pop(0), "error")
         coverage = self._access.summary().coverage
         status: Status = "skipped" if coverage and coverage.allowed else "error"
         for item in list(self.waiting.values()):
-            yield self._told(item, status)
+            yield self._tell_outcome(item, status)
 
     def scored(self) -> Iterator[PairItem]:
-        """What an interrupted run has finished, but not reported yet."""
+        """Yield the items of the pairs that an interrupted run has scored, but not reported yet."""
         for item in list(self.waiting.values()):
             if self._run.results.pair(item.key).outcome != "unscored":
-                yield self._told(item)
+                yield self._tell_outcome(item)
 
-    def _told(self, item: PairItem, if_unscored: Status = "error") -> PairItem:
+    def _tell_outcome(self, item: PairItem, if_unscored: Status = "error") -> PairItem:
         del self.waiting[item.key]
         item.tell(of_pair(item.key, self._run.results, if_unscored))
         return item

@@ -17,13 +17,15 @@ from pytest_abgate.report.files import HTML, JUNIT
 from pytest_abgate.report.grid import anchor
 from pytest_abgate.store.writer import RunWriter
 
-_ALL_ROWS_UP_TO, _ROWS_OF_A_KIND = 600, 100
+_ALL_ROWS_UP_TO, _ROWS_PER_STATUS = 600, 100
 
 
 class ReportFiles:
+    """A plugin that steers junit.xml and report.html into the run's folder, and adapts the page to a leg."""
+
     def __init__(self, config: pytest.Config, title: str) -> None:
         self.top = ""
-        """What stands above pytest-html's table."""
+        """The HTML that stands above pytest-html's table."""
         self._config = config
         self._title = title
         self._page: Any = None
@@ -32,6 +34,7 @@ class ReportFiles:
         self._rows: Counter[str] = Counter()
         option = config.option
         self._ours = {JUNIT: not getattr(option, "xmlpath", True), HTML: not getattr(option, "htmlpath", True)}
+        """For each file, whether we choose its path because the user named none."""
         if self._ours[JUNIT]:
             option.xmlpath = os.devnull
         if self._ours[HTML]:
@@ -53,13 +56,13 @@ class ReportFiles:
                 plugin.move_to(folder / name)
 
     def abandon(self) -> None:
-        """Without a run there is no folder, so only the pages that the user asked for are written."""
+        """Write only the files that the user asked for. Without a run there is no folder for the others."""
         for name, plugin in self._writers.items():
             if self._ours[name]:
                 plugin.switch_off()
 
     def finish(self, writer: RunWriter) -> None:
-        """Copies the pages that went elsewhere. A user's own test may have printed a key into either."""
+        """Copy the files that went elsewhere into the run's folder, and mask any key that a user's test printed."""
         for name, plugin in self._writers.items():
             page = plugin.path
             if page.is_file():
@@ -94,25 +97,25 @@ class ReportFiles:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_html_results_table_row(self, report: pytest.TestReport, cells: list[str]) -> None:
-        """Pairs link to their view. A large leg's table keeps only some of them, or the page would never open."""
+        """Link a pair's row to its view. A large leg's table keeps only some rows, or the page would never open."""
         if (item := self._current) is None or report.nodeid != item.nodeid:
             return
         if report.when != "call" and report.passed:
             cells.clear()
             return
         self._rows[item.status] += 1
-        if item.session.testscollected <= _ALL_ROWS_UP_TO or self._rows[item.status] <= _ROWS_OF_A_KIND:
+        if item.session.testscollected <= _ALL_ROWS_UP_TO or self._rows[item.status] <= _ROWS_PER_STATUS:
             link = f'<td class="col-links"><a href="#{anchor(item.key)}">pair</a>'
             cells[:] = [cell.replace('<td class="col-links">', link) for cell in cells]
         else:
             cells.clear()
             self._left_out += 1
-            # It counts only the rows that it shows, and counts by being assigned to.
+            # pytest-html counts only the rows that it shows. Assigning to `outcomes` adds one to a status's count.
             self._page.outcomes = item.status
 
     @pytest.hookimpl(trylast=True)
     def pytest_runtest_logfinish(self, nodeid: str) -> None:
-        """pytest-html would keep every report, and the terminal those of set-ups and teardowns that passed."""
+        """Free a pair's reports, which pytest-html and the terminal would otherwise keep to the end."""
         if not self._current or self._current.nodeid != nodeid:
             return
         if isinstance(plugin := self._writers.get(HTML), HtmlWriter):

@@ -11,10 +11,12 @@ from pytest_abgate.summary import Summary
 
 
 class LocalRunAccess:
+    """The `RunAccess` of the process that owns the run."""
+
     def __init__(self) -> None:
         self.run: BackgroundRun | None = None
         self._summary: Summary | None = None
-        self._summing = threading.Lock()
+        self._summary_lock = threading.Lock()
 
     def _started(self) -> BackgroundRun:
         if self.run is None:
@@ -25,10 +27,10 @@ class LocalRunAccess:
         return self._started().ready_arm(role)
 
     def summary(self) -> Summary:
-        """Waits until the results are final."""
+        """Wait until the results are final, and return their summary, which is computed once."""
         run = self._started()
         run.wait_until_settled()
-        with self._summing:
+        with self._summary_lock:
             self._summary = self._summary or summarize(run.results)
             return self._summary
 

@@ -21,6 +21,8 @@ _LAST_FAILED = "cache/lastfailed"
 
 
 class Selection:
+    """A plugin that collects the leg, and applies `--lf`, `--leg-resume` and `--leg-shard` to its items."""
+
     def __init__(self, config: pytest.Config, resolved: ResolvedLeg, named: Sequence[re.Match[str]]) -> None:
         self._config = config
         self._resolved = resolved
@@ -30,27 +32,29 @@ class Selection:
         # The verdict is on all the pairs, so its node id stands for the leg.
         whole = not named or any(found["rest"] in (None, "", VERDICT) for found in named)
         self.judged = whole and not config.getoption("lf", False)
+        """Whether the selected pairs are to get a verdict."""
         self._resumed: set[PairKey] | None = None
-        self._share = leg_shard(config)
+        self._shard_option = leg_shard(config)
         self.shard: Shard | None = None
         if config.option.leg_resume:
             earlier = RunFolder(folder_to_resume(resolved, config.invocation_params.dir, leg_dir(config))).manifest()
             self._resumed, self.judged = set(earlier.pairs), earlier.judged
-            if self._share and self._share != (earlier.shard and (earlier.shard.number, earlier.shard.of)):
-                raise InputError(
-                    f"cannot resume: that run is {f'shard {earlier.shard}' if earlier.shard else 'no shard'}."
-                )
+            earlier_shard = (earlier.shard.number, earlier.shard.of) if earlier.shard else None
+            if self._shard_option and self._shard_option != earlier_shard:
+                described = f"shard {earlier.shard}" if earlier.shard else "no shard"
+                raise InputError(f"cannot resume: that run is {described}.")
             if earlier.leg != resolved.leg.name:
                 raise InputError(f'cannot resume: that run is of leg "{earlier.leg}", not "{resolved.leg.name}".')
         self._asked_for = self._rewrite_arguments(named, whole=whole)
 
     def _rewrite_arguments(self, named: Sequence[re.Match[str]], *, whole: bool) -> bool:
-        """Makes pytest collect the leg, and says whether the command line asks for its pairs."""
+        """Make pytest collect the leg, and return whether the command line asks for its pairs."""
         config, resolved = self._config, self._resolved
         if config.args_source != pytest.Config.ArgsSource.ARGS:
-            if absent := next((path for path in resolved.leg.checks if not path.exists()), None):
-                with resolved.request.placing_errors():
-                    raise InputError(f"checks names {absent}, which does not exist.")
+            for check in resolved.leg.checks:
+                if not check.exists():
+                    with resolved.request.placing_errors():
+                        raise InputError(f"checks names {check}, which does not exist.")
             config.args = [*map(str, resolved.leg.checks), str(resolved.request.file)]
             return True
         paths = [option_path(config, argument.partition("::")[0]) for argument in config.args]
@@ -84,21 +88,26 @@ class Selection:
             failed = self._config.cache.get(_LAST_FAILED, {})
             self._deselect(items, (item for item in items if item.nodeid not in failed))
         if self._resumed is not None:
-            self._deselect(items, (i for i in items if isinstance(i, PairItem) and i.key not in self._resumed))
-        elif self._share:
-            self._keep_share(items, *self._share)
+            pairs = [item for item in items if isinstance(item, PairItem)]
+            self._deselect(items, (pair for pair in pairs if pair.key not in self._resumed))
+        elif self._shard_option:
+            self._keep_shard(items, *self._shard_option)
         if self.judged and self.verdict and any(isinstance(item, PairItem) for item in items):
             items.append(self.verdict)
 
-    def _keep_share(self, items: list[pytest.Item], number: int, of: int) -> None:
-        """Tasks are dealt out in turn, so that each shard has some of every domain, and all trials of its tasks."""
+    def _keep_shard(self, items: list[pytest.Item], number: int, of: int) -> None:
+        """Deselect the pairs of the other shards.
+
+        Tasks are dealt out in turn, so that each shard has some of every domain, and all trials of its tasks.
+        """
         chosen = {item.key for item in items if isinstance(item, PairItem)}
         whole = tuple(key for key in self._resolved.tasks.pairs if key in chosen)
         tasks = list(dict.fromkeys(key.task_key for key in whole))
         if 0 < len(tasks) < of:
             raise pytest.UsageError(f"--leg-shard: {len(tasks)} task(s) cannot fill {of} shards. Use fewer.")
-        self.shard, ours = Shard(number=number, of=of, whole=whole), set(tasks[number - 1 :: of])
-        self._deselect(items, (i for i in items if isinstance(i, PairItem) and i.key.task_key not in ours))
+        self.shard = Shard(number=number, of=of, whole=whole)
+        ours = set(tasks[number - 1 :: of])
+        self._deselect(items, (item for item in items if isinstance(item, PairItem) and item.key.task_key not in ours))
 
     def _deselect(self, items: list[pytest.Item], unwanted: Iterable[pytest.Item]) -> None:
         if dropped := set(unwanted):
@@ -107,11 +116,15 @@ class Selection:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        """After every plugin's reordering: arms' tests, pairs, the verdict, and the tests that read the summary."""
+        """Sort the items, after every plugin's reordering: arms' tests, pairs, the verdict, the summary's tests."""
 
         def rank(item: pytest.Item) -> tuple[bool, int]:
             summary, candidate = needs_of(item).rank
-            return summary, 3 if isinstance(item, VerdictItem) else 2 if isinstance(item, PairItem) else candidate
+            if isinstance(item, VerdictItem):
+                return summary, 3
+            if isinstance(item, PairItem):
+                return summary, 2
+            return summary, 1 if candidate else 0
 
         session.items.sort(key=rank)
         if xdist_internals.is_worker(self._config):
@@ -119,7 +132,10 @@ class Selection:
             session.items[:] = [item for item in session.items if not isinstance(item, LegItem)]
 
     def remember_failed(self, nodeids: Iterable[str]) -> None:
-        """pytest forgets xfails and skips, but those are what `--lf` should rerun. The verdict cannot be rerun."""
+        """Add these pairs to what `--lf` reruns.
+
+        pytest would forget them, since they are xfails and skips. The verdict is taken out, since it cannot be rerun.
+        """
         if (cache := getattr(self._config, "cache", None)) and self.verdict:
             failed = cache.get(_LAST_FAILED, {}) | dict.fromkeys(nodeids, True)
             failed.pop(self.verdict.nodeid, None)

@@ -1,4 +1,4 @@
-"""The process that the user started: it owns the arms and the episodes, and reports the pairs, under xdist too."""
+"""Runs a leg in the process that the user started, which owns the arms and reports the pairs, under xdist too."""
 
 import contextlib
 import itertools
@@ -26,6 +26,8 @@ from pytest_abgate.run.open_folder import open_run
 
 
 class LegSession:
+    """A plugin that starts the run in the background, and takes over pytest's loop to report pairs as they finish."""
+
     def __init__(self, config: pytest.Config, resolved: ResolvedLeg, selection: Selection) -> None:
         self.access = LocalRunAccess()
         self._config = config
@@ -62,9 +64,9 @@ class LegSession:
         if option.collectonly or option.setuponly:
             session.items = [] if option.setuponly else items
             return (yield)
-        own = [item for item in items if not isinstance(item, LegItem)]
+        user_tests = [item for item in items if not isinstance(item, LegItem)]
         self._cleanup.enter_context(signals.interrupting())
-        self._start([item for item in items if isinstance(item, PairItem)], own)
+        self._start([item for item in items if isinstance(item, PairItem)], user_tests)
         try:
             # pytest's own loop is left nothing to do, and xdist's only the users' tests.
             session.items = []
@@ -72,17 +74,18 @@ class LegSession:
                 result = yield
             finally:
                 session.items, session.testscollected = items, len(items)
-            self._loop(session, [] if self._server else own)
+            self._run_items(session, [] if self._server else user_tests)
         except KeyboardInterrupt as interrupt:
             self._cleanup.enter_context(signals.held())
             self._on_interrupt(session, interrupt)
             raise
         return result
 
-    def _start(self, pairs: Sequence[PairItem], own: Sequence[pytest.Item]) -> None:
+    def _start(self, pairs: Sequence[PairItem], user_tests: Sequence[pytest.Item]) -> None:
+        """Open the run's folder and start the run, if any pair is selected or any test needs an arm."""
         config, resolved = self._config, self._resolved
         sequential = resolved.leg.mode == "sequential"
-        needs = {item.nodeid: needs_of(item) for item in own}
+        needs = {item.nodeid: needs_of(item) for item in user_tests}
         possible = {name: each for name, each in needs.items() if not each.conflict(sequential=sequential)}
         users = {role: [name for name, each in possible.items() if role in each.arms] for role in resolved.roles}
         if pairs or any(users.values()):
@@ -99,10 +102,9 @@ class LegSession:
                     resolved, manifest, config.invocation_params.dir, leg_dir(config), resume=config.option.leg_resume
                 )
                 self._cleanup.callback(writer.close)
-                # The command line's alone: a timeout in the ini file is meant for unit tests.
-                run = self.access.run = BackgroundRun(
-                    resolved, writer, config.getoption("timeout", None) or None, users
-                )
+                # Only the command line's timeout counts, since one in the ini file is meant for unit tests.
+                episode_timeout = config.getoption("timeout", None) or None
+                run = self.access.run = BackgroundRun(resolved, writer, episode_timeout, users)
             self._pairs = PairQueue(pairs, run, self.access)
             for line in (f"writing to {writer.path}", *manifest.notices):
                 run.progress.notes.put(line)
@@ -115,29 +117,30 @@ class LegSession:
         if self._server:
             self._server.start()
 
-    def _loop(self, session: pytest.Session, own: Sequence[pytest.Item]) -> None:
-        late = [item for item in own if needs_of(item).summary]
-        early = own[: len(own) - len(late)]
+    def _run_items(self, session: pytest.Session, user_tests: Sequence[pytest.Item]) -> None:
+        """Run the users' tests, the pairs as they finish, the verdict, and last the tests that read the summary."""
+        late = [item for item in user_tests if needs_of(item).summary]
+        early = user_tests[: len(user_tests) - len(late)]
         # Which pair is next is not known yet. Any item of the leg keeps the users' session fixtures alive.
         anchor = self._selection.verdict if self._pairs and self._pairs.waiting else None
         after_leg = late[0] if late else None
         for item, following in itertools.zip_longest(early, early[1:], fillvalue=anchor or after_leg):
-            self._run(session, item, following)
+            self._run_item(session, item, following)
         if anchor and self._pairs:
             for pair in self._pairs:
-                self._run(session, pair, anchor if self._pairs.waiting or self._verdict_due else after_leg)
+                self._run_item(session, pair, anchor if self._pairs.waiting or self._verdict_due else after_leg)
             if self._verdict_due:
-                self._run(session, self._told_verdict(), after_leg)
+                self._run_item(session, self._verdict_with_outcome(), after_leg)
         for item, following in itertools.zip_longest(late, late[1:]):
-            self._run(session, item, following)
+            self._run_item(session, item, following)
 
-    def _told_verdict(self) -> pytest.Item:
+    def _verdict_with_outcome(self) -> pytest.Item:
         assert self._selection.verdict is not None
         self._selection.verdict.tell(of_verdict(self.access.summary(), gate=self._config.option.leg_gate))
         self._verdict_due = False
         return self._selection.verdict
 
-    def _run(self, session: pytest.Session, item: Any, following: pytest.Item | None) -> None:
+    def _run_item(self, session: pytest.Session, item: Any, following: pytest.Item | None) -> None:
         self._config.hook.pytest_runtest_protocol(item=item, nextitem=following)
         if session.shouldfail:
             raise session.Failed(session.shouldfail)
@@ -145,19 +148,20 @@ class LegSession:
             raise session.Interrupted(session.shouldstop)
 
     def _on_interrupt(self, session: pytest.Session, interrupt: KeyboardInterrupt) -> None:
-        """Reports what had finished, and the verdict, so that the junit of half a run does not read as a pass."""
-        if not (run := self.access.run) or session.shouldfail or session.shouldstop:
+        """Report what had finished, and the verdict, so that the junit of half a run does not read as a pass."""
+        run = self.access.run
+        if not run or session.shouldfail or session.shouldstop:
             return
-        run.interrupt(
-            f"interrupted by {interrupt.args[0] if interrupt.args else 'Ctrl-C'}; finish it with --leg-resume"
-        )
+        signal_name = interrupt.args[0] if interrupt.args else "Ctrl-C"
+        run.interrupt(f"interrupted by {signal_name}; finish it with --leg-resume")
         run.wait_until_settled()
         # A test that the interrupt cut short has not been torn down.
         pytest_internals.tear_down_everything(session)
-        for item in self._pairs.scored() if self._pairs else ():
-            self._config.hook.pytest_runtest_protocol(item=item, nextitem=self._selection.verdict)
+        if self._pairs:
+            for item in self._pairs.scored():
+                self._config.hook.pytest_runtest_protocol(item=item, nextitem=self._selection.verdict)
         if self._verdict_due:
-            self._config.hook.pytest_runtest_protocol(item=self._told_verdict(), nextitem=None)
+            self._config.hook.pytest_runtest_protocol(item=self._verdict_with_outcome(), nextitem=None)
 
     @pytest.hookimpl(trylast=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:

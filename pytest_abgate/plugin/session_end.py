@@ -25,6 +25,8 @@ _NOT_REMARKED = ("even", "won", "scored", "exact")
 
 
 class SessionEnd:
+    """A plugin that ends the run and reports it, whether the session finished, failed or was interrupted."""
+
     def __init__(
         self, config: pytest.Config, resolved: ResolvedLeg, selection: Selection, access: LocalRunAccess
     ) -> None:
@@ -35,8 +37,8 @@ class SessionEnd:
         config.pluginmanager.register(self._files, "abgate-pages")
         self._summary: Summary | None = None
         self._pair_ids: set[str] = set()
-        self._commands: list[str] = []
-        self._unwritten: OSError | None = None
+        self._github_commands: list[str] = []
+        self._write_error: OSError | None = None
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, None, None]:
@@ -54,12 +56,16 @@ class SessionEnd:
                 self.progress_printer.stop()
 
     def _write_reports(self, run: BackgroundRun, session: pytest.Session) -> Generator[None, None, None]:
-        """While the arms stop, which can take longer than a CI runner waits. pytest's writers run at the yield."""
+        """Write the reports.
+
+        pytest's own writers run at the yield. This does not wait for the arms to stop, which can take longer than a CI
+        runner allows.
+        """
         run.interrupt("the session ended")
         summary = self._summary = self._access.summary()
         if run.results.manifest.pairs:
             page = run.writer.secrets.redact(markdown.render(summary))
-            self._commands = github.publish(page, github.annotations(summary))
+            self._github_commands = github.publish(page, github.annotations(summary))
         self._files.top = html.fragment(summary, run.results)
         self._files.point_at(run.writer.path)
         try:
@@ -69,12 +75,12 @@ class SessionEnd:
                 yield
             self._files.finish(run.writer)
         except OSError as error:
-            self._unwritten = error
+            self._write_error = error
             session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
         pairs = [item for item in session.items if isinstance(item, PairItem)]
         self._pair_ids = {item.nodeid for item in pairs}
-        again = (item for item in pairs if run.results.pair(item.key).outcome in ("lost", "unscored"))
-        self._selection.remember_failed(item.nodeid for item in again)
+        to_rerun = (item for item in pairs if run.results.pair(item.key).outcome in ("lost", "unscored"))
+        self._selection.remember_failed(item.nodeid for item in to_rerun)
 
     def pytest_report_teststatus(self, report: pytest.TestReport) -> tuple[str, str, str] | None:
         """Let a pair that passed say so where both arms failed it, or the like."""
@@ -86,7 +92,7 @@ class SessionEnd:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True, specname="pytest_terminal_summary")
     def pytest_terminal_summary_briefly(self, terminalreporter: pytest.TerminalReporter) -> Generator[None, None, None]:
-        """An arm that dies makes hundreds of pairs errors with one cause. A few are shown, and all are counted."""
+        """Show only a few of the pairs' errors, and count the rest. An arm that dies causes hundreds of them."""
         errors = terminalreporter.stats.get("error", [])
         hidden = [report for report in errors if report.nodeid in self._pair_ids][_ERRORS_SHOWN:]
         if not hidden:
@@ -102,11 +108,12 @@ class SessionEnd:
     @pytest.hookimpl(trylast=True)
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         if (summary := self._summary) and self._access.run and self._access.run.results.manifest.pairs:
-            for command in self._commands:
+            for command in self._github_commands:
                 terminalreporter.write_line(command)
             terminalreporter.write_sep("=", one_line(content_of(summary).title))
             for text, colour in terminal.lines(summary):
-                terminalreporter.write_line(text, **({colour: True, "bold": True} if colour else {}))
+                markup = {colour: True, "bold": True} if colour else {}
+                terminalreporter.write_line(text, **markup)
             terminalreporter.write_line(f"\nreports: {self._access.run.writer.path}")
-        if self._unwritten:
-            terminalreporter.write_line(f"abgate: not all reports could be written: {self._unwritten}", red=True)
+        if self._write_error:
+            terminalreporter.write_line(f"abgate: not all reports could be written: {self._write_error}", red=True)

@@ -12,11 +12,12 @@ _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 @contextlib.contextmanager
 def _handling(handler: Callable[[int, FrameType | None], object]) -> Iterator[None]:
-    """A signal that is ignored, as under nohup, stays ignored."""
-    main = threading.current_thread() is threading.main_thread()
-    before = {
-        each: signal.signal(each, handler) for each in _SIGNALS if main and signal.getsignal(each) != signal.SIG_IGN
-    }
+    """Give the three signals this handler inside the block. A signal that is ignored, as under nohup, stays so."""
+    before = {}
+    if threading.current_thread() is threading.main_thread():
+        for each in _SIGNALS:
+            if signal.getsignal(each) != signal.SIG_IGN:
+                before[each] = signal.signal(each, handler)
     try:
         yield
     finally:
@@ -29,10 +30,10 @@ def _interrupt(number: int, frame: FrameType | None) -> NoReturn:
 
 
 def interrupting() -> contextlib.AbstractContextManager[None]:
-    """Left alone, SIGTERM would skip teardown and the reports."""
+    """Make all three signals raise `KeyboardInterrupt`. Left alone, SIGTERM would skip teardown and the reports."""
     return _handling(_interrupt)
 
 
 def held() -> contextlib.AbstractContextManager[None]:
-    """For the moments in which the reports are written. A cancelled CI job gets two signals, seconds apart."""
+    """Ignore all three signals while the reports are written. A cancelled CI job gets two signals, seconds apart."""
     return _handling(lambda *_: None)

@@ -18,6 +18,8 @@ _INPUT = "abgate_run_access"
 
 
 class RunAccessServer:
+    """A plugin in xdist's controller that answers the workers' `RunAccess` calls over a Unix socket."""
+
     def __init__(self, access: RunAccess) -> None:
         self._access = access
         # Nothing is unpickled from a peer that lacks the key, which reaches the workers through their pipes.
@@ -29,7 +31,7 @@ class RunAccessServer:
         xdist_internals.worker_input(node)[_INPUT] = (self._address, self._key)
 
     def start(self) -> None:
-        """Workers that ask earlier wait in the socket's queue."""
+        """Begin to answer. Workers that asked earlier have been waiting in the socket's queue."""
         threading.Thread(target=self._accept, daemon=True).start()
 
     def _accept(self) -> None:
@@ -47,14 +49,17 @@ class RunAccessServer:
 
 
 class RemoteRunAccess:
+    """The `RunAccess` of an xdist worker, which passes each call to the `RunAccessServer`."""
+
     def __init__(self, config: Any) -> None:
         self._address, self._key = xdist_internals.worker_input(config)[_INPUT]
 
     def _ask(self, role: Role | None) -> Any:
+        """Ask for the arm with this role, or for the summary's figures if the role is None."""
         try:
-            with connection.Client(self._address, "AF_UNIX", authkey=self._key) as owner:
-                owner.send(role)
-                answer = owner.recv()
+            with connection.Client(self._address, "AF_UNIX", authkey=self._key) as server:
+                server.send(role)
+                answer = server.recv()
         except (EOFError, OSError):
             raise RunError("the pytest process that owns the leg is gone, or is on another machine.") from None
         if isinstance(answer, RunError):

@@ -33,7 +33,7 @@ class ArmPlan:
         return stand_in(self.arm) if self.backend == "scripted" and needs_folder else None
 
     def source(self, fetched: Path | None = None) -> str:
-        """What its server is told to load. `fetched` is the folder of the weights, once they have been downloaded."""
+        """Return what the arm's server is told to load. `fetched` is the folder of the weights, if downloaded."""
         if generated := self.stand_in:
             return str(generated.folder)
         find = weights.on_disk if self.backend == "weights" else weights.staged

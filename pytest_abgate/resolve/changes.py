@@ -8,18 +8,21 @@ from pytest_abgate.records import ArmRecord, Manifest, Role
 from pytest_abgate.resolve.leg import ResolvedLeg
 from pytest_abgate.resolve.manifest import settings_of
 
-_MAY_CHANGE = (
-    *("gpus", "runner", "checks", "startup_timeout", "domain_timeout"),
-    *("lock_timeout", "host_lock", "clear_gpus", "prices", "min_score", "slurm"),
-)
+_HOST_KEYS = ("gpus", "runner", "host_lock", "clear_gpus", "slurm")
+_TIMEOUT_KEYS = ("startup_timeout", "domain_timeout", "lock_timeout")
+_MAY_CHANGE = (*_HOST_KEYS, *_TIMEOUT_KEYS, "checks", "prices", "min_score")
 """The keys that cannot alter a score. A night that ran out of time or GPUs is resumed with other values for them."""
 _FREE_FORM = ("sampling.", "routes.", "gym_config.", "data.", "script.models.", "hashes.")
+"""The tables whose keys users choose."""
 _ADDED_KEYS = {"device": "gpu", "chat_template": None}
 """The arm keys that an earlier release did not record, each with what its runs did."""
 
 
 def changed_settings(old: Mapping[str, Any], new: Mapping[str, Any], ignored: Collection[str] = ()) -> list[str]:
-    """A key that only one release has is no change, so only the tables that users fill are compared whole."""
+    """Describe each setting that differs, other than the `ignored` keys.
+
+    A key that only one release has is no change. Only in the tables that users fill does an added or removed key count.
+    """
 
     def walk(before: Mapping[str, Any], after: Mapping[str, Any], place: str) -> Iterator[str]:
         free_form = place.endswith("env.") or any(table in place for table in _FREE_FORM)
@@ -37,11 +40,12 @@ def changed_settings(old: Mapping[str, Any], new: Mapping[str, Any], ignored: Co
 
 
 def changed_leg(old: Manifest, resolved: ResolvedLeg) -> list[str]:
-    """In the keys that can alter a score."""
+    """Describe how the leg differs from a saved run, in the keys that can alter a score."""
     return changed_settings(old.settings, settings_of(resolved), _MAY_CHANGE)
 
 
 def changed_versions(role: Role, old: ArmRecord, new: ArmRecord) -> Iterator[str]:
+    """Describe each change in the versions of an arm's programs, or in its chat template."""
     versions = {program.name: program.version for program in new.programs}
     for program in old.programs:
         version = versions.get(program.name)
@@ -52,7 +56,7 @@ def changed_versions(role: Role, old: ArmRecord, new: ArmRecord) -> Iterator[str
 
 
 def differences(old: Manifest, new: Manifest) -> list[str]:
-    """Why `new` cannot finish `old`."""
+    """List the reasons why the run `new` cannot finish the run `old`."""
     found = changed_settings(old.settings, new.settings, _MAY_CHANGE)
     if old.harness != new.harness:
         found.append(f"the harness was {old.harness} and is now {new.harness}")

@@ -10,14 +10,14 @@ from types import ModuleType
 from pytest_abgate.errors import InputError
 
 _NAMES_A_HOOK = re.compile(rb"pytest_abgate_\w")
-_MAY_BRING_ONE = re.compile(rb"import\s+\*|pytest_plugins")
+_MAY_IMPORT_A_HOOK = re.compile(rb"import\s+\*|pytest_plugins")
 
 
 def conftest_plugins(conftest: Path) -> list[ModuleType]:
-    """The conftest.py and the modules in its `pytest_plugins`. One that cannot hold a hook is left alone."""
+    """Import the conftest.py and the modules in its `pytest_plugins`. A file that cannot hold a hook is skipped."""
     text = conftest.read_bytes() if conftest.is_file() else b""
     names_a_hook = _NAMES_A_HOOK.search(text)
-    if not names_a_hook and not _MAY_BRING_ONE.search(text):
+    if not names_a_hook and not _MAY_IMPORT_A_HOOK.search(text):
         return []
     try:
         module = _imported(conftest)
@@ -33,7 +33,7 @@ def conftest_plugins(conftest: Path) -> list[ModuleType]:
 
 
 def _imported(conftest: Path) -> ModuleType:
-    """Import it with its folder, or the folder above its package, first on the path."""
+    """Import the conftest.py with its folder, or the folder above its package, first on the path."""
     root = next(folder for folder in conftest.parents if not (folder / "__init__.py").exists())
     if str(root) not in sys.path:
         sys.path.insert(0, str(root))

@@ -30,7 +30,7 @@ def launch(
     fetched: Path | None = None,
     hosts: Sequence[slurm.Host] = (),
 ) -> Launch:
-    """The arm's processes, on these GPUs and ports. `fetched` is the folder of its weights, if they were downloaded."""
+    """Return the arm's processes, on these GPUs and ports. `fetched` is the folder of its weights, if downloaded."""
     plan = resolved.plans[role]
     with resolved.request.placing_errors():
         place = Place(
@@ -83,7 +83,7 @@ def _spanning(
 
 
 def preview(resolved: ResolvedLeg, role: Role) -> Launch:
-    """The arm's processes before any host is known: with fixed ports and node names, and the leg's GPU numbers."""
+    """Return the arm's processes before any host is known, with fixed ports and node names and likely GPU numbers."""
     hosts = [slurm.Host(f"node{rank}", f"node{rank}") for rank in range(resolved.plans[role].nodes)]
     gpus = [Gpu(number, str(number)) for number in _likely_gpus(resolved, role)]
     ports = itertools.count(_PREVIEW_PORTS[role])
@@ -97,27 +97,29 @@ def _likely_gpus(resolved: ResolvedLeg, role: Role) -> Sequence[int]:
         return wanted
     taken: Sequence[int] = ()
     if other(role) in resolved.plans and resolved.leg.mode != "sequential":
-        theirs = resolved.plans[other(role)].gpus
-        if not isinstance(theirs, int):
-            taken = theirs
+        other_wanted = resolved.plans[other(role)].gpus
+        if not isinstance(other_wanted, int):
+            taken = other_wanted
         elif role == "candidate":
-            taken = range(theirs)
+            taken = range(other_wanted)
     return [number for number in range(wanted + len(taken)) if number not in taken][:wanted]
 
 
 def gpus_per_node(resolved: ResolvedLeg) -> int:
-    """How many a job has to ask for, so that all the leg's numbers exist within it."""
+    """Return how many GPUs a job has to ask for, so that every GPU number of the leg exists within the job."""
     wanted = [resolved.plans[role].gpus for role in resolved.roles]
     highest = max((number for each in wanted if not isinstance(each, int) for number in each), default=-1)
     return max(highest + 1, gpus_together(resolved, wanted))
 
 
 def gpus_together(resolved: ResolvedLeg, wanted: Iterable[WantedGpus]) -> int:
+    """Return how many GPUs these arms need at one time."""
     sizes = [each if isinstance(each, int) else len(each) for each in wanted]
     return max(sizes, default=0) if resolved.leg.mode == "sequential" else sum(sizes)
 
 
 def installed(resolved: ResolvedLeg, role: Role, step: Step) -> programs.Installed | None:
+    """Find the program that a step runs, in the arm's venv or on the search path. Return None if it is missing."""
     path = programs.find(step.argv[0], resolved.leg.arm(role).venv)
     return programs.Installed(path, inherited(resolved.key_variables)) if path else None
 

@@ -68,8 +68,8 @@ class ResolvedLeg:
 def _merged_table(request: LegRequest, registry: Registry) -> Raw:
     """The leg's table from its file, with `--leg-smoke` and `--leg-set` on top."""
     layers = list(map(parse_override, request.overrides))
-    runner = next((str(layer["runner"]) for layer in reversed(layers) if "runner" in layer), None)
-    legs, cells = read_legs(request.file, request.label, runner)
+    runners = [str(layer["runner"]) for layer in layers if "runner" in layer]
+    legs, cells = read_legs(request.file, request.label, runners[-1] if runners else None)
     if request.name in cells:
         raise InputError(
             f'{request.label}: "{request.name}" is a matrix. Run it with `abgate sweep {request.name}`, or name '
@@ -78,7 +78,8 @@ def _merged_table(request: LegRequest, registry: Registry) -> Raw:
     if request.name not in legs:
         raise InputError(f'{request.label}: no leg is named "{request.name}". {suggest(request.name, legs)}')
     table = functools.reduce(overlay, layers, legs[request.name])
-    if request.smoke and (suite := registry.suites.get(str(table.get("suite", "tau2")).strip().lower())):
+    suite = registry.suites.get(str(table.get("suite", "tau2")).strip().lower())
+    if request.smoke and suite:
         return functools.reduce(overlay, [smoke(suite.smoke_domain), *layers], legs[request.name])
     return table
 

@@ -1,4 +1,4 @@
-"""Describes a run, and says how it differs from the one that a folder holds."""
+"""Builds a run's manifest, with the notices that its reports carry."""
 
 import importlib.metadata
 import json
@@ -15,6 +15,7 @@ _PARTY_NAMES = {str(party): name for party, name in SIMULATORS.items()}
 
 
 def settings_of(resolved: ResolvedLeg) -> dict[str, Any]:
+    """Return the leg's keys as the manifest records them, with secrets masked."""
     settings: dict[str, Any] = json.loads(resolved.secrets.redact(resolved.leg.model_dump_json()))
     return settings | {"scripted": resolved.scripting.arms}
 
@@ -22,6 +23,7 @@ def settings_of(resolved: ResolvedLeg) -> dict[str, Any]:
 def describe_run(
     resolved: ResolvedLeg, pairs: Sequence[PairKey], *, judged: bool, shard: Shard | None = None
 ) -> Manifest:
+    """Build the manifest of a run of these pairs. `judged` says whether the run is to get a verdict."""
     leg, catalog, paired = resolved.leg, resolved.tasks.catalog, resolved.leg.baseline is not None
     domains = dict.fromkeys(key.domain for key in (shard.whole if shard else pairs))
     arms = {role: launches.describe(resolved, role) for role in resolved.roles}
@@ -64,7 +66,8 @@ def scripted_parties(resolved: ResolvedLeg) -> tuple[str, ...]:
     """The arms, by role, and the simulators that the scripted model plays in this run."""
     arms = [role for role in resolved.roles if resolved.plans[role].backend == "scripted"]
     called = resolved.tasks.parties
-    return (*arms, *(party for party in SIMULATORS if party in called and resolved.scripting.simulators[party] is None))
+    simulators = [party for party in SIMULATORS if party in called and resolved.scripting.simulators[party] is None]
+    return (*arms, *simulators)
 
 
 def scripted_notice(parties: Collection[str], roles: Collection[Role]) -> str | None:
@@ -80,7 +83,7 @@ def scripted_notice(parties: Collection[str], roles: Collection[Role]) -> str | 
 
 
 def notices(resolved: ResolvedLeg, domains: Collection[str]) -> Iterator[str]:
-    """What every report of this run has to say."""
+    """Yield the notices that every report of this run has to show."""
     if notice := scripted_notice(scripted_parties(resolved), resolved.roles):
         yield notice
     elif resolved.tasks.catalog.warning:
@@ -93,17 +96,15 @@ def notices(resolved: ResolvedLeg, domains: Collection[str]) -> Iterator[str]:
             yield f"The {role} is a {arm.kind} arm, so its model is left as it is."
     stand_ins = [plan.stand_in for plan in resolved.plans.values()]
     yield from dict.fromkeys(each.notice for each in stand_ins if each and each.notice)
-    if (
-        resolved.leg.baseline
-        and resolved.leg.baseline.exclusive
-        and resolved.leg.baseline.exclusive == resolved.leg.candidate.exclusive
-    ):
+    baseline = resolved.leg.baseline
+    if baseline and baseline.exclusive and baseline.exclusive == resolved.leg.candidate.exclusive:
         yield "Both arms use one proxy, whose stats cover all its clients, so they take turns."
     yield from resolved.tasks.catalog.notices
     yield from left_out_families(resolved, domains)
 
 
 def left_out_families(resolved: ResolvedLeg, domains: Collection[str]) -> Iterator[str]:
+    """Yield a notice for each domain in which the leg's cap leaves whole families of tasks out."""
     for domain in domains:
         kept = [task for task in resolved.tasks.by_key.values() if task.domain == domain]
         if notice := sample.left_out(domain, resolved.tasks.catalog.tasks[domain], kept, resolved.leg.sample):

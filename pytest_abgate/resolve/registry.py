@@ -21,8 +21,10 @@ Provided = TypeVar("Provided")
 
 
 class _Hooks(pluggy.PluginManager):
+    """A plugin manager for our hooks, which also works where pytest is not running."""
+
     def parse_hookimpl_opts(self, plugin: object, name: str) -> Any:
-        """As in pytest, a function's name is enough to make it a hook."""
+        """Recognise a hook by its function's name alone, as pytest does."""
         if not name.startswith(_PREFIX) or not callable(getattr(plugin, name)):
             return None
         return super().parse_hookimpl_opts(plugin, name) or {}
@@ -30,13 +32,18 @@ class _Hooks(pluggy.PluginManager):
 
 @dataclass(frozen=True)
 class Registry:
+    """The arm kinds, suites and faults that a leg may name."""
+
     kinds: dict[str, Kind[Any]]
     suites: dict[str, Suite[Any]]
     faults: FaultCatalogue
 
 
 def load_registry(legs_file: Path, plugins: Iterable[object] = ()) -> Registry:
-    """`plugins` are pytest's, where it is running. A later kind or suite replaces an earlier one of its name."""
+    """Collect the built-in kinds, suites and faults, and those of entry points, plugins and conftest.py.
+
+    `plugins` are pytest's, where it is running. A later kind or suite replaces an earlier one of the same name.
+    """
     manager = _Hooks("pytest")
     manager.add_hookspecs(hooks)
     manager.register(kinds)

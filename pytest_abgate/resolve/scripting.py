@@ -19,17 +19,21 @@ class Scripting:
     """How much of a run the scripted model stands in for."""
 
     everything: bool
-    """The run needs no GPU, key or download."""
+    """Whether the whole run is scripted, so that it needs no GPU, key or download."""
     arms: bool
-    """Scripted tokens take the place of weights, in every arm whose kind allows that."""
+    """Whether scripted tokens take the place of weights, in every arm whose kind allows that."""
     frontends_only: bool
-    """Only the frontends are under test, so a gateway may get the built-in worker in place of an engine."""
+    """Whether only the frontends are under test, so that a gateway may get the built-in worker as its engine."""
     simulators: dict[Party, Simulator | None]
     """The model that plays the user and the one that plays the judge, or None for the scripted model."""
 
 
 def decide_scripting(leg: Leg, suite: Suite[Any], kinds: Iterable[Kind[Any]], *, asked: bool) -> Scripting:
-    """`asked` is `--leg-scripted`. Beside a `scripted` arm, real weights make no sense, so none are loaded."""
+    """Decide what the scripted model plays.
+
+    `asked` says that `--leg-scripted` was given. Beside a `scripted` arm, real weights make no sense, so none are
+    loaded.
+    """
     everything = asked or leg.scripted or suite.always_scripted
     has_scripted_arm = any(kind.always_scripted for kind in kinds)
     arms = everything or has_scripted_arm

@@ -25,5 +25,5 @@ class LegTasks:
 
     @property
     def parties(self) -> set[Party]:
-        """Everyone whom at least one of the tasks calls."""
+        """The parties that at least one of the tasks calls."""
         return {party for task in self.by_key.values() for party in task.parties}

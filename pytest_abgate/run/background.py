@@ -1,4 +1,4 @@
-"""Runs the engine on a thread of its own, for callers that are not async. Every method is safe from any thread."""
+"""Runs a `LegRunner` on a thread of its own, for callers that are not async."""
 
 import asyncio
 import contextlib
@@ -15,12 +15,12 @@ from pytest_abgate.results.records import RunRecords
 from pytest_abgate.run.phases import LegRunner, RunEvents
 from pytest_abgate.store.writer import RunWriter
 
-_BUNCH_SECONDS = 0.5
+_BATCH_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
 class ReadyArm:
-    """An arm that is up."""
+    """The name, address, model and GPUs of an arm that is up."""
 
     name: str
     base_url: str
@@ -30,6 +30,8 @@ class ReadyArm:
 
 
 class BackgroundRun:
+    """A leg's run on a background thread. Every method is safe to call from any thread."""
+
     def __init__(
         self,
         resolved: ResolvedLeg,
@@ -37,57 +39,62 @@ class BackgroundRun:
         episode_timeout: float | None,
         users: Mapping[Role, Collection[str]],
     ) -> None:
-        """`users` names the tests that will ask for each arm. It stays up until the last of them is done."""
+        """`users` has the node ids of the tests that will ask for each arm. An arm stays up until those are done."""
         self.writer = writer
         self.results = Results(RunRecords.load(writer))
         self._resolved = resolved
-        self._users = {role: set(users.get(role, ())) for role in ROLES}
+        self._tests_needing = {role: set(users.get(role, ())) for role in ROLES}
         self._ready_arms: dict[Role, ReadyArm] = {}
-        self._pairs: queue.SimpleQueue[PairKey] = queue.SimpleQueue()
-        self._changed = threading.Condition()
-        self._settled = self._over = False
-        events = RunEvents(self._arm_ready, self._pairs.put, self._settle)
+        self._completed_pairs: queue.SimpleQueue[PairKey] = queue.SimpleQueue()
+        self._state_changed = threading.Condition()
+        self._settled = False
+        """Whether the results are final. Arms may still be up for users' tests."""
+        self._runner_ended = False
+        events = RunEvents(self._arm_ready, self._completed_pairs.put, self._settle)
         self._runner = LegRunner(resolved, writer, self.results.records, episode_timeout, events)
         self.progress = self._runner.progress
-        self._planned = {role for role in resolved.roles if self._users[role] or self.results.records.has_work(role)}
+        records = self.results.records
+        self._roles_to_start = {role for role in resolved.roles if self._tests_needing[role] or records.has_work(role)}
         for role in ROLES:
-            if not self._users[role]:
+            if not self._tests_needing[role]:
                 self._runner.unused_by_tests[role].set()
         self._loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(target=self._main, name="abgate-engine", daemon=True)
+        self._thread = threading.Thread(target=self._run_thread, name="abgate-engine", daemon=True)
 
     def start(self) -> None:
         self._thread.start()
 
-    def _main(self) -> None:
+    def _run_thread(self) -> None:
         try:
             with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
                 runner.run(self._runner.run())
         finally:
-            with self._changed:
-                self._over = True
+            with self._state_changed:
+                self._runner_ended = True
             self._settle()
 
     def _arm_ready(self, role: Role, url: str) -> None:
         arm, gpus = self._resolved.leg.arm(role), self.results.manifest.arm(role).gpus
-        with self._changed:
+        with self._state_changed:
             self._ready_arms[role] = ReadyArm(arm.name, url, arm.model, [gpu.number for gpu in gpus], arm.api_key_env)
-            self._changed.notify_all()
+            self._state_changed.notify_all()
 
     def _settle(self) -> None:
-        with self._changed:
+        with self._state_changed:
             self._settled = True
-            self._changed.notify_all()
+            self._state_changed.notify_all()
 
-    def _tell(self, action: Callable[[], object]) -> None:
+    def _call_on_loop(self, action: Callable[[], object]) -> None:
         with contextlib.suppress(RuntimeError):  # The loop has closed, so there is nobody left to tell.
             self._loop.call_soon_threadsafe(action)
 
     def ready_arm(self, role: Role) -> ReadyArm:
-        """Waits until the arm is ready."""
-        with self._changed:
-            if role in self._planned:
-                self._changed.wait_for(lambda: role in self._ready_arms or self._runner.failure or self._over)
+        """Wait until the arm is ready. Raise `RunError` if the run has failed, or the arm will not be up."""
+        with self._state_changed:
+            if role in self._roles_to_start:
+                self._state_changed.wait_for(
+                    lambda: role in self._ready_arms or self._runner.failure or self._runner_ended
+                )
             if self._runner.failure:
                 raise RunError(self._runner.failure)
             if role not in self._ready_arms or role in self._runner.stopping:
@@ -96,34 +103,37 @@ class BackgroundRun:
                 )
             return self._ready_arms[role]
 
-    def done(self, user: str) -> None:
+    def done(self, nodeid: str) -> None:
+        """Note that a user's test has ended, and release each arm that no other test needs."""
         for role in ROLES:
-            if user in self._users[role]:
-                self._users[role].discard(user)
-                if not self._users[role]:
+            if nodeid in self._tests_needing[role]:
+                self._tests_needing[role].discard(nodeid)
+                if not self._tests_needing[role]:
                     self.release(role)
 
     def release(self, role: Role) -> None:
-        self._tell(self._runner.unused_by_tests[role].set)
+        """Let the arm stop as soon as its own episodes and replay are done."""
+        self._call_on_loop(self._runner.unused_by_tests[role].set)
 
     def pairs(self) -> Iterator[PairKey]:
-        """Each pair as it completes, until the results are final."""
-        while not (self._settled and self._pairs.empty()):
-            if self._pairs.empty():
-                # Reporting pairs in bunches takes the interpreter away from the tap less often.
-                with self._changed:
-                    self._changed.wait_for(lambda: self._settled, _BUNCH_SECONDS)
+        """Yield each pair as it completes, until the results are final."""
+        while not (self._settled and self._completed_pairs.empty()):
+            if self._completed_pairs.empty():
+                # Reporting pairs in batches takes the interpreter away from the tap less often.
+                with self._state_changed:
+                    self._state_changed.wait_for(lambda: self._settled, _BATCH_SECONDS)
             else:
-                yield self._pairs.get()
+                yield self._completed_pairs.get()
 
     def wait_until_settled(self) -> None:
-        with self._changed:
-            self._changed.wait_for(lambda: self._settled)
+        """Wait until the results are final."""
+        with self._state_changed:
+            self._state_changed.wait_for(lambda: self._settled)
 
     def interrupt(self, reason: str) -> None:
-        self._tell(lambda: self._runner.interrupt(reason))
+        self._call_on_loop(lambda: self._runner.interrupt(reason))
 
     def close(self) -> None:
-        """Returns when everything that the run started is gone."""
+        """End the run, and wait until everything that it started is gone."""
         self.interrupt("the session ended")
         self._thread.join()

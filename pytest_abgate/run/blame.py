@@ -10,7 +10,7 @@ from pytest_abgate.records import SIMULATORS, Blame, Exchange, Turn
 from pytest_abgate.suites.endings import EpisodeResult, HarnessFailed, Unmeasured, UnusableReply
 
 UNAVAILABLE = {401: "refused the key", 403: "refused the key", 429: "is rate limited", 503: "is unavailable"}
-"""The statuses that say nothing about the request."""
+"""The HTTP statuses that say nothing about the request, each with what it says about the arm."""
 
 
 class Blamed(NamedTuple):
@@ -66,5 +66,6 @@ def _unusable_reply(last: Exchange, turns: Sequence[Turn], error: str) -> Blamed
 
 
 def _bad_answer(turns: Sequence[Turn]) -> str | None:
+    """Describe the last turn's first fault, or else its error."""
     last = turns[-1]
     return f"{last.faults[0].name} at turn {len(turns)}: {last.faults[0].detail}" if last.faults else last.error

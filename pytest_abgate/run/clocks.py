@@ -9,7 +9,11 @@ _TICK_SECONDS = 0.1
 
 
 class DomainClocks:
-    """Domains overlap so that slots stay full, so each one's clock runs at its share of the episodes in flight."""
+    """The time that each domain has used of its limit.
+
+    Several domains run at once, so that the slots stay full. A domain that has 4 of the 16 episodes in flight is
+    charged a quarter of the elapsed time.
+    """
 
     def __init__(self, limit: float) -> None:
         self._limit = limit
@@ -21,7 +25,7 @@ class DomainClocks:
 
     @contextlib.asynccontextmanager
     async def running(self, domain: str) -> AsyncIterator[None]:
-        """Raises TimeoutError when the domain's time is up."""
+        """Charge the time inside the block to the domain, and raise `TimeoutError` when its time is up."""
         if self.expired(domain):
             raise TimeoutError
         async with asyncio.timeout(None) as deadline:
@@ -32,6 +36,7 @@ class DomainClocks:
                 del self._running[deadline]
 
     async def tick(self) -> None:
+        """Advance the clocks until cancelled, ending the episodes of expired domains. Without a limit, do nothing."""
         now = asyncio.get_running_loop().time
         last = now()
         while self._limit:

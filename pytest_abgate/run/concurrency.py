@@ -1,4 +1,4 @@
-"""Coroutines side by side, where the first to end or to fail decides."""
+"""Runs coroutines side by side, so that the first to end or to fail decides the result."""
 
 import asyncio
 from collections.abc import Coroutine
@@ -6,7 +6,7 @@ from typing import Any
 
 
 async def first_of(*works: Coroutine[Any, Any, object]) -> None:
-    """Until one ends, with its error if it has one. The others are cancelled and waited for."""
+    """Run the coroutines until one ends, and raise its error if it failed. The others are cancelled and awaited."""
     tasks = [asyncio.create_task(work) for work in works]
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -18,7 +18,7 @@ async def first_of(*works: Coroutine[Any, Any, object]) -> None:
 
 
 def first_error(error: BaseException) -> BaseException:
-    """The error that brought a task group down, rather than the group."""
+    """Unwrap exception groups, and return the error that brought the task group down."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     return error

@@ -1,4 +1,4 @@
-"""One arm's episodes: its slots, the second chances of unscored ones, and the point at which to give up."""
+"""Plays one arm's episodes in its slots, tries unscored ones again, and gives up when too many stay unscored."""
 
 import asyncio
 import dataclasses
@@ -31,15 +31,18 @@ from pytest_abgate.tap.server import Tap
 from pytest_abgate.tap.sharing import SharedTurns
 
 ATTEMPTS = 3
-_HOPELESS_STREAK = 12
-"""So many episodes in a row without a score are an outage, even where the probes pass."""
+_MAX_UNSCORED_IN_A_ROW = 12
+"""This many episodes in a row without a score are an outage, even where the probes pass."""
 _DYING_SECONDS = 2.0
-"""A server that is going down can fail a request and still answer the probe right after it."""
+"""The wait before an arm is probed again.
+
+A server that is going down can fail a request and still answer the probe right after it.
+"""
 
 
 @dataclass(frozen=True)
 class EpisodeServices:
-    """What both arms' lanes share."""
+    """The objects that both arms' episode runners share."""
 
     resolved: ResolvedLeg
     client: Client
@@ -49,25 +52,28 @@ class EpisodeServices:
     records: RunRecords
     episode_timeout: float | None
     finished: Callable[[Episode], None]
-    """Hears of each episode's last attempt, once that is on disk."""
+    """Is called with each episode's last attempt, once that is on disk."""
     shared: "weakref.WeakValueDictionary[PairKey, SharedTurns]" = field(default_factory=weakref.WeakValueDictionary)
+    """The simulators' turns that a pair's two episodes share. An entry lasts while either episode uses it."""
 
 
 class EpisodeRunner:
+    """Plays the episodes of one arm, several at once, and records every attempt."""
+
     def __init__(
-        self, services: EpisodeServices, role: Role, arm: Health, player: GuardedPlayer, tally: ArmProgress
+        self, services: EpisodeServices, role: Role, arm: Health, player: GuardedPlayer, progress: ArmProgress
     ) -> None:
         self._services = services
         self._role = role
         self._player = player
-        self._tally = tally
+        self._progress = progress
         self._parties: Mapping[Party, Health] = {"agent": arm, **services.simulators.parties}
         self._slots = asyncio.Semaphore(services.resolved.leg.slots)
         self._clocks = DomainClocks(services.resolved.leg.domain_timeout)
-        self._streak = 0
+        self._unscored_in_a_row = 0
 
     async def run(self, keys: Sequence[PairKey]) -> None:
-        """One queue for all domains, so that slots stay full across their boundaries."""
+        """Play these episodes. All domains share one queue, so that the slots stay full between domains."""
         async with asyncio.TaskGroup() as group:
             ticking = group.create_task(self._clocks.tick())
             async with asyncio.TaskGroup() as episodes:
@@ -81,20 +87,23 @@ class EpisodeRunner:
         for attempts_left in reversed(range(ATTEMPTS)):
             episode = await self._attempt(key)
             if episode.reward is not None:
-                self._streak = 0
+                self._unscored_in_a_row = 0
             if episode.reward is not None or episode.blame in ("deadline", "load") or not attempts_left:
                 break
             await self._slots.acquire()
-        self._tally.done += 1
+        self._progress.done += 1
         self._services.finished(episode)
         if episode.reward is None and episode.blame not in ("deadline", "load"):
-            self._streak += 1
-            if self._streak >= _HOPELESS_STREAK:
-                raise RunError(f"{self._streak} episodes in a row stayed unscored; the last because {episode.cause}")
+            self._unscored_in_a_row += 1
+            if self._unscored_in_a_row >= _MAX_UNSCORED_IN_A_ROW:
+                raise RunError(
+                    f"{self._unscored_in_a_row} episodes in a row stayed unscored; the last because {episode.cause}"
+                )
 
     async def _attempt(self, key: PairKey) -> Episode:
+        """Play the episode once, give the caller's slot back, and save the attempt."""
         services, started = self._services, time.monotonic()
-        self._tally.in_flight += 1
+        self._progress.in_flight += 1
         try:
             channel = self._channel(key)
             result = await self._play(key, channel)
@@ -102,12 +111,12 @@ class EpisodeRunner:
             # The slot is held meanwhile, so that an outage does not use up the queue.
             blamed = await self._blame(key, result, channel)
         finally:
-            self._tally.in_flight -= 1
+            self._progress.in_flight -= 1
             self._slots.release()
         if blamed and blamed.blame == "arm":
             blamed = await self._confirm(blamed, channel.last_asked)
         record = functools.partial(self._record, key, result or EpisodeResult(), blamed, channel.exchanges, seconds)
-        # What comes after a failure may be the end of the run.
+        # A failure may be about to end the run, so its record is saved at once.
         return (await services.saver.save(record, at_once=blamed is not None)).episode
 
     async def _blame(self, key: PairKey, result: EpisodeResult | None, channel: EpisodeChannel) -> Blamed | None:
@@ -160,13 +169,14 @@ class EpisodeRunner:
         return Attempt(episode, exchanges, transcript)
 
     def _channel(self, key: PairKey) -> EpisodeChannel:
+        """Make the episode's channel through the tap, with the turns that it shares with the other arm's episode."""
         services = self._services
         task = services.resolved.tasks.by_key[key.task_key]
         shared = services.shared.get(key)
         if shared is None:
             shared = services.shared[key] = SharedTurns()
-            if len(task.parties) > 1 and (theirs := services.records.scored(other(self._role), key)):
-                shared.recall(theirs.arm, services.records.wire_of(theirs))
+            if len(task.parties) > 1 and (other_episode := services.records.scored(other(self._role), key)):
+                shared.recall(other_episode.arm, services.records.wire_of(other_episode))
         parties = {party: self._parties[party] for party in task.parties}
         timeout = services.resolved.leg.request_timeout or None
         return EpisodeChannel(
@@ -180,7 +190,7 @@ class EpisodeRunner:
         )
 
     async def _play(self, key: PairKey, channel: EpisodeChannel) -> EpisodeResult | None:
-        """None if the domain's time ran out."""
+        """Have the suite's player play the episode. Return None if the domain's time ran out."""
         models = {party: health.endpoint.model for party, health in channel.parties.items()}
         with self._services.tap.open(channel) as address:
             urls = {party: address.url(party) for party in models}
@@ -196,7 +206,7 @@ class EpisodeRunner:
         return result
 
     async def _rule_out_outage(self, blamed: Blamed, channel: EpisodeChannel) -> None:
-        """Stops the run if whoever failed cannot answer a known-good request either."""
+        """Stop the run if the party that failed cannot answer a known-good request either."""
         if blamed.blame in ("arm", "outage", "load"):
             await require_alive(self._parties["agent"], self._services.resolved, self._role)
         elif blamed.blame in ("user", "judge"):
@@ -205,7 +215,10 @@ class EpisodeRunner:
                 raise RunError(f"the {SIMULATORS[blamed.blame]} is down: a known-good request gives {answer.error}")
 
     async def _confirm(self, blamed: Blamed, asked: float) -> Blamed:
-        """A bad answer scores 0 only if the arm was alive around it, and not merely back by now."""
+        """Keep the blame on the arm, or turn it into an outage if the arm has been down since `asked`.
+
+        A bad answer scores 0 only if the arm was alive at the time, and not merely back by now.
+        """
         arm = self._parties["agent"]
         await asyncio.sleep(_DYING_SECONDS)
         await require_alive(arm, self._services.resolved, self._role)
@@ -213,6 +226,7 @@ class EpisodeRunner:
 
 
 async def require_alive(arm: Health, resolved: ResolvedLeg, role: Role) -> None:
+    """Raise `RunError` unless the arm answers a known-good request."""
     if not (answer := await arm.check()).ok:
         with naming_arm(resolved, role):
             raise RunError(f"is down: a known-good request gives {answer.error}")

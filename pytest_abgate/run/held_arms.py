@@ -18,7 +18,10 @@ from pytest_abgate.resolve.manifest import settings_of
 
 
 class HeldArms(Record):
+    """The record that `abgate up` leaves on disk of the arms that it holds."""
+
     owner: Identity
+    """The process of `abgate up`."""
     leg: str
     settings: dict[str, JsonValue]
     urls: dict[Role, str]
@@ -26,7 +29,10 @@ class HeldArms(Record):
 
 
 def _arm_settings(resolved: ResolvedLeg) -> dict[str, Any]:
-    """With the programs' versions, so that a run after an upgrade does not test the old build."""
+    """Return the settings that a run must match to attach.
+
+    They include the programs' versions, so that a run after an upgrade does not test the old build.
+    """
     settings = settings_of(resolved)
     for role in resolved.roles:
         described = launches.describe(resolved, role)
@@ -37,6 +43,7 @@ def _arm_settings(resolved: ResolvedLeg) -> dict[str, Any]:
 
 @contextlib.contextmanager
 def announce(resolved: ResolvedLeg, urls: dict[Role, str], arms: dict[Role, ArmRecord]) -> Iterator[None]:
+    """Offer these arms to other runs of the leg for as long as the block lasts."""
     me = identify(os.getpid())
     assert me is not None
     held = HeldArms(owner=me, leg=resolved.leg.name, settings=_arm_settings(resolved), urls=urls, arms=arms)
@@ -49,7 +56,7 @@ def announce(resolved: ResolvedLeg, urls: dict[Role, str], arms: dict[Role, ArmR
 
 
 def find(resolved: ResolvedLeg) -> tuple[HeldArms | None, str | None]:
-    """The arms to attach to, if any, and what to tell the user."""
+    """Return the held arms that this leg can attach to, if any, and a notice for the user."""
     notice = None
     for path in sorted(state_dir("up").glob("*.json")):
         try:

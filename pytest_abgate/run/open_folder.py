@@ -1,4 +1,4 @@
-"""Takes a folder for a new run, or for the one that it holds."""
+"""Opens the folder of a new run, or of a run that is resumed."""
 
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from pytest_abgate.store.writer import LATEST, RUNS, RunWriter, new_folder, poin
 
 
 def folder_to_resume(resolved: ResolvedLeg, cwd: Path, named: Path | None) -> Path:
+    """Return the folder that the user named, or else that of the leg's latest run."""
     latest = cwd / RUNS / resolved.leg.name / LATEST
     if named is None and not latest.exists():
         raise InputError(f"there is no run to resume at {latest}. Name one with --leg-dir, or leave --leg-resume out.")
@@ -18,6 +19,7 @@ def folder_to_resume(resolved: ResolvedLeg, cwd: Path, named: Path | None) -> Pa
 
 
 def open_run(resolved: ResolvedLeg, manifest: Manifest, cwd: Path, named: Path | None, *, resume: bool) -> RunWriter:
+    """Open the run's folder and write its manifest. A resume is refused if the leg differs from the saved run."""
     home = cwd / RUNS / resolved.leg.name
     path = folder_to_resume(resolved, cwd, named) if resume else named or new_folder(home)
     writer = RunWriter(path, resolved.secrets, resume=resume)
@@ -26,7 +28,7 @@ def open_run(resolved: ResolvedLeg, manifest: Manifest, cwd: Path, named: Path |
             earlier = writer.manifest()
             if changes := differences(earlier, manifest):
                 raise InputError(f"cannot resume {path}: {'; '.join(changes)}. Undo that, or start a new run.")
-            _mend(writer)
+            _prepare_resume(writer)
             # Known failures, prices and floors judge results and do not make them, so today's apply.
             todays = {key: getattr(manifest.rules, key) for key in ("cases", "prices", "floors")}
             manifest = earlier.model_copy(update={"rules": earlier.rules.model_copy(update=todays)})
@@ -40,8 +42,11 @@ def open_run(resolved: ResolvedLeg, manifest: Manifest, cwd: Path, named: Path |
     return writer
 
 
-def _mend(writer: RunWriter) -> None:
-    """Damage is reported before anything changes. Lines may have been deleted, to have their episodes played again."""
+def _prepare_resume(writer: RunWriter) -> None:
+    """Check that the saved run is whole, and discard a replay that has lost its recordings.
+
+    Damage is reported before anything changes. A user may have deleted lines, to have their episodes played again.
+    """
     records = RunRecords.load(writer)
     for episode in records.episodes.values():
         for path in (writer.wire_path(episode), writer.transcript_path(episode)):

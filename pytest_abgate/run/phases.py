@@ -33,15 +33,17 @@ from pytest_abgate.tap.server import Tap
 
 @dataclass(frozen=True)
 class RunEvents:
-    """Called on the engine's thread."""
+    """The callbacks through which a run tells its caller what has happened. They run on the `LegRunner`'s thread."""
 
     arm_ready: Callable[[Role, str], None]
     pair_done: Callable[[PairKey], None]
     settled: Callable[[], None]
-    """The results are final. Arms may still be up for users' tests."""
+    """Is called once the results are final. Arms may still be up for users' tests."""
 
 
 class LegRunner:
+    """Takes one leg through all its phases, from the first check until its arms have stopped."""
+
     def __init__(
         self,
         resolved: ResolvedLeg,
@@ -54,29 +56,38 @@ class LegRunner:
             {role: ArmProgress() for role in resolved.roles}, sequential=resolved.leg.mode == "sequential"
         )
         self.unused_by_tests = {role: asyncio.Event() for role in ROLES}
-        """Set while no user's test needs the arm."""
+        """An event for each arm, which is set once no user's test needs that arm."""
         self.stopping: set[Role] = set()
+        """The arms that are stopping or have stopped."""
         self._resolved, self._writer, self._records, self._events = resolved, writer, records, events
         self._episode_timeout = episode_timeout
         self._tracker = PairTracker(records)
         self._saver = EpisodeSaver(writer, records.add)
-        self._working = {role for role in resolved.roles if records.has_work(role) and not self._tracker.clear}
-        self._interrupted, self._enough, self._drawn, self._baseline_gone = (asyncio.Event() for _ in range(4))
+        self._roles_with_work = {role for role in resolved.roles if records.has_work(role) and not self._tracker.clear}
+        """The arms that still have episodes to play or requests to replay."""
+        self._interrupted = asyncio.Event()
+        self._verdict_clear = asyncio.Event()
+        """Is set when the run may stop early, since the remaining tasks cannot change its verdict."""
+        self._samples_drawn = asyncio.Event()
+        """Is set once the requests to replay have been picked from the baseline's episodes."""
+        self._baseline_stopped = asyncio.Event()
+        """Is set when the baseline has stopped or is not needed. A sequential leg's candidate waits for this."""
         self._players: dict[Role, GuardedPlayer] = {}
-        self._both_up = asyncio.Barrier(len(self._working) or 1)
-        self._interruption = ""
+        self._both_arms_up = asyncio.Barrier(len(self._roles_with_work) or 1)
+        self._interrupt_reason = ""
         self._is_settled = False
         self.failure: str | None = None
-        """Why the run stopped, also where its results were final by then."""
+        """The reason why the run stopped. It is set even if the results were final by then."""
 
     def interrupt(self, reason: str) -> None:
-        self._interruption = self._interruption or reason
+        self._interrupt_reason = self._interrupt_reason or reason
         self._interrupted.set()
 
     async def run(self) -> None:
+        """Run the leg, and stop all that was started. An error in a phase is not raised, but kept in `failure`."""
         async with contextlib.AsyncExitStack() as cleanup:
             try:
-                await first_of(self._work(cleanup), self._until_interrupted())
+                await first_of(self._run_phases(cleanup), self._until_interrupted())
             except Exception as group:
                 self._fail(first_error(group))
             self.progress.phase = "stopping"
@@ -85,9 +96,10 @@ class LegRunner:
 
     async def _until_interrupted(self) -> None:
         await self._interrupted.wait()
-        raise RunError(self._interruption)
+        raise RunError(self._interrupt_reason)
 
     def _fail(self, error: BaseException) -> None:
+        """Keep the error as the run's failure, and as its ending unless the results were already decided."""
         if isinstance(error, AbgateError):
             reason = str(error)
         elif isinstance(error, OSError):
@@ -98,12 +110,13 @@ class LegRunner:
         if not self._is_settled and not self._tracker.clear:
             arm = next((role for role in ROLES if role == getattr(error, "arm", None)), None)
             line = getattr(error, "line", None)
-            self._records.ending = Ending(reason=self.failure, arm=arm, phase=self._phase(arm), line=line)
+            self._records.ending = Ending(reason=self.failure, arm=arm, phase=self._current_phase(arm), line=line)
 
-    def _phase(self, arm: Role | None) -> str:
+    def _current_phase(self, arm: Role | None) -> str:
         return self.progress.phase or self.progress.arms[arm or "candidate"].phase
 
     def _settle(self) -> None:
+        """Declare the results final, and write the run's ending if it has one. Only the first call counts."""
         if not self._is_settled:
             self._is_settled = True
             with contextlib.suppress(OSError):
@@ -112,18 +125,21 @@ class LegRunner:
                     self._writer.write_ending(self._records.ending)
             self._events.settled()
 
-    async def _work(self, cleanup: contextlib.AsyncExitStack) -> None:
+    async def _run_phases(self, cleanup: contextlib.AsyncExitStack) -> None:
+        """Do the checks, fetch the weights, reserve the GPUs, and run each arm that is needed."""
         resolved, logs, note = self._resolved, self._writer.logs, self.progress.notes.put
         for key in self._tracker.finished_before():
             self._events.pair_done(key)
-        if not self._working:
+        if not self._roles_with_work:
             self._settle()
-        roles = [role for role in resolved.roles if role in self._working or not self.unused_by_tests[role].is_set()]
+        roles = [
+            role for role in resolved.roles if role in self._roles_with_work or not self.unused_by_tests[role].is_set()
+        ]
         if not roles:
             return
-        missing = {role: self._records.missing(role) for role in self._working}
+        missing = {role: self._records.missing(role) for role in self._roles_with_work}
         for role, keys in missing.items():
-            self.progress.arms[role].begin("waiting", len(self._records.manifest.pairs), self._done(keys))
+            self.progress.arms[role].begin("waiting", len(self._records.manifest.pairs), self._count_done(keys))
         attached, notice = await asyncio.to_thread(held_arms.find, resolved)
         if notice:
             note(notice)
@@ -148,28 +164,29 @@ class LegRunner:
         self.progress.phase = "fetching weights"
         await pool.fetch_weights(roles)
         self.progress.phase = "waiting for GPUs"
-        await pool.claim(roles)
+        await pool.reserve(roles)
         self.progress.phase = ""
 
         services = EpisodeServices(
-            resolved, client, tap, simulators, self._saver, self._records, self._episode_timeout, self._finished
+            resolved, client, tap, simulators, self._saver, self._records, self._episode_timeout, self._episode_finished
         )
         if "baseline" not in roles:
-            self._baseline_gone.set()
+            self._baseline_stopped.set()
         if self._records.samples is not None:
-            self._drawn.set()
+            self._samples_drawn.set()
         async with asyncio.TaskGroup() as group:
             for role in roles:
-                group.create_task(self._serve(role, pool, services))
+                group.create_task(self._run_arm(role, pool, services))
 
-    def _done(self, missing: list[PairKey]) -> int:
+    def _count_done(self, missing: list[PairKey]) -> int:
         return len(self._records.manifest.pairs) - len(missing)
 
-    async def _serve(self, role: Role, pool: ArmPool, services: EpisodeServices) -> None:
-        tally = self.progress.arms[role]
+    async def _run_arm(self, role: Role, pool: ArmPool, services: EpisodeServices) -> None:
+        """Start one arm, do its work, hold it while users' tests need it, and stop it."""
+        arm_progress = self.progress.arms[role]
         if role == "candidate" and self.progress.sequential:
-            await self._baseline_gone.wait()
-        tally.phase = "starting"
+            await self._baseline_stopped.wait()
+        arm_progress.phase = "starting"
         arm = await pool.start(role)
         described = await pool.describe(role)
         if changed := next(changed_versions(role, self._records.manifest.arm(role), described), None):
@@ -177,58 +194,62 @@ class LegRunner:
         manifest = self._records.manifest = self._records.manifest.model_copy(update={role: described})
         self._writer.write_manifest(manifest)
         self._events.arm_ready(role, arm.launch.url)
-        if role in self._working:
-            await first_of(pool.watch(role), self._use(role, arm, services), self._enough.wait())
+        if role in self._roles_with_work:
+            await first_of(pool.watch(role), self._play_and_replay(role, arm, services), self._verdict_clear.wait())
             await self._saver.flush()
-            self._working.remove(role)
-            if not self._working:
+            self._roles_with_work.remove(role)
+            if not self._roles_with_work:
                 self._settle()
-        tally.phase = "held for tests"
+        arm_progress.phase = "held for tests"
         await self.unused_by_tests[role].wait()
         self.stopping.add(role)
-        tally.phase = "stopping"
-        await asyncio.gather(pool.stop(role), *([self._players[role].stop()] if role in self._players else []))
-        tally.phase = "done"
+        arm_progress.phase = "stopping"
+        stops = [pool.stop(role)]
+        if role in self._players:
+            stops.append(self._players[role].stop())
+        await asyncio.gather(*stops)
+        arm_progress.phase = "done"
         if role == "baseline":
-            self._baseline_gone.set()
+            self._baseline_stopped.set()
 
-    async def _use(self, role: Role, arm: RunningArm, services: EpisodeServices) -> None:
-        records, tally = self._records, self.progress.arms[role]
+    async def _play_and_replay(self, role: Role, arm: RunningArm, services: EpisodeServices) -> None:
+        """Play the arm's missing episodes, and then send it a sample of the baseline's requests."""
+        records, arm_progress = self._records, self.progress.arms[role]
         if self._resolved.suite.needs_quiet_arms and not self.progress.sequential:
-            tally.phase = "waiting for the other arm"
-            await self._both_up.wait()
+            arm_progress.phase = "waiting for the other arm"
+            await self._both_arms_up.wait()
         if keys := records.missing(role):
-            tally.begin("episodes", len(records.manifest.pairs), self._done(keys))
+            arm_progress.begin("episodes", len(records.manifest.pairs), self._count_done(keys))
             async with counting(
                 services.client, self._resolved.plans[role].kind, arm.launch.url, role, self._add_router_counts
             ):
-                await EpisodeRunner(services, role, arm.health, self._players[role], tally).run(keys)
+                await EpisodeRunner(services, role, arm.health, self._players[role], arm_progress).run(keys)
         if not records.manifest.rules.replay_turns:
             return
         if role == "baseline" and records.samples is None:
-            episodes = [episode for (arm_, _), episode in records.episodes.items() if arm_ == role]
+            episodes = [episode for (its_role, _), episode in records.episodes.items() if its_role == role]
             records.samples = replay.draw(episodes, records.manifest.rules.replay_turns)
             self._writer.write_samples(records.samples)
-            self._drawn.set()
-        tally.phase = "waiting for the baseline"
-        await self._drawn.wait()
+            self._samples_drawn.set()
+        arm_progress.phase = "waiting for the baseline"
+        await self._samples_drawn.wait()
         samples, total = records.unreplayed(role), len(records.samples or ())
-        tally.begin("replay", total, total - len(samples))
+        arm_progress.begin("replay", total, total - len(samples))
 
         wire_of = functools.partial(records.wire, "baseline")
-        await Replayer(self._resolved, services.client, role, arm.health, wire_of, self._replayed).run(samples)
+        await Replayer(self._resolved, services.client, role, arm.health, wire_of, self._add_replay).run(samples)
 
-    def _finished(self, episode: Episode) -> None:
+    def _episode_finished(self, episode: Episode) -> None:
         if self._tracker.add(episode):
             self._events.pair_done(episode.key)
         if self._tracker.clear:
-            self._enough.set()
+            self._verdict_clear.set()
 
     def _add_router_counts(self, router_counts: RouterCounts) -> None:
         self._writer.add_router_counts(router_counts)
         self._records.router_counts[router_counts.arm, router_counts.sitting] = router_counts.routing
 
-    async def _replayed(self, replayed: Replayed) -> None:
+    async def _add_replay(self, replayed: Replayed) -> None:
         await asyncio.to_thread(self._writer.add_replay, replayed)
         self._records.replays[replayed.arm, replayed.sample] = replayed
         self.progress.arms[replayed.arm].done += 1

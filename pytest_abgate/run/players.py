@@ -22,10 +22,11 @@ from pytest_abgate.suites.suite import Played
 def player_context(
     resolved: ResolvedLeg, role: Role, keys: Iterable[PairKey], logs: Path, *, hold: bool = False
 ) -> PlayerContext:
-    """What the player of these pairs is given. With `hold`, it keeps its worker up for other runs to use."""
+    """Make the context for the player of these pairs. With `hold`, the player keeps its worker up for other runs."""
     leg, catalog = resolved.leg, resolved.tasks.catalog
     # A shared worker serves only the runs that would have started the same one.
-    same = (os.getuid(), lock_dir(), leg.name, leg.harness_venv, leg.harness_env, catalog.harness, catalog.fingerprints)
+    harness = (leg.harness_venv, leg.harness_env, catalog.harness, catalog.fingerprints)
+    identity = (os.getuid(), lock_dir(), leg.name, *harness)
     return PlayerContext(
         role=role,
         tasks=list(dict.fromkeys(resolved.tasks.by_key[key.task_key] for key in keys)),
@@ -33,7 +34,7 @@ def player_context(
         log=logs / f"{role}-harness.log",
         secrets=resolved.secrets.values,
         scripted=resolved.scripting.arms,
-        shared_worker=SharedWorker(f"abgate-harness-{hashlib.sha256(repr(same).encode()).hexdigest()[:16]}", hold),
+        shared_worker=SharedWorker(f"abgate-harness-{hashlib.sha256(repr(identity).encode()).hexdigest()[:16]}", hold),
     )
 
 

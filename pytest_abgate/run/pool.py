@@ -28,6 +28,7 @@ from pytest_abgate.tap.providers import key_from
 
 
 def arm_health(resolved: ResolvedLeg, role: Role, launch: Launch, client: Client) -> Health:
+    """Make the object that probes a launched arm and knows whether it is alive."""
     arm = resolved.leg.arm(role)
     endpoint = Endpoint(arm.model, launch.url, key_from(arm.api_key_env))
     path = (launch.steps[-1].ready_path if launch.steps else None) or "/health"
@@ -38,7 +39,7 @@ def arm_health(resolved: ResolvedLeg, role: Role, launch: Launch, client: Client
 
 @contextlib.contextmanager
 def naming_arm(resolved: ResolvedLeg, role: Role) -> Iterator[None]:
-    """Puts the arm in front of an error that was raised without knowing it."""
+    """Put the arm's name in front of any `RunError` that is raised inside."""
     try:
         yield
     except RunError as error:
@@ -46,6 +47,11 @@ def naming_arm(resolved: ResolvedLeg, role: Role) -> Iterator[None]:
 
 
 class ArmPool:
+    """Starts, watches and stops a leg's arms, and holds their GPUs and ports.
+
+    With `held`, it attaches to the arms of `abgate up` and starts none.
+    """
+
     def __init__(
         self, resolved: ResolvedLeg, client: Client, logs: Path, note: Callable[[str], None], held: HeldArms | None
     ) -> None:
@@ -62,7 +68,7 @@ class ArmPool:
         self._running: dict[Role, RunningArm] = {}
 
     async def fetch_weights(self, roles: Collection[Role]) -> None:
-        """Before any GPU is locked, since a download can take an hour."""
+        """Download the weights that are not on disk. Call this before `reserve`, since a download can take an hour."""
         if self._held:
             return
         downloads: dict[str, Path] = {}
@@ -80,11 +86,17 @@ class ArmPool:
                 )
             self._weights[role] = folder
 
-    async def claim(self, roles: Collection[Role]) -> None:
-        """Both arms' GPUs at once, so that a sequential leg keeps them across the gap."""
-        leg, timed = self._resolved.leg, self._resolved.suite.needs_quiet_arms
-        measured = (getattr(leg.arm(role), "url", None) if timed else leg.arm(role).exclusive for role in roles)
-        await self._reservation.take_servers(filter(None, measured))
+    async def reserve(self, roles: Collection[Role]) -> None:
+        """Lock the servers that are to be measured, and the arms' GPUs.
+
+        Both arms' GPUs are locked at once, so that a sequential leg keeps them between its arms.
+        """
+        leg = self._resolved.leg
+        if self._resolved.suite.needs_quiet_arms:
+            measured = [getattr(leg.arm(role), "url", None) for role in roles]
+        else:
+            measured = [leg.arm(role).exclusive for role in roles]
+        await self._reservation.take_servers(url for url in measured if url)
         wanted = {role: () if self._held else self._resolved.plans[role].gpus for role in roles}
         visible = await asyncio.to_thread(host_gpus.visible_gpus) if any(wanted.values()) else None
         counts = {role: count for role, count in wanted.items() if isinstance(count, int)}
@@ -93,15 +105,19 @@ class ArmPool:
         }
         listed = [gpu for each in self._gpus.values() for gpu in each]
         in_turn = leg.mode == "sequential"
-        more = max(max(counts.values(), default=0) - len(listed), 0) if in_turn else sum(counts.values())
+        # Arms that take turns use the same GPUs, so only what the listed ones leave short is picked.
+        to_pick = max(max(counts.values(), default=0) - len(listed), 0) if in_turn else sum(counts.values())
         on_cpus = all(leg.arm(role).device == "cpu" for role in roles)
         host_lock = None if self._held or self._resolved.scripting.everything or on_cpus else leg.host_lock
-        picked = await self._reservation.take(listed, more, visible or (), host_lock)
+        picked = await self._reservation.take(listed, to_pick, visible or (), host_lock)
         for role, count in counts.items():
-            self._gpus[role] = (listed + picked if in_turn else picked)[:count]
-            picked = picked if in_turn else picked[count:]
+            if in_turn:
+                self._gpus[role] = (listed + picked)[:count]
+            else:
+                self._gpus[role], picked = picked[:count], picked[count:]
 
     async def start(self, role: Role) -> RunningArm:
+        """Start the arm once its GPUs are idle, and wait until it is ready."""
         arm, gpus = self._resolved.leg.arm(role), self._gpus[role]
         await self._reservation.wait_until_idle(gpus, clear=self._resolved.leg.clear_gpus)
         if self._held:
@@ -135,12 +151,12 @@ class ArmPool:
         return running
 
     async def watch(self, role: Role) -> None:
-        """Raises when the arm dies."""
+        """Wait for as long as the arm lives, and raise `RunError` when it dies."""
         with naming_arm(self._resolved, role):
             await self._running[role].watch()
 
     async def describe(self, role: Role) -> ArmRecord:
-        """Of an arm that has started."""
+        """Return the manifest's record of an arm that has started."""
         if self._held:
             return self._held.arms[role]
         launch, kind = self._running[role].launch, self._resolved.plans[role].kind
@@ -152,7 +168,7 @@ class ArmPool:
         return record
 
     async def stop(self, role: Role) -> None:
-        """Gives back the GPUs that the other arm will not need."""
+        """Stop the arm, and give back the GPUs that the other arm will not need."""
         if role in self._running:
             await self._running[role].stop()
         self._gpus.pop(role, None)

@@ -28,17 +28,20 @@ from pytest_abgate.tap.providers import key_from
 from pytest_abgate.tap.retries import BUSY, FOR_SIMULATORS
 
 _BYTES_PER_EPISODE = 100_000
-_RETRYING_FOR = 8.0
+_RETRY_SECONDS = 8.0
 
 
 @dataclass(frozen=True)
 class Check:
+    """The result of one check. It passed if it has no problems."""
+
     name: str
     problems: Sequence[str]
     arm: Role | None = None
 
 
 def require_passed(checks: Sequence[Check]) -> None:
+    """Raise one `RunError` with the problems of all the checks, if there are any."""
     failed = [check for check in checks if check.problems]
     if failed:
         problems = " ".join(f"[{check.name}] {problem}" for check in failed for problem in check.problems)
@@ -47,29 +50,32 @@ def require_passed(checks: Sequence[Check]) -> None:
 
 @dataclass(frozen=True)
 class Preflight:
+    """Checks a leg's simulators, arms, GPUs, weights, disk and harness before any arm starts."""
+
     resolved: ResolvedLeg
     client: Client
     simulators: Simulators
     folder: Path
     note: Callable[[str], None]
-    """Hears of each problem as it is found."""
+    """Is called with each problem as it is found."""
 
     async def run(
         self, roles: Collection[Role], tasks: Sequence[Task], players: Collection[GuardedPlayer]
     ) -> list[Check]:
-        """For the arms that are to start and the episodes that are to be played. Leaves players and simulators up."""
+        """Check what these arms and tasks need. The players and simulators are left running."""
         parties = [party for party in SIMULATORS if any(party in task.parties for task in tasks)]
         scripted = [party for party in parties if self.resolved.scripting.simulators[party] is None]
-        checks = [self._check(SIMULATORS[party], self._simulator(party)) for party in parties if party not in scripted]
+        real = [party for party in parties if party not in scripted]
+        checks = [self._check(SIMULATORS[party], self._simulator_problems(party)) for party in real]
         if scripted:
             checks.append(self._check("scripted user simulator", self.simulators.start_scripted(scripted)))
         for role in roles:
-            checks.append(self._check(role, self._arm(role), role))
-        checks.append(self._check("GPUs", asyncio.to_thread(lambda: list(self._gpus(roles)))))
-        checks.append(self._check("weights", asyncio.to_thread(self._weights, roles)))
-        checks.append(self._check("disk", asyncio.to_thread(self._disk, len(tasks))))
+            checks.append(self._check(role, self._arm_problems(role), role))
+        checks.append(self._check("GPUs", asyncio.to_thread(lambda: list(self._gpu_problems(roles)))))
+        checks.append(self._check("weights", asyncio.to_thread(self._weight_problems, roles)))
+        checks.append(self._check("disk", asyncio.to_thread(self._disk_problems, len(tasks))))
         if players:
-            checks.append(self._check("harness", self._harness(players)))
+            checks.append(self._check("harness", self._start_players(players)))
         return await asyncio.gather(*checks)
 
     async def _check(self, name: str, work: Awaitable[Sequence[str] | None], arm: Role | None = None) -> Check:
@@ -81,46 +87,50 @@ class Preflight:
             self.note(f"{name}: {problem}")
         return Check(name, problems, arm)
 
-    async def _harness(self, players: Collection[GuardedPlayer]) -> None:
+    async def _start_players(self, players: Collection[GuardedPlayer]) -> None:
         await asyncio.gather(*(player.start() for player in players))
 
-    async def _simulator(self, party: Party) -> list[str]:
+    async def _simulator_problems(self, party: Party) -> list[str]:
         health = await self.simulators.connect(party)
-        answer = await _call(health, SILENT_AFTER)
+        answer = await _probe(health, SILENT_AFTER)
         simulator = self.resolved.scripting.simulators[party]
         assert simulator is not None
         if answer.key_refused:
-            usual = "no key: set api_key_env" if simulator.url else "the provider's usual variable"
-            variable = simulator.api_key_env or (
-                "OPENAI_API_KEY" if health.endpoint.key and not simulator.url else usual
-            )
+            if simulator.api_key_env:
+                variable = simulator.api_key_env
+            elif simulator.url:
+                variable = "no key: set api_key_env"
+            else:
+                variable = "OPENAI_API_KEY" if health.endpoint.key else "the provider's usual variable"
             return [f"{simulator.model} refused the key ({variable}): {answer.error}. Export a valid one."]
         if answer.out_of_quota:
             return [f"{simulator.model} does not answer: {answer.error}."]
-        # It has taken the key, and the episodes wait for their turn.
+        # A provider that limits the rate has accepted the key, and the episodes will wait for their turn.
         if answer.is_rate_limited:
             return []
         return [] if answer.ok else [f"{simulator.model} does not answer: {answer.error}. Check {party}.model and url."]
 
-    async def _arm(self, role: Role) -> list[str]:
+    async def _arm_problems(self, role: Role) -> list[str]:
+        """Check the programs of an arm that we start, or call an arm that we attach to."""
         arm, launch = self.resolved.leg.arm(role), launches.preview(self.resolved, role)
         if launch.steps:
-            return await asyncio.to_thread(lambda: list(dict.fromkeys(self._programs(role))))
-        answer = await _call(arm_health(self.resolved, role, launch, self.client), _RETRYING_FOR)
-        # A server that is slow, busy or still loading has its startup_timeout.
+            return await asyncio.to_thread(lambda: list(dict.fromkeys(self._program_problems(role))))
+        answer = await _probe(arm_health(self.resolved, role, launch, self.client), _RETRY_SECONDS)
         if answer.out_of_quota:
             return [f"{launch.url} does not answer: {answer.error}."]
+        # A server that is slow, busy or still loading has its startup_timeout.
         if answer.ok or answer.timed_out or answer.status in BUSY:
             return []
         if answer.key_refused:
             return [f"{launch.url} refused the key ({arm.api_key_env or 'none'}): {answer.error}. Check api_key_env."]
         return [f"{launch.url} does not answer: {answer.error}. Start that server, or check {role}.url."]
 
-    def _programs(self, role: Role) -> Iterator[str]:
+    def _program_problems(self, role: Role) -> Iterator[str]:
         arm = self.resolved.leg.arm(role)
         steps = launches.preview(self.resolved, role).steps
         try:
-            if (nodes := self.resolved.plans[role].nodes) > 1 and len(slurm.hosts()) < nodes:
+            nodes = self.resolved.plans[role].nodes
+            if nodes > 1 and len(slurm.hosts()) < nodes:
                 yield f"nodes = {nodes} needs a Slurm job of that many. Run the leg with `abgate sweep --slurm`."
             key_from(arm.api_key_env)
             for step in steps:
@@ -149,7 +159,7 @@ class Preflight:
                 if (name := getattr(arm, key)) and name not in valid:
                     yield f'{role}.{key} is "{name}", which {step.name} does not know. {suggest(name, valid)}'
 
-    def _gpus(self, roles: Collection[Role]) -> Iterator[str]:
+    def _gpu_problems(self, roles: Collection[Role]) -> Iterator[str]:
         wanted = {role: each for role in roles if (each := self.resolved.plans[role].gpus)}
         visible = gpus.visible_gpus() if wanted else None
         for role, numbers in wanted.items():
@@ -162,25 +172,25 @@ class Preflight:
             remedy = 'Lower tp, or try --leg-scripted or device = "cpu".'
             yield f'gpus = "auto" needs {needed}, but {gpus.describe(visible)}. {remedy}'
 
-    def _weights(self, roles: Collection[Role]) -> list[str]:
+    def _weight_problems(self, roles: Collection[Role]) -> list[str]:
         arms = [self.resolved.leg.arm(role) for role in roles if self.resolved.plans[role].backend == "weights"]
         distinct = {(arm.model, arm.model_cache): arm for arm in arms}
         return [problem for arm in distinct.values() if (problem := weights.problem(arm))]
 
-    def _disk(self, episodes: int) -> list[str]:
+    def _disk_problems(self, episodes: int) -> list[str]:
         free, needed = shutil.disk_usage(self.folder).free, episodes * _BYTES_PER_EPISODE
         if free >= needed:
             return []
         return [f"{self.folder} has {free >> 20} MiB free, and the run needs about {needed >> 20}. Use --leg-dir."]
 
 
-async def _call(health: Health, timeout: float) -> Answer:
-    """One real call, with a few more where the first failure may pass."""
-    deadline = time.monotonic() + _RETRYING_FOR
+async def _probe(health: Health, timeout: float) -> Answer:
+    """Make one real call, and try again for a few seconds if the failure may be temporary."""
+    deadline = time.monotonic() + _RETRY_SECONDS
     while True:
         answer = await health.probe(timeout)
-        passing = not answer.out_of_quota and (answer.retryable or answer.status in FOR_SIMULATORS.statuses)
+        temporary = not answer.out_of_quota and (answer.retryable or answer.status in FOR_SIMULATORS.statuses)
         pause = min(answer.retry_after or 0.5, SILENT_AFTER)
-        if not passing or time.monotonic() >= deadline:
+        if not temporary or time.monotonic() >= deadline:
             return answer
         await asyncio.sleep(pause)

@@ -18,7 +18,7 @@ from pytest_abgate.store.folder import RunFolder
 async def replay_saved(
     resolved: ResolvedLeg, saved: RunFolder, logs: Callable[[], Path], note: Callable[[str], None]
 ) -> list[tuple[Replayed, Replayed]]:
-    """The control's and the candidate's answer to each request. The saved run is only read."""
+    """Return the baseline's and the candidate's answer to each sampled request. The saved run is only read."""
     if resolved.suite.always_scripted:
         raise InputError(
             f"replay does not apply to the {resolved.leg.suite} suite. Run the leg again, which is as quick."

@@ -22,18 +22,21 @@ from pytest_abgate.wire.protocol import Wire
 
 @dataclass(frozen=True)
 class Replayer:
+    """Replays recorded requests on one arm, and finds the faults in its answers."""
+
     resolved: ResolvedLeg
     client: Client
     role: Role
     arm: Health
     wire_of: Callable[[PairKey], Sequence[Exchange]]
-    """The baseline's recording of a pair."""
+    """Returns the baseline's recorded exchanges for a pair."""
     answered: Callable[[Replayed], Awaitable[None]]
+    """Is called with the result of each replayed request."""
 
     async def run(self, samples: Sequence[Sample]) -> None:
         slots = asyncio.Semaphore(self.resolved.leg.concurrency)
 
-        async def one(sample: Sample, exchanges: Sequence[Exchange]) -> None:
+        async def replay_in_slot(sample: Sample, exchanges: Sequence[Exchange]) -> None:
             try:
                 await self.answered(await self._replay(sample, exchanges))
             finally:
@@ -44,7 +47,7 @@ class Replayer:
                 exchanges = [each for each in await asyncio.to_thread(self.wire_of, key) if each.party == "agent"]
                 for sample in of_pair:
                     await slots.acquire()
-                    group.create_task(one(sample, exchanges))
+                    group.create_task(replay_in_slot(sample, exchanges))
 
     async def _replay(self, sample: Sample, exchanges: Sequence[Exchange]) -> Replayed:
         request = replay.request_for(sample, exchanges, self.arm.endpoint.model)
@@ -58,7 +61,8 @@ class Replayer:
             if stream.reply and (mismatch := replay.stream_difference(whole.reply, stream.reply)):
                 # A model that does not repeat itself whole proves nothing by differing when streamed.
                 again = (await self._ask(wire, request)).reply
-                faults += (mismatch,) if again and not replay.stream_difference(whole.reply, again) else ()
+                if again and not replay.stream_difference(whole.reply, again):
+                    faults += (mismatch,)
         return Replayed(
             arm=self.role,
             **sample.key._asdict(),
@@ -70,7 +74,7 @@ class Replayer:
         )
 
     async def _ask(self, wire: Wire, request: str) -> Turn:
-        """A failure is a fault only on an arm that was alive, as in an episode."""
+        """Send one request, and read the answer. As in an episode, a failure is a fault only if the arm was alive."""
         body, timeout = request.encode(), self.resolved.leg.request_timeout or None
         for _ in range(ATTEMPTS):
             asked = asyncio.get_running_loop().time()
@@ -81,9 +85,8 @@ class Replayer:
             await require_alive(self.arm, self.resolved, self.role)
             if not self.arm.was_down_since(asked) and answer.status not in UNAVAILABLE:
                 # The baseline has answered this request, so even an overflow is this arm's doing.
-                return turn.model_copy(
-                    update={"faults": turn.faults or (Fault(name="http_error", detail=str(turn.error)),)}
-                )
+                faults = turn.faults or (Fault(name="http_error", detail=str(turn.error)),)
+                return turn.model_copy(update={"faults": faults})
         raise RunError(f"the {self.role} keeps refusing replayed requests: {answer.error}", arm=self.role)
 
 

@@ -12,7 +12,7 @@ from pytest_abgate.results.routing import routing_since
 from pytest_abgate.tap.client import Client
 
 _EVERY_SECONDS = 15
-"""So that a run that is killed loses little of them."""
+"""How often the counts are saved, so that a run that is killed loses few of them."""
 
 
 def root_of(url: str) -> str:
@@ -20,6 +20,7 @@ def root_of(url: str) -> str:
 
 
 async def read_router(client: Client, kind: Kind[Any], url: str) -> RouterReading:
+    """Fetch the arm's statistics pages, and return the version and counts that its kind reads in them."""
     return kind.reading({path: await client.page(root_of(url) + path) for path in kind.stats_paths})
 
 
@@ -27,14 +28,16 @@ async def read_router(client: Client, kind: Kind[Any], url: str) -> RouterReadin
 async def counting(
     client: Client, kind: Kind[Any], url: str, role: Role, keep: Callable[[RouterCounts], None]
 ) -> AsyncIterator[None]:
+    """Call `keep` with the router's counts since the block began, at intervals and once more at its end."""
     before, sitting = (await read_router(client, kind, url)).routing, uuid.uuid4().hex[:8]
     if before is None:
         yield
         return
 
     async def read() -> None:
+        now = (await read_router(client, kind, url)).routing
         # Counts that fell are those of a proxy that was restarted.
-        if (now := (await read_router(client, kind, url)).routing) and now.requests >= before.requests:
+        if now and now.requests >= before.requests:
             keep(RouterCounts(arm=role, sitting=sitting, routing=routing_since(before, now)))
 
     async def keep_reading() -> None:

@@ -26,6 +26,8 @@ def _task_name(task: Task) -> str:
 
 
 class Simulators:
+    """The endpoints of a run's user simulator and judge, with the scripted server if it plays either."""
+
     def __init__(self, resolved: ResolvedLeg, client: Client, logs: Path) -> None:
         self.parties: dict[Party, Health] = {}
         self._resolved = resolved
@@ -35,13 +37,14 @@ class Simulators:
         self._scripted: RunningArm | None = None
 
     async def connect(self, party: Party) -> Health:
-        """For a real one. Nothing is sent yet."""
+        """Set up the endpoint of a simulator that a real model plays. Nothing is sent yet."""
         simulator = self._resolved.scripting.simulators[party]
         assert simulator is not None
         self.parties[party] = self._health(await asyncio.to_thread(endpoint_for, simulator))
         return self.parties[party]
 
     async def start_scripted(self, parties: Collection[Party]) -> None:
+        """Start one scripted server that plays all these parties."""
         playbooks = self._logs / "playbooks.json"
         suite, port = self._resolved.suite, self._ports.take()
         playbooks.write_text(
@@ -62,6 +65,7 @@ class Simulators:
         return Health(self._client, endpoint, self._resolved.leg.request_timeout, limit_tokens=False)
 
     def headers(self, task: Task) -> dict[str, str]:
+        """Return the header that tells the scripted server which task it is playing, if that server is in use."""
         return {TASK_HEADER: _task_name(task)} if self._scripted else {}
 
     async def close(self) -> None:

@@ -22,14 +22,14 @@ async def reserved_pool(
     note: Callable[[str], None],
     held: HeldArms | None = None,
 ) -> AsyncIterator[tuple[ArmPool, Client]]:
-    """Checked, and with its weights and GPUs. Whatever is started from it is stopped on the way out."""
+    """Give a pool that has passed its checks and has its weights and GPUs. Its arms are stopped on the way out."""
     client = Client(resolved.secrets)
     pool = ArmPool(resolved, client, logs, note, held)
     try:
         preflight = Preflight(resolved, client, Simulators(resolved, client, logs), logs, lambda problem: None)
         require_passed(await preflight.run(() if held else roles, (), ()))
         await pool.fetch_weights(roles)
-        await pool.claim(roles)
+        await pool.reserve(roles)
         yield pool, client
     finally:
         await asyncio.shield(pool.close())

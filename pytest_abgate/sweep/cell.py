@@ -18,7 +18,7 @@ from pytest_abgate.sweep.status import RunStatus, status_of
 
 @dataclass(frozen=True)
 class Cell:
-    """It is sent to a Slurm job, so it holds only plain values."""
+    """One leg of a sweep, with the pytest command that runs it. It is sent to Slurm, so it holds only plain values."""
 
     leg: str
     runner: str | None
@@ -26,6 +26,7 @@ class Cell:
     argv: tuple[str, ...]
 
     def note(self, code: int | None = None, problem: str | None = None) -> None:
+        """Record in the cell's folder that it is queued, or how it ended: its exit code, or why it could not start."""
         earlier = self.folder.job()
         job = Job(
             leg=self.leg, runner=self.runner, queued=earlier.queued if earlier else now(), exit=code, problem=problem
@@ -36,7 +37,7 @@ class Cell:
             write_atomically(self.folder.job_path, job.model_dump_json(indent=1).encode())
 
     def is_finished(self, resolved: ResolvedLeg) -> bool:
-        """Under today's floors. With others, a resume judges it again."""
+        """Whether the run has a verdict under the leg's present floors. If they have changed, a resume judges again."""
         return self.status_of().finished and self.folder.manifest().rules.floors == resolved.leg.floors
 
     def status_of(self) -> RunStatus:
@@ -47,7 +48,10 @@ class Cell:
 
 
 def _resumable(latest: RunFolder, resolved: ResolvedLeg, say: Callable[[str], None]) -> bool:
-    """A run with nothing scored is not worth keeping, and its leg has probably been mended since."""
+    """Whether a sweep should resume the leg's latest run, rather than start afresh.
+
+    A run with nothing scored is not worth keeping, and its leg has probably been mended since.
+    """
     if not latest.manifest_path.exists():
         return latest.path.is_dir()
     try:
@@ -64,7 +68,10 @@ def _resumable(latest: RunFolder, resolved: ResolvedLeg, say: Callable[[str], No
 def plan_cell(
     resolved: ResolvedLeg, root: Path, pytest_args: Sequence[str], say: Callable[[str], None], *, resume: bool
 ) -> Cell:
-    """`latest` moves now, or a resume would take an earlier night for a cell that never started."""
+    """Choose a leg's folder and build its command.
+
+    `latest` is moved now, or a resume would take an earlier night for a cell that never started.
+    """
     home, request = root / resolved.leg.name, resolved.request
     folder = RunFolder((home / LATEST).resolve())
     if not (resume and _resumable(folder, resolved, say)):

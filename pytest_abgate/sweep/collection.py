@@ -7,7 +7,7 @@ from pytest_abgate.sweep.status import RunStatus
 
 
 class Rate(Record):
-    """A run succeeds by reaching a verdict, whichever that is."""
+    """How many of a runner's runs succeeded. A run succeeds by reaching a verdict, whichever that is."""
 
     runs: int
     succeeded: int
@@ -15,6 +15,8 @@ class Rate(Record):
 
 
 class Group(Record):
+    """The legs that failed in the same phase for the same cause."""
+
     cause: str
     status: str
     phase: str
@@ -24,14 +26,16 @@ class Group(Record):
 
 
 class Collection(Record):
+    """Everything that `abgate collect` and `abgate sweep` report about a set of runs."""
+
     format: int = FORMAT
     legs: tuple[RunStatus, ...]
-    """The newest run of each."""
+    """The newest run of each leg."""
     failures: tuple[Group, ...]
     runners: dict[str, Rate]
-    """Over all runs."""
+    """Each runner's success rate, over all runs and not only the newest."""
     trends: dict[str, tuple[RunStatus, ...]]
-    """Of the legs that have several runs, oldest first."""
+    """The runs of each leg that has several, oldest first."""
 
 
 def collect(runs: Iterable[RunStatus]) -> Collection:
@@ -44,8 +48,8 @@ def collect(runs: Iterable[RunStatus]) -> Collection:
     groups: dict[tuple[str, str, str], Group] = {}
     for run in newest:
         if failure := run.failure:
-            earlier = groups.get(key := (run.status, failure.phase, failure.cause))
-            first = earlier or Group(**failure.model_dump(exclude={"arm"}), status=run.status, legs=())
+            key = (run.status, failure.phase, failure.cause)
+            first = groups.get(key) or Group(**failure.model_dump(exclude={"arm"}), status=run.status, legs=())
             groups[key] = first.model_copy(update={"legs": (*first.legs, run.leg)})
     return Collection(
         legs=tuple(newest),

@@ -13,11 +13,12 @@ _PR_SET_PDEATHSIG = 1
 
 
 def _follow_parent() -> None:
-    """So that a sweep that is killed still stops its legs, and they write their reports."""
+    """Ask for SIGTERM when the parent dies, so that a killed sweep's legs still stop and write their reports."""
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
 
 
 async def run_cell(cell: Cell) -> None:
+    """Run the cell's pytest with its output in the job's log, and record how it ended."""
     # The sweep writes one summary for all.
     environment = {name: value for name, value in os.environ.items() if name != "GITHUB_STEP_SUMMARY"}
     try:
@@ -32,7 +33,8 @@ async def run_cell(cell: Cell) -> None:
                 preexec_fn=_follow_parent,
             )
     except OSError as error:
-        return cell.note(problem=str(error))
+        cell.note(problem=str(error))
+        return
     try:
         await process.wait()
     finally:
@@ -42,7 +44,7 @@ async def run_cell(cell: Cell) -> None:
 
 
 async def run_here(cells: Sequence[Cell], at_once: int, ended: Callable[[Cell], None]) -> None:
-    """`at_once` bounds the harnesses that sit in memory while they wait."""
+    """Run the cells, `at_once` at a time. That limit bounds the harnesses that sit in memory waiting for GPUs."""
     places = asyncio.Semaphore(at_once)
 
     async def run(cell: Cell) -> None:

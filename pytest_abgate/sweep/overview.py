@@ -15,29 +15,35 @@ _NIGHTS_SHOWN = 14
 
 
 class Section(NamedTuple):
-    """Not escaped yet."""
+    """One titled part of the overview, with a table, lines of text, or both. Its text is not escaped yet."""
 
     title: str
     table: Sequence[Sequence[str]] = ()
     lines: Sequence[str] = ()
     left: int = 1
+    """How many of the table's columns are aligned left."""
 
 
-def _both(figures: Mapping[Role, float | None], *, share: bool) -> str:
-    shown = ["unknown" if each is None else points(each) if share else f"{each:,.1f}" for each in figures.values()]
+def _figures_text(figures: Mapping[Role, float | None], *, share: bool) -> str:
+    shown = []
+    for figure in figures.values():
+        if figure is None:
+            shown.append("unknown")
+        else:
+            shown.append(points(figure) if share else f"{figure:,.1f}")
     return " → ".join(shown) if set(shown) - {"unknown"} else "-"
 
 
 def _cells(run: RunStatus) -> list[str]:
-    return [run.status, run.verdict or "-", _both(run.scores, share=True), _both(run.throughput, share=False)]
+    scores, throughput = _figures_text(run.scores, share=True), _figures_text(run.throughput, share=False)
+    return [run.status, run.verdict or "-", scores, throughput]
 
 
 def headline(collection: Collection) -> str:
     statuses = [run.status for run in collection.legs]
     order = ("regressed", "could not run", "incomplete", "never reported", "checks failed", "ok")
-    return f"{len(statuses)} leg(s): " + ", ".join(
-        f"{statuses.count(each)} {each}" for each in order if each in statuses
-    )
+    counts = [f"{statuses.count(each)} {each}" for each in order if each in statuses]
+    return f"{len(statuses)} leg(s): {', '.join(counts)}"
 
 
 def sections(collection: Collection) -> Iterator[Section]:
@@ -56,10 +62,9 @@ def sections(collection: Collection) -> Iterator[Section]:
             yield Section(f"regressed: {run.leg}", lines=run.reasons)
     for group in collection.failures:
         lines = [f"legs: {', '.join(group.legs)}", f"phase: {group.phase}", group.line]
-        yield Section(
-            f"{group.status}: {one_line(group.cause, 80)}",
-            lines=[*lines, *[f"remedy: {group.remedy}"] * bool(group.remedy)],
-        )
+        if group.remedy:
+            lines.append(f"remedy: {group.remedy}")
+        yield Section(f"{group.status}: {one_line(group.cause, 80)}", lines=lines)
     rates = [
         [name, str(each.runs), str(each.succeeded), f"{each.rate:.0%}"] for name, each in collection.runners.items()
     ]
@@ -72,9 +77,9 @@ def sections(collection: Collection) -> Iterator[Section]:
 def as_lines(collection: Collection) -> Iterator[str]:
     for section in sections(collection):
         yield section.title
-        yield from (
-            f"  {line}" for line in (*(columns(section.table, section.left) if section.table else ()), *section.lines)
-        )
+        table = columns(section.table, section.left) if section.table else []
+        for line in (*table, *section.lines):
+            yield f"  {line}"
         yield ""
     yield headline(collection)
 
@@ -83,13 +88,15 @@ def as_markdown(collection: Collection) -> str:
     blocks = [f"## {headline(collection)}"]
     for section in sections(collection):
         table = markdown.table(section.table, section.left) if section.table else ""
-        blocks += filter(None, [f"### {escaped(section.title)}", table, markdown.bullets(section.lines)])
-    return "\n\n".join(blocks) + "\n"
+        blocks += [f"### {escaped(section.title)}", table, markdown.bullets(section.lines)]
+    return "\n\n".join(block for block in blocks if block) + "\n"
 
 
 def as_html(collection: Collection) -> str:
     statuses = {run.status for run in collection.legs}
-    state = "incomplete" if collection.failures else "regression" if "regressed" in statuses else "parity"
+    state = "regression" if "regressed" in statuses else "parity"
+    if collection.failures:
+        state = "incomplete"
     body = html.render("collection.html", headline=headline(collection), state=state, sections=sections(collection))
     return html.page("abgate", body)
 

@@ -19,18 +19,19 @@ from pytest_abgate.sweep.here import run_cell
 _MINUTES = 360
 _CPUS_PER_GPU = 4
 _MEGABYTES, _MEGABYTES_PER_GPU = 16 << 10, 64 << 10
-_NEVER = ("PartitionConfig", "PartitionNodeLimit", "PartitionTimeLimit", "BadConstraints")
+_NEVER_STARTS = ("PartitionConfig", "PartitionNodeLimit", "PartitionTimeLimit", "BadConstraints")
 """Reasons for which a job would wait until someone changed the cluster."""
 _FIRST_POLL, _LONGEST_POLL = 1.0, 30.0
 
 
 def require_slurm() -> None:
-    if absent := next((name for name in ("sbatch", "srun", "squeue", "scancel") if not shutil.which(name)), None):
-        raise InputError(f"--slurm needs {absent}, which is not on PATH. Run this on a login node.")
+    for program in ("sbatch", "srun", "squeue", "scancel"):
+        if not shutil.which(program):
+            raise InputError(f"--slurm needs {program}, which is not on PATH. Run this on a login node.")
 
 
 def request(resolved: ResolvedLeg) -> dict[str, Any]:
-    """sbatch's options for one leg. Its `slurm` table has the last word."""
+    """Return sbatch's options for one leg. The leg's `slurm` table overrides our defaults."""
     given = {name.lstrip("-").replace("-", "_"): value for name, value in resolved.leg.slurm.items()}
     gpus = launches.gpus_per_node(resolved)
     usual: dict[str, Any] = {
@@ -47,7 +48,7 @@ def request(resolved: ResolvedLeg) -> dict[str, Any]:
 
 
 def _largest_node(partition: object) -> int | None:
-    """The megabytes of the largest node that a job can get, if Slurm says. It refuses a job that asks for more."""
+    """Return the megabytes of the partition's largest node, if Slurm says. Slurm refuses a job that asks for more."""
     try:
         rows = [line.split() for line in ask("sinfo", "-h", "-N", "-o", "%P %m").splitlines()]
     except RunError:
@@ -82,11 +83,13 @@ def _submit(cell: Cell, options: Mapping[str, Any]) -> str:
 async def run_on_slurm(
     requests: Sequence[tuple[Cell, Mapping[str, Any]]], say: Callable[[str], None], ended: Callable[[Cell], None]
 ) -> None:
+    """Submit each cell as a job, and wait for them all. If the wait is cut short, the remaining jobs are cancelled."""
     jobs: dict[str, Cell] = {}
     try:
         for cell, options in requests:
             try:
-                jobs[job := _submit(cell, options)] = cell
+                job = _submit(cell, options)
+                jobs[job] = cell
                 say(f"{cell.leg}: job {job}")
             except (submitit.core.utils.FailedJobError, submitit.core.utils.FailedSubmissionError, OSError) as error:
                 cell.note(problem=" ".join(str(error).split()))
@@ -94,18 +97,19 @@ async def run_on_slurm(
             await asyncio.sleep(0)
         pause = _FIRST_POLL
         while jobs:
-            await asyncio.sleep(pause := min(pause * 1.05, _LONGEST_POLL))
-            # Not submitit's own wait, which never ends without an accounting database. A busy controller is no news.
+            pause = min(pause * 1.05, _LONGEST_POLL)
+            await asyncio.sleep(pause)
+            # submitit's own wait never ends without an accounting database. If squeue fails, we ask again later.
             with contextlib.suppress(RunError):
                 queue = await asyncio.to_thread(ask, "squeue", "--me", "--all", "-h", "-o", "%A %r")
                 reasons = {line.split()[0]: line.split()[-1] for line in queue.splitlines()}
                 for job, cell in list(jobs.items()):
-                    if reasons.get(job) in _NEVER:
+                    if reasons.get(job) in _NEVER_STARTS:
                         ask("scancel", job)
                         cell.note(
                             problem=f"Slurm can never run this job ({reasons[job]}). Check the leg's GPUs and slurm."
                         )
-                    if job not in reasons or reasons[job] in _NEVER:
+                    if job not in reasons or reasons[job] in _NEVER_STARTS:
                         ended(jobs.pop(job))
     finally:
         if jobs:

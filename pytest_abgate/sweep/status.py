@@ -1,4 +1,4 @@
-"""Where each run of a fleet stands, read from its folder."""
+"""Reads from each run's folder how that run ended, for the table of a sweep."""
 
 import re
 from collections.abc import Collection, Iterator, Sequence
@@ -18,20 +18,24 @@ from pytest_abgate.summary import Summary
 
 Status = Literal["ok", "regressed", "incomplete", "could not run", "never reported", "checks failed"]
 _USAGE_ERROR = 4
-_SILENT = "it left no report: it is still queued or running, or it was killed or lost"
+_NO_REPORT = "it left no report: it is still queued or running, or it was killed or lost"
 
 
 class Failure(Record):
+    """Where and why a run failed, with the remedy if we know one."""
+
     phase: str
     line: str
-    """The fatal line of its log, or else our own reason."""
+    """The fatal line of the log, or else our own reason."""
     cause: str
-    """The same for failures that one change would mend."""
+    """The text by which failures are grouped. It is the same for failures that one change would mend."""
     remedy: str | None = None
     arm: str | None = None
 
 
 class RunStatus(Record):
+    """One run's row in the table: its status, its verdict, its main figures and any failure."""
+
     leg: str
     status: Status
     runner: str | None = None
@@ -40,9 +44,9 @@ class RunStatus(Record):
     verdict: str | None = None
     reasons: tuple[str, ...] = ()
     scores: dict[Role, float | None] = {}
-    """Overall pass^1, or the mean reward."""
+    """Each arm's overall pass^1, or its mean reward."""
     throughput: dict[Role, float | None] = {}
-    """The best tokens a second per GPU."""
+    """Each arm's best throughput, in tokens a second per GPU."""
     scripted: bool = False
     scripted_parties: tuple[str, ...] | None = None
     failure: Failure | None = None
@@ -53,23 +57,24 @@ class RunStatus(Record):
 
 
 def failure(phase: str, line: str, arm: str | None = None, uses: Collection[str] = ()) -> Failure:
+    """Make the failure for a fatal line, looking up its remedy. `uses` has the arm's keys that advice may name."""
     remedy = remedy_for(line, uses)
     return Failure(
         phase=phase,
         line=line.removesuffix(remedy.advice).rstrip() if remedy else line,
-        cause=remedy.cause if remedy else _general(line),
-        remedy=remedy and remedy.advice,
+        cause=remedy.cause if remedy else _generalised(line),
+        remedy=remedy.advice if remedy else None,
         arm=arm,
     )
 
 
-def _general(line: str) -> str:
-    """Without what differs from run to run."""
+def _generalised(line: str) -> str:
+    """Blank out what differs from run to run in a line, such as log paths, leg names, addresses and long numbers."""
     return re.sub(r'\(log: [^)]*\)|leg "[^"]*"|\b0x[0-9a-f]+|(?<=[: =])\d{4,}(\.\d+)?', "…", line)
 
 
 def statuses_of(folders: Sequence[RunFolder]) -> Iterator[RunStatus]:
-    """Reruns of single pairs are left out, and each night's shards are joined."""
+    """Yield the status of each run. Reruns of single pairs are left out, and each night's shards are joined."""
     split, whole = [], set()
     for folder in folders:
         try:
@@ -80,8 +85,9 @@ def statuses_of(folders: Sequence[RunFolder]) -> Iterator[RunStatus]:
         if manifest and manifest.shard:
             split.append((folder, manifest))
         elif manifest is None or manifest.judged:
-            yield (each := status_of(folder, manifest))
-            whole.add((each.leg, each.started))
+            run = status_of(folder, manifest)
+            yield run
+            whole.add((run.leg, run.started))
     for night in shards.nights(split):
         folder, manifest = night[-1]
         # `abgate report` may have joined them already.
@@ -94,41 +100,51 @@ def statuses_of(folders: Sequence[RunFolder]) -> Iterator[RunStatus]:
 
 
 def status_of(folder: RunFolder, manifest: Manifest | None) -> RunStatus:
-    report, job, silent = folder.path / JSON, folder.job(), _unreported(folder, manifest, _SILENT)
-    # First, since a resume that was refused leaves the summary of the sitting before.
+    report, job, unreported = folder.path / JSON, folder.job(), _unreported(folder, manifest, _NO_REPORT)
+    # The job's record is read first, since a resume that was refused leaves the summary of the sitting before.
     if job and job.problem:
-        return silent.model_copy(update={"status": "could not run", "failure": failure("submitting", job.problem)})
+        return unreported.model_copy(update={"status": "could not run", "failure": failure("submitting", job.problem)})
     if job and job.exit is not None and (job.exit == _USAGE_ERROR or (job.exit >= 0 and manifest is None)):
         line = fatal_line(folder.job_log).removeprefix("ERROR: ")
-        return silent.model_copy(update={"status": "could not run", "failure": failure("checking", line)})
+        return unreported.model_copy(update={"status": "could not run", "failure": failure("checking", line)})
     try:
         return _reported([folder], manifest, Summary.model_validate_json(report.read_bytes()), folder.ending())
     except FileNotFoundError:
-        return silent
+        return unreported
     except (OSError, ValueError):
         return _unreported(folder, manifest, f"{report} is damaged. `abgate report` rebuilds it")
 
 
 def _failed_checks(folder: RunFolder) -> Iterator[str]:
-    for case in users_own((folder.path / JUNIT).read_bytes()) if (folder.path / JUNIT).exists() else ():
+    """Yield a line for each failure among the user's own tests in the run's junit.xml."""
+    junit = folder.path / JUNIT
+    if not junit.exists():
+        return
+    for case in users_own(junit.read_bytes()):
         for problem in (*case.iter("failure"), *case.iter("error")):
             yield f"{case.get('name')}: {problem.get('message', '')[:300]}"
 
 
-def _identity(folder: RunFolder, manifest: Manifest | None, leg: str | None = None) -> RunStatus:
+def _bare_status(folder: RunFolder, manifest: Manifest | None, leg: str | None = None) -> RunStatus:
+    """Return a status that only says which run this is, from its manifest or else from its job's record."""
     job = folder.job()
-    runner = manifest.settings.get("runner") if manifest else job and job.runner
+    if manifest:
+        name, runner, started = manifest.leg, manifest.settings.get("runner"), manifest.started
+    elif job:
+        name, runner, started = job.leg, job.runner, job.queued
+    else:
+        name, runner, started = leg or folder.path.name, None, ""
     return RunStatus(
-        leg=manifest.leg if manifest else job.leg if job else leg or folder.path.name,
+        leg=name,
         status="never reported",
         runner=None if runner is None else str(runner),
-        started=manifest.started if manifest else job.queued if job else "",
+        started=started,
         folder=str(folder.path),
     )
 
 
 def _unreported(folder: RunFolder, manifest: Manifest | None, why: str) -> RunStatus:
-    return _identity(folder, manifest).model_copy(update={"failure": failure("unknown", why)})
+    return _bare_status(folder, manifest).model_copy(update={"failure": failure("unknown", why)})
 
 
 def _reported(
@@ -155,4 +171,4 @@ def _reported(
         "scripted_parties": summary.scripted_parties,
         "failure": failed,
     }
-    return _identity(folders[-1], manifest, summary.leg).model_copy(update=figures)
+    return _bare_status(folders[-1], manifest, summary.leg).model_copy(update=figures)
