@@ -8,46 +8,52 @@ from pytest_abgate.stats.verdict import State
 
 
 class VerdictSummary(Record):
+    """The verdict of a run, with the sentences that explain it."""
+
     state: State | None
-    """None for a selection by node id or by outcome, and for a shard."""
+    """The verdict itself. It is None for a selection by node id or by outcome, and for a shard."""
     reasons: tuple[str, ...]
     causes: tuple[str, ...] = ()
     findings: tuple[str, ...] = ()
+    """Things that are worth a look, but decide nothing."""
     p: float | None = None
     bare_rule: bool | None = None
+    """Whether the plain rule, that any drop of over 2 points is a regression, would call this run one."""
     only_under_floor: bool = False
-    """It is a regression because of `min_score` alone."""
+    """Whether the run is a regression because of `min_score` alone."""
     cause_names: tuple[str, ...] = ()
     """The fault or the phrase that each of `causes` is about."""
 
 
 class Tokens(Record):
+    """The tokens that an arm or the simulators used."""
+
     prompt: int | None = None
     completion: int | None = None
     classifier: int | None = None
-    """A router's own, which no reply's usage holds."""
+    """The tokens of a router's classifier, which no reply's usage holds."""
     total: int | None = None
 
 
 class Latency(Record):
-    """In seconds."""
+    """The median and the 95th percentile of a duration, in seconds."""
 
     median: float | None = None
     p95: float | None = None
 
 
 class Cost(Record):
-    """In dollars, of the arm's models and classifier."""
+    """The cost of an arm's models and classifier, in dollars."""
 
     total: float | None = None
     per_solved: float | None = None
     solved: int | None = None
     prices: str | None = None
-    """`given`, `list` or `given and list`."""
+    """Where the prices came from: `given`, `list` or `given and list`."""
 
 
 class RouterSummary(Record):
-    """All None where the router's counts could not be read."""
+    """What an arm's router did. Every field is None if the router's counts could not be read."""
 
     models: dict[str, int] | None = None
     """The calls that each model answered."""
@@ -59,10 +65,12 @@ class RouterSummary(Record):
     fallbacks: int | None = None
     fail_opens: int | None = None
     tokens: int | None = None
-    """Of the answers, as the router counted them."""
+    """The tokens of the answers, as the router counted them."""
 
 
 class ArmScores(Record):
+    """One arm's scores in one domain, with the numbers of tasks and episodes behind them."""
+
     pass1: float | None
     passk: float | None
     n_tasks: int | None
@@ -70,8 +78,11 @@ class ArmScores(Record):
 
 
 class ArmSummary(ArmRecord):
+    """One arm's description, with its scores, its faults and what it spent."""
+
     scores: dict[str, ArmScores]
     timed_out: tuple[str, ...]
+    """The domains in which the arm ran out of time."""
     faults: dict[str, int] | None
     retries: int | None
     tokens: Tokens
@@ -82,11 +93,15 @@ class ArmSummary(ArmRecord):
 
 
 class Size(Record):
+    """The numbers of tasks and of episodes that an arm's score rests on."""
+
     tasks: int | None
     sims: int | None
 
 
 class Figures(Record):
+    """Both arms' pass^k over some tasks, and the number of those tasks that the candidate won and lost."""
+
     pass1: Figure
     passk: Figure
     pass_at: dict[int, Figure]
@@ -95,22 +110,30 @@ class Figures(Record):
 
 
 class DomainSummary(Figures):
+    """The figures of one domain."""
+
     domain: str
     n: dict[Role, Size]
 
 
 class Overall(Figures):
+    """The figures of all domains together. `n` counts each arm's episodes."""
+
     n: dict[Role, int | None]
     tasks: int | None
 
 
 class Unscored(Record):
+    """The number of an arm's episodes that one cause left without a score."""
+
     arm: str
     cause: str
     episodes: int
 
 
 class Coverage(Record):
+    """How many of a run's pairs were scored, and why the others were not."""
+
     pairs: int
     scored: int
     unscored: tuple[Unscored, ...] = ()
@@ -119,6 +142,8 @@ class Coverage(Record):
 
 
 class Loss(Record):
+    """A pair that the candidate lost, with its cause and the command that reruns it."""
+
     domain: str
     task: str
     trial: int
@@ -130,67 +155,74 @@ class Loss(Record):
 
 
 class SimulatorSummary(Record):
+    """What the simulated user and the judge used, on both arms together."""
+
     calls: int = 0
     retries: int = 0
     tokens: Tokens = Tokens()
 
 
 class ReplaySummary(Record):
+    """The result of sending recorded requests to both arms again."""
+
     requests: int
     changed: dict[Role, int]
-    """Answers whose calls are not the recorded ones. The baseline's are the control."""
+    """The number of each arm's answers whose calls are not the recorded ones. The baseline is the control."""
 
 
 class CaseCounts(Record):
-    """Of one group of conformance tests."""
+    """The outcomes of one group of conformance tests."""
 
     tests: int
     exact: int
     new: int
     known: int
-    """These two are the tests that only the candidate fails."""
+    """`new` and `known` count the tests that only the candidate fails."""
     both_fail: int
     baseline_fails: int
     agree: int
     differ: int
-    """These two are the tests in which no one answer is right."""
+    """`agree` and `differ` count the tests in which no one answer is right."""
 
 
 class Level(Record):
-    """One concurrency of the throughput suite."""
+    """The results of one concurrency of the throughput suite."""
 
     conc: int
     baseline: dict[str, JsonValue] | None
     candidate: dict[str, JsonValue] | None
-    """The medians over the repeats, under InferenceX's keys."""
+    """Each arm's medians over the repeats, under InferenceX's keys."""
     change: float | None = None
-    """In throughput, as a share of the baseline's."""
+    """The change in throughput, as a share of the baseline's."""
     p: float | None = None
     outcome: str
 
 
 class Summary(Record):
+    """Everything that the reports say of a run. It is saved as summary.json."""
+
     format: int = FORMAT
     leg: str
     scoring: str | None = None
     """How the run was judged: `paired`, `exact`, `speed` or `floor`. None for score files, shown as paired."""
     verdict: VerdictSummary
     baseline: ArmSummary | None
-    """None in a leg with only a candidate."""
+    """The baseline's summary, or None in a leg with only a candidate."""
     candidate: ArmSummary
     incomplete: dict[str, str]
+    """The reason why an arm's results are incomplete, by the arm's name."""
     per_domain: tuple[DomainSummary, ...]
     overall: Overall
     k: int | None
     binary: bool
-    """Every reward is 0 or 1. Otherwise pass1 is the mean reward, and passk is unknown."""
+    """Whether every reward is 0 or 1. Otherwise pass1 is the mean reward, and passk is unknown."""
     tolerance: float
     scripted: bool
     scripted_parties: tuple[str, ...] | None = None
     harness: Harness | None
     notices: tuple[str, ...]
     coverage: Coverage | None
-    """None for score files, which hold no pairs."""
+    """How many pairs were scored. It is None for score files, which hold no pairs."""
     lost: tuple[Loss, ...]
     simulator: SimulatorSummary
     replay: ReplaySummary | None = None
@@ -202,9 +234,9 @@ class Summary(Record):
 
     @property
     def arms(self) -> dict[Role, ArmSummary]:
-        return (
-            {"baseline": self.baseline, "candidate": self.candidate} if self.baseline else {"candidate": self.candidate}
-        )
+        if self.baseline:
+            return {"baseline": self.baseline, "candidate": self.candidate}
+        return {"candidate": self.candidate}
 
     def best_throughput(self, role: Role) -> float | None:
         """The arm's most tokens a second per GPU at any concurrency, or None if that was not measured."""

@@ -17,7 +17,7 @@ class FaultCatalogue(dict[str, FaultType]):
     """Fault types by name. Where a reply shows several, the first is the likeliest reason for a loss."""
 
     def plus(self, added: Iterable[FaultType]) -> "FaultCatalogue":
-        """This catalogue with more faults. One that has the name of an earlier one replaces it."""
+        """Return this catalogue with more faults. An added fault replaces an earlier fault of the same name."""
         return FaultCatalogue(self | {each.name: each for each in added})
 
     def shown_by(self, request: Request, reply: Reply) -> tuple[Fault, ...]:
@@ -34,7 +34,7 @@ class FaultCatalogue(dict[str, FaultType]):
 
     @property
     def findings(self) -> list[str]:
-        """The faults that are reported but decide nothing."""
+        """The names of the faults that are reported but decide nothing."""
         return [name for name, fault_type in self.items() if not fault_type.decides]
 
     def advice(self, name: str, uses: Collection[str]) -> str | None:
@@ -61,5 +61,5 @@ BUILT_IN_FAULTS = FaultCatalogue(
 
 
 def catalogue_of(rules: Rules) -> FaultCatalogue:
-    """The faults of a run that has been played. Those that a hook added come without their checks."""
+    """Rebuild the catalogue of a run that has been played. Faults that a hook added come without their checks."""
     return BUILT_IN_FAULTS.plus(FaultType(**dict(each)) for each in rules.added_faults)

@@ -13,25 +13,32 @@ from pytest_abgate.wire.json_text import arguments_of
 
 
 def excerpt(text: str, start: int = 0, length: int = 120) -> str:
-    return json.dumps(text[start : start + length], ensure_ascii=False) + "…" * (len(text) > start + length)
+    """Quote a part of a text as JSON, with an ellipsis if the text goes on."""
+    quoted = json.dumps(text[start : start + length], ensure_ascii=False)
+    return f"{quoted}…" if len(text) > start + length else quoted
 
 
-def _own(pattern: re.Pattern[str], text: str, request: Request) -> re.Match[str] | None:
+def _models_own(pattern: re.Pattern[str], text: str, request: Request) -> re.Match[str] | None:
     """The first match that the model did not merely repeat from the user or a tool."""
     supplied = request.supplied
-    return next((found for found in pattern.finditer(text) if not any(found[0] in each for each in supplied)), None)
+    for found in pattern.finditer(text):
+        if not any(found[0] in each for each in supplied):
+            return found
+    return None
 
 
 def _json_call(text: str, request: Request) -> re.Match[str] | None:
-    """Where JSON in the text names an offered tool, and has arguments."""
-    if not _own(markup.JSON_ARGUMENTS, text, request):
+    """Find JSON in the text that names an offered tool and has arguments."""
+    if not _models_own(markup.JSON_ARGUMENTS, text, request):
         return None
-    return next(
-        (each for each in markup.JSON_NAME.finditer(text) if request.tools is None or each[1] in request.tools), None
-    )
+    for found in markup.JSON_NAME.finditer(text):
+        if request.tools is None or found[1] in request.tools:
+            return found
+    return None
 
 
 def _strings(value: Any) -> Iterator[str]:
+    """Yield every string inside a JSON value."""
     pending = [value]
     while pending:
         each = pending.pop()
@@ -75,7 +82,7 @@ def _validator(schema: str) -> Any:
 
 
 def once_each(faults: Iterable[Fault]) -> tuple[Fault, ...]:
-    """The first of each name, since a reply counts once for a fault."""
+    """Keep the first fault of each name, since a reply counts only once for a fault."""
     first: dict[str, Fault] = {}
     for each in faults:
         first.setdefault(each.name, each)
@@ -99,7 +106,7 @@ def markup_in_content(request: Request, reply: Reply) -> str | None:
     # No parser can read a call that the token limit cut off, so that is only `truncated`.
     if was_cut(request, reply) and not _holds_a_whole_call(reply.content):
         return None
-    found = _own(markup.CALL, reply.content, request) or _json_call(reply.content, request)
+    found = _models_own(markup.CALL, reply.content, request) or _json_call(reply.content, request)
     return f"the content holds {excerpt(reply.content, found.start())}" if found else None
 
 
@@ -112,7 +119,7 @@ def empty_reply(request: Request, reply: Reply) -> str | None:
         or call_in_reasoning.seen_in(request, reply)
     ):
         return None
-    return "no content and no calls" + ", only reasoning" * bool(reply.reasoning)
+    return "no content and no calls, only reasoning" if reply.reasoning else "no content and no calls"
 
 
 @fault(meaning="A call's arguments are not a string that holds one JSON object", advice=TOOL_PARSER)
@@ -153,14 +160,14 @@ def schema_mismatch(request: Request, reply: Reply) -> str | None:
 def altered_value(request: Request, reply: Reply) -> str | None:
     for call in _whole_calls(request, reply):
         for value in _strings(arguments_of(call)):
-            if _own(markup.CALL, value, request) or _own(markup.REASONING, value, request):
+            if _models_own(markup.CALL, value, request) or _models_own(markup.REASONING, value, request):
                 return f"an argument of {call.name} holds markup: {excerpt(value)}"
     return None
 
 
 @fault(meaning="The content holds a think tag, or text that the other arm gave as reasoning", advice=REASONING_PARSER)
 def reasoning_in_content(request: Request, reply: Reply) -> str | None:
-    found = _own(markup.REASONING, reply.content, request)
+    found = _models_own(markup.REASONING, reply.content, request)
     return f"the content holds {excerpt(reply.content, found.start())}" if found else None
 
 
@@ -219,7 +226,7 @@ def truncated(request: Request, reply: Reply) -> str | None:
         return "finish_reason is length"
     if was_cut(request, reply):
         return f"the reply reached the limit of {request.max_tokens} tokens"
-    found = _own(markup.END_TOKEN, reply.content, request)
+    found = _models_own(markup.END_TOKEN, reply.content, request)
     return f"the content holds the end token {found[0]}" if found else None
 
 

@@ -4,7 +4,7 @@ Two replies may differ because the model chose differently, which is nobody's fa
 frontend's signature, and reads the same with the arms swapped.
 """
 
-import itertools
+import os.path
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 
@@ -26,14 +26,20 @@ PROMPT_DRIFT = FaultType(
     decides=False,
 )
 _TELLING_REASONING = 20
-"""Characters. Shorter reasoning could turn up in the content by chance."""
+"""The fewest characters of reasoning that prove a leak. Shorter reasoning could be in the content by chance."""
 
 
 def call_meanings(calls: tuple[Call, ...]) -> list[tuple[str, str]]:
-    return [(call.name, typed(call.arguments if (given := arguments_of(call)) is None else given)) for call in calls]
+    """Return each call's name and arguments, in a form that ignores ids, key order and spacing."""
+    meanings = []
+    for call in calls:
+        parsed = arguments_of(call)
+        meanings.append((call.name, typed(call.arguments if parsed is None else parsed)))
+    return meanings
 
 
 def same_reply(first: Reply, second: Reply) -> bool:
+    """Whether two replies have the same content and calls. Their reasoning may differ."""
     return first.content == second.content and call_meanings(first.calls) == call_meanings(second.calls)
 
 
@@ -56,7 +62,7 @@ def _altered(reply: Reply, beside: Reply, said: str) -> str | None:
 
 
 def _generated_alike(reply: Reply, beside: Reply) -> bool:
-    """The same reasoning and as many tokens, so the model most likely wrote the same."""
+    """Whether the model most likely wrote the same for both replies: the same reasoning, and as many tokens."""
     counted = reply.completion_tokens is not None and reply.completion_tokens == beside.completion_tokens
     return counted and reply.reasoning == beside.reasoning and reply.finish != "length"
 
@@ -69,12 +75,14 @@ def _leaked(reply: Reply, beside: Reply, said: str) -> str | None:
 
 
 class _Rule(NamedTuple):
+    """A check that compares a reply with the other arm's, and the faults that make it needless or unsound."""
+
     fault: str
     check: Callable[[Reply, Reply, str], str | None]
     covered_by: Collection[str] = ()
-    """The reply's own faults that say the same more exactly."""
+    """The check is skipped if the reply has one of these faults, which say the same more exactly."""
     spoiled_by: Collection[str] = ()
-    """The other reply's faults that make it no yardstick."""
+    """The check is skipped if the other reply has one of these faults, which make it unfit to compare with."""
 
 
 _RULES = (
@@ -90,36 +98,39 @@ _RULES = (
 
 
 def contrast(turn: Turn, beside: Turn, said: str = "") -> tuple[Fault, ...]:
-    """The turn's own faults, and those that it shows beside the other. `said` is all that the user and tools said."""
+    """Return the turn's own faults, and those that it shows beside the other arm's turn.
+
+    `said` is all that the user and the tools have said so far.
+    """
     if turn.exact or not turn.reply or not beside.reply:
         return turn.faults
     ours, theirs = ({fault.name for fault in each.faults} for each in (turn, beside))
-    found = [
-        Fault(name=rule.fault, detail=seen)
-        for rule in _RULES
-        if ours.isdisjoint({rule.fault, *rule.covered_by}) and theirs.isdisjoint(rule.spoiled_by)
-        if (seen := rule.check(turn.reply, beside.reply, said))
-    ]
+    found = []
+    for rule in _RULES:
+        applies = ours.isdisjoint({rule.fault, *rule.covered_by}) and theirs.isdisjoint(rule.spoiled_by)
+        if applies and (seen := rule.check(turn.reply, beside.reply, said)):
+            found.append(Fault(name=rule.fault, detail=seen))
     return (*turn.faults, *found)
 
 
 def prompt_gap(baseline: Reply | None, candidate: Reply | None) -> int | None:
-    """How many more prompt tokens the candidate counted for the same request. None where either did not say."""
+    """Return how many more prompt tokens the candidate counted, or None if either reply has no count."""
     if not baseline or not candidate or baseline.prompt_tokens is None or candidate.prompt_tokens is None:
         return None
     return candidate.prompt_tokens - baseline.prompt_tokens
 
 
 def prompt_drift(baseline: Turn, candidate: Turn) -> Fault | None:
-    """For the same request: from the prompts themselves where both are known, and otherwise from their lengths."""
+    """Find whether one request became two prompts: from their texts if both are known, else from their lengths."""
     if baseline.prompt is None or candidate.prompt is None:
         gap = prompt_gap(baseline.reply, candidate.reply)
-        return (
-            Fault(name=PROMPT_DRIFT.name, detail=f"{gap:+} prompt tokens for the same first request") if gap else None
-        )
+        if not gap:
+            return None
+        return Fault(name=PROMPT_DRIFT.name, detail=f"{gap:+} prompt tokens for the same first request")
     if baseline.prompt == candidate.prompt:
         return None
-    start = max(len(list(itertools.takewhile(bool, map(str.__eq__, baseline.prompt, candidate.prompt)))) - 20, 0)
+    common = os.path.commonprefix([baseline.prompt, candidate.prompt])  # noqa: RUF071 (these are texts, not paths)
+    start = max(len(common) - 20, 0)
     ours, theirs = (excerpt(prompt, start, 80) for prompt in (baseline.prompt, candidate.prompt))
     detail = f"the baseline's engine got {ours}, and the candidate's {theirs}"
     return Fault(name=PROMPT_DRIFT.name, detail=detail, kind="the prompts differ")

@@ -27,11 +27,12 @@ _OVERFLOW = re.compile("|".join(_OVERFLOW_WORDINGS), re.IGNORECASE)
 
 
 def is_overflow(exchange: Exchange) -> bool:
+    """Whether the request was refused because the conversation outgrew the model's context."""
     return exchange.status in (400, 413) and _OVERFLOW.search(exchange.response) is not None
 
 
 def failure_faults(exchange: Exchange) -> tuple[Fault, ...]:
-    """For an exchange without a reply. A conversation that outgrew the context is no fault of the stack."""
+    """Name the fault of an exchange without a reply. Outgrowing the context is no fault of the stack."""
     if is_overflow(exchange):
         return ()
     detail = exchange.error or f"HTTP 200 without a completion: {excerpt(exchange.response)}"

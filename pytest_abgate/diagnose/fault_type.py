@@ -18,17 +18,17 @@ class FaultType:
 
     name: str
     meaning: str
-    """When it is seen, as a sentence for a report's reader."""
+    """A sentence that tells a report's reader when this fault is seen."""
     advice: str
     """What to look at first. Reports put the word "check" in front."""
     check: Check | None = None
-    """None for a fault that one reply cannot show by itself."""
+    """The function that finds the fault, or None for a fault that one reply cannot show by itself."""
     decides: bool = True
-    """Significantly more of it on the candidate is a regression. Otherwise it is only a finding."""
+    """Whether significantly more of this fault on the candidate is a regression. Otherwise it is only a finding."""
     harmless_to_scores: bool = False
-    """Harnesses ignore it, so it is never named as the cause of a loss."""
+    """Whether harnesses ignore this fault, so that it is never named as the cause of a loss."""
     breaks_scoring: bool = False
-    """A harness that replays the calls in order to score them can crash on it, which is then the arm's doing."""
+    """Whether this fault can crash a harness that replays the calls to score them. The arm is then to blame."""
 
     def seen_in(self, request: Request, reply: Reply) -> str | None:
         """What the check sees in this reply, or None."""

@@ -8,7 +8,7 @@ from pytest_abgate.diagnose.contrast import contrast, prompt_drift, same_reply
 from pytest_abgate.records import ROLES, Episode, Fault, PairKey, Role, Turn
 
 Outcome = Literal["even", "both 0", "won", "lost", "unscored", "scored", "scored 0"]
-"""The last two are a lone candidate's."""
+"""How a pair ended for the candidate. `scored` and `scored 0` are for a leg without a baseline."""
 CHOSE_DIFFERENTLY = "the arms chose differently"
 INPUTS_DIFFERED = "the arms were not asked the same"
 NO_DIFFERENCE = "no difference on the wire"
@@ -18,19 +18,23 @@ UNUSABLE = "the harness could not use its reply"
 
 @dataclass(frozen=True)
 class Divergence:
+    """The first turn at which the two episodes of a pair differ."""
+
     turn: int
-    """Counted from 1, as the arm's replies are."""
+    """The turn's number, counted from 1, as the arm's replies are."""
     baseline: Turn | None
     candidate: Turn | None
-    """None where that arm's episode had already ended."""
+    """Each arm's turn, or None where that arm's episode had already ended."""
     by_arms: bool
-    """Both arms were asked the same, so the difference is theirs."""
+    """Whether both arms were asked the same, so that they caused the difference."""
 
 
 @dataclass(frozen=True)
 class Cause:
+    """The reason why the candidate lost a pair."""
+
     name: str
-    """A fault, or one of the phrases above."""
+    """The name of a fault, or one of the phrases at the top of this module."""
     turn: int | None = None
     detail: str = ""
     kind: str | None = None
@@ -42,23 +46,28 @@ class Cause:
 
 @dataclass(frozen=True)
 class FaultAtTurn:
+    """A fault, and the number of the turn that showed it."""
+
     turn: int
     fault: Fault
 
 
 @dataclass(frozen=True)
 class Pair:
+    """Both arms' episodes of one trial of a task, and what comparing them showed."""
+
     key: PairKey
     baseline: Episode | None
     candidate: Episode | None
     sightings: dict[Role, tuple[FaultAtTurn, ...]] = field(default_factory=lambda: dict.fromkeys(ROLES, ()))
+    """The faults that each arm showed."""
     divergence: Divergence | None = None
     cause: Cause | None = None
-    """Only of a lost pair."""
+    """Why the candidate lost. It is None unless the pair is lost."""
     has_prompts: bool = False
-    """Both engines said what prompt they got."""
+    """Whether both engines said what prompt they got."""
     ruling: Outcome | None = None
-    """Where the outcome is not simply which reward is higher."""
+    """The outcome, if a scoring decided it by something other than which reward is higher."""
 
     def episode(self, role: Role) -> Episode | None:
         return self.baseline if role == "baseline" else self.candidate
@@ -80,7 +89,11 @@ class Pair:
 
 
 def side_by_side(baseline: Sequence[Turn], candidate: Sequence[Turn]) -> tuple[list[Turn], list[Turn], int | None]:
-    """Both sides with the faults that each shows beside the other, and the index at which they part."""
+    """Compare two episodes' turns until they part.
+
+    Returns each side's turns, with the faults that show beside the other side added, and the index of the first turn
+    that differs, or None.
+    """
     left, right = list(baseline), list(candidate)
     said = ""
     for index, (ours, theirs) in enumerate(zip(baseline, candidate, strict=False)):
@@ -107,6 +120,7 @@ def _same_input(first: Turn, second: Turn) -> bool:
 
 
 def diagnose_alone(candidate: Episode, turns: Sequence[Turn]) -> Pair:
+    """Make the pair of a scored episode in a leg without a baseline."""
     sightings: dict[Role, tuple[FaultAtTurn, ...]] = {"baseline": (), "candidate": _sightings(turns)}
     return Pair(candidate.key, None, candidate, sightings, ruling="scored" if candidate.reward else "scored 0")
 
@@ -138,7 +152,7 @@ def _cause(
     divergence: Divergence | None,
     harmless: Collection[str],
 ) -> Cause:
-    """The fault that ended the episode; else the first that only the candidate shows, from where the arms parted."""
+    """Choose the cause of a loss: the fault that ended the episode, else the candidate's first own fault."""
     seen = [sighting for sighting in sightings["candidate"] if sighting.fault.name != "prompt_drift"]
     # Only a comparison with the known output gives a fault its kind, and that proves the cause.
     if proven := next((sighting for sighting in seen if sighting.fault.kind), None):
@@ -161,6 +175,7 @@ def _cause(
 def _first_of_its_own(
     candidate: Sequence[FaultAtTurn], baseline: Sequence[FaultAtTurn], parted: int
 ) -> FaultAtTurn | None:
+    """Find the first fault that only the candidate shows, from the turn at which the arms parted."""
     for sighting in candidate:
         # At the divergence the arms were asked the same, so only the baseline's reply there excuses a fault.
         excused = {each.fault.name for each in baseline if parted < sighting.turn or each.turn == sighting.turn}

@@ -24,15 +24,14 @@ _STAND_IN_REASONING = "Let me work out what to do next."
 
 
 def draw(episodes: Iterable[Episode], size: int) -> list[Sample]:
-    """A fixed sample of the baseline's answered requests: the same episodes always give the same one."""
+    """Draw a sample of the baseline's answered requests. The same episodes always give the same sample."""
     # The request on which an episode ended may be one that no arm can answer.
-    requests = [
-        (episode.key, turn)
-        for episode in episodes
-        if episode.reward is not None
-        for turn in range(1, episode.turns + 1 - (episode.blame == "arm"))
-    ]
-    # Nothing depends on the other requests but the cut, so the shards' samples hold that of the whole leg.
+    requests = []
+    for episode in episodes:
+        if episode.reward is not None:
+            last = episode.turns - 1 if episode.blame == "arm" else episode.turns
+            requests += [(episode.key, turn) for turn in range(1, last + 1)]
+    # A request's hash depends on no other request, so the shards' samples together hold the whole leg's sample.
     chosen = heapq.nsmallest(size, ((hashlib.sha256(json.dumps(each).encode()).digest(), each) for each in requests))
     return sorted(Sample(key, turn, _MODES[lot[-1] % len(_MODES)]) for lot, (key, turn) in chosen)
 
@@ -49,6 +48,7 @@ def request_for(sample: Sample, exchanges: Sequence[Exchange], model: str) -> st
 
 
 def stream_difference(whole: Reply, stream: Reply) -> Fault | None:
+    """Name the first way in which a streamed reply differs from the whole reply, or return None."""
     if call_meanings(whole.calls) != call_meanings(stream.calls):
         ours, theirs = (json.dumps(call_meanings(reply.calls), ensure_ascii=False) for reply in (stream, whole))
         detail = f"streamed, the calls are {ours[:160]}; whole, they are {theirs[:160]}"
@@ -64,7 +64,7 @@ def stream_difference(whole: Reply, stream: Reply) -> Fault | None:
 
 
 def drift_gaps(answers: Iterable[tuple[Replayed, Replayed]]) -> list[tuple[Replayed, int]]:
-    """For each control and candidate's answer whose prompt tokens are known: the latter, and its gap."""
+    """Return each answer of the candidate with its gap in prompt tokens to the control, where both are known."""
     gaps = [(candidate, prompt_gap(control.reply, candidate.reply)) for control, candidate in answers]
     return [(candidate, gap) for candidate, gap in gaps if gap is not None]
 

@@ -32,7 +32,7 @@ def read_turns(exchanges: Sequence[Exchange], catalogue: FaultCatalogue = BUILT_
 
 
 def usage_of(exchanges: Sequence[Exchange], party: Party) -> Usage:
-    """The tokens of a party's calls that were answered and paid for. One reply without usage makes them unknown."""
+    """Add up the tokens of a party's answered, paid calls. One reply without usage makes the total unknown."""
     answered = [each for each in exchanges if each.party == party and not each.error and not each.shared]
     return usage_in([WIRES[each.wire].read_reply(each.response) for each in answered]) if answered else _UNUSED
 
@@ -48,5 +48,6 @@ def usage_in(replies: Sequence[Reply | None]) -> Usage:
 
 
 def known_sum(counts: Sequence[int | None]) -> int | None:
+    """Add up the counts, or return None if any of them is unknown."""
     known = [count for count in counts if count is not None]
     return sum(known) if len(known) == len(counts) else None

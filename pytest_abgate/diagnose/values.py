@@ -9,7 +9,7 @@ from pytest_abgate.wire.json_text import loads
 
 
 def _plain(value: Any) -> Any:
-    """2.0 as 2, so that what is left to differ is what a tool would notice."""
+    """Turn each whole float, such as 2.0, into an integer, since a tool would not notice that difference."""
     if isinstance(value, dict):
         return {key: _plain(each) for key, each in value.items()}
     if isinstance(value, list):
@@ -18,7 +18,7 @@ def _plain(value: Any) -> Any:
 
 
 def typed(value: Any) -> str:
-    """Equal for equal values, whatever their key order. Unlike ==, it tells true from 1."""
+    """Write a value as text that is equal for equal values, in any key order. Unlike ==, it tells true from 1."""
     return json.dumps(_plain(value), sort_keys=True, ensure_ascii=False)
 
 
@@ -27,19 +27,23 @@ def _reads_as(text: str, value: Any) -> bool:
     text = text.strip()
     if value is None:
         return text.lower() in ("null", "none")
-    spelling = (text.lstrip("0") or "0") if text.isdigit() else text.lower() if text.isalpha() else text
-    return typed(loads(spelling)) == typed(value)
+    if text.isdigit():
+        text = text.lstrip("0") or "0"
+    elif text.isalpha():
+        text = text.lower()
+    return typed(loads(text)) == typed(value)
 
 
 def _is_the_altered_text(ours: str, theirs: str, said: str) -> bool:
+    """Whether one text is a trimmed, padded, unquoted or decoded form of the other, and ours is the altered one."""
     short, long = sorted((ours, theirs), key=len)
     unpadded = long.lstrip("0") if long.isdigit() else None
     if short not in (long.strip(), long.strip("\n"), html.unescape(long), loads(long), unpadded):
         return False
-    # Whichever is as the user or a tool gave it is intact. Where neither is, parsers trim and decode far more often
-    # than they add, except for the newlines that are part of some families' markup.
-    given = [text in said or json.dumps(text)[1:-1] in said for text in (short, long)]
-    was_added = not given[1] and (given[0] or long == f"\n{short}\n")
+    # If a value appeared in a user's or a tool's message, we take it as correct. Otherwise we take the longer one, as
+    # parsers trim and decode far more often than they add. The exception is the newlines of some families' markup.
+    short_was_given, long_was_given = (text in said or json.dumps(text)[1:-1] in said for text in (short, long))
+    was_added = not long_was_given and (short_was_given or long == f"\n{short}\n")
     return ours == (long if was_added else short)
 
 
@@ -53,10 +57,11 @@ def _is_mangled(ours: Any, theirs: Any, said: str) -> bool:
 
 
 def alterations(ours: Any, theirs: Any, place: str, said: str) -> Iterator[str]:
-    """Where our value is theirs retyped, trimmed, padded, unquoted or decoded."""
+    """Describe each place where our value is theirs retyped, trimmed, padded, unquoted or decoded."""
     if isinstance(ours, dict) and isinstance(theirs, dict):
-        for key in (key for key in ours if key in theirs):
-            yield from alterations(ours[key], theirs[key], f"{place}.{key}", said)
+        for key in ours:
+            if key in theirs:
+                yield from alterations(ours[key], theirs[key], f"{place}.{key}", said)
     elif isinstance(ours, list) and isinstance(theirs, list):
         for index, (first, second) in enumerate(zip(ours, theirs, strict=False)):
             yield from alterations(first, second, f"{place}[{index}]", said)

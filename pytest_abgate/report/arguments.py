@@ -16,17 +16,21 @@ _LONGEST_COMPARED = 2_000
 
 
 class Difference(NamedTuple):
+    """One call or argument that differs between two replies, with each arm's value."""
+
     place: str
     baseline: Pieces
     candidate: Pieces
 
 
 def differences(baseline: Turn | None, candidate: Turn | None) -> Iterator[Difference]:
+    """Yield each call and each argument in which the two turns' replies differ."""
     if not (baseline and baseline.reply and candidate and candidate.reply):
         return
     for ours, theirs in itertools.zip_longest(baseline.reply.calls, candidate.reply.calls):
         if not ours or not theirs or ours.name != theirs.name:
-            yield Difference("call", *([(call.name if call else _ABSENT, True)] for call in (ours, theirs)))
+            our_name, their_name = (call.name if call else _ABSENT for call in (ours, theirs))
+            yield Difference("call", [(our_name, True)], [(their_name, True)])
             continue
         left, right = _values(ours), _values(theirs)
         for name in {**left, **right}:
@@ -35,7 +39,7 @@ def differences(baseline: Turn | None, candidate: Turn | None) -> Iterator[Diffe
 
 
 def _values(call: Call) -> dict[str, str]:
-    """As JSON, so that a changed type and changed whitespace show."""
+    """Write each argument of a call as JSON, so that a changed type and changed whitespace show."""
     arguments = arguments_of(call)
     named = {"(arguments)": call.arguments} if arguments is None else arguments
     return {name: json.dumps(value, ensure_ascii=False, sort_keys=True) for name, value in named.items()}

@@ -13,19 +13,22 @@ _UNSCORED_SHOWN = 5
 
 @dataclass(frozen=True)
 class ReportContent:
+    """The texts and tables of a report, which the terminal, Markdown and HTML each lay out in their own way."""
+
     title: str
     notices: tuple[str, ...]
     coverage: list[str]
     table: list[list[str]]
-    """Its first row is the header."""
+    """The main table, whose first row is the header."""
     state: str
     sentence: str
+    """The verdict in one sentence."""
     legend: dict[str, str]
     """What each outcome of a pair means, in the arms' names."""
     reasons: list[str]
     findings: tuple[str, ...]
     spending: list[list[str]]
-    """A table too, or empty."""
+    """The table of tokens, latency and cost. It is empty if the run has none to show."""
     details: list[str]
     meanings: list[str]
     """What each fault that was seen means."""
@@ -60,11 +63,10 @@ def content_of(summary: Summary) -> ReportContent:
 def _sentence(summary: Summary) -> str:
     verdict, candidate = summary.verdict, summary.candidate.name
     if verdict.state == "regression":
-        how = (
-            "is under its floor"
-            if verdict.only_under_floor or not summary.baseline
-            else f"is worse than {summary.baseline.name}"
-        )
+        if verdict.only_under_floor or not summary.baseline:
+            how = "is under its floor"
+        else:
+            how = f"is worse than {summary.baseline.name}"
         causes = list(dict.fromkeys(verdict.cause_names))[:3]
         return f"Regression: {candidate} {how}" + (f" ({', '.join(causes)})." if causes else ".")
     if verdict.state == "parity":
@@ -93,7 +95,7 @@ def _legend(summary: Summary) -> dict[str, str]:
 def _coverage(summary: Summary) -> list[str]:
     if (coverage := summary.coverage) is None:
         return []
-    left_out = "; the others are left out of both arms' figures" * (coverage.scored < coverage.pairs)
+    left_out = "; the others are left out of both arms' figures" if coverage.scored < coverage.pairs else ""
     lines = [f"{coverage.scored} of {coverage.pairs} pairs scored{left_out}"]
     lines += [f"unscored on {each.arm}: {each.episodes}, {each.cause}" for each in coverage.unscored[:_UNSCORED_SHOWN]]
     if more := coverage.unscored[_UNSCORED_SHOWN:]:
@@ -106,12 +108,14 @@ def _details(summary: Summary, *, with_faults: bool) -> list[str]:
     if summary.verdict.bare_rule is not None:
         answer = "regression" if summary.verdict.bare_rule else "no regression"
         lines.append(f"the bare rule (any drop over {points(BARE_RULE_DROP)} points, untested) would say: {answer}")
-    for arm in summary.arms.values() if with_faults else ():
-        faults = ", ".join(f"{name} {count}" for name, count in (arm.faults or {}).items())
-        faults = faults or ("unknown" if arm.faults is None else "none")
-        late = f"; out of time in {', '.join(arm.timed_out)}" if arm.timed_out else ""
-        lines.append(f"{arm.name}: faults: {faults}{late}")
-    if (simulator := summary.simulator).calls:
+    if with_faults:
+        for arm in summary.arms.values():
+            faults = ", ".join(f"{name} {count}" for name, count in (arm.faults or {}).items())
+            faults = faults or ("unknown" if arm.faults is None else "none")
+            late = f"; out of time in {', '.join(arm.timed_out)}" if arm.timed_out else ""
+            lines.append(f"{arm.name}: faults: {faults}{late}")
+    simulator = summary.simulator
+    if simulator.calls:
         lines.append(
             f"simulator: calls: {simulator.calls:,}; retries: {simulator.retries:,}; "
             f"tokens: {spending.count(simulator.tokens.total)}"

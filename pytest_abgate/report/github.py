@@ -7,11 +7,11 @@ from pytest_abgate.report.text import one_line
 from pytest_abgate.summary import Summary
 
 _SHOWN = 10
-"""Of each level, by GitHub, for one step."""
+"""The number of annotations of each level that GitHub shows for one step."""
 
 
 def annotation(level: str, title: str, message: str) -> str:
-    """One line, whatever the text holds."""
+    """Write a workflow command for an annotation. It stays on one line, whatever the text holds."""
     data, name = (one_line(each, 1000).replace("%", "%25") for each in (message, title))
     return f"::{level} title={name.replace(':', '%3A').replace(',', '%2C')}::{data}"
 
@@ -24,7 +24,7 @@ def annotations(summary: Summary) -> Iterator[str]:
 
 
 def publish(markdown: str, commands: Iterable[str]) -> list[str]:
-    """Appends to the job's summary, and returns the lines to print. Elsewhere it does nothing."""
+    """Append to the job's summary, and return the lines to print. Outside GitHub Actions it does nothing."""
     path = os.environ.get("GITHUB_STEP_SUMMARY")
     lines = list(commands) if path or os.environ.get("GITHUB_ACTIONS") == "true" else []
     try:

@@ -13,18 +13,23 @@ _MOST_CELLS = 6_000
 
 
 class Column(NamedTuple):
+    """One task's column of the grid, with a pair for each trial."""
+
     label: str
-    """The task's id, or its place where that is long."""
+    """The task's id, or its position in the domain if the id is long."""
     pairs: Sequence[Pair]
 
 
 class Grid(NamedTuple):
+    """The columns of each domain."""
+
     domains: Mapping[str, Sequence[Column]]
     left_out: int
-    """Pairs that a browser would have no time for. Those on which the arms agree go first."""
+    """The number of pairs left out to keep the page quick. Tasks on which the arms agree are left out first."""
 
 
 def anchor(key: PairKey) -> str:
+    """Return the id of a pair's view in the page."""
     return f"{slug(key.domain)}::{key.name}"
 
 

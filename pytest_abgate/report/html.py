@@ -23,11 +23,13 @@ _PLAIN_BYTES, _PLAIN_PAIRS = 6_000_000, 600
 """Lost pairs stand in the page as text up to here, so that a search finds them. The rest are compressed."""
 _ALL_BYTES = 20_000_000
 _OTHER_PAIRS = 600
-"""Of those that are not lost. Pairs beyond these limits are linked."""
+"""The most pairs that the page holds besides the lost ones. Pairs beyond these limits are linked."""
 _ORDER = ("lost", "unscored", "won", "both 0", "scored 0")
 
 
 class Views(NamedTuple):
+    """The rendered pairs of a page: some as plain HTML, and the others compressed and keyed by their anchors."""
+
     plain: list[Markup]
     packed: dict[str, str]
 
@@ -61,7 +63,7 @@ def plain_page(summary: Summary, results: Results | None) -> str:
 
 
 def fragment(summary: Summary, results: Results | None) -> Markup:
-    """Without `results`, there are no pairs to show."""
+    """Render the report without the page around it. Without `results`, it shows no pairs."""
     cells = grid.grid(results) if results else None
     return render(
         "report.html",
@@ -77,7 +79,7 @@ def fragment(summary: Summary, results: Results | None) -> Markup:
 
 
 def _views(results: Results) -> Views:
-    pairs = [pair for key in results.manifest.pairs if (pair := results.pair(key)).baseline or pair.candidate]
+    pairs = [pair for pair in results.pairs() if pair.baseline or pair.candidate]
     pairs.sort(key=lambda pair: _ORDER.index(pair.outcome) if pair.outcome in _ORDER else len(_ORDER))
     views, size = Views([], {}), 0
     for pair in pairs[: sum(pair.outcome == "lost" for pair in pairs) + _OTHER_PAIRS]:
@@ -87,7 +89,8 @@ def _views(results: Results) -> Views:
             size += len(view.encode())
             continue
         packed = base64.b64encode(gzip.compress(view.encode(), 6, mtime=0)).decode()
-        if (size := size + len(packed)) > _ALL_BYTES:
+        size += len(packed)
+        if size > _ALL_BYTES:
             break
         views.packed[grid.anchor(pair.key)] = packed
     return views

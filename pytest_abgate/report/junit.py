@@ -21,7 +21,7 @@ def _outcomes(summary: Summary, results: Results, *, gate: bool) -> Iterator[tup
 
 
 def users_own(earlier: bytes) -> list[xml.Element]:
-    """No record of ours holds their results."""
+    """Take the user's own test cases from an earlier junit.xml, since no record of ours holds their results."""
     try:
         cases = list(xml.fromstring(earlier).iter("testcase"))
     except xml.ParseError:
@@ -40,9 +40,9 @@ def render(summary: Summary, results: Results, earlier: bytes, *, gate: bool) ->
         for key, value in outcome.properties.items():
             xml.SubElement(properties, "property", name=key, value=str(value))
         if tag := _TAGS.get(outcome.status):
-            kind = (
-                {"type": "pytest.xfail" if outcome.status == "xfailed" else "pytest.skip"} if tag == "skipped" else {}
-            )
+            kind = {}
+            if tag == "skipped":
+                kind["type"] = "pytest.xfail" if outcome.status == "xfailed" else "pytest.skip"
             xml.SubElement(case, tag, kind, message=outcome.reason).text = "\n".join(outcome.details)
     counts = Counter(child.tag for case in suite for child in case)
     totals = {

@@ -7,7 +7,7 @@ from pytest_abgate.report.text import markdown, markdown_code
 from pytest_abgate.summary import Summary
 
 _LOST_SHOWN = 100
-"""GitHub drops a job summary of over 1 MiB."""
+"""The most lost pairs that are listed, since GitHub drops a job summary of over 1 MiB."""
 
 
 def bullets(lines: Iterable[str]) -> str:
@@ -15,6 +15,7 @@ def bullets(lines: Iterable[str]) -> str:
 
 
 def table(rows: Sequence[Sequence[str]], left: int = 1) -> str:
+    """Write a table whose first row is the header. The first `left` columns are aligned left, and the others right."""
     header, *body = (f"| {' | '.join(map(markdown, row))} |" for row in rows)
     return "\n".join([header, "|---" * left + "|--:" * (len(rows[0]) - left) + "|", *body])
 
@@ -22,17 +23,21 @@ def table(rows: Sequence[Sequence[str]], left: int = 1) -> str:
 def render(summary: Summary) -> str:
     parts = content_of(summary)
     lost = [f"- {markdown(what)}" + (f"\n  {markdown_code(rerun)}" if rerun else "") for what, rerun in parts.lost]
-    lost[_LOST_SHOWN:] = [f"- and {len(lost) - _LOST_SHOWN:,} more, listed in summary.json"] * (len(lost) > _LOST_SHOWN)
+    if len(lost) > _LOST_SHOWN:
+        lost[_LOST_SHOWN:] = [f"- and {len(lost) - _LOST_SHOWN:,} more, listed in summary.json"]
     blocks = [
         f"## {markdown(parts.title)}",
         "  \n".join(map(markdown, parts.coverage)),
         f"**Verdict: {parts.state}**",
         bullets(parts.reasons),
         *(f"> {markdown(notice)}" for notice in parts.notices),
-        *map(table, filter(None, (parts.table, parts.spending))),
+        *(table(rows) for rows in (parts.table, parts.spending) if rows),
         bullets(parts.details),
-        *(["### Findings", bullets(parts.findings)] if parts.findings else []),
-        *(["### What the faults mean", bullets(parts.meanings)] if parts.meanings else []),
-        *(["### Lost pairs", "\n".join(lost)] if lost else []),
     ]
+    if parts.findings:
+        blocks += ["### Findings", bullets(parts.findings)]
+    if parts.meanings:
+        blocks += ["### What the faults mean", bullets(parts.meanings)]
+    if lost:
+        blocks += ["### Lost pairs", "\n".join(lost)]
     return "\n\n".join(blocks) + "\n"

@@ -15,7 +15,7 @@ VERDICT = "verdict"
 
 @dataclass(frozen=True)
 class Outcome:
-    """All of it is safe to print."""
+    """The result of a pair's test or of the verdict's test. All its texts are safe to print."""
 
     status: Status
     reason: str
@@ -25,21 +25,29 @@ class Outcome:
 
 
 def of_pair(key: PairKey, results: Results, if_unscored: Status) -> Outcome:
+    """Turn a pair into a test's outcome. A lost pair is an xfail, and an unscored pair gets `if_unscored`."""
     pair, manifest = results.pair(key), results.manifest
-    status: Status = if_unscored if pair.outcome == "unscored" else "xfailed" if pair.outcome == "lost" else "passed"
+    status: Status = "xfailed" if pair.outcome == "lost" else "passed"
+    if pair.outcome == "unscored":
+        status = if_unscored
     properties: dict[str, object] = {f"{role}_reward": reward_text(pair.reward(role)) for role in manifest.roles}
-    properties |= {"outcome": pair.outcome} | ({"scripted": "no real model was scored"} if manifest.scripted else {})
+    properties["outcome"] = pair.outcome
+    if manifest.scripted:
+        properties["scripted"] = "no real model was scored"
     if pair.cause:
         properties |= {"cause": pair.cause.name, "rerun": one_line(manifest.rerun_command(key))}
     case = results.scoring.status(pair)
     details = explanation(pair, results) if case or status != "passed" else []
     if case:
-        properties |= {"case": case} | ({"report": "\n".join(details)} if details else {})
+        properties["case"] = case
+        if details:
+            properties["report"] = "\n".join(details)
     seconds = max((episode.seconds for episode in (pair.baseline, pair.candidate) if episode), default=0.0)
     return Outcome(status, headline(pair, results), details, properties, seconds)
 
 
 def of_verdict(summary: Summary, *, gate: bool) -> Outcome:
+    """Turn the verdict into a test's outcome. A regression fails with `gate`, and is an xfail without it."""
     verdict = summary.verdict
     status: Status = "failed" if verdict.state == "incomplete" else "passed"
     if verdict.state == "regression":

@@ -16,7 +16,7 @@ def reward_text(reward: float | None) -> str:
 
 
 def headline(pair: Pair, results: Results) -> str:
-    """One line, safe to print."""
+    """Sum up a pair in one line that is safe to print."""
     names = {role: results.manifest.arm(role).name for role in results.manifest.roles}
     if causes := unscored_causes(pair, results.records):
         known = [f"unscored on {names[role]}: {cause}" for role, cause in causes.items() if cause != NOT_RUN]
@@ -40,11 +40,13 @@ def explanation(pair: Pair, results: Results) -> list[str]:
 
 @dataclass(frozen=True)
 class Row:
+    """One turn of both conversations, side by side."""
+
     number: int
     baseline: Turn | None
     candidate: Turn | None
     shared: bool
-    """The arms had not parted yet, and neither shows a fault."""
+    """Whether the arms had not parted yet, and neither shows a fault."""
     diverges: bool
 
 
@@ -66,7 +68,7 @@ def rows(pair: Pair, results: Results) -> list[Row]:
 
 
 def turn_parts(turn: Turn | None) -> list[tuple[str, str]]:
-    """Who or what each part of a turn is, and its text."""
+    """Split a turn into labelled texts: what came in, the reply's parts, and any error or faults."""
     if turn is None:
         return []
     parts = [(message.role, message.content) for message in turn.incoming]
@@ -78,5 +80,6 @@ def turn_parts(turn: Turn | None) -> list[tuple[str, str]]:
             *(("call", call_text(c)) for c in reply.calls),
         ]
         parts += [part for part in said if part[1]]
-    parts += [("error", turn.error)] if turn.error and not turn.faults else []
+    if turn.error and not turn.faults:
+        parts.append(("error", turn.error))
     return parts + [("fault", f"{fault.name}: {fault.detail}") for fault in turn.faults]

@@ -18,17 +18,18 @@ def _seconds(latency: Latency) -> str:
 
 
 def _dollars(value: float | None) -> str:
+    """Write an amount with two decimals, or with three significant digits if it is under a dollar."""
     if value is None:
         return UNKNOWN
-    return f"${value:,.{2 - math.floor(math.log10(value)) if 0 < value < 1 else 2}f}"
+    decimals = 2 - math.floor(math.log10(value)) if 0 < value < 1 else 2
+    return f"${value:,.{decimals}f}"
 
 
 def _mix(models: Mapping[str, int] | None) -> str:
-    shares = (
-        (f"{name} {calls} ({calls / sum(models.values()):.0%})" for name, calls in models.items() if calls)
-        if models
-        else ()
-    )
+    if not models:
+        return UNKNOWN
+    total = sum(models.values())
+    shares = [f"{name} {calls} ({calls / total:.0%})" for name, calls in models.items() if calls]
     return ", ".join(shares) or UNKNOWN
 
 
@@ -51,7 +52,7 @@ _OF_ROUTERS: dict[str, Callable[[RouterSummary], str]] = {
 
 
 def table(arms: Sequence[ArmSummary]) -> list[list[str]]:
-    """Its first row is the header."""
+    """Build the table of each arm's tokens, latency, cost and routing. Its first row is the header."""
     rows = [["", *(arm.name for arm in arms)], *([name, *map(cell, arms)] for name, cell in _OF_ARMS.items())]
     if any(arm.router for arm in arms):
         rows.insert(2, ["of them the classifier's", *(count(arm.tokens.classifier) for arm in arms)])
@@ -62,6 +63,7 @@ def table(arms: Sequence[ArmSummary]) -> list[list[str]]:
 
 
 def note(arms: Sequence[ArmSummary]) -> str:
+    """Write the sentence under the table, which says what prices the costs rest on."""
     sources = {arm.cost.prices for arm in arms}
     if None in sources:
         return f"{TOKENS_ARE_NOT_DOLLARS}; a cost needs known usage, and a list price or the leg's prices"

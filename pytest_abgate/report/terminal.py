@@ -7,7 +7,7 @@ from pytest_abgate.report.text import columns, one_line
 from pytest_abgate.summary import Summary
 
 Line = tuple[str, str | None]
-"""Its text, and its colour."""
+"""A line's text, and its colour."""
 _LOST_SHOWN = 40
 _COLOURS = {"regression": "yellow", "incomplete": "red", "parity": "green", "inconclusive": "green"}
 

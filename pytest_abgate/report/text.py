@@ -10,23 +10,26 @@ _UNPRINTABLE = re.compile(
 
 
 def printable(text: str) -> str:
+    """Escape control characters, and break up anything that GitHub's runner would take for a command."""
     shown = _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
-    # GitHub's runner obeys the second anywhere in a line, and the first at its start.
+    # GitHub's runner obeys "::" at the start of a line, and "##[" anywhere in it.
     return re.sub(r"(?m)^(\s*):(?=:)", r"\1: ", shown).replace("##[", "## [")
 
 
 def one_line(text: str, limit: int = 0) -> str:
+    """Make a text printable on one line, and cut it to `limit` characters if a limit is given."""
     line = printable(text.replace("\n", "\\n").replace("\t", " "))
     return line if not limit or len(line) <= limit else f"{line[: limit - 1]}…"
 
 
 def markdown(text: str) -> str:
-    """An underscore inside a word is left alone, so that fault names can be searched for."""
+    """Escape a text for Markdown. An underscore inside a word is left alone, so fault names can be searched for."""
     line = one_line(text).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
     return re.sub(r"[\\`*\[\]|~$]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])|(?<=\w):(?=//)|(?<=www)\.", r"\\\g<0>", line)
 
 
 def markdown_code(text: str) -> str:
+    """Write a text as inline code, with a fence longer than any run of backticks in it."""
     line = one_line(text)
     fence = "`" * (1 + max(map(len, re.findall("`+", line)), default=0))
     return f"{fence} {line} {fence}" if "`" in line else f"`{line}`"

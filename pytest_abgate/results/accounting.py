@@ -26,24 +26,29 @@ def billed_usage(records: RunRecords, role: Role) -> list[tuple[str, Usage]]:
 
 
 def account(records: RunRecords, role: Role, episodes: Sequence[Episode]) -> dict[str, Any]:
-    """The fields of an arm's summary. They cover each episode's last attempt, scored or not."""
+    """Compute the spending fields of an arm's summary. They cover each episode's last attempt, scored or not."""
     arm = records.manifest.arm(role)
     routing = records.routing(role)
     answers = summed([episode.agent for episode in episodes])
     classifier = Usage(prompt=0, completion=0)
-    if arm.routes:
-        classifier = summed([classifier, *(usage for _, usage in _usages(routing.classifiers))]) if routing else Usage()
+    router = None
+    if arm.routes and routing:
+        classifier = summed([classifier, *(usage for _, usage in _usages(routing.classifiers))])
+        router = _router(routing)
+    elif arm.routes:
+        classifier, router = Usage(), s.RouterSummary()
     solved = sum(episode.reward is not None and episode.reward >= 1 for episode in episodes)
     return {
         "tokens": tokens(answers, classifier) if episodes else s.Tokens(),
         "latency": _latency([seconds for episode in episodes for seconds in episode.latencies]),
         "episode_latency": _latency([each.seconds for each in episodes if each.seconds and each.reward is not None]),
         "cost": _cost(arm, records.manifest.rules.prices, billed_usage(records, role), solved),
-        "router": (_router(routing) if routing else s.RouterSummary()) if arm.routes else None,
+        "router": router,
     }
 
 
 def summed(usages: Sequence[Usage]) -> Usage:
+    """Add up usages. The tokens are unknown if any usage's are, or if there is no usage at all."""
     if not usages:
         return Usage()
     prompt, completion = known_sum([each.prompt for each in usages]), known_sum([each.completion for each in usages])
@@ -99,6 +104,7 @@ def _router(routing: Routing) -> s.RouterSummary:
 
 
 def router_findings(arm: s.ArmSummary) -> Iterator[str]:
+    """Report a router's retries and fallbacks, and any disagreement between its token count and ours."""
     if (router := arm.router) is None:
         return
     met = {

@@ -12,11 +12,13 @@ NOT_RUN = "not run"
 
 
 def allowance(records: RunRecords) -> int:
+    """Return the number of pairs that may stay unscored in a complete run."""
     manifest = records.manifest
     return int(manifest.rules.max_unscored * len(manifest.pairs) + 1e-9)
 
 
 def unscored_causes(pair: Pair, records: RunRecords) -> dict[Role, str]:
+    """Say, for each arm that has no score in this pair, why it has none."""
     episodes = {role: pair.episode(role) for role in records.manifest.roles if pair.reward(role) is None}
     return {role: (episode.cause if episode else None) or NOT_RUN for role, episode in episodes.items()}
 
@@ -41,9 +43,11 @@ def coverage(records: RunRecords, pairs: Sequence[Pair]) -> tuple[Coverage, list
             if cause != NOT_RUN or not ending:
                 total = sum(count for (each, _), count in counts.items() if each == role)
                 blamed.setdefault(role, f"{total} episode(s) unscored: {cause}")
-    elif not ending and (unfinished := [role for role in manifest.roles if _replay_unfinished(records, role)]):
-        gaps.append("the replay did not finish")
-        blamed = dict.fromkeys(unfinished, gaps[-1])
+    elif not ending:
+        unfinished = [role for role in manifest.roles if _replay_unfinished(records, role)]
+        if unfinished:
+            gaps.append("the replay did not finish")
+            blamed = dict.fromkeys(unfinished, gaps[-1])
 
     unscored = [
         Unscored(arm=manifest.arm(role).name, cause=cause, episodes=n) for (role, cause), n in counts.most_common()

@@ -19,7 +19,7 @@ class Results:
         return self.records.manifest
 
     def pair(self, key: PairKey) -> Pair:
-        """One pair. It is judged once all its episodes are scored, and that result is kept."""
+        """Return one pair. It is judged once all its episodes are scored, and that result is kept."""
         if key not in self._judged:
             baseline, candidate = (self.records.episodes.get((role, key)) for role in ROLES)
             if candidate is None or not all(self.records.scored(role, key) for role in self.manifest.roles):

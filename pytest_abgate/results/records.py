@@ -27,6 +27,8 @@ _RECENT = 256
 
 @dataclass
 class RunRecords:
+    """A run's manifest, episodes and replayed requests in memory. Transcripts and wire are read on demand."""
+
     manifest: Manifest
     episodes: dict[tuple[Role, PairKey], Episode]
     transcript_of: Callable[[Episode], Transcript]
@@ -34,7 +36,7 @@ class RunRecords:
     replays: dict[tuple[Role, Sample], Replayed] = field(default_factory=dict)
     ending: Ending | None = None
     spare_trials: dict[tuple[Role, tuple[str, str]], list[float]] = field(default_factory=dict)
-    """Of saved results: the rewards of the trials that only one side planned, by task."""
+    """When saved results are compared, the rewards of the trials that only one side planned, by task."""
     router_counts: dict[tuple[Role, str], Routing] = field(default_factory=dict)
     """A router's counts in each sitting: the first run, and each resume."""
     wire_of: Callable[[Episode], list[Exchange]] = lambda episode: []
@@ -54,16 +56,19 @@ class RunRecords:
         )
 
     def scored(self, role: Role, key: PairKey) -> Episode | None:
+        """Return an arm's episode if it has a reward, and None otherwise."""
         episode = self.episodes.get((role, key))
         return episode if episode and episode.reward is not None else None
 
     def missing(self, role: Role) -> list[PairKey]:
+        """List the pairs in which an arm has no score yet."""
         return [key for key in self.manifest.pairs if not self.scored(role, key)]
 
     def unreplayed(self, role: Role) -> list[Sample]:
         return [sample for sample in self.samples or () if (role, sample) not in self.replays]
 
     def has_work(self, role: Role) -> bool:
+        """Whether an arm still has episodes to play or requests to replay."""
         undrawn = self.manifest.rules.replay_turns > 0 and self.samples is None
         return bool(undrawn or self.missing(role) or self.unreplayed(role))
 
@@ -76,7 +81,7 @@ class RunRecords:
         return self.wire_of(episode) if episode else []
 
     def add(self, attempt: Attempt) -> None:
-        """Of an episode that has just been played. Its turns are kept for a while, since its pair is about to end."""
+        """Add an episode that has just been played. Its turns are kept for a while, as its pair is about to end."""
         episode, turns = attempt.episode, attempt.transcript.turns
         self.episodes[episode.arm, episode.key] = episode
         self._recent[episode.arm, episode.key] = turns
@@ -98,14 +103,18 @@ class RunRecords:
         return tasks
 
     def rewards(self, keys: list[PairKey]) -> TaskRewards | None:
-        """One task's, from its scored pairs. An unscored pair is left out on both arms. A lone arm plays both."""
+        """Collect one task's rewards from its scored pairs, or return None if it has no such pair.
+
+        An unscored pair is left out on both arms. A lone arm's rewards stand on both sides.
+        """
         first = self.manifest.roles[0]
         rows = [[self._reward(first, key), self._reward("candidate", key)] for key in keys]
         whole = [row for row in rows if None not in row]
         if not whole:
             return None
-        spare = (self.spare_trials.get((role, keys[0].task_key), ()) for role in ROLES)
-        return TaskRewards(*([*paired, *more] for paired, more in zip(zip(*whole, strict=True), spare, strict=True)))
+        baseline, candidate = zip(*whole, strict=True)
+        spare = {role: self.spare_trials.get((role, keys[0].task_key), ()) for role in ROLES}
+        return TaskRewards([*baseline, *spare["baseline"]], [*candidate, *spare["candidate"]])
 
     def _reward(self, role: Role, key: PairKey) -> float | None:
         episode = self.episodes.get((role, key))

@@ -11,10 +11,12 @@ from pytest_abgate.stats.verdict import State, describe_excess
 from pytest_abgate.summary import ReplaySummary, VerdictSummary
 
 _ALPHA = 0.05
-"""Faults are the only route to a regression here, so they have the whole of it."""
+"""The rate of false alarms. Faults are the only route to a regression here, so their test has all of it."""
 
 
 class ReplayReport(Record):
+    """The result of `abgate replay`: its verdict, each arm's faults, and how many answers changed."""
+
     verdict: VerdictSummary
     faults: dict[Role, dict[str, int]]
     replay: ReplaySummary | None
@@ -26,16 +28,19 @@ def replay_report(
     known_faults: Collection[str],
     uses: Collection[str],
 ) -> ReplayReport:
+    """Judge both arms' answers to the replayed requests. `uses` holds the candidate's keys that advice may name."""
     faults = faults_seen((), answers, lambda name: catalogue.advice(name, uses))
     ignored = [*catalogue.findings, *known_faults]
     excess = excess_faults(faults.by_task["baseline"], faults.by_task["candidate"], ignored, _ALPHA)
     named = [each.fault for each in excess if each.fault != ANY]
     state: State = "regression" if excess else "inconclusive"
     reasons = [describe_excess(each) for each in excess]
-    if 2 * (refused := sum(control.reply is None for control, _ in answers)) > len(answers):
+    refused = sum(control.reply is None for control, _ in answers)
+    tasks = len({control.key.task_key for control, _ in answers})
+    if 2 * refused > len(answers):
         state = "incomplete"
         reasons.insert(0, f"the baseline failed {refused} of the {len(answers)} requests that it once answered")
-    elif 0.5 ** (tasks := len({control.key.task_key for control, _ in answers})) > _ALPHA:
+    elif 0.5**tasks > _ALPHA:
         reasons.append(f"{tasks} task(s) are too few to rule out chance, so read the faults above")
     calm = f"no regression found: in {len(answers)} requests, the candidate has no more faults than chance explains"
     verdict = VerdictSummary(

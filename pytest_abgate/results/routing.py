@@ -12,6 +12,7 @@ def routing_since(before: Routing, now: Routing) -> Routing:
 
 
 def total_routing(sittings: Iterable[Routing]) -> Routing | None:
+    """Add up a router's counts over the sittings, or return None if there are no counts."""
     summed = None
     for routing in sittings:
         summed = _combined(summed or Routing(), routing, 1)
@@ -21,12 +22,10 @@ def total_routing(sittings: Iterable[Routing]) -> Routing | None:
 def _combined(first: Routing, second: Routing, sign: int) -> Routing:
     def models(ours: Mapping[str, ModelCounts], theirs: Mapping[str, ModelCounts]) -> dict[str, ModelCounts]:
         none = ModelCounts()
-        counts = {
-            name: ModelCounts(
-                **{key: n + sign * getattr(theirs.get(name, none), key) for key, n in ours.get(name, none)}
-            )
-            for name in sorted({*ours, *theirs})
-        }
+        counts = {}
+        for name in sorted({*ours, *theirs}):
+            left, right = ours.get(name, none), theirs.get(name, none)
+            counts[name] = ModelCounts(**{key: count + sign * getattr(right, key) for key, count in left})
         return {name: each for name, each in counts.items() if each != none}
 
     def combined(ours: Any, theirs: Any) -> Any:

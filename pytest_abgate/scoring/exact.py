@@ -25,7 +25,7 @@ Defect = tuple[str, str | None]
 
 
 class Exact(Scoring):
-    """A regression is any case that only the candidate fails, and that is not listed as known."""
+    """The scoring in which a regression is any case that only the candidate fails, unless it is listed as known."""
 
     name = "exact"
     shows_spending = shows_differences = False
@@ -58,7 +58,8 @@ class Exact(Scoring):
             if self.status(pair) == status:
                 seen = pair.sightings["baseline" if status == BASELINE_FAILS else "candidate"]
                 cause = pair.cause or (seen[0].fault if seen else None)
-                groups.setdefault((cause.name, cause.kind) if cause else ("no reply", None), []).append(pair)
+                defect = (cause.name, cause.kind) if cause else ("no reply", None)
+                groups.setdefault(defect, []).append(pair)
         return dict(sorted(groups.items(), key=lambda group: -len(group[1])))
 
     def verdict(self, evidence: Evidence) -> VerdictSummary:
@@ -179,7 +180,7 @@ def _described(defect: Defect, pairs: Sequence[Pair]) -> str:
 
 
 def _drifts(pairs: Sequence[Pair]) -> Iterator[str]:
-    """The commonest differences between the prompts that the two engines got."""
+    """Describe the commonest differences between the prompts that the two engines got."""
     drifts = [
         (pair, each.fault)
         for pair in pairs
@@ -194,11 +195,13 @@ def _drifts(pairs: Sequence[Pair]) -> Iterator[str]:
 
 
 def _uncompared(pairs: Sequence[Pair], cases: Cases) -> Iterator[str]:
+    """Report the tests whose prompts should have been compared, but were not."""
     if blind := [pair for pair in pairs if pair.key.task in cases.with_prompts and not pair.has_prompts]:
         yield f"prompts were not compared in {len(blind)} test(s), where an arm gave none; first at {blind[0].key}"
 
 
 def _mended(pairs: Sequence[Pair], cases: Cases) -> Iterator[str]:
+    """Report the known failures that pass now, or that match no test."""
     differing = {pair.key.task for pair in pairs if pair.key.task in cases.open and pair.divergence}
     passed = {pair.key.task for pair in pairs if pair.reward("candidate") == 1} - differing
     for known in cases.known:

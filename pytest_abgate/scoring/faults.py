@@ -16,7 +16,10 @@ _NO_CAUSE = {CHOSE_DIFFERENTLY: "; no fault was seen", INPUTS_DIFFERED: "; no ca
 
 @dataclass
 class FaultsSeen:
-    """Of scored pairs, and of requests that both arms replayed, so that both are counted over the same."""
+    """The faults that each arm showed, by task.
+
+    Only scored pairs and requests that both arms replayed are counted, so both arms' counts cover the same work.
+    """
 
     advice: Advice
     by_task: dict[Role, dict[str, Counter[Hashable]]] = field(
@@ -25,8 +28,9 @@ class FaultsSeen:
     first: dict[str, str] = field(default_factory=dict)
     """Where the candidate first shows each fault, and what was seen."""
     drift: str | None = None
+    """A sentence on how the candidate's prompts differed in the replay, if they did."""
     changes: str | None = None
-    """That the candidate strays from the recorded calls more than the control does."""
+    """A sentence that says so, if the candidate strays from the recorded calls more than the control does."""
 
     def add(self, role: Role, key: PairKey, turn: int, fault: Fault, how: str = "") -> None:
         self.by_task[role][fault.name][key.task_key] += 1
@@ -37,18 +41,21 @@ class FaultsSeen:
         return {name: tasks.total() for name, tasks in sorted(self.by_task[role].items())}
 
     def example(self, name: str) -> str:
+        """Say where the candidate first showed a fault, and what to check."""
         return f"{name}: {self.first[name]}; check {self.advice(name)}"
 
 
 def faults_seen(pairs: Sequence[Pair], answers: Sequence[tuple[Replayed, Replayed]], advice: Advice) -> FaultsSeen:
+    """Count the faults of the pairs, and of both arms' answers to replayed requests."""
     faults = FaultsSeen(advice)
     for pair in pairs:
         for role, sightings in pair.sightings.items():
             for sighting in sightings:
                 faults.add(role, pair.key, sighting.turn, sighting.fault)
-    for answer in (answer for both in answers for answer in both):
-        for fault in answer.faults:
-            faults.add(answer.arm, answer.key, answer.turn, fault, f", replayed ({answer.mode})")
+    for both in answers:
+        for answer in both:
+            for fault in answer.faults:
+                faults.add(answer.arm, answer.key, answer.turn, fault, f", replayed ({answer.mode})")
     gaps = drift_gaps(answers)
     for answer, gap in gaps:
         if gap:
@@ -61,7 +68,10 @@ def faults_seen(pairs: Sequence[Pair], answers: Sequence[tuple[Replayed, Replaye
 
 
 def _changes(answers: Sequence[tuple[Replayed, Replayed]]) -> str | None:
-    """No fault by itself: a harmless difference in the prompt can make a model choose differently."""
+    """Say whether the candidate's replayed calls change more often than the control's.
+
+    That is no fault by itself, since a harmless difference in the prompt can make a model choose differently.
+    """
     unexplained = [both for both in answers if not any(answer.faults for answer in both)]
     control, candidate = (
         Counter(both[side].key.task_key for both in unexplained if both[side].changed) for side in (0, 1)
@@ -86,11 +96,13 @@ def loss_causes(pairs: Sequence[Pair], advice: Advice) -> Iterator[tuple[str, st
 
 
 def fault_findings(faults: FaultsSeen, explained: Collection[str]) -> list[str]:
-    """The faults that the candidate has more of, short of deciding anything."""
+    """Describe the faults that the candidate has more of, apart from those that are already `explained`."""
     baseline = faults.totals("baseline")
     findings = [
         faults.drift if name == "prompt_drift" and faults.drift else faults.example(name)
         for name, count in faults.totals("candidate").items()
         if count > baseline.get(name, 0) and name not in explained
     ]
-    return [*findings, *filter(None, [faults.changes])]
+    if faults.changes:
+        findings.append(faults.changes)
+    return findings

@@ -21,7 +21,7 @@ class Floor(Scoring):
         return manifest.baseline is None
 
     def compare(self, rewards: Domains) -> Comparison:
-        """The lone arm plays both parts in the comparison, so only the candidate's side of each figure is kept."""
+        """Compare the lone arm with itself, and keep only the candidate's side of each figure."""
 
         def own(scores: Scores) -> Scores:
             pass_at = {k: Figure(candidate=figure.candidate) for k, figure in scores.pass_at.items()}

@@ -11,7 +11,7 @@ from pytest_abgate.summary import Figures, Summary, VerdictSummary
 
 
 class Paired(Scoring):
-    """A regression is a drop in score, or an excess of faults, that chance does not explain."""
+    """The scoring in which a regression is a drop in score, or an excess of faults, that chance does not explain."""
 
     name = "paired"
 

@@ -40,12 +40,12 @@ class Scoring:
 
     name: ClassVar[str]
     shows_spending: ClassVar[bool] = True
-    """Tokens, latency and cost are worth a table."""
+    """Whether reports show the table of tokens, latency and cost."""
     shows_faults: ClassVar[bool] = True
     shows_differences: ClassVar[bool] = True
-    """The differences in score have intervals that are worth a chart."""
+    """Whether reports chart the differences in score, with their intervals."""
     across_runs: ClassVar[str | None] = None
-    """What a reader has to know where the two arms come from different runs."""
+    """A notice for the reader when the two arms come from different runs."""
 
     def __init__(self, manifest: Manifest) -> None:
         self.manifest = manifest

@@ -53,11 +53,11 @@ class Speed(Scoring):
         return change(_throughputs(baseline), _throughputs(candidate), self.rules.tolerance, len(self.manifest.whole))
 
     def compare(self, rewards: Domains) -> Comparison:
-        """Throughputs have no pass^k, so the comparison is empty."""
+        """Return an empty comparison, since throughputs have no pass^k."""
         return super().compare({})
 
     def candidate_scores(self, evidence: Evidence) -> dict[str, float | None]:
-        """The floor is under the best throughput of any concurrency."""
+        """Return the best throughput of any concurrency, which is what `min_score` applies to."""
         best = max(filter(None, (pair.reward("candidate") for pair in evidence.pairs)), default=None)
         return {evidence.pairs[0].key.domain: best}
 
@@ -113,11 +113,12 @@ class Speed(Scoring):
 
     def explanation(self, pair: Pair, transcript_of: TranscriptOf) -> list[str]:
         lines = super().explanation(pair, transcript_of)
-        repeats = [
-            f"{self.manifest.arm(role).name}'s repeats: {', '.join(f'{each:,.1f}' for each in _throughputs(episode))}"
-            for role in self.manifest.roles
-            if (episode := pair.episode(role)) and episode.repeats
-        ]
+        repeats = []
+        for role in self.manifest.roles:
+            episode = pair.episode(role)
+            if episode and episode.repeats:
+                listed = ", ".join(f"{each:,.1f}" for each in _throughputs(episode))
+                repeats.append(f"{self.manifest.arm(role).name}'s repeats: {listed}")
         return [*repeats, *lines]
 
 

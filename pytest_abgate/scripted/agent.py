@@ -21,11 +21,12 @@ class Settings:
     models: dict[str, dict[str, float | None]] = field(default_factory=dict)
 
     def of(self, model: str) -> "Settings":
-        """For one of a router's models."""
+        """Return the settings for one of a router's models, which may have its own rate of wrong actions."""
         own = self.models.get(model, {}).get("wrong_action")
         return self if own is None else replace(self, wrong_action=own)
 
     def draw(self, cue: Cue, step: int, event: str) -> float:
+        """Draw a number from 0 to 1 that depends only on the seed and these arguments, so both arms draw alike."""
         return random.Random(f"{self.seed}/{cue.id}/{step}/{event}").random()
 
     @classmethod

@@ -6,11 +6,13 @@ from typing import Any
 
 MARK = "[cue] "
 TASK_HEADER = "X-Abgate-Task"
-"""Names the task to the customer, which cannot tell it from the scenario: telecom has 15 for 114 tasks."""
+"""The header that tells the scripted user its task. The scenario cannot, as telecom has 15 for 114 tasks."""
 
 
 @dataclass(frozen=True)
 class ToolCall:
+    """A call of a tool that the scripted model makes."""
+
     name: str
     arguments: dict[str, Any]
     earlier: int = 0
@@ -28,25 +30,25 @@ class Output:
     after: str = ""
     """Text that follows the calls."""
     verbatim: str | None = None
-    """Written in place of the markup, where a case spells that out."""
+    """The exact text to write, for a case that spells out its own markup."""
 
 
 @dataclass(frozen=True)
 class Cue:
-    """Make these calls, one a turn, and then say this."""
+    """An instruction in a prompt, which tells the agent to make `calls`, one in each turn, and then to say `say`."""
 
     id: str
     """The task, trial and step. It seeds every draw, so both arms' models slip in the same places."""
     calls: tuple[ToolCall, ...] = ()
     say: str = ""
     output: Output | None = None
-    """Write exactly this instead."""
+    """An exact output to write, in place of `calls` and `say`."""
     chunk: int = 1
-    """Tokens a step."""
+    """The number of tokens that the engine writes in each step."""
     wrong: str = ""
-    """What to say instead where it slips."""
+    """What to say in place of `say` when the model makes a mistake."""
     recall: bool = False
-    """Instead, say what the engine was given and wrote for the last cue with this id, which no frontend shows."""
+    """Whether to answer with the prompt and the output of the last cue with this id, which no frontend shows."""
 
     def __str__(self) -> str:
         fields = {name: value for name, value in vars(self).items() if name == "id" or value != getattr(Cue, name)}

@@ -11,12 +11,15 @@ _STOP = "###STOP###"
 
 
 def user_turn(playbook: Mapping[str, Any], cue_id: str, turns_taken: int) -> Output:
-    """Plays the task's expected actions in order: its own as tool calls, and the agent's as cues."""
+    """Return the user's next output. It makes the task's expected user calls, and cues the agent to make the rest."""
     steps: list[Output | tuple[ToolCall, ...]] = []
     numbers = itertools.count()
     for by_user, group in itertools.groupby(playbook["actions"], key=lambda action: action["by_user"]):
         calls = tuple(ToolCall(action["name"], action["arguments"], next(numbers)) for action in group)
-        steps += [Output(calls=(call,)) for call in calls] if by_user else [calls]
+        if by_user:
+            steps += [Output(calls=(call,)) for call in calls]
+        else:
+            steps.append(calls)
     if not steps or isinstance(steps[-1], Output):
         steps.append(())
     if turns_taken >= len(steps):
@@ -29,7 +32,7 @@ def user_turn(playbook: Mapping[str, Any], cue_id: str, turns_taken: int) -> Out
 
 
 def judge_turn(playbook: Mapping[str, Any]) -> Output:
-    """Agrees with every assertion, so the harness's other checks decide the reward."""
+    """Return a judgement that agrees with every assertion, so that the harness's other checks decide the reward."""
     results = [
         {"expectedOutcome": assertion, "reasoning": "Scripted.", "metExpectation": True}
         for assertion in playbook["assertions"]

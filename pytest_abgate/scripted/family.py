@@ -11,7 +11,7 @@ THINK, END_THINK = "<think>", "</think>"
 
 
 class Markup(NamedTuple):
-    """How to recognise a family's markup where a frontend has left it in a reply. All are regular expressions."""
+    """Regular expressions that find a family's markup where a frontend has left it in a reply."""
 
     call: str = ""
     """Any piece of a call."""
@@ -25,28 +25,33 @@ class Markup(NamedTuple):
 
 @dataclass(frozen=True)
 class Family:
+    """The models that write reasoning and tool calls in the same markup."""
+
     name: str
     matches: str
     """A regular expression for the model ids of this family."""
     tokens: tuple[str, ...]
     """The markup that its tokenizer keeps whole."""
     calls: Callable[[Sequence[ToolCall]], str]
+    """Writes tool calls in the family's markup."""
     after_think: str = ""
     think_in_prompt: bool = False
-    """Its chat template opens the reasoning, so its parsers expect no opening tag."""
+    """Whether the family's chat template opens the reasoning, so that its parsers expect no opening tag."""
     markup: Markup = field(default_factory=Markup)
 
     def write(self, output: Output, *, think_is_open: bool = False) -> str:
+        """Write an output in the family's markup. `think_is_open` says that the prompt has opened the reasoning."""
         if output.verbatim is not None:
             return output.verbatim
         thought = ""
         if output.reasoning or think_is_open:
-            thought = (
-                THINK * (not think_is_open) + output.reasoning + END_THINK * output.closes_think + self.after_think
-            )
+            opening = "" if think_is_open else THINK
+            closing = END_THINK if output.closes_think else ""
+            thought = opening + output.reasoning + closing + self.after_think
         return thought + output.text + (self.calls(output.calls) if output.calls else "") + output.after
 
     def can_write(self, output: Output) -> bool:
+        """Whether the family's markup can express this output."""
         return True
 
 

@@ -22,7 +22,7 @@ Json = dict[str, Any]
 
 
 class UnusableError(Exception):
-    """Why a vocabulary or a template cannot be used, and the remedy."""
+    """A vocabulary or a template cannot be used. The message gives the reason and the remedy."""
 
 
 def generated_card(family: Family, own_template: str | None = None) -> ModelCard:
@@ -132,9 +132,11 @@ def _plugin_files() -> dict[str, str]:
 
 
 def model_folder(cache: Path, family: Family, card: ModelCard, real: Path | None = None) -> Path:
-    """Named after what it is made from, so that it is written once and runs can share it."""
+    """Write the model's folder unless it exists. Its name is a hash of its sources, so runs can share it."""
     source = real / "tokenizer.json" if real else None
-    if card.vocabulary == "o200k" and (source := o200k.find()) is None:
+    if card.vocabulary == "o200k":
+        source = o200k.find()
+    if card.vocabulary == "o200k" and source is None:
         raise UnusableError(f"harmony needs {o200k.FILE}. Put it in a folder, and name that in {o200k.FOLDER_VARIABLE}")
     files = _plugin_files()
     recipe = json.dumps([files, dataclasses.asdict(card)]).encode() + (source.read_bytes() if source else b"")

@@ -13,13 +13,13 @@ Json = dict[str, Any]
 
 
 def prompt_of(request: Mapping[str, Any], model: Model) -> str | None:
-    """As real frontends render it, so that it can be compared with theirs. None for a family without a template."""
+    """Render the prompt as real frontends do, so that theirs can be compared. A family without a template has none."""
     card = model.card
     return template.render(card.template, request, card.template_variables) if card.template else None
 
 
 def cue_of(request: Mapping[str, Any]) -> tuple[Cue | None, int]:
-    """The last cue, and the agent's turns since."""
+    """Return the request's last cue, and the number of turns that the agent has taken since."""
     turns_taken = 0
     for message in reversed(request["messages"]):
         if message["role"] == "user" and (cue := last_cue(str(message.get("content")))[0]):
@@ -35,6 +35,7 @@ def agent_completion(request: Mapping[str, Any], model: Model) -> Json:
 
 
 def completion(request: Mapping[str, Any], output: Output, model: Model, prompt: str | None) -> Json:
+    """Build the completion that holds this output, cut short if the request's token limit demands it."""
     written = model.write(output, prompt or "")
     generated = len(model.vocabulary.encode(written))
     limit = request.get("max_completion_tokens") or request.get("max_tokens") or generated
@@ -58,7 +59,9 @@ def completion(request: Mapping[str, Any], output: Output, model: Model, prompt:
     if prompt is not None:
         usage["prompt_tokens"] = len(model.vocabulary.encode(prompt))
         usage["total_tokens"] = sum(usage.values())
-    finish = "length" if limit < generated else "tool_calls" if calls else "stop"
+    finish = "tool_calls" if calls else "stop"
+    if limit < generated:
+        finish = "length"
     return {
         "id": f"chatcmpl-{uuid.uuid4().hex}",
         "object": "chat.completion",
@@ -70,7 +73,7 @@ def completion(request: Mapping[str, Any], output: Output, model: Model, prompt:
 
 
 def events(whole: Json) -> Iterator[str]:
-    """A completion as server-sent events."""
+    """Yield a whole completion as server-sent events."""
     (choice,) = whole["choices"]
     delta = dict(choice["message"])
     calls = [{"index": index, **call} for index, call in enumerate(delta.pop("tool_calls", None) or ())]

@@ -14,6 +14,8 @@ from .model import Grammar, Model
 
 
 class Worker(service.VllmEngineServicer):  # type: ignore[misc]
+    """The gRPC service that answers SMG's requests with the scripted model's tokens."""
+
     def __init__(self, folder: str, name: str) -> None:
         self._folder = folder
         self._name = name
@@ -33,12 +35,13 @@ class Worker(service.VllmEngineServicer):  # type: ignore[misc]
         whole, size = self._model.generate(prompt, _grammar(sampling))
         output = whole[: sampling.max_tokens or None]
         await asyncio.sleep(self._model.settings.delay)
-        for start in range(0, len(output) if request.stream else 0, size):
-            ids = output[start : start + size]
-            chunk = messages.GenerateStreamChunk(
-                token_ids=ids, prompt_tokens=len(prompt), completion_tokens=start + len(ids)
-            )
-            yield messages.GenerateResponse(chunk=chunk)
+        if request.stream:
+            for start in range(0, len(output), size):
+                ids = output[start : start + size]
+                chunk = messages.GenerateStreamChunk(
+                    token_ids=ids, prompt_tokens=len(prompt), completion_tokens=start + len(ids)
+                )
+                yield messages.GenerateResponse(chunk=chunk)
         complete = messages.GenerateComplete(
             output_ids=output,
             finish_reason="stop" if output == whole else "length",

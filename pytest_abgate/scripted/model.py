@@ -26,14 +26,15 @@ class ModelCard:
 
     family: str
     vocabulary: str
-    """`bytes`, `o200k` or `real`."""
+    """The kind of vocabulary: `bytes`, `o200k` or `real`."""
     ends: list[str]
     """The tokens that end a turn. The first is added to an output that has none."""
     turn_marker: str
     """What the prompt holds once for each of the agent's turns."""
     marks_new_turn: bool = True
+    """Whether the prompt also holds the marker for the turn that is about to be written."""
     template: str | None = None
-    """None where frontends render the prompt with code of their own."""
+    """The chat template, or None where frontends render the prompt with code of their own."""
     template_variables: dict[str, str] = field(default_factory=dict)
 
 
@@ -41,16 +42,20 @@ class Grammar(NamedTuple):
     """What a frontend asks the engine to enforce."""
 
     json_schema: Any = None
-    """None for a grammar of the family's own markup."""
+    """The schema that the output must follow, or None for a grammar of the family's own markup."""
     from_first_token: bool = False
 
 
 class Generation(NamedTuple):
+    """The token ids of one output, and how many of them the engine writes in each step."""
+
     ids: list[int]
     chunk: int
 
 
 class Model:
+    """The scripted model, which finds the cue in a prompt and answers it in its family's markup."""
+
     def __init__(self, card: ModelCard, folder: Path) -> None:
         self.card = card
         self.family = FAMILIES[card.family]
@@ -72,19 +77,20 @@ class Model:
     def intend(
         self, cue: Cue | None, turns_taken: int, prompt: str | None, *, constrained: bool = False, name: str = ""
     ) -> Output:
+        """Decide what to say to a cue. The prompt of an exact output is kept, so that a later cue can recall it."""
         if cue and cue.recall:
             # As base64, which no parser takes for markup.
             return Output(
                 reasoning="Recalling.", text=base64.b64encode(json.dumps(self._given.pop(cue.id, {})).encode()).decode()
             )
         if cue and cue.output and prompt is not None:
-            self._given[cue.id] = {"prompt": prompt + "\n(decoded under a grammar)" * constrained}
+            self._given[cue.id] = {"prompt": f"{prompt}\n(decoded under a grammar)" if constrained else prompt}
             if len(self._given) > _REMEMBERED:
                 del self._given[next(iter(self._given))]
         return answer(cue, turns_taken, self.settings.of(name))
 
     def write(self, output: Output, prompt: str) -> str:
-        """The whole text, up to its first end token, where an engine stops."""
+        """Write an output as text, up to its first end token, where an engine would stop."""
         text = self.family.write(output, think_is_open=prompt.rstrip().endswith(THINK)) + self.card.ends[0]
         return text[: min(text.index(end) + len(end) for end in self.card.ends if end in text)]
 

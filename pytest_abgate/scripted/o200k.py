@@ -15,6 +15,7 @@ _IN_LITELLM = "litellm_core_utils/tokenizers/fb374d419588a4632f3f557e76b4b70aebb
 
 
 def find() -> Path | None:
+    """Find the vocabulary's file in the folder that the user names or in litellm, or return None."""
     places = [Path(os.environ[FOLDER_VARIABLE]) / FILE] if FOLDER_VARIABLE in os.environ else []
     if (litellm := importlib.util.find_spec("litellm")) and litellm.origin:
         places.append(Path(litellm.origin).parent / _IN_LITELLM)

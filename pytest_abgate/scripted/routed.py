@@ -10,7 +10,7 @@ from .frontend import cue_of
 
 
 def suffers(event: str, request: Mapping[str, Any], settings: Settings) -> bool:
-    """Whether the model that this request names meets its `errors` or its `junk` here. A probe never does."""
+    """Whether this request draws the named model's `errors` or `junk` event. A probe never does."""
     model = str(request.get("model"))
     if not (rate := settings.models.get(model, {}).get(event)):
         return False
@@ -19,7 +19,7 @@ def suffers(event: str, request: Mapping[str, Any], settings: Settings) -> bool:
 
 
 def classification(request: Mapping[str, Any], settings: Settings) -> Output | None:
-    """None unless this is Switchyard asking how likely the weak model is to cope."""
+    """Answer Switchyard's question of how likely the weak model is to cope. Any other request gives None."""
     schema = (request.get("response_format") or {}).get("json_schema") or {}
     if schema.get("name") != "CapabilityClassifierDecision":
         return None

@@ -19,7 +19,7 @@ from .model import Model
 
 
 def plain_model() -> Model:
-    """For answers that no parser reads, where any family will do."""
+    """Make a model that needs no folder, for answers that no parser reads, where any family will do."""
     return Model(generated_card(FAMILIES["qwen"]), Path())
 
 

@@ -14,8 +14,9 @@ from .family import THINK, Family
 
 
 def generated(family: Family) -> str:
+    """Return our own chat template, fitted to a family."""
     text = Path(__file__).with_name("chat_template.jinja").read_text()
-    return text.replace("{# opening #}", f"{THINK}\n" * family.think_in_prompt)
+    return text.replace("{# opening #}", f"{THINK}\n" if family.think_in_prompt else "")
 
 
 def _refuse(message: str) -> NoReturn:
@@ -33,6 +34,7 @@ def _compiled(template: str) -> jinja2.Template:
 
 
 def render(template: str, request: Mapping[str, Any], variables: Mapping[str, Any], *, ask: bool = True) -> str:
+    """Render a request's prompt. With `ask`, the prompt ends by opening the assistant's turn."""
     messages = [_for_template(message) for message in request["messages"]]
     return _compiled(template).render(
         variables, messages=messages, tools=request.get("tools"), add_generation_prompt=ask
@@ -40,7 +42,7 @@ def render(template: str, request: Mapping[str, Any], variables: Mapping[str, An
 
 
 def _for_template(message: Mapping[str, Any]) -> dict[str, Any]:
-    """Templates expect text as the content, and parsed arguments."""
+    """Convert a message to what templates expect: text as its content, and parsed arguments in its calls."""
     content = message.get("content") or ""
     shown = {**message, "content": content if isinstance(content, str) else "\n".join(part["text"] for part in content)}
     if calls := shown.pop("tool_calls", None):

@@ -11,6 +11,8 @@ from vllm.v1.engine.output_processor import RequestOutputCollector
 
 
 class UnmergedCollector(RequestOutputCollector):  # type: ignore[misc]
+    """A collector that queues a request's outputs where vLLM's own would merge them."""
+
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._later: deque[Any] = deque()

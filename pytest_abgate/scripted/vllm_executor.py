@@ -22,19 +22,24 @@ _ANSWERS: dict[str, Any] = {
 
 @dataclass
 class _Request:
+    """The progress of one request: the prompt tokens still to read, and the output still to write."""
+
     unread: int
     output: deque[int]
     chunk: int
     due: float
+    """The monotonic time at which the output should be complete."""
 
 
 class ScriptedExecutor(Executor):  # type: ignore[misc]
+    """A vLLM executor that takes each step's tokens from the scripted model."""
+
     def _init_executor(self) -> None:
         self._model = Model.load(self.model_config.model)
         self._requests: dict[str, _Request] = {}
 
     def check_health(self) -> None:
-        """There is no worker that could be ill."""
+        """Do nothing, since there is no worker that could fail."""
 
     def compile_or_warm_up_model(self) -> list[Any]:
         return []
@@ -47,10 +52,8 @@ class ScriptedExecutor(Executor):  # type: ignore[misc]
             self._requests.pop(finished, None)
         for new in scheduler_output.scheduled_new_reqs:
             output, chunk = self._model.generate(new.prompt_token_ids, self._grammar(new.sampling_params))
-            unread, due = (
-                len(new.prompt_token_ids) - new.num_computed_tokens,
-                time.monotonic() + self._model.settings.delay,
-            )
+            unread = len(new.prompt_token_ids) - new.num_computed_tokens
+            due = time.monotonic() + self._model.settings.delay
             self._requests[new.req_id] = _Request(unread, deque(output), chunk, due)
 
         tokens: list[list[int]] = []

@@ -6,6 +6,8 @@ from vllm.platforms.interface import Platform, PlatformEnum
 
 
 class ScriptedPlatform(Platform):  # type: ignore[misc]
+    """A vLLM platform that needs no device, and has vLLM use the scripted executor."""
+
     _enum = PlatformEnum.OOT
     device_name = "cpu"
     device_type = "cpu"
@@ -13,7 +15,7 @@ class ScriptedPlatform(Platform):  # type: ignore[misc]
 
     @classmethod
     def import_kernels(cls) -> None:
-        """There are none to import."""
+        """Do nothing, since this platform has no kernels."""
 
     @classmethod
     def check_and_update_config(cls, vllm_config: Any) -> None:

@@ -10,13 +10,15 @@ _BYTES = tuple(bytes([byte]) for byte in range(256))
 
 
 class Vocabulary(Protocol):
+    """Turns text into token ids, and back."""
+
     def encode(self, text: str) -> list[int]: ...
 
     def decode(self, ids: Iterable[int]) -> str: ...
 
 
 class ByteVocabulary:
-    """Writes one token per byte, so that every character outside ASCII is split, and keeps only markup whole."""
+    """A vocabulary that keeps only markup whole. Each other byte is a token, so characters outside ASCII are split."""
 
     def __init__(self, added: Mapping[str, int], pieces: Sequence[bytes] = _BYTES) -> None:
         self._added = added
@@ -33,15 +35,17 @@ class ByteVocabulary:
     def encode(self, text: str) -> list[int]:
         ids: list[int] = []
         for part in self._splitter.split(text):
-            raw = part.encode(errors="replace")
-            ids += [self._added[part]] if part in self._added else map(self._byte_ids.__getitem__, raw)
+            if part in self._added:
+                ids.append(self._added[part])
+            else:
+                ids += [self._byte_ids[byte] for byte in part.encode(errors="replace")]
         return ids
 
     def decode(self, ids: Iterable[int]) -> str:
         return b"".join(self._pieces.get(number, b"") for number in ids).decode(errors="replace")
 
     def tokenizer_json(self, special: Iterable[str]) -> dict[str, Any]:
-        """In the format of Hugging Face's `tokenizers`. Markup that is not `special` reaches the frontends' parsers."""
+        """Describe the vocabulary for Hugging Face's `tokenizers`. Markup that is not `special` reaches the parsers."""
         byte_level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": False}
         flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
         letters, special = _byte_alphabet(), set(special)
@@ -68,6 +72,8 @@ def _byte_alphabet() -> list[str]:
 
 
 class RealVocabulary:
+    """The vocabulary of a real model, read from its tokenizer.json."""
+
     def __init__(self, tokenizer_json: Path) -> None:
         import tokenizers
 

@@ -7,14 +7,14 @@ from pytest_abgate.stats.figures import TaskRewards, pass_k
 ALPHA = 0.005
 _STAKES = (0.5, 0.99)
 _FULL_LOSS = 0.5
-"""A task that falls by this much pays in full, so a baseline that passes every other trial is no brake."""
+"""A drop of this much wins a bet in full, so a baseline that passes every other trial does not slow the test."""
 
 
 class EarlyStop:
-    """Bets, task after task, that the candidate loses by more than the tolerance.
+    """A sequential test that bets, task after task, that the candidate loses by more than the tolerance.
 
-    Between identical arms no bet can expect to gain. By Ville's inequality the mean wealth then ever reaches
-    1 / ALPHA on at most ALPHA of runs.
+    Between identical arms no bet can expect to gain. By Ville's inequality the mean wealth then ever reaches 1 / ALPHA
+    on at most ALPHA of runs.
     """
 
     def __init__(self, tolerance: float) -> None:

@@ -13,6 +13,8 @@ FaultCounts = Mapping[str, Mapping[Hashable, int]]
 
 
 class Excess(NamedTuple):
+    """A fault that the candidate has significantly more of, with each arm's count and the p-value."""
+
     fault: str
     baseline: int
     candidate: int
@@ -42,17 +44,17 @@ def excess_faults(
     shares = 1
     while sum(0.5 ** len(test) <= alpha / shares for test in tests) > shares:
         shares += 1
-    found = [
-        Excess(label, _total(baseline, groups[label]), _total(candidate, groups[label]), p)
-        for test, labels in tests.items()
-        if (p := p_value([difference for _, difference in test])) <= alpha / shares
-        for label in labels
-    ]
+    found = []
+    for test, labels in tests.items():
+        p = p_value([difference for _, difference in test])
+        if p <= alpha / shares:
+            for label in labels:
+                found.append(Excess(label, _total(baseline, groups[label]), _total(candidate, groups[label]), p))
     return [excess for excess in found if excess.fault != ANY] or found
 
 
 def _pattern(differences: Mapping[Hashable, int]) -> frozenset[tuple[Hashable, int]]:
-    """Signs only: one looping conversation must not outweigh many tasks."""
+    """Keep only the sign of each task's difference, so that one looping conversation cannot outweigh many tasks."""
     return frozenset((task, 1 if difference > 0 else -1) for task, difference in differences.items() if difference)
 
 

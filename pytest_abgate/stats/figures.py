@@ -15,6 +15,8 @@ Z = NormalDist().inv_cdf(0.975)
 
 
 class TaskRewards(NamedTuple):
+    """Each arm's rewards on one task, one for each trial."""
+
     baseline: Sequence[float]
     candidate: Sequence[float]
 
@@ -23,7 +25,7 @@ Domains = Mapping[str, Sequence[TaskRewards]]
 
 
 class Figure(Record):
-    """All None where no task has enough trials."""
+    """A score on both arms, their difference and its 95% interval. All are None if no task has enough trials."""
 
     baseline: float | None = None
     candidate: float | None = None
@@ -34,7 +36,10 @@ class Figure(Record):
 
 @dataclass(frozen=True)
 class Column:
-    """pass^k task by task. The weights make the overall figure the plain mean of domains, and 0 leaves a task out."""
+    """Both arms' pass^k for each task, with the tasks' weights.
+
+    The weights make the overall figure the plain mean of the domains, and a weight of 0 leaves a task out.
+    """
 
     baseline: Floats
     candidate: Floats
@@ -53,6 +58,7 @@ def pass_k(rewards: Sequence[float], k: int) -> float:
 
 
 def column(domains: Domains, k: int) -> Column:
+    """Compute pass^k for each task. A task with fewer than k trials gets no weight."""
     rows: list[tuple[float, float, float]] = []
     counted = 0
     for tasks in domains.values():
@@ -91,5 +97,5 @@ def figure(values: Column, span: float = 1.0) -> Figure:
 
 
 def _tidy(value: float | Floats) -> float:
-    """Without the last bits of rounding, so that a drop of exactly the tolerance is not over it."""
+    """Round away floating-point error, so that a drop of exactly the tolerance is not over it."""
     return round(float(value), 12) + 0.0

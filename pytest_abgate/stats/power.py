@@ -17,7 +17,10 @@ _MOST_TRIALS = 16
 
 @dataclass(frozen=True)
 class Difficulty:
-    """The defaults are the means of 11 four-trial submissions to the τ²-bench leaderboard, over its three domains."""
+    """How hard a benchmark's tasks are, and how alike their trials are.
+
+    The defaults are the means of 11 four-trial submissions to the τ²-bench leaderboard, over its three domains.
+    """
 
     mean: float = 0.80
     kinship: float = 0.35
@@ -27,7 +30,7 @@ class Difficulty:
 
     @classmethod
     def of(cls, tasks: Sequence[TaskRewards]) -> "Difficulty | None":
-        """From a run's rewards. None where they are too few or too even to tell."""
+        """Estimate the difficulty from a run's rewards, or return None if they are too few or too even to tell."""
         means = np.array([[pass_k(side, 1) for side in task] for task in tasks]).reshape(-1, 2)
         binary = all(reward in (0, 1) for task in tasks for side in task for reward in side)
         if not binary or len(means) < 10 or not all(0 < mean < 1 for mean in means.mean(axis=0)):
@@ -64,6 +67,7 @@ def power(sizes: Sequence[int], trials: int, drop: float, tolerance: float, diff
 
 
 def detectable_drop(sizes: Sequence[int], trials: int, tolerance: float, difficulty: Difficulty) -> float | None:
+    """Find the smallest drop that a leg of this size detects, or return None if it detects none."""
     drops = (step / 200 for step in range(1, int(difficulty.mean * 200) + 1))
     return next((drop for drop in drops if power(sizes, trials, drop, tolerance, difficulty) >= WANTED), None)
 
@@ -75,7 +79,8 @@ def size_for(
     most = max(available)
     step = max(5, most // 40)
     designs = [(min(cap, most), trials) for cap in range(step, most + step, step)]
-    for cap, count in (*designs, *((most, count) for count in range(trials + 1, _MOST_TRIALS + 1))):
+    designs += [(most, count) for count in range(trials + 1, _MOST_TRIALS + 1)]
+    for cap, count in designs:
         if power([min(size, cap) for size in available], count, drop, tolerance, difficulty) >= WANTED:
             return cap, count
     return None

@@ -35,13 +35,15 @@ def compare(baseline: Rewards, candidate: Rewards, tolerance: float = DEFAULT_TO
         for task in tasks:
             given = (tasks[task], candidate[domain][task])
             sides = [_known(rewards, f"{domain} task {task}") for rewards in given]
-            missing += not all(sides) or any(len(a) < len(b) for a, b in zip(sides, given, strict=True))
+            if not all(sides) or any(len(known) < len(listed) for known, listed in zip(sides, given, strict=True)):
+                missing += 1
             if all(sides):
                 domains[str(domain)].append(TaskRewards(*sides))
     k = statistics.median_high([min(map(len, task)) for each in domains.values() for task in each] or [1])
     comparison = score(domains, k)
     gaps = [f"{domain} has no tasks" for domain, tasks in baseline.items() if not tasks]
-    gaps += [f"rewards are missing for {missing} task(s)"] * bool(missing)
+    if missing:
+        gaps.append(f"rewards are missing for {missing} task(s)")
     return decide(comparison, tolerance, gaps=[*gaps, *all_zero_gap(comparison, ALL_ZERO_FROM)])
 
 
@@ -54,10 +56,11 @@ def _known(rewards: Sequence[float | None], place: str) -> list[float]:
 
 
 def require_same(what: str, baseline: Mapping[Any, object], candidate: Mapping[Any, object]) -> None:
-    only = [
-        f"only the {side} has {', '.join(map(str, extra[:5]))}" + (f" and {len(extra) - 5} more" if extra[5:] else "")
-        for side, ours, theirs in (("baseline", baseline, candidate), ("candidate", candidate, baseline))
-        if (extra := [key for key in ours if key not in theirs])
-    ]
+    """Raise `InputError` unless both sides have the same keys. `what` names the keys in the message."""
+    only = []
+    for side, ours, theirs in (("baseline", baseline, candidate), ("candidate", candidate, baseline)):
+        if extra := [key for key in ours if key not in theirs]:
+            more = f" and {len(extra) - 5} more" if len(extra) > 5 else ""
+            only.append(f"only the {side} has {', '.join(map(str, extra[:5]))}{more}")
     if only:
         raise InputError(f"the two sides have different {what}: {'; '.join(only)}. Compare runs of the same tasks.")

@@ -8,14 +8,16 @@ from pytest_abgate.stats.signflip import p_value
 
 
 class Scores(Record):
+    """Both arms' figures over the tasks of one domain, or of all domains."""
+
     pass_at: dict[int, Figure]
-    """pass^1 to pass^k. Rewards other than 0 and 1 have only the first, their mean."""
+    """The figures from pass^1 to pass^k. Rewards other than 0 and 1 have only the first, which is their mean."""
     tasks: int
     baseline_episodes: int
     candidate_episodes: int
     wins: int
     losses: int
-    """Tasks on which the candidate's mean reward is higher, and lower."""
+    """`wins` and `losses` count the tasks on which the candidate's mean reward is higher, and lower."""
 
     @property
     def pass1(self) -> Figure:
@@ -23,12 +25,14 @@ class Scores(Record):
 
 
 class Comparison(Record):
+    """Two arms' scores in each domain and overall, with the result of the paired test."""
+
     k: int
     binary: bool
     domains: dict[str, Scores]
     overall: Scores
     p: float
-    """Of the one-sided sign-flip test on the sum of pass^1 and pass^k."""
+    """The p-value of the one-sided sign-flip test on the sum of pass^1 and pass^k."""
     all_zero: bool
 
     def passk(self, scores: Scores) -> Figure:
@@ -39,6 +43,7 @@ class Comparison(Record):
 
 
 def score(domains: Domains, k: int) -> Comparison:
+    """Compute all the figures of a comparison from both arms' rewards."""
     rewards = {reward for tasks in domains.values() for task in tasks for side in task for reward in side}
     binary = rewards <= {0.0, 1.0}
     top = k if binary else 1
@@ -54,7 +59,10 @@ def score(domains: Domains, k: int) -> Comparison:
 
 
 def _paired_test(domains: Domains, k: int) -> float:
-    """On as many trials of each arm, since only then is a task's difference as likely to have either sign."""
+    """Return the p-value of a drop.
+
+    It uses equally many trials of each arm, since only then is a task's difference as likely to have either sign.
+    """
     even = {
         name: [TaskRewards(*(side[: min(map(len, task))] for side in task)) for task in tasks]
         for name, tasks in domains.items()

@@ -49,6 +49,7 @@ def _binomial(count: int, step: int) -> Floats:
 
 
 def _convolve(parts: list[Floats]) -> Floats:
+    """Return the distribution of a sum from those of its parts, joining the two shortest first."""
     heap = [(part.size, order, part) for order, part in enumerate(parts)]
     heapq.heapify(heap)
     while len(heap) > 1:

@@ -6,26 +6,31 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 ALPHA = 0.05
-"""Throughput is the only route to a regression in its suite. A leg's concurrencies share this."""
+"""The rate of false alarms, which a leg's concurrencies share. No other test in this suite needs a part of it."""
 
 
 class Change(NamedTuple):
+    """The difference between two arms' throughputs at one concurrency."""
+
     share: float
-    """Of the baseline's median."""
+    """The difference of the medians, as a share of the baseline's median."""
     p: float | None
-    """Of a one-sided t-test in its direction. None without repeats."""
+    """The p-value of a one-sided t-test in the direction of the change, or None without repeats."""
     real: bool
-    """It is beyond the tolerance, the repeats of the two arms do not overlap, and chance is ruled out."""
+    """Whether the change is beyond the tolerance, the two arms' repeats do not overlap, and chance is ruled out."""
 
 
 def change(baseline: Sequence[float], candidate: Sequence[float], tolerance: float, tests: int) -> Change:
-    share, count = statistics.median(candidate) / statistics.median(baseline) - 1, min(len(baseline), len(candidate))
+    """Compare two arms' repeats. `tests` is the number of comparisons that share `ALPHA`."""
+    share = statistics.median(candidate) / statistics.median(baseline) - 1
+    count = min(len(baseline), len(candidate))
     if count < 2:
         return Change(share, None, real=False)
     first, second = baseline[:count], candidate[:count]
     error = math.sqrt((statistics.variance(first) + statistics.variance(second)) / count)
     gap = abs(statistics.fmean(second) - statistics.fmean(first))
-    p = t_tail(gap / error, 2 * count - 2) if error else 0.0 if gap else 0.5
+    p_without_noise = 0.0 if gap else 0.5
+    p = t_tail(gap / error, 2 * count - 2) if error else p_without_noise
     apart = max(candidate) < min(baseline) or max(baseline) < min(candidate)
     return Change(share, p, real=abs(share) > tolerance and apart and p <= ALPHA / tests)
 

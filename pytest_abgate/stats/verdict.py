@@ -19,10 +19,12 @@ State = Literal["regression", "parity", "inconclusive", "incomplete"]
 
 
 class Verdict(Record):
+    """The decision on a comparison, with its reasons and the figures that it rests on."""
+
     state: State
     reasons: tuple[str, ...]
     findings: tuple[str, ...]
-    """Worth a look, but they decide nothing."""
+    """Things that are worth a look, but decide nothing."""
     bare_rule: bool | None
     """Whether pass^k simply fell by over 0.02, with no test."""
     comparison: Comparison
@@ -36,7 +38,11 @@ def decide(
     gaps: Sequence[str] = (),
     stopped_after: int | None = None,
 ) -> Verdict:
-    """`gaps` are the reasons why the run is incomplete, and `stopped_after` the tasks that an early stop needed."""
+    """Decide the verdict on a comparison.
+
+    `gaps` are the reasons why the run is incomplete, and `stopped_after` is the number of tasks that an early stop
+    needed.
+    """
     deciding = _deciding(comparison)
     falls = [
         f"{label} fell by {points(-each.delta)} points (95% interval {interval(each)}), {chance(comparison.p)}"
@@ -66,9 +72,11 @@ def decide(
 
 
 def all_zero_gap(comparison: Comparison, from_tasks: int | None) -> list[str]:
+    """Return a reason to call the run incomplete if both arms scored only 0, on at least `from_tasks` tasks."""
     tasks = comparison.overall.tasks
-    broken = from_tasks is not None and comparison.all_zero and tasks >= from_tasks
-    return [f"both arms scored 0 on all {tasks} tasks, so the set-up is likely broken"] * broken
+    if from_tasks is not None and comparison.all_zero and tasks >= from_tasks:
+        return [f"both arms scored 0 on all {tasks} tasks, so the set-up is likely broken"]
+    return []
 
 
 def describe_excess(excess: Excess) -> str:
@@ -77,6 +85,7 @@ def describe_excess(excess: Excess) -> str:
 
 
 def _deciding(comparison: Comparison) -> dict[str, Figure]:
+    """Return the overall pass^1 and pass^k, by their labels. These are the figures that can decide a regression."""
     figures = comparison.overall.pass_at
     return {comparison.label(k): figures[k] for k in (1, max(figures)) if figures[k].delta is not None}
 
@@ -84,19 +93,20 @@ def _deciding(comparison: Comparison) -> dict[str, Figure]:
 def _without_regression(
     comparison: Comparison, figures: dict[str, Figure], tolerance: float
 ) -> tuple[State, list[str]]:
+    """Choose between parity and inconclusive, by whether the intervals rule out a drop beyond the tolerance."""
     label, worst = min(figures.items(), key=lambda item: item[1].low or 0.0)
     low, high, delta = worst.low or 0.0, worst.high or 0.0, worst.delta or 0.0
     if -low <= tolerance:
         return "parity", [f"a drop of more than {points(tolerance)} points is ruled out ({label} {interval(worst)})"]
-    ruled_out = f"a drop in {label} of more than {points(-low)} points is ruled out"
-    reasons = [
-        f"no regression found; {'there are too few tasks to tell' if low <= -1 and comparison.binary else ruled_out}"
-    ]
+    if low <= -1 and comparison.binary:
+        reasons = ["no regression found; there are too few tasks to tell"]
+    else:
+        reasons = [f"no regression found; a drop in {label} of more than {points(-low)} points is ruled out"]
     tasks = comparison.overall.tasks
     if tolerance > 0:
         # The interval narrows with the root of the size, except for its padding, which narrows with the size itself.
         differing = comparison.overall.wins + comparison.overall.losses > 0
-        spread = (tasks + 2) * (max(delta - low, high - delta) / tolerance) ** 2 * differing
+        spread = (tasks + 2) * (max(delta - low, high - delta) / tolerance) ** 2 if differing else 0.0
         needed = max(math.ceil(spread), math.ceil(Z * math.sqrt(2) / tolerance) - 2, tasks + 1)
         reasons.append(f"equal arms would show parity within {points(tolerance)} points at about {needed:,} tasks")
     return "inconclusive", reasons
@@ -111,6 +121,7 @@ def _domain_drops(comparison: Comparison) -> list[str]:
 
 
 def points(share: float) -> str:
+    """Write a share as percentage points."""
     return f"{share * 100:.1f}"
 
 

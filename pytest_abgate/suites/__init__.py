@@ -1,4 +1,4 @@
-"""The built-in suites. Each lists its tasks and plays one episode."""
+"""The built-in suites. Each lists its tasks and plays their episodes."""
 
 from typing import Any
 

@@ -28,7 +28,7 @@ class Scored(EpisodeResult):
 
     reward: float
     failed_checks: tuple[str, ...] = ()
-    """What cost it reward, a sentence for each."""
+    """One sentence for each check that cost the episode reward."""
     repeats: tuple[dict[str, JsonValue], ...] = ()
     """The figures of each run of a load generator."""
 
@@ -46,7 +46,7 @@ class HarnessFailed(EpisodeResult):
 
     error: str
     raised: bool = False
-    """It raised an exception, which a faulty call in an earlier turn may explain. Otherwise its process died."""
+    """True if the harness raised an exception, which an earlier faulty call may explain. False if its process died."""
 
 
 @dataclass(frozen=True)
@@ -55,4 +55,4 @@ class Unmeasured(EpisodeResult):
 
     reason: str
     final: bool = False
-    """That is the arm's doing, so another attempt would only look for a better result."""
+    """Whether the arm caused it. The episode is then not played again, which would only look for a better result."""

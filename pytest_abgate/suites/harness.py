@@ -16,7 +16,7 @@ def python_of(venv: Path | None) -> Path:
 
 
 def version_in(venv: Path | None, package: str, remedy: str) -> str:
-    """Without starting that environment's Python."""
+    """Read a package's version without starting the environment's Python. Raises `InputError` if it is absent."""
     if venv and not python_of(venv).exists():
         raise InputError(f"harness_venv {venv} has no bin/python. {remedy}")
     folders = [str(path) for path in venv.glob("lib*/python*/*-packages")] if venv else sys.path
@@ -27,7 +27,7 @@ def version_in(venv: Path | None, package: str, remedy: str) -> str:
 
 
 def environment_for(leg: Leg, inherited: Mapping[str, str]) -> dict[str, str]:
-    """With the leg's `harness_env`."""
+    """Build a harness's environment variables: the inherited ones, then ours, then the leg's `harness_env`."""
     # The harnesses open their own UTF-8 files in the locale's encoding.
     ours = {"HF_HUB_DISABLE_TELEMETRY": "1", "DO_NOT_TRACK": "1", "PYTHONUTF8": "1"}
     try:
@@ -37,6 +37,7 @@ def environment_for(leg: Leg, inherited: Mapping[str, str]) -> dict[str, str]:
 
 
 def fingerprint(root: Path, files: Iterable[Path]) -> str:
+    """Hash the files' contents and their paths under `root`."""
     digest = hashlib.sha256()
     for path in sorted(files):
         digest.update(f"{path.relative_to(root)}\0".encode() + path.read_bytes())

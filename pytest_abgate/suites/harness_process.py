@@ -1,4 +1,4 @@
-"""A long-lived harness process that takes orders as JSON lines, and answers them in any order."""
+"""A long-lived harness process that takes jobs as JSON lines, and answers them in any order."""
 
 import asyncio
 import contextlib
@@ -24,7 +24,10 @@ _START_SECONDS = 300
 
 
 class HarnessProcess:
-    """The process says `{}` once it is ready, and exits when its stdin closes, so it cannot outlive the run."""
+    """Our end of a suite's worker, which `serving.py` runs in the harness's interpreter.
+
+    The process writes `{}` once it is ready. It exits when its stdin closes, so it cannot outlive the run.
+    """
 
     def __init__(
         self,
@@ -35,9 +38,10 @@ class HarnessProcess:
         first: Mapping[str, Any] | None = None,
         shared: SharedWorker | None = None,
     ) -> None:
-        """Each new process is given the order `first`."""
+        """Prepare the process without starting it. Each new process is sent the job `first` before any other."""
         self._argv = [str(python), "-P", str(Path(__file__).with_name("serving.py")), str(worker)]
-        self._argv += [shared.socket] if shared and shared.hold else []
+        if shared and shared.hold:
+            self._argv.append(shared.socket)
         self._environment, self._log, self._first, self._shared = environment, log, first, shared
         self._process: asyncio.subprocess.Process | None = None
         self._jobs: asyncio.StreamWriter | None = None
@@ -49,7 +53,7 @@ class HarnessProcess:
         self._starting = asyncio.Lock()
 
     async def start(self) -> None:
-        """Also starts a new one after a crash."""
+        """Start the process unless it is running. After a crash, this starts a new process."""
         async with self._starting:
             if self._reader and not self._reader.done():
                 return
@@ -60,6 +64,7 @@ class HarnessProcess:
                 raise RunError(f"the harness failed as it started: {answer['error']}")
 
     async def _attach(self) -> Streams | None:
+        """Connect to the shared worker, or return None if this user has no such worker running."""
         if self._shared and not self._shared.hold:
             with contextlib.suppress(OSError):
                 answers, jobs = await asyncio.open_unix_connection(f"\0{self._shared.socket}", limit=_LONGEST_LINE)
@@ -95,7 +100,7 @@ class HarnessProcess:
         return process.stdout, process.stdin
 
     async def ask(self, job: Mapping[str, Any]) -> dict[str, Any]:
-        """The answer; or, if the process dies first, one with only an `error`."""
+        """Send a job and return its answer. If the process dies first, the answer holds only an `error`."""
         await self.start()
         return await self._ask(job)
 
@@ -133,7 +138,10 @@ class HarnessProcess:
 
 
 def ask_once(make: Callable[[Path], HarnessProcess], job: Mapping[str, Any]) -> dict[str, Any]:
-    """For collection, which may or may not be inside an event loop. `make` is given a log."""
+    """Start a process, ask it one job and stop it. `make` builds the process, given the path of a log.
+
+    It uses a thread of its own, because pytest's collection may or may not be inside an event loop.
+    """
 
     async def ask(process: HarnessProcess) -> dict[str, Any]:
         try:

@@ -9,7 +9,7 @@ from pytest_abgate.suites.protocol import EpisodeRequest
 
 
 class ProcessPlayer:
-    """A player that gives each episode to a harness process as a job. A subclass writes it and reads the answer."""
+    """A player that sends each episode to a harness process as a job. A subclass implements `job` and `result`."""
 
     def __init__(self, process: HarnessProcess) -> None:
         self.process = process

@@ -1,4 +1,8 @@
-"""What a suite provides."""
+"""What a suite provides, and what it is given.
+
+A suite lists a leg's tasks in a `Catalog`, and makes one `Player` for each arm. The run sends the player an
+`EpisodeRequest` for each trial of each task, and the player returns one of the endings in `endings.py`.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -18,109 +22,147 @@ Keys = TypeVar("Keys", bound=Leg)
 
 @dataclass(frozen=True)
 class Task:
+    """One problem of a benchmark. Each arm plays it once for each trial."""
+
     domain: str
+    """The group of tasks that this task is reported under, such as `retail`."""
     id: str
+    """The task's name, which is unique within its domain and is the same in every run."""
     family: str = ""
-    """Tasks that test the same thing. A cap that leaves a whole family out is reported."""
+    """A name shared by tasks that test the same thing. A cap that leaves a whole family out is reported."""
     parties: tuple[Party, ...] = ("agent",)
-    """Whom its episodes call."""
+    """The models that the task's episodes call: the `agent`, which is the arm, and any `user` or `judge`."""
     data: Any = field(default=None, repr=False, compare=False)
-    """The suite's own."""
+    """Anything that the suite's player needs in order to play the task. The run passes it on unread."""
 
 
 @dataclass(frozen=True)
 class Catalog:
+    """A suite's tasks for one leg, with the facts about them that the run records and reports."""
+
     harness: Harness
+    """The name, version and fingerprint of the program that plays and scores the episodes."""
     tasks: Mapping[str, list[Task]]
-    """All of each of the leg's domains, before any cap."""
+    """Every task of each of the leg's domains. The run applies the leg's cap afterwards."""
     fingerprints: Mapping[str, str]
+    """For each domain, a text that changes whenever its tasks do, so that runs of different tasks are not mixed."""
     warning: str | None = None
-    """Shown when a real model is scored."""
+    """A caveat about the scores. Reports show it only if the scripted model played no part in the run."""
     notices: tuple[str, ...] = ()
+    """Sentences that every report of the run shows."""
     cases: Cases | None = None
+    """Set by a suite whose outputs are known. One new failure is then a regression, with no statistics."""
     rewards_are_speeds: bool = False
+    """Whether the rewards are throughputs, which are judged by the spread of their repeats."""
     tapped: bool = True
-    """False where the harness calls the arms by itself, so that nothing is seen on the wire."""
+    """Whether model calls pass the tap. False if the harness calls the arms itself, so that no wire is recorded."""
 
 
 class SharedWorker(NamedTuple):
-    """A worker that outlives one run, so that reruns do not wait for its imports."""
+    """The address of a worker that outlives one run, so that reruns do not wait for the harness's imports."""
 
     socket: str
+    """The name of the abstract Unix socket on which the worker listens."""
     hold: bool
-    """Start it, rather than use it if it is there."""
+    """Whether this player starts the worker. Otherwise it uses the worker only if that is already running."""
 
 
 @dataclass(frozen=True)
 class PlayerContext:
-    """What a player is given."""
+    """What a player is told about its run when it is made."""
 
     role: Role
+    """The arm that the player plays on: `baseline` or `candidate`."""
     tasks: Sequence[Task]
-    """Those that it will be asked to play."""
+    """The tasks that the player will be asked to play."""
     environment: Mapping[str, str]
-    """For its processes. It holds no key."""
+    """The environment variables for any process that the player starts. They hold no API key."""
     log: Path
+    """The file for the harness's output."""
     secrets: Collection[str]
-    """To be masked in that log."""
+    """The values that must be masked in the log."""
     scripted: bool
-    """The scripted model answers, so it needs cues."""
+    """Whether the scripted model answers for the arms. If so, a prompt needs a cue that tells it what to say."""
     shared_worker: SharedWorker
+    """Where to find or hold a worker between runs. Only a suite that sets `shares_worker` needs it."""
 
 
 @dataclass(frozen=True)
 class EpisodeRequest:
+    """One episode for a player to play: a trial of a task, and where to send its model calls."""
+
     task: Task
     trial: int
+    """The number of the trial, counted from 0."""
     urls: Mapping[Party, str] = field(repr=False)
-    """The tap's, for this episode alone."""
+    """The base URL of each of the task's parties. They lead to the tap, and serve this episode alone."""
     models: Mapping[Party, str]
+    """The model name to put in each party's requests."""
     arm: Endpoint | None = None
-    """The arm itself, only for a suite that is not `tapped`."""
+    """The arm's own endpoint. It is given only if the catalog is not `tapped`."""
 
 
 class Player(Protocol):
     """Plays one arm's episodes, many at a time."""
 
     async def start(self) -> None:
-        """Raises `RunError` if the harness cannot run."""
+        """Get ready to play. Raises `RunError` if the harness cannot run."""
 
-    async def play(self, episode: EpisodeRequest) -> EpisodeResult: ...
+    async def play(self, episode: EpisodeRequest) -> EpisodeResult:
+        """Play one episode, and return its ending, such as `Scored(1.0)`.
 
-    async def stop(self) -> None: ...
+        A `RunError` ends the whole run. Any other exception ends only this episode.
+        """
+
+    async def stop(self) -> None:
+        """End the player's processes, and close its connections."""
 
 
 class Suite(Generic[Keys]):
+    """A benchmark that legs can run. A subclass sets `name` and `keys`, and implements `catalog` and `player`.
+
+    The hook `pytest_abgate_suites` registers it.
+    """
+
     name: ClassVar[str]
+    """The value of a leg's `suite` key that selects this suite."""
     keys: type[Keys]
-    """The leg's table: `Leg`, or a subclass with the suite's own keys and defaults."""
+    """The class of the leg's table: `Leg`, or a subclass with the suite's own keys and defaults."""
     all_zero_from: ClassVar[int | None] = None
+    """If both arms score 0 throughout on at least this many tasks, the run is incomplete. None turns that off."""
     smoke_domain: ClassVar[str | None] = None
-    """The one that `--leg-smoke` keeps. Without one, it keeps them all."""
+    """The domain that `--leg-smoke` keeps. With None, it keeps all domains."""
     shares_worker: ClassVar[bool] = False
-    """`abgate up` holds a player, whose worker the players of reruns can use."""
+    """Whether `abgate up` keeps a player running, so that the players of reruns can use its worker."""
     always_scripted: ClassVar[bool] = False
-    """Its tasks are known outputs, so the scripted model stands behind the arms, and only their frontends matter."""
+    """Whether the scripted model always stands behind the arms, because only their frontends are tested."""
     needs_quiet_arms: ClassVar[bool] = False
-    """Other work would disturb it. It starts once both arms are up, and they are not probed while `/health` answers."""
+    """Whether other work would disturb the measurement.
+
+    Such a suite starts only when both arms are up, and an arm is not probed as long as its `/health` answers.
+    """
     needs_a_floor_alone: ClassVar[bool] = True
-    """Without a baseline or a `min_score`, its figures would be of no use."""
+    """Whether a leg without a baseline must set `min_score`, because its figures would otherwise be of no use."""
 
     def catalog(self, leg: Keys) -> Catalog:
-        """Called during collection, so it must be quick and import no harness. Raises `InputError`."""
+        """List the leg's tasks. Raises `InputError` if the leg's keys cannot be used.
+
+        It is called during pytest's collection, so it must be quick and import no harness.
+        """
         raise NotImplementedError
 
     def player(self, leg: Keys, context: PlayerContext) -> Player:
+        """Make the player for one arm. The run calls the player's `start` before its first episode."""
         raise NotImplementedError
 
     def read(self, document: Any) -> Saved | None:
-        """A result file of this suite's harness, for `abgate compare`. None if it is not one."""
+        """Read the parsed JSON of a result file for `abgate compare`. Return None if another harness wrote it."""
         return None
 
     def read_path(self, path: Path) -> Saved | None:
-        """The same for results that are not one JSON document each: a file, or a whole folder."""
+        """Like `read`, for a file or a whole folder whose results are not single JSON documents."""
         return None
 
     def playbook(self, task: Task) -> JsonValue:
-        """What the scripted user and judge need to play this task."""
+        """Return what the scripted user and judge need to play this task, or None if they have no part in it."""
         return None

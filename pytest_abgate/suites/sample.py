@@ -7,6 +7,7 @@ from pytest_abgate.suites.protocol import Task
 
 
 def capped(tasks: Sequence[Task], cap: int, sample: str) -> list[Task]:
+    """Keep at most `cap` tasks: the first ones, or a sample that is spread over the families. 0 keeps all."""
     if not cap or cap >= len(tasks):
         return list(tasks)
     if sample == "first":
@@ -18,13 +19,15 @@ def capped(tasks: Sequence[Task], cap: int, sample: str) -> list[Task]:
     places = Counter(list(families)[:cap])
     while places.total() < cap:
         places[max(families, key=lambda name: len(families[name]) / (places[name] + 1))] += 1
-    kept = {
-        families[name][place * len(families[name]) // count] for name, count in places.items() for place in range(count)
-    }
+    kept: set[Task] = set()
+    for name, count in places.items():
+        members = families[name]
+        kept.update(members[place * len(members) // count] for place in range(count))
     return [task for task in tasks if task in kept]
 
 
 def left_out(domain: str, tasks: Sequence[Task], kept: Sequence[Task], sample: str) -> str | None:
+    """Return a notice if the cap left out whole families of a domain's tasks, and None otherwise."""
     seen = {task.family for task in kept}
     missing = Counter(task.family for task in tasks if task.family not in seen)
     if not missing:

@@ -10,12 +10,15 @@ from pytest_abgate.records import ArmRecord, Harness, PairKey, Routing, Turn, Us
 
 @dataclass(frozen=True)
 class SavedEpisode:
+    """One episode, as a harness saved it."""
+
     reward: float | None
     cause: str | None = None
+    """Why the episode has no reward, or what ended it early."""
     failed_checks: tuple[str, ...] = ()
     turns: tuple[Turn, ...] = ()
     usage: Usage | None = None
-    """Without it, the replies' own counts are added up."""
+    """The arm's tokens. If it is None, the counts in the replies are added up."""
     seconds: float = 0.0
     latencies: tuple[float, ...] = ()
     repeats: tuple[dict[str, JsonValue], ...] = ()
@@ -28,7 +31,7 @@ class Saved:
 
     name: str
     harness: Harness
-    """Results can be compared only if its name is the same."""
+    """The harness that saved the results. Two sides can be compared only if their harnesses have the same name."""
     tasks: Mapping[tuple[str, str], str | None]
     """Each task that was planned, with a fingerprint of what it asks where that is known."""
     trials: int
@@ -37,7 +40,10 @@ class Saved:
     routed: bool = False
     routing: Routing | None = None
     by_position: bool = False
-    """Its ids are only places in a file, so a task that differs or is absent is a gap, not a sign of other tasks."""
+    """Whether task ids are only positions in a file.
+
+    A task that differs or is absent is then a gap in the data, and not a sign that the sides ran different tasks.
+    """
     notices: tuple[str, ...] = ()
     arm: ArmRecord | None = None
-    """What a run of ours recorded of the arm."""
+    """The record of the arm, if the results come from a run of ours."""

@@ -1,8 +1,8 @@
 """Runs a suite's worker in its harness's interpreter: `python serving.py WORKER.py [SOCKET]`.
 
-The worker has a class `Harness`, whose `answer(order)` is called on a thread for each JSON line of stdin. It may have
-`on_reply(frames)`, to say that an exception came from reading a model's reply. With the name of an abstract
-socket, this user's other processes can give it orders too. It imports nothing of ours.
+The worker has a class `Harness`, whose `answer(job)` is called on a thread for each JSON line of stdin. The worker may
+also have a function `on_reply(frames)`, which says whether an exception came from reading a model's reply. Given the
+name of an abstract socket, it takes jobs from this user's other processes too. This file imports nothing of ours.
 """
 
 import contextlib
@@ -27,6 +27,7 @@ def _described(error: BaseException) -> str:
 
 
 def _converse(worker: dict[str, Any], harness: Any, jobs: Iterable[bytes], answers: IO[bytes]) -> None:
+    """Say that the worker is ready, and then answer each job on a thread of its own."""
     on_reply, writing = worker.get("on_reply", lambda frames: False), threading.Lock()
 
     def say(answer: dict[str, Any]) -> None:

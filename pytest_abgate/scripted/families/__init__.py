@@ -12,6 +12,7 @@ FAMILIES: dict[str, Family] = {
 
 
 def family_of(model: str) -> Family | None:
+    """Find the family that a model id belongs to, or return None."""
     return next((family for family in FAMILIES.values() if re.search(family.matches, model, re.IGNORECASE)), None)
 
 

@@ -26,18 +26,19 @@ def _calls(calls: Sequence[ToolCall]) -> str:
 
 
 class Harmony(Family):
+    """The family of gpt-oss, which writes reasoning, calls and text in channels and has no think tags."""
+
     def write(self, output: Output, *, think_is_open: bool = False) -> str:
         if output.verbatim is not None:
             return output.verbatim
-        thought = f"<|channel|>analysis<|message|>{output.reasoning}{_NEXT}" * bool(output.reasoning)
+        thought = f"<|channel|>analysis<|message|>{output.reasoning}{_NEXT}" if output.reasoning else ""
         if not output.calls:
             return f"{thought}<|channel|>final<|message|>{output.text}<|return|>"
-        return (
-            thought + f"<|channel|>commentary<|message|>{output.text}{_NEXT}" * bool(output.text) + _calls(output.calls)
-        )
+        preamble = f"<|channel|>commentary<|message|>{output.text}{_NEXT}" if output.text else ""
+        return thought + preamble + _calls(output.calls)
 
     def can_write(self, output: Output) -> bool:
-        """A call ends the turn, and there is no think tag to leave open."""
+        """Whether the output fits harmony, in which a call ends the turn and no think tag can be left open."""
         return len(output.calls) < 2 and not output.after and output.closes_think
 
 

@@ -50,6 +50,7 @@ _SECOND = CaseCall(name="get_order_items", arguments={"order_id": "W-2"})
 
 
 def _one_value(name: str, schema: Json, value: Any, *, tool: str = "record", key: str = "value", **more: Any) -> Case:
+    """Build a case that calls a tool with one argument, which has this schema and this value."""
     parameters: Json = {"type": "object", "properties": {key: schema}, "required": [key]}
     if "$ref" in schema:
         parameters["$defs"] = {"Text": _STRING, "Item": {"type": "object", "properties": {"id": _STRING}}}
@@ -131,4 +132,5 @@ def _requests() -> list[Case]:
 
 
 def groups(family: Family) -> dict[str, list[Case]]:
+    """Return the built-in cases for a model family, by group."""
     return {"values": _values(family), "schemas": _schemas(), "shapes": _shapes(), "requests": _requests()}

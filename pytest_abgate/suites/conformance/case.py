@@ -12,7 +12,7 @@ from pytest_abgate.wire.chat import read_messages
 
 
 def _from_json(value: Any) -> Any:
-    """TOML has no null, so a table may also be written as JSON text."""
+    """Parse a value that is given as JSON text. TOML has no null, so a table may be written in that way."""
     try:
         return json.loads(value) if isinstance(value, str) else value
     except ValueError:
@@ -23,17 +23,23 @@ Object = Annotated[dict[str, JsonValue], BeforeValidator(_from_json)]
 
 
 class Tool(Table):
+    """A tool that a case's request offers."""
+
     name: v.Word
     description: str = "Does it."
     parameters: Object = Field(default={"type": "object", "properties": {}})
 
 
 class CaseCall(Table):
+    """A call that the model writes in a case, and that the reply must hold."""
+
     name: v.Word
     arguments: Object = Field(default={})
 
 
 class Case(Table):
+    """One known output of the model, with the request that it answers."""
+
     name: Annotated[v.Word, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_-]{0,30}$")]
     tools: tuple[Tool, ...] = ()
     request: Object = Field(default={})
@@ -50,8 +56,11 @@ class Case(Table):
     cut: Literal["reasoning", "call"] | None = None
     """Where `max_tokens` ends the output."""
     open: bool = False
+    """True if no one reply is right, so that the arms are only compared with each other."""
     compare_prompts: bool = False
+    """Whether the prompts that the two engines got are compared too."""
     families: v.Words = ()
+    """The model families that the case is for. Empty means all of them."""
 
     @model_validator(mode="before")
     @classmethod
@@ -64,12 +73,15 @@ class Case(Table):
 
     @property
     def meaning(self) -> Output:
+        """What the model means to say in this case, before any family's markup."""
         earlier = sum(len(message.calls) for message in read_messages(list(self.history)))
         calls = tuple(ToolCall(call.name, call.arguments, earlier) for call in self.calls)
         return Output(self.reasoning, self.text, calls, self.closes_think, self.after, self.output)
 
 
 class Known(Table):
+    """A `[[known]]` entry: a failure that is expected, and so is no regression."""
+
     case: v.Word
     """A test's name, in which `*` stands for anything."""
     fault: v.Word | None = None
@@ -78,5 +90,7 @@ class Known(Table):
 
 
 class CaseFile(Table):
+    """A user's file of cases and known failures."""
+
     case: tuple[Case, ...] = ()
     known: tuple[Known, ...] = ()

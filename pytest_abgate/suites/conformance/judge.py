@@ -19,6 +19,7 @@ def _fault(name: str, kind: str, detail: str | None) -> Fault:
 
 
 def _change(written: Any, got: Any) -> str:
+    """Say in what way an argument's value was changed."""
     was, now = (_TYPE_NAMES.get(type(value), "null") for value in (written, got))
     if was != now:
         return f"{was} became {now}"
@@ -49,7 +50,9 @@ def _call_faults(request: Request, reply: Reply, meant: Output) -> Iterator[Faul
                 if key not in arguments or key not in wrote.arguments:
                     kind = "an argument was dropped" if key in wrote.arguments else "an argument was added"
                     yield _fault("altered_value", kind, f"{call.name}.{key}: {kind}")
-                elif (was := typed(wrote.arguments[key])) != (now := typed(arguments[key])):
+                    continue
+                was, now = typed(wrote.arguments[key]), typed(arguments[key])
+                if was != now:
                     detail = f"{call.name}.{key} was written as {was[:80]}, and came back as {now[:80]}"
                     yield _fault("altered_value", _change(wrote.arguments[key], arguments[key]), detail)
 
@@ -82,11 +85,17 @@ def _form_faults(request: Request, reply: Reply) -> Iterator[Fault]:
 
 
 def faults(request: Request, reply: Reply, case: Case) -> tuple[Fault, ...]:
-    """One defect often shows in several ways, so only the first kind of difference is named."""
+    """Name the reply's faults in its calls, or else in its text, or else in its form.
+
+    One defect often shows in several ways, so only the first kind of difference is named.
+    """
     if case.cut and reply.finish != "length":
         return (_fault("finish_mismatch", "cut output is not marked", f"finish_reason is {reply.finish}, not length"),)
     if case.is_open:
         return ()
     meant = case.meaning
     stages = (_call_faults(request, reply, meant), _text_faults(request, reply, meant), _form_faults(request, reply))
-    return checks.once_each(next(filter(None, map(list, stages)), []))
+    for stage in stages:
+        if found := checks.once_each(stage):
+            return found
+    return ()

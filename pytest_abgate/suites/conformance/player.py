@@ -29,12 +29,16 @@ if TYPE_CHECKING:
 
 
 class Test(NamedTuple):
+    """The data of a conformance task: one case, either whole or streamed."""
+
     case: Case
     chunk: int | None
-    """Tokens a chunk, or None for a whole reply."""
+    """The number of tokens in each streamed chunk, or None for a whole reply."""
 
 
 class CasePlayer:
+    """Sends each case's request to one arm, and scores the reply 1 if it has no fault."""
+
     def __init__(self, leg: Leg, environment: Mapping[str, str], log: Path) -> None:
         self._leg = leg
         self._environment = environment
@@ -89,10 +93,11 @@ class CasePlayer:
         return chat.request(episode.models["agent"], [*opening, *case.history], tools, temperature=0) | case.request
 
     def _opening(self) -> str:
-        """A prompt's end, which says whether the template has opened the reasoning."""
+        """Render a sample prompt, whose end shows whether the template opens the reasoning."""
         return frontend.prompt_of(chat.request("", [chat.message("user", "Hi")]), self._model) or ""
 
     def _tokens_until_cut(self, case: Case, written: str) -> int:
+        """Choose a token limit that ends the output inside its reasoning or its call, as the case asks."""
         whole = len(self._model.vocabulary.encode(written))
         without_calls = self._model.write(dataclasses.replace(case.meaning, calls=()), self._opening())
         before_calls = len(self._model.vocabulary.encode(without_calls))
@@ -105,7 +110,7 @@ class CasePlayer:
             return response.status, (await response.read()).decode(errors="replace")
 
     async def _recall(self, episode: EpisodeRequest, cue: Cue) -> dict[str, str]:
-        """The `prompt` that the engine got, and what it `wrote`. Empty where the answer does not come through whole."""
+        """Ask the engine for the `prompt` that it got and what it `wrote`. The result is empty if that fails."""
         question = chat.message("user", str(Cue(cue.id, recall=True)))
         _, body = await self._post(episode, json.dumps(chat.request(episode.models["agent"], [question])))
         try:
@@ -115,7 +120,9 @@ class CasePlayer:
 
 
 def _expected(case: Case) -> str:
-    if case.is_open:
-        return "finish_reason length; beyond that, " * bool(case.cut) + "no one answer is right"
+    if case.cut:
+        return "finish_reason length; beyond that, no one answer is right"
+    if case.open:
+        return "no one answer is right"
     calls = [{"name": call.name, "arguments": call.arguments} for call in case.calls]
     return as_json({"reasoning": case.reasoning, "content": case.text + case.after, "tool_calls": calls})

@@ -26,31 +26,32 @@ from pytest_abgate.suites.tau2.install import locate
 CUSTOM = "custom"
 GROUPS = ("values", "schemas", "shapes", "requests", *tau2_cases.DOMAINS, CUSTOM)
 _CHUNKS = {"whole": None, "stream1": 1, "stream5": 5, "stream64": 64}
-_BORROWED_CHUNKS = ("whole", "stream5")
+_TAU2_CHUNKS = ("whole", "stream5")
 
 
 class ConformanceLeg(Leg):
+    """A leg of the conformance suite, whose domains are the groups of cases."""
+
     domains: v.Words = GROUPS
 
     @field_validator("domains")
     @classmethod
     def _keep_the_parser_cases(cls, domains: tuple[str, ...]) -> tuple[str, ...]:
-        """A τ² leg's domains narrow only the τ² groups, or its gate would pass without the cases that matter."""
-        only_tau2 = set(domains) <= set(tau2_cases.DOMAINS)
-        return (
-            tuple(each for each in GROUPS if each in domains or each not in tau2_cases.DOMAINS)
-            if only_tau2
-            else domains
-        )
+        """Let a τ² leg's domains narrow only the τ² groups, or its gate would pass without the cases that matter."""
+        if set(domains) <= set(tau2_cases.DOMAINS):
+            return tuple(each for each in GROUPS if each in domains or each not in tau2_cases.DOMAINS)
+        return domains
 
     @model_validator(mode="before")
     @classmethod
     def _every_case_once(cls, table: dict[str, Any]) -> dict[str, Any]:
-        """A τ² leg becomes this one by its `suite` alone, and its sampling keys mean nothing for known outputs."""
+        """Override the keys for sampling tasks, which a τ² leg keeps when only its `suite` is changed."""
         return table | {"tasks": 0, "trials": 1, "replay_turns": 0, "stop_early": False, "max_unscored": 0}
 
 
 class Conformance(Suite[ConformanceLeg]):
+    """The suite that tests the arms' parsers on known outputs of the scripted model."""
+
     name = "conformance"
     keys = ConformanceLeg
     always_scripted = True
@@ -107,7 +108,7 @@ def _read_cases(path: Path | None) -> CaseFile:
         file = validate(CaseFile, table, path.parent)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-    for families in (*(case.families for case in file.case), *(known.families for known in file.known)):
+    for families in [case.families for case in file.case] + [known.families for known in file.known]:
         if unknown := next((name for name in families if name not in FAMILIES), None):
             raise InputError(f'{path}: family "{unknown}" is unknown. {suggest(unknown, FAMILIES)}')
     if unknown := next((each.fault for each in file.known if each.fault and each.fault not in BUILT_IN_FAULTS), None):
@@ -116,7 +117,7 @@ def _read_cases(path: Path | None) -> CaseFile:
 
 
 def _tasks(group: str, cases: list[Case], family: Family) -> list[Task]:
-    modes = _BORROWED_CHUNKS if group in tau2_cases.DOMAINS else tuple(_CHUNKS)
+    modes = _TAU2_CHUNKS if group in tau2_cases.DOMAINS else tuple(_CHUNKS)
     return [
         Task(group, f"{case.name}-{mode}", data=Test(case, _CHUNKS[mode]))
         for case in cases
@@ -126,7 +127,7 @@ def _tasks(group: str, cases: list[Case], family: Family) -> list[Task]:
 
 
 def _matching(pattern: str, tasks: list[Task]) -> tuple[str, ...]:
-    """By a case's name for all its forms, or by a test's name, or by the end of its node id."""
+    """Find the tests that a pattern names: by their case's name, their own name, or the end of their node id."""
     ending = "::".join(pattern.split("::")[-2:])
 
     def names(task: Task) -> tuple[str, ...]:

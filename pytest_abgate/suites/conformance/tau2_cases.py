@@ -23,7 +23,7 @@ _asking = asyncio.Lock()
 
 
 def cases(install: Install, domain: str) -> list[Case]:
-    """The call with the most to parse stands for its tool. The schemas are added when the case is played."""
+    """Make a case for each tool from its longest expected call. The schemas are added when the case is played."""
     actions = [
         action
         for task in base_tasks(install, domain)
@@ -44,19 +44,19 @@ def offered(tools: Tools, case: Case) -> list[dict[str, Any]]:
 async def tools(
     install: Install, domains: Collection[str], environment: Mapping[str, str], log: Path
 ) -> dict[str, Tools]:
-    """Only the harness can say, and importing it takes seconds, so its answer is kept while it is unchanged."""
+    """Ask the harness for each domain's tools. Importing it takes seconds, so answers are cached until it changes."""
     path = cache_dir() / f"tau2-tools-{fingerprint(install.package, install.package.rglob('*.py'))}.json"
     async with _asking:
         known: dict[str, Tools] = json.loads(path.read_bytes()) if path.exists() else {}
         if missing := [domain for domain in domains if domain not in known]:
-            pipe = tau2_process(install, environment, log)
+            process = tau2_process(install, environment, log)
             try:
                 for domain in missing:
-                    answer = await pipe.ask({"tools_of": domain})
+                    answer = await process.ask({"tools_of": domain})
                     if "error" in answer:
                         raise RunError(f"τ² did not list its {domain} tools: {answer['error']}")
                     known[domain] = {party: answer[party] for party in ("assistant", "user")}
             finally:
-                await pipe.stop()
+                await process.stop()
             write_atomically(path, json.dumps(known).encode())
     return known

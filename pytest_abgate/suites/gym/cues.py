@@ -9,7 +9,10 @@ from pytest_abgate.suites.gym.rollouts import inputs
 
 
 def with_cue(row: Mapping[str, Any], name: str) -> dict[str, Any]:
-    """From the two fields in which most environments keep their answer. For any other, the model just says OK."""
+    """Return the row with a cue for its `expected_answer` and `ground_truth`, where most environments keep answers.
+
+    If the row has neither field, the model just says OK.
+    """
     answer = row.get("expected_answer")
     say, wrong = ("OK", "") if answer is None else (f"\\boxed{{{answer}}}", "I do not know.")
     cue = {"role": "user", "content": str(Cue(name, _calls(row.get("ground_truth")), say, wrong=wrong))}

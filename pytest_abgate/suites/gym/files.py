@@ -22,6 +22,7 @@ _PLANNED, _FAILED = "_materialized_inputs", "_failures"
 
 
 def read(path: Path) -> Saved | None:
+    """Read a rollout file or a folder of them, or return None if the path holds no rollouts."""
     files = files_starting(path, _holds_rollouts)
     if not files:
         return None
@@ -35,6 +36,7 @@ def read(path: Path) -> Saved | None:
         names += _read_file(file, file.stem if len(files) > 1 else "gym", tasks, episodes)
     models = {turn.served_by for episode in episodes.values() for turn in episode.turns}
     condition = _document(files[0].with_name("switchyard-condition.json"))
+    unindexed_trials = any(key.trial and not key.task.isdigit() for key in episodes)
     return Saved(
         name=str(condition.get("route") or next(iter(names), None) or files[0].stem),
         harness=Harness(name=HARNESS, version="unknown", fingerprint="unknown"),
@@ -45,7 +47,7 @@ def read(path: Path) -> Saved | None:
         routed=bool(condition) or files[0].with_name("switchyard-stats.json").exists() or len(models) > 1,
         routing=_routing(files[0].with_name("switchyard-stats.json")),
         by_position=True,
-        notices=(_UNINDEXED,) * any(key.trial and not key.task.isdigit() for key in episodes),
+        notices=(_UNINDEXED,) if unindexed_trials else (),
     )
 
 
@@ -77,9 +79,11 @@ def _routing(path: Path) -> Routing | None:
 
 
 def _keyed(file: Path, domain: str) -> Iterator[tuple[PairKey, Json]]:
-    """Older files have no indices and are unsorted, so there a task is known by what it asks."""
+    """Yield each row with its key. Older files are unsorted and lack indices, so a task is known by what it asks."""
     seen: Counter[str] = Counter()
-    for number, row in read_objects(file) if file.exists() else ():
+    if not file.exists():
+        return
+    for number, row in read_objects(file):
         try:
             task = str(row["_ng_task_index"]) if "_ng_task_index" in row else rollouts.task_fingerprint(row).split()[0]
             yield PairKey(domain, task, int(row.get("_ng_rollout_index", seen[task]))), row
@@ -91,7 +95,7 @@ def _keyed(file: Path, domain: str) -> Iterator[tuple[PairKey, Json]]:
 def _read_file(
     file: Path, domain: str, tasks: dict[tuple[str, str], str | None], episodes: dict[PairKey, SavedEpisode]
 ) -> Counter[str]:
-    """Adds its tasks and episodes, and returns the names of its agents."""
+    """Add one file's results to `tasks` and `episodes`, and count the names of its agents."""
     planned = dict(sorted(_keyed(_beside(file, _PLANNED), domain), key=lambda item: _order(item[0])))
     tasks |= {key.task_key: rollouts.task_fingerprint(row) for key, row in planned.items()}
     episodes |= dict.fromkeys(planned, SavedEpisode(None, "the rollout is missing: it was planned, but not saved"))

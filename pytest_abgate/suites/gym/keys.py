@@ -13,6 +13,8 @@ from pytest_abgate.store.secrets import written_key
 
 
 class GymLeg(Leg):
+    """A leg with the keys of the gym suite."""
+
     domains: v.Words = ("mcqa",)
     data: dict[str, v.Location] = {}
     agents: dict[str, dict[Role, v.Origin]] = {}
@@ -22,7 +24,7 @@ class GymLeg(Leg):
     @model_validator(mode="before")
     @classmethod
     def _by_domain(cls, table: dict[str, Any]) -> dict[str, Any]:
-        """A leg with one domain need not name it again."""
+        """File `data` and `agents` under the domain, where a leg with one domain has not named it again."""
         domains = v.commas(table.get("domains", cls.model_fields["domains"].default))
         if not isinstance(domains, list | tuple) or len(domains) != 1:
             return table
@@ -38,7 +40,9 @@ class GymLeg(Leg):
         if place := written_key(self.gym_config):
             raise ValueError(f'gym_config.{place} holds a key. Write "${{oc.env:NAME}}", and pass NAME in harness_env')
         refuse_misspelt("data", self.data, self.domains)
-        for domain in self.domains if self.agents else ():
+        if not self.agents:
+            return self
+        for domain in self.domains:
             for role, arm in self.arms.items():
                 if role not in self.agents.get(domain, {}):
                     raise ValueError(f"agents.{domain}.{role} is missing. Give each arm's agent its URL")

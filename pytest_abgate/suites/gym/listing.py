@@ -19,25 +19,31 @@ _REMEDY = "Set harness_venv to an environment with nemo-gym 0.7, which needs Pyt
 
 
 class Domain(Record):
+    """One Gym environment: its rows, and what its servers need."""
+
     source: str
     purpose: str = "given"
-    """`given` by the leg, or Gym's word for its own data set: `benchmark`, `validation` or `example`."""
+    """Where the rows come from: `given` by the leg, or Gym's own `benchmark`, `validation` or `example` data."""
     lines: list[tuple[int, Any]]
-    """Each row, with any prompt applied, and its line's number."""
+    """The line number and the content of each row, with any prompt applied."""
     verifier: str = ""
     parties: tuple[Party, ...] = ("agent",)
     ports: int = 0
+    """The number of servers that the environment has."""
     config: Any = None
     code: tuple[Path, ...] = ()
 
 
 class Listing(NamedTuple):
+    """The version of Gym, and the leg's domains by name."""
+
     version: str
     domains: dict[str, Domain]
 
 
-def worker_command(leg: GymLeg, job: str) -> tuple[str, ...]:
-    return (str(python_of(leg.harness_venv)), "-P", str(Path(__file__).with_name("worker") / "main.py"), job)
+def worker_command(leg: GymLeg, action: str) -> tuple[str, ...]:
+    """Build the command that runs our worker in Gym's interpreter. `action` is `describe` or `serve`."""
+    return (str(python_of(leg.harness_venv)), "-P", str(Path(__file__).with_name("worker") / "main.py"), action)
 
 
 def worker_environment(leg: GymLeg, environment: Mapping[str, str]) -> dict[str, str]:
@@ -50,15 +56,17 @@ def worker_environment(leg: GymLeg, environment: Mapping[str, str]) -> dict[str,
 
 
 def listing(leg: GymLeg) -> Listing:
+    """Describe the leg's domains. Raises `InputError` if Gym cannot run one of them."""
     given = {name: leg.data[name] for name in leg.domains if name in leg.data}
     data = {name: Domain(source=str(path), lines=read_objects(path)) for name, path in given.items()}
     if leg.agents and not leg.harness_venv:
         if absent := next((name for name in leg.domains if name not in data), None):
             raise InputError(f"data.{absent} is missing. Name its rows, or set harness_venv to use those of Gym.")
         return Listing("unknown", data)
-    if not (version := version_in(leg.harness_venv, "nemo-gym", _REMEDY)).startswith("0.7."):
+    version = version_in(leg.harness_venv, "nemo-gym", _REMEDY)
+    if not version.startswith("0.7."):
         raise InputError(f"harness_venv has nemo-gym {version}. {_REMEDY}")
-    order = {
+    job = {
         "domains": leg.domains,
         "data": {name: {"source": each.source, "lines": each.lines} for name, each in data.items()},
         "config": leg.gym_config,
@@ -67,7 +75,7 @@ def listing(leg: GymLeg) -> Listing:
     }
     environment = worker_environment(leg, inherited(()))
     done = subprocess.run(
-        worker_command(leg, "describe"), input=json.dumps(order).encode(), env=environment, capture_output=True
+        worker_command(leg, "describe"), input=json.dumps(job).encode(), env=environment, capture_output=True
     )
     if done.returncode:
         said = [line for line in done.stderr.decode(errors="replace").splitlines() if line[:1].strip()]

@@ -22,15 +22,17 @@ from pytest_abgate.wire.json_text import loads
 
 _HEADER = "X-Abgate-Episode"
 _ON_REPLY = ("invalid response from model server", "NeMoGymChatCompletion", "KeyError('choices')")
-"""In the errors of a reply that Gym cannot read."""
+"""Phrases in the errors that Gym gives for a reply that it cannot read."""
 
 
-def naming(line: str, models: Mapping[Party, str]) -> dict[str, str]:
+def naming(channel_url: str, models: Mapping[Party, str]) -> dict[str, str]:
     """The header that tells our Gym where a rollout's model calls go. Its value is also a valid rollout id."""
-    return {_HEADER: base64.urlsafe_b64encode(json.dumps([line, dict(models)]).encode()).decode().rstrip("=")}
+    return {_HEADER: base64.urlsafe_b64encode(json.dumps([channel_url, dict(models)]).encode()).decode().rstrip("=")}
 
 
 class GymPlayer:
+    """Plays one arm's rollouts, on Gym servers that we start or on the agents that the leg names."""
+
     def __init__(self, leg: GymLeg, context: PlayerContext) -> None:
         self._context = context
         sizes = {task.domain: task.data.ports for task in context.tasks}

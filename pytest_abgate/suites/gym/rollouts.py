@@ -20,6 +20,7 @@ def _text(content: Any) -> str:
 
 
 def inputs(row: Json) -> list[Json]:
+    """Return a row's input as a list of items, even if it is written as plain text."""
     given = row["responses_create_params"]["input"]
     return [{"role": "user", "content": given}] if isinstance(given, str) else list(given)
 
@@ -30,7 +31,7 @@ def asked(row: Json) -> str:
 
 
 def task_fingerprint(row: Json) -> str:
-    """What it asks, and then each answer that it holds. A rollout may have dropped those of its row."""
+    """Hash what a row asks, and each of its answers, as separate words. A rollout may lack its row's answers."""
     parts = (asked(row), *(row.get(key) for key in ("expected_answer", "ground_truth")))
     return " ".join(
         "-" if part is None else hashlib.sha256(json.dumps(part, sort_keys=True).encode()).hexdigest()[:12]
@@ -39,7 +40,7 @@ def task_fingerprint(row: Json) -> str:
 
 
 def reward_of(rollout: Json) -> tuple[float | None, str | None]:
-    """Its reward, or why it has none."""
+    """Return the rollout's reward and None, or None and the reason why it has no reward."""
     reward = rollout.get("reward")
     if rollout.get("mask_sample"):
         why = ": ".join(str(rollout[key]) for key in ("failure_kind", "failure_reason") if rollout.get(key))
@@ -60,7 +61,7 @@ def failed_checks(rollout: Json) -> tuple[str, ...]:
 
 
 def innermost(error: str) -> str:
-    """Each of Gym's servers wraps the error of the one behind it in quotes of its own."""
+    """Extract the original message from an error. Each of Gym's servers quotes the error of the server behind it."""
     plain = " ".join(re.sub(r"\\+n|\\+", "", error.rpartition("calling an inner server: b")[2]).split())
     return plain.strip("'\"")[:300]
 
@@ -74,7 +75,7 @@ def usage_of(rollout: Json, calls: int) -> Usage:
 
 
 def turns_of(rollout: Json) -> tuple[Turn, ...]:
-    """Gym joins all of a rollout's steps into one list, so a turn ends where the environment speaks again."""
+    """Split a rollout into turns. Gym joins all steps into one list, so a turn ends where the environment speaks."""
     response = rollout.get("response") or {}
     history = [_message(item) for item in inputs(rollout)]
     start, turns = 0, []
@@ -105,7 +106,7 @@ def _message(item: Json) -> Message:
 
 
 def _steps(output: list[Json]) -> Iterator[tuple[list[Json], list[Json]]]:
-    """What the model was told, and what it then said."""
+    """Yield, for each step, what the model was told and what it then said."""
     told: list[Json] = []
     said: list[Json] = []
     for item in output:
@@ -113,6 +114,9 @@ def _steps(output: list[Json]) -> Iterator[tuple[list[Json], list[Json]]]:
         if said and not by_model:
             yield told, said
             told, said = [], []
-        (said if by_model else told).append(item)
+        if by_model:
+            said.append(item)
+        else:
+            told.append(item)
     if said:
         yield told, said

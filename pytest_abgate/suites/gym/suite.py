@@ -23,27 +23,33 @@ _ATTACHED = (
 
 
 class Row(NamedTuple):
+    """The data of a Gym task: its row, and the size of its environment."""
+
     row: dict[str, Any]
     ports: int
-    """The number of servers that its environment has."""
+    """The number of servers that the row's environment has."""
 
 
 class Gym(Suite[GymLeg]):
+    """The NeMo Gym suite, in which each row of an environment is a task."""
+
     name = "gym"
     keys = GymLeg
 
     def catalog(self, leg: GymLeg) -> Catalog:
         version, domains = listing(leg)
-        examples = [
+        notices = [
             f"{name} runs on Gym's {len(each.lines)} example rows. Name a JSONL file in data for a real measurement."
             for name, each in domains.items()
             if each.purpose == "example"
         ]
+        if leg.agents:
+            notices.append(_ATTACHED)
         return Catalog(
             harness=Harness(name=files.HARNESS, version=version, fingerprint="attached" if leg.agents else "hosted"),
             tasks={name: list(_tasks(name, each)) for name, each in domains.items()},
             fingerprints={name: _fingerprint(each) for name, each in domains.items()},
-            notices=(*examples, *[_ATTACHED] * bool(leg.agents)),
+            notices=tuple(notices),
             tapped=not leg.agents,
         )
 
@@ -69,6 +75,7 @@ def _tasks(name: str, domain: Domain) -> Iterator[Task]:
 
 
 def _problem(row: dict[str, Any], verifier: str) -> str | None:
+    """Say what makes a row unusable, or return None."""
     request = row.get("responses_create_params")
     if not isinstance(request, dict) or not isinstance(request.get("input"), str | list):
         return "it has no responses_create_params.input"
@@ -87,7 +94,7 @@ def _problem(row: dict[str, Any], verifier: str) -> str | None:
 
 
 def _fingerprint(domain: Domain) -> str:
-    """Of the rows, the servers' configuration and their code."""
+    """Hash a domain's rows, and the configuration and code of its servers."""
     code = [fingerprint(folder, folder.glob("*.py")) for folder in domain.code]
     whole = json.dumps([[row for _, row in domain.lines], domain.config, code], sort_keys=True)
     return hashlib.sha256(whole.encode()).hexdigest()[:12]

@@ -25,6 +25,7 @@ def failed_checks(metric: str, score: float, target: Any, answers: Any) -> tuple
 
 
 def read(path: Path) -> Saved | None:
+    """Read a samples file or a folder of them, or return None if the path holds no samples."""
     tasks: dict[tuple[str, str], str | None] = {}
     episodes: dict[PairKey, SavedEpisode] = {}
     scored_by: dict[str, str] = {}
@@ -58,11 +59,11 @@ def read(path: Path) -> Saved | None:
 
 
 def _metric(file: Path, task: str, rows: Sequence[Mapping[str, Any]]) -> str:
-    """The first that is a share of 0 to 1 for each document, and of which more is better."""
-    results = [loads(decode(each.read_bytes())) for each in file.parent.glob("results_*.json")]
-    directions = {
-        name: up for each in results if each for name, up in each.get("higher_is_better", {}).get(task, {}).items()
-    }
+    """Choose the first metric that scores each document from 0 to 1, and for which higher is better."""
+    directions: dict[str, Any] = {}
+    for path in file.parent.glob("results_*.json"):
+        if results := loads(decode(path.read_bytes())):
+            directions.update(results.get("higher_is_better", {}).get(task, {}).items())
     names = rows[0].get("metrics") or [key for key, value in rows[0].items() if isinstance(value, float)]
     for name in names:
         scores = [row[name] for row in rows if row.get(name) is not None]
@@ -82,6 +83,7 @@ def _episode(row: Mapping[str, Any], metric: str, label: str) -> SavedEpisode:
 
 
 def _first(value: Any) -> Any:
+    """Return the first plain value inside nested lists and objects."""
     while isinstance(value, list | dict) and value:
         value = next(iter(value.values())) if isinstance(value, dict) else value[0]
     return value

@@ -26,6 +26,8 @@ _REMEDY = "Install lm-eval[api] 0.4.13, or set harness_venv to an environment th
 
 
 class LmEvalLeg(Leg):
+    """A leg with the keys of the lm-eval suite."""
+
     domains: v.Words = ("gsm8k",)
     trials: v.Positive = 1
     include_path: v.Location | None = None
@@ -34,13 +36,17 @@ class LmEvalLeg(Leg):
 
 
 class Document(NamedTuple):
+    """One document of an lm-eval task, and the metric that scores it."""
+
     task: str
-    """lm-eval's, of which a domain that is a group has several."""
+    """The name of lm-eval's task. A domain that is one of lm-eval's groups has several tasks."""
     number: int
     metric: str
 
 
 class LmEval(Suite[LmEvalLeg]):
+    """The suite of lm-eval's generative tasks, in which each document is a task of ours."""
+
     name = "lm-eval"
     keys = LmEvalLeg
 
@@ -77,6 +83,7 @@ def _process(
 
 
 def _loading(leg: LmEvalLeg) -> dict[str, Any]:
+    """Write the job that has the worker load the leg's tasks."""
     return {"domains": leg.domains, "include_path": leg.include_path and str(leg.include_path)}
 
 
@@ -92,12 +99,16 @@ def _tasks(domain: str, members: Mapping[str, Any], wanted: str | None) -> Itera
         if (metric := next(named, None)) is None:
             which = f'metric "{wanted}"' if wanted else "metric"
             raise InputError(f"{name} has no {which} that is a mean. {suggest(wanted or '', task['metrics'])}")
-        prefix, family = (f"{name.removeprefix(f'{domain}_')}-", name) if len(members) > 1 else ("", "")
+        prefix = family = ""
+        if len(members) > 1:
+            prefix, family = name.removeprefix(f"{domain}_") + "-", name
         for number in range(task["documents"]):
             yield Task(domain, f"{prefix}{number}", family, data=Document(name, number, metric))
 
 
 class _Player(ProcessPlayer):
+    """Has lm-eval's worker play and score each document."""
+
     def __init__(self, leg: LmEvalLeg, context: PlayerContext) -> None:
         self._scripted = context.scripted
         limits: dict[str, int] = {}

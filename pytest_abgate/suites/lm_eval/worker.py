@@ -19,10 +19,12 @@ _WEEK = 7 * 24 * 3600
 
 
 class _BuiltError(Exception):
-    """The prompts are built."""
+    """Raised to leave `simple_evaluate` once it has built the prompts."""
 
 
 class Harness:
+    """Answers three kinds of job: describe the tasks, build their prompts, and play one document."""
+
     def __init__(self) -> None:
         import lm_eval.evaluator
         from lm_eval.models.openai_completions import LocalChatCompletion
@@ -50,6 +52,8 @@ class Harness:
 
     def _build(self, manager: Any, job: Json) -> Json:
         class Stopping(self._client):  # type: ignore[name-defined,misc]
+            """A client that ends the evaluation in place of sending its first request."""
+
             def generate_until(self, *arguments: Any, **options: Any) -> None:
                 raise _BuiltError
 
@@ -108,7 +112,7 @@ def _add_cue(request: Any, cue: str, target: Any) -> None:
 
 
 def _manager(domains: list[str], include_path: str | None) -> Any:
-    """Indexing the built-in tasks takes seconds, so it is left out where the leg's own are enough."""
+    """Make a task manager. It skips the built-in tasks, which take seconds to index, if the leg's own are enough."""
     from lm_eval.tasks import TaskManager
 
     own = TaskManager(include_path=include_path, include_defaults=False) if include_path else None
@@ -134,4 +138,5 @@ def _describe(task: Any) -> Json:
 
 
 def on_reply(frames: list[str]) -> bool:
+    """Whether an exception that passed through these functions came from reading the model's reply."""
     return "generate_until" in frames

@@ -20,7 +20,7 @@ _NOT_THE_AGENT = ("infrastructure_error", "unexpected_error", "user_error")
 
 
 def _fingerprint(*parts: Any) -> str:
-    """Of letters and digits alone, so that saving a file in another encoding or layout does not change it."""
+    """Hash only the letters and digits, so that saving a file in another encoding or layout changes nothing."""
     return hashlib.sha256(re.sub(r"[^A-Za-z0-9]", "", typed(parts)).encode()).hexdigest()[:12]
 
 
@@ -35,6 +35,7 @@ def _add(episodes: dict[PairKey, SavedEpisode], key: PairKey, episode: SavedEpis
 
 
 def read_tau2(document: Any) -> Saved | None:
+    """Read a result file of τ²-bench, or return None if the document is something else."""
     if not isinstance(document, dict) or not {"info", "tasks", "simulations"} <= document.keys():
         return None
     info = document["info"]
@@ -49,17 +50,10 @@ def read_tau2(document: Any) -> Saved | None:
             _add(episodes, key, SavedEpisode(None, f"it ended with {ending}: {error or 'no reward'}"))
         else:
             messages = [each for each in simulation.get("messages") or () if _seen_by_agent(each)]
-            _add(
-                episodes,
-                key,
-                SavedEpisode(
-                    reward,
-                    None,
-                    failed_checks(simulation),
-                    _turns(messages, [_message(each) for each in messages]),
-                    seconds=_reward(simulation.get("duration")) or 0,
-                ),
-            )
+            checks = failed_checks(simulation)
+            turns = _turns(messages, [_message(each) for each in messages])
+            seconds = _reward(simulation.get("duration")) or 0
+            _add(episodes, key, SavedEpisode(reward, failed_checks=checks, turns=turns, seconds=seconds))
     # The commit is that of the folder that tau2 ran in, so the layout is the surer sign of which harness it was.
     recent = "simulation_index" in document or "text_streaming_config" in info
     tasks: dict[tuple[str, str], str | None] = dict.fromkeys(key.task_key for key in episodes)
@@ -81,7 +75,7 @@ def read_tau2(document: Any) -> Saved | None:
 
 
 def _seen_by_agent(message: Json) -> bool:
-    """In telecom the user has tools too."""
+    """Whether the agent saw this message. In telecom the user has tools too, whose calls the agent never sees."""
     return message.get("requestor") != "user" and not (message["role"] == "user" and message.get("tool_calls"))
 
 
@@ -100,7 +94,8 @@ def _turns(messages: Sequence[Json], history: Sequence[Message]) -> tuple[Turn, 
     for index, (saved, message) in enumerate(zip(messages, history, strict=True)):
         if message.role != "assistant":
             continue
-        incoming, start = tuple(each for each in history[start:index] if each.role != "system"), index + 1
+        incoming = tuple(each for each in history[start:index] if each.role != "system")
+        start = index + 1
         # The greeting comes before anything is asked, and is the harness's.
         if incoming:
             usage, raw = saved.get("usage") or {}, read_saved_completion(saved.get("raw_data") or {})
@@ -119,6 +114,7 @@ def _turns(messages: Sequence[Json], history: Sequence[Message]) -> tuple[Turn, 
 
 
 def read_tau1(document: Any) -> Saved | None:
+    """Read a result file of the original τ-bench, or return None if the document is something else."""
     first = document[0] if isinstance(document, list) and document else None
     if not isinstance(first, dict) or not {"task_id", "reward", "traj"} <= first.keys():
         return None

@@ -5,7 +5,7 @@ from typing import Any
 
 
 def failed_checks(simulation: Mapping[str, Any]) -> tuple[str, ...]:
-    """Only those in the task's reward basis: the harness also records checks that do not count."""
+    """Describe each failed check in the task's reward basis. The harness also records checks that do not count."""
     info = simulation.get("reward_info") or {}
     if info.get("reward") == 1:
         return ()

@@ -19,7 +19,7 @@ _LARGE = ("RetailDB", "FlightDB")
 
 
 def _canonical(value: Any) -> str:
-    """As the harness writes a database in order to hash it."""
+    """Write a value as the harness writes a database in order to hash it."""
     return json.dumps(value, sort_keys=True, default=str)
 
 
@@ -37,7 +37,7 @@ def _entry(key: str, record: Any) -> bytes:
 
 
 class _Table(dict[str, Any]):
-    """Shares the original's records, and makes its own of each one before handing it out."""
+    """One episode's view of a table. It shares the original's records, and copies a record before handing it out."""
 
     def __init__(self, original: _Original) -> None:
         super().__init__(original.records)
@@ -55,7 +55,7 @@ class _Table(dict[str, Any]):
         return self[key] if key in self else default  # noqa: SIM401
 
     def __iter__(self) -> Iterator[str]:
-        """Overriding it makes `dict(table)` and `{**table}` come through `__getitem__`."""
+        """Iterate as a dict does. The override makes `dict(table)` and `{**table}` go through `__getitem__`."""
         return super().__iter__()
 
     def _owning_all(self) -> Any:
@@ -87,7 +87,7 @@ class _Table(dict[str, Any]):
 
 
 def _once(work: Callable[..., Any]) -> Callable[..., Any]:
-    """Cached, and done by one thread while the others wait."""
+    """Cache a function, so that one thread does the work while the others wait for its result."""
     cached, lock = functools.cache(work), threading.Lock()
 
     def call(*arguments: Any) -> Any:
@@ -147,7 +147,7 @@ def _keep_schemas() -> None:
 
 
 def tune() -> bool:
-    """Whether the installed version is one that it knows."""
+    """Patch the harness if its installed version is in `KNOWN`, and return whether it was patched."""
     installed = [(name, each.version) for name in KNOWN for each in importlib.metadata.distributions(name=name)]
     if not installed or any(version not in KNOWN[name] for name, version in installed):
         return False

@@ -19,7 +19,7 @@ _thread = threading.local()
 
 
 class _JudgeArguments(Mapping[str, Any]):
-    """Upstream reads the judge's arguments from a global, but each episode has its own URL."""
+    """The judge's arguments for the current thread. Upstream reads them from a global, but each episode has a URL."""
 
     def __getitem__(self, key: str) -> Any:
         return _thread.judge[key]
@@ -44,6 +44,8 @@ def _arguments(url: str) -> Json:
 
 
 class Harness:
+    """Answers two kinds of job: play one episode, and list a domain's tools."""
+
     def __init__(self) -> None:
         from loguru import logger
 
@@ -120,4 +122,5 @@ class Harness:
 
 
 def on_reply(frames: list[str]) -> bool:
+    """Whether an exception that passed through these functions came from reading a model's reply."""
     return any(name in ("generate", "validate", "evaluate_nl_assertions", "generate_next_message") for name in frames)

@@ -1,4 +1,4 @@
-"""One run of the load generator, under the keys that InferenceX publishes."""
+"""The figures of one run of the load generator, under the keys that InferenceX publishes."""
 
 import re
 from collections.abc import Mapping
@@ -12,7 +12,7 @@ _LATENCY = re.compile(r"(mean|median|std|p[\d.]+)_(ttft|tpot|itl|e2el)_ms")
 
 
 def gpu_count(arm: Arm) -> int | None:
-    """None for a server of which the leg says nothing."""
+    """Count the arm's GPUs, or return None for a server whose GPUs the leg does not state."""
     if arm.gpus and arm.gpus != "auto" and "tp" not in arm.model_fields_set and arm.gpus_needed <= 1:
         return len(arm.gpus) * arm.nodes if arm.kind == "command" else 1
     if arm.gpus and arm.gpus_needed:
@@ -21,6 +21,7 @@ def gpu_count(arm: Arm) -> int | None:
 
 
 def published(raw: Mapping[str, float], gpus: int | None) -> dict[str, Any]:
+    """Convert the load generator's raw figures to InferenceX's keys and units."""
     total, output = raw["total_token_throughput"], raw["output_throughput"]
     rates = {"tput_per_gpu": total, "input_tput_per_gpu": total - output, "output_tput_per_gpu": output}
     figures: dict[str, Any] = {key: rate / gpus if gpus else None for key, rate in rates.items()}
@@ -34,7 +35,7 @@ def published(raw: Mapping[str, float], gpus: int | None) -> dict[str, Any]:
 
 
 def unfit(raw: Mapping[str, float], output_length: int | None, first_error: str | None) -> str | None:
-    """Why this run's speed means nothing."""
+    """Say why this run's speed means nothing, or return None if the run is sound."""
     if (failed := raw["num_prompts"] - raw["completed"]) > _MOST_FAILED * raw["num_prompts"]:
         first = f"; the first with {first_error[:200]}" if first_error else ""
         return f"{failed} of {raw['num_prompts']} requests failed, which is over {_MOST_FAILED:.0%}{first}"

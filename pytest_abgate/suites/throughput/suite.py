@@ -1,4 +1,4 @@
-"""One task for each concurrency. Its episode is all the repeats, in which the two arms take turns."""
+"""The throughput suite, with one task for each concurrency. An episode is all of that task's repeats."""
 
 import asyncio
 import contextlib
@@ -35,6 +35,8 @@ def _listed(value: Any) -> Any:
 
 
 class ThroughputLeg(Leg):
+    """A leg with the keys of the throughput suite."""
+
     concurrency: Annotated[tuple[v.Positive, ...], BeforeValidator(_listed), Field(min_length=1)] = (1, 4, 16, 64)  # type: ignore[assignment]
     isl: v.Positive = 1024
     osl: v.Positive = 1024
@@ -47,6 +49,7 @@ class ThroughputLeg(Leg):
     @model_validator(mode="before")
     @classmethod
     def _one_pair_each(cls, table: dict[str, Any]) -> dict[str, Any]:
+        """Give each concurrency one pair, whose repeats stand in for trials. The lengths name the only domain."""
         lengths = "x".join(str(table.get(key, cls.model_fields[key].default)).strip() for key in ("isl", "osl"))
         repeats = {"repeats": table["trials"]} if "trials" in table else {}
         return repeats | table | {"domains": [lengths], "trials": 1, "stop_early": False, "max_unscored": 0}
@@ -57,11 +60,14 @@ class ThroughputLeg(Leg):
 
 
 def _environment(leg: ThroughputLeg) -> Path | None:
+    """Find the environment whose vLLM makes the load: `harness_venv`, or else that of the `vllm` command."""
     found = programs.find("vllm", leg.candidate.venv)
     return leg.harness_venv or (found.resolve().parents[1] if found else None)
 
 
 class Throughput(Suite[ThroughputLeg]):
+    """The suite that measures each arm's speed with `vllm bench serve`."""
+
     name = "throughput"
     keys = ThroughputLeg
     needs_quiet_arms = True
@@ -77,11 +83,12 @@ class Throughput(Suite[ThroughputLeg]):
                 "the GPUs of only one arm are known, so throughput per GPU does not compare. Set the other's tp."
             )
         version = version_in(_environment(leg), "vllm", _REMEDY)
+        one_after_the_other = leg.mode == "sequential" and leg.baseline is not None
         return Catalog(
             harness=Harness(name="vllm bench serve", version=version, fingerprint="random prompts"),
             tasks={domain: [Task(domain, f"conc{level}", data=level) for level in sorted(set(leg.concurrency))]},
             fingerprints={domain: domain},
-            notices=(_IN_TURN,) * (leg.mode == "sequential" and leg.baseline is not None),
+            notices=(_IN_TURN,) if one_after_the_other else (),
             rewards_are_speeds=True,
             tapped=False,
         )
@@ -91,6 +98,8 @@ class Throughput(Suite[ThroughputLeg]):
 
 
 class _Player(ProcessPlayer):
+    """Runs the load generator against one arm, taking turns with the other arm's player."""
+
     def __init__(self, leg: ThroughputLeg, context: PlayerContext, turn: asyncio.Lock) -> None:
         self._leg, self._arm, self._scripted, self._turn = leg, leg.arm(context.role), context.scripted, turn
         environment = environment_for(
@@ -128,7 +137,7 @@ class _Player(ProcessPlayer):
         )
 
     async def _run(self, episode: EpisodeRequest, repeat: int) -> dict[str, Any] | None:
-        """None if it ran out of time. The generator itself would wait six hours for a frozen server."""
+        """Run one repeat, or return None if time runs out. The generator would wait six hours for a frozen server."""
         assert episode.arm is not None
         leg, answer = self._leg, None
         limit = leg.request_timeout * (leg.requests_per_slot + leg.warmups_per_slot)

@@ -9,6 +9,8 @@ from typing import Any
 
 
 class Harness:
+    """Answers each job with one run of `vllm bench serve`, or with a check of its arguments."""
+
     def __init__(self) -> None:
         from vllm.benchmarks import serve
         from vllm.utils.argparse_utils import FlexibleArgumentParser
@@ -39,7 +41,8 @@ class Harness:
         if job.get("check"):
             return self._load_tokenizer(arguments)
         # This process serves one arm.
-        os.environ.update({"OPENAI_API_KEY": job["key"]} if job["key"] else {})
+        if job["key"]:
+            os.environ["OPENAI_API_KEY"] = job["key"]
         result = self._main(arguments)
         errors = [error for error in result.get("errors") or () if error]
         figures = {key: value for key, value in result.items() if isinstance(value, int | float) and abs(value) < 1e300}

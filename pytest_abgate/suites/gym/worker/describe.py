@@ -14,7 +14,7 @@ from .environment import Environment, Json, RefusedError, config_files, find
 
 
 def _prepared(environment: Environment, dataset: Json, cache: Path) -> Path:
-    """Runs a benchmark's own script once. It writes beside itself, so it runs from a copy."""
+    """Run a benchmark's script once, and return the file of its rows. It writes beside itself, so a copy is run."""
     script = find(dataset["prepare_script"])
     target = cache / Path(dataset["jsonl_fpath"]).relative_to(Path(dataset["jsonl_fpath"]).anchor)
     target.parent.mkdir(parents=True, exist_ok=True)
@@ -46,8 +46,10 @@ def _own_dataset(environment: Environment, cache: Path) -> tuple[Json, Path]:
 
 
 def _require_messages(given: Any, read: Any, where: str) -> None:
-    """Gym's schema takes an item that it cannot place for a list of MCP tools, and the rollout fails later."""
-    for index, (item, parsed) in enumerate(zip(given, read, strict=True) if isinstance(given, list) else ()):
+    """Refuse a malformed input item. Gym's schema would take it for a list of MCP tools, and fail later."""
+    if not isinstance(given, list):
+        return
+    for index, (item, parsed) in enumerate(zip(given, read, strict=True)):
         if parsed.type == "mcp_list_tools" and item.get("type") is None:
             raise RefusedError(
                 f"{where}: responses_create_params.input[{index}] is no message: it needs content, and the role user, "
@@ -56,6 +58,7 @@ def _require_messages(given: Any, read: Any, where: str) -> None:
 
 
 def _checked(environment: Environment, dataset: Json, source: str, lines: list[tuple[int, Json]]) -> Iterator[Json]:
+    """Yield each row with its prompt applied, or refuse the first row that breaks Gym's schemas."""
     import pydantic
     from nemo_gym import prompt, task_data
     from nemo_gym.openai_utils import NeMoGymResponseCreateParamsNonStreaming as Request
@@ -78,24 +81,24 @@ def _checked(environment: Environment, dataset: Json, source: str, lines: list[t
             raise RefusedError(f"{source}: line {number}: {error.args[0]}. Mend that row.") from None
         except pydantic.ValidationError as error:
             problem = max(error.errors(), key=lambda each: len(each["loc"]))
-            field = ".".join(filter(None, [place, *(str(part) for part in problem["loc"] if str(part).isidentifier())]))
+            field = ".".join(part for part in map(str, (place, *problem["loc"])) if part.isidentifier())
             raise RefusedError(f"{source}: line {number}: {field}: {problem['msg']}. Mend that row.") from None
         yield row
 
 
-def _describe(domain: str, order: Json) -> Json:
-    environment = Environment(domain, order["config"])
-    if not order["attached"]:
+def _describe(domain: str, job: Json) -> Json:
+    environment = Environment(domain, job["config"])
+    if not job["attached"]:
         environment.require_no_ray()
         if "agent" not in environment.parties:
             raise RefusedError(
                 f"{environment.agent} has no model_server, so it would not call the arms. Set one in gym_config."
             )
-    if given := order["data"].get(domain):
+    if given := job["data"].get(domain):
         benchmarks = (each for each in environment.datasets(environment.agent) if each.get("type") == "benchmark")
         dataset, source, lines = {**next(benchmarks, {}), "type": "given"}, given["source"], given["lines"]
     else:
-        dataset, path = _own_dataset(environment, Path(order["cache"], importlib.metadata.version("nemo-gym")))
+        dataset, path = _own_dataset(environment, Path(job["cache"], importlib.metadata.version("nemo-gym")))
         numbered = enumerate(path.read_bytes().split(b"\n"), start=1)
         source, lines = str(path), [(number, json.loads(line)) for number, line in numbered if line.strip()]
     rows = _checked(environment, dataset, source, lines)
@@ -111,11 +114,12 @@ def _describe(domain: str, order: Json) -> Json:
     }
 
 
-def describe(order: Json) -> Json:
-    if unknown := next((domain for domain in order["domains"] if domain not in config_files()), None):
+def describe(job: Json) -> Json:
+    """Answer with each domain's description, or with the reason why a domain is `unknown` or `refused`."""
+    if unknown := next((domain for domain in job["domains"] if domain not in config_files()), None):
         return {"unknown": unknown, "known": sorted(config_files())}
     try:
-        domains = {domain: _describe(domain, order) for domain in order["domains"]}
+        domains = {domain: _describe(domain, job) for domain in job["domains"]}
     except RefusedError as error:
         return {"refused": str(error)}
     return {"version": importlib.metadata.version("nemo-gym"), "domains": domains}

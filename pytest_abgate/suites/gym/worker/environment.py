@@ -10,14 +10,15 @@ from .no_ray import NEEDS_RAY
 Json = dict[str, Any]
 MODELS, AGENTS, RESOURCES = "responses_api_models", "responses_api_agents", "resources_servers"
 TAP = "http://127.0.0.1:1/"
-"""Where Gym's model servers think that their endpoint is. Each request is sent on to its own episode's line."""
+"""Where Gym's model servers think that their endpoint is. Each request is redirected to its episode's channel."""
 
 
 class RefusedError(Exception):
-    """Its message is for the user."""
+    """A domain cannot be run. The message is written for the user."""
 
 
 def find(relative: str | Path) -> Path:
+    """Resolve a path as Gym does, under the user's folders or Gym's own."""
     import nemo_gym
 
     return Path(nemo_gym._resolve_under_cwd_or_install(relative))
@@ -32,7 +33,7 @@ class Environment:
         self.domain = domain
         self._config = _parsed(domain, overrides)
         self.written: Json = OmegaConf.to_container(self._config)
-        """With `${...}` left as it is, so that it holds no key from the environment."""
+        """The configuration with each `${...}` left as written, so that it holds no key from the environment."""
         self._instances: dict[str, Any] = {
             name: (kind, *next(iter(table[kind].items())))
             for name, table in self.written.items()
@@ -48,7 +49,7 @@ class Environment:
         self._include(self.agent)
 
     def owner(self, agent: str) -> str:
-        """The server whose schema the agent's rows follow."""
+        """Name the server whose schema the agent's rows follow."""
         name = (self._instances[agent][2].get("resources_server") or {}).get("name")
         return str(name) if name in self._instances else agent
 
@@ -61,6 +62,7 @@ class Environment:
         return any(each.get("type") == purpose for each in self.datasets(agent))
 
     def _include(self, name: str) -> None:
+        """Add a server and all that it refers to, and point its references to models at our model servers."""
         from omegaconf import OmegaConf
 
         if name in self.servers:
@@ -77,8 +79,10 @@ class Environment:
                 self._include(reference["name"])
                 continue
             # Also where Gym has the policy judge itself, which would give each arm a judge of its own.
-            simulates = re.search("user|simulat|customer", field)
-            party = "agent" if kind == AGENTS and field == "model_server" else "user" if simulates else "judge"
+            if kind == AGENTS and field == "model_server":
+                party = "agent"
+            else:
+                party = "user" if re.search("user|simulat|customer", field) else "judge"
             reference["name"] = f"abgate_{party}"
             self.parties.add(party)
 
@@ -88,7 +92,7 @@ class Environment:
         return find(Path(kind, implementation, entrypoint)).parents[entrypoint.count("/")]
 
     def require_no_ray(self) -> None:
-        """A server that inherits its declaration is stopped by the import hook instead."""
+        """Refuse a server that declares that it needs Ray. The import hook stops one that only inherits that."""
         for name, (_, _, settings) in self.servers.items():
             source = (self.folder(name) / settings["entrypoint"]).read_text()
             if re.search(r"^\s+ray_enabled\b.*=\s*True\b", source, re.MULTILINE):
@@ -96,6 +100,7 @@ class Environment:
 
 
 def _references(value: Any, field: str = "") -> Iterator[tuple[str, Json]]:
+    """Yield each reference to another server in a server's settings, with the field that holds it."""
     if isinstance(value, dict) and value.get("type") in (MODELS, AGENTS, RESOURCES) and "name" in value:
         yield field, value
     elif isinstance(value, dict):
@@ -107,7 +112,7 @@ def _references(value: Any, field: str = "") -> Iterator[tuple[str, Json]]:
 
 
 def config_files() -> dict[str, Path]:
-    """By the name that a leg gives. Benchmarks win over environments, and the user's folder over Gym's."""
+    """Find Gym's configs, by domain name. Benchmarks win over environments, and the user's folder over Gym's."""
     import nemo_gym
 
     found: dict[str, Path] = {}
@@ -127,7 +132,7 @@ def _parsed(domain: str, overrides: Json) -> Any:
     from omegaconf import OmegaConf
 
     class Parser(GlobalConfigDictParser):  # type: ignore[misc]
-        """Without the checks of model servers, all of which we replace."""
+        """Gym's parser without its checks of model servers, all of which we replace."""
 
         def validate_and_populate_defaults(self, *arguments: Any, **options: Any) -> list[int]:
             return []

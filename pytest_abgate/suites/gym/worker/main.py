@@ -1,4 +1,4 @@
-"""`describe` answers an order on stdin. `serve` takes its own from the environment."""
+"""The entry point of Gym's worker. `describe` reads its job from stdin, and `serve` from the environment."""
 
 import importlib
 import importlib.util
@@ -10,7 +10,7 @@ from typing import Any
 
 
 def _sibling(name: str) -> Any:
-    """From this folder as a package of its own, since pytest_abgate is not installed here."""
+    """Import a module of this folder, as part of a package of its own, since pytest_abgate is not installed here."""
     if "abgate_gym" not in sys.modules:
         spec: Any = importlib.util.spec_from_file_location("abgate_gym", Path(__file__).with_name("__init__.py"))
         sys.modules["abgate_gym"] = importlib.util.module_from_spec(spec)

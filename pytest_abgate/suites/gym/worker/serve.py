@@ -18,7 +18,7 @@ _episode: contextvars.ContextVar[str | None] = contextvars.ContextVar("episode",
 
 
 def _name_episodes() -> None:
-    """Makes every request between Gym's servers carry its episode, and sends the models' calls to that one's line."""
+    """Patch Gym, so that requests between its servers name their episode, and model calls go to its channel."""
     import uvicorn
     from nemo_gym import openai_utils, server_utils
     from nemo_gym.base_responses_api_agent import SimpleResponsesAPIAgent
@@ -43,21 +43,21 @@ def _name_episodes() -> None:
             # An agent that hands its model's address to another program names the episode in that address.
             if not (episode := _episode.get() or current_rollout_id()):
                 raise RuntimeError("a model was called outside any rollout, so the call belongs to no episode")
-            line, models = json.loads(base64.urlsafe_b64decode(episode + "=="))
-            url = f"{line}/{url.removeprefix(TAP)}"
-            options["json"]["model"] = models[url.removeprefix(line).split("/")[1]]
+            channel_url, models = json.loads(base64.urlsafe_b64decode(episode + "=="))
+            url = f"{channel_url}/{url.removeprefix(TAP)}"
+            options["json"]["model"] = models[url.removeprefix(channel_url).split("/")[1]]
         return await ask_model(url=url, **options)
 
     uvicorn.run, server_utils._request_with_retries, openai_utils.request = run_naming, send_named, ask_tap
     SimpleResponsesAPIAgent._capture_correlation_enabled = lambda self: True
 
 
-def _deployment(environment: Environment, ports: list[int], order: Json) -> Json:
-    """Gym's whole configuration. The agent has the first port."""
+def _deployment(environment: Environment, ports: list[int], job: Json) -> Json:
+    """Build Gym's whole configuration for one domain. The agent has the first port."""
     limits = environment.servers[environment.agent][2]
-    if order["max_steps_given"] or not limits.get("max_steps"):
-        limits["max_steps"] = order["max_steps"]
-    policy = {"sampling_overrides": order["sampling"], **environment.written["policy_model"][MODELS]["vllm_model"]}
+    if job["max_steps_given"] or not limits.get("max_steps"):
+        limits["max_steps"] = job["max_steps"]
+    policy = {"sampling_overrides": job["sampling"], **environment.written["policy_model"][MODELS]["vllm_model"]}
     for party in environment.parties:
         # By default Gym sends earlier reasoning under two names at once, which SMG 1.13 refuses.
         usual = {
@@ -77,6 +77,7 @@ def _deployment(environment: Environment, ports: list[int], order: Json) -> Json
 
 
 def _become(environment: Environment, name: str, config: Json) -> NoReturn:
+    """Run one server in this forked process, and exit when the server ends."""
     try:
         os.environ.update(NEMO_GYM_CONFIG_DICT=json.dumps(config), NEMO_GYM_CONFIG_PATH=name)
         from nemo_gym.global_config import get_global_config_dict
@@ -92,18 +93,24 @@ def _become(environment: Environment, name: str, config: Json) -> NoReturn:
     os._exit(1)
 
 
-def serve(order: Json) -> NoReturn:
-    """Imports once and forks for each server, which costs a fifth of a process each. It ends when any of them does."""
+def serve(job: Json) -> NoReturn:
+    """Run all the servers until any of them ends.
+
+    Gym is imported once and each server is forked, which costs a fifth of what a new process would.
+    """
     _name_episodes()
     importlib.import_module(f"{MODELS}.vllm_model.app")
     importlib.import_module("nemo_gym.base_resources_server")
     gc.freeze()
     children = {}
-    for domain, ports in order["ports"].items():
-        environment = Environment(domain, order["config"])
-        config = _deployment(environment, ports, order)
+    for domain, ports in job["ports"].items():
+        environment = Environment(domain, job["config"])
+        config = _deployment(environment, ports, job)
         for name in environment.servers:
-            children[os.fork() or _become(environment, name, config)] = name
+            child = os.fork()
+            if child == 0:
+                _become(environment, name, config)
+            children[child] = name
     pid, status = os.wait()
     print(f"{children[pid]} ended with {os.waitstatus_to_exitcode(status)}", flush=True)
     os._exit(1)
