@@ -22,7 +22,7 @@ test: .venv/.installed
 	$(BIN)/pytest -n 3 $(ARGS)
 
 test-real: .venv/.installed $(HEAVY)
-	$(BIN)/pytest -m real -n 2 --maxschedchunk 1 $(ARGS)
+	$(BIN)/pytest -m "heavy or slow" -n 2 --maxschedchunk 1 $(ARGS)
 
 bench: .venv/.installed .envs/gym/.installed
 	for name in $(or $(ONLY),slots cpu tap rerun scale largest gym); do $(BIN)/python -m benchmarks.$$name || exit; done

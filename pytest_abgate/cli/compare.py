@@ -17,9 +17,9 @@ from pytest_abgate.results.summarize import summarize
 
 
 def run(arguments: argparse.Namespace) -> int:
-    sides = {Path(side).resolve() for side in (arguments.baseline, arguments.candidate)}
+    sides = {Path(side).expanduser().resolve() for side in (arguments.baseline, arguments.candidate)}
     for output in (arguments.json, arguments.html):
-        if output and Path(output).resolve() in sides:
+        if output and Path(output).expanduser().resolve() in sides:
             raise InputError(f"writing {output} would overwrite one of the sides. Name another file.")
     suites = load_registry(Path("legs.toml").absolute()).suites.values()
     notices: list[str] = []

@@ -25,7 +25,7 @@ def run(arguments: argparse.Namespace) -> int:
     width = max(shutil.get_terminal_size((160, 0)).columns, 60)
     limit = 0 if arguments.full else _SHORT
     half = (width - 3) // 2
-    for line in (f"{pair.key}: {view.headline(pair, results)}", *view.explanation(pair, results), ""):
+    for line in (f"{pair.key}: {view.headline(pair, results)}", *view.explanation_with_rerun(pair, results), ""):
         say(line)
     names = [
         f"{results.manifest.arm(role).name}: {view.reward_text(pair.reward(role))}" for role in results.manifest.roles

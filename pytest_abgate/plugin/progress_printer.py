@@ -46,7 +46,9 @@ class ProgressPrinter:
                 elapsed = time.monotonic() - self._started
                 line = one_line(progress_line(self._progress, self._names, elapsed))
                 # The first estimate of each arm's half is worth a line of its own.
-                phases = str([arm.phase for arm in self._progress.arms.values()]) if "left" in line else shown_phases
+                phases = shown_phases
+                if self._progress.seconds_left() is not None:
+                    phases = str([arm.phase for arm in self._progress.arms.values()])
                 if self._live:
                     self._show_live_line(line)
                 elif elapsed >= due or phases != shown_phases:

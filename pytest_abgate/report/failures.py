@@ -11,5 +11,6 @@ def render(manifest: Manifest, reports: BugReports) -> str:
         blocks.append(f"## {markdown(heading)}")
         for key, entries in by_pair.items():
             blocks.append(f"### {markdown(str(key))}")
-            blocks.append("\n".join(f"- {markdown(label)}: {markdown_code(text)}" for label, text in entries))
+            rerun = [("rerun", manifest.rerun_command(key))] if manifest.rerun else []
+            blocks.append("\n".join(f"- {markdown(label)}: {markdown_code(text)}" for label, text in entries + rerun))
     return "\n\n".join(blocks) + "\n"

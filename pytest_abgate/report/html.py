@@ -109,7 +109,7 @@ def _pair(pair: Pair, results: Results) -> Markup:
         "pair.html",
         pair=pair,
         headline=pair_view.headline(pair, results),
-        explanation=[line for line in pair_view.explanation(pair, results) if not line.startswith("rerun: ")],
+        explanation=pair_view.explanation(pair, results),
         rerun=manifest.rerun_command(pair.key),
         arms={
             role: f"{manifest.arm(role).name}: {pair_view.reward_text(pair.reward(role))}" for role in manifest.roles

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from pytest_abgate.records import PairKey
-from pytest_abgate.report.pair import explanation, headline, reward_text
+from pytest_abgate.report.pair import explanation_with_rerun, headline, reward_text
 from pytest_abgate.report.text import one_line
 from pytest_abgate.results.pairs import Results
 from pytest_abgate.summary import Summary
@@ -37,7 +37,7 @@ def of_pair(key: PairKey, results: Results, if_unscored: Status) -> Outcome:
     if pair.cause:
         properties |= {"cause": pair.cause.name, "rerun": one_line(manifest.rerun_command(key))}
     case = results.scoring.status(pair)
-    details = explanation(pair, results) if case or status != "passed" else []
+    details = explanation_with_rerun(pair, results) if case or status != "passed" else []
     if case:
         properties["case"] = case
         if details:

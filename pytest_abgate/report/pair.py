@@ -38,6 +38,15 @@ def explanation(pair: Pair, results: Results) -> list[str]:
     return [one_line(line) for line in results.scoring.explanation(pair, results.records.transcript)]
 
 
+def explanation_with_rerun(pair: Pair, results: Results) -> list[str]:
+    """The explanation, which for a pair that went wrong ends with the command that reruns it."""
+    lines = explanation(pair, results)
+    is_a_reported_case = bool(lines and results.scoring.status(pair))
+    if results.manifest.rerun and (pair.outcome in ("lost", "unscored") or is_a_reported_case):
+        lines.append(one_line(f"rerun: {results.manifest.rerun_command(pair.key)}"))
+    return lines
+
+
 @dataclass(frozen=True)
 class Row:
     """One turn of both conversations, side by side."""

@@ -38,6 +38,8 @@ class Check:
     name: str
     problems: Sequence[str]
     arm: Role | None = None
+    line: str | None = None
+    """The line of a log that states the problem, if a process failed."""
 
 
 def require_passed(checks: Sequence[Check]) -> None:
@@ -45,7 +47,9 @@ def require_passed(checks: Sequence[Check]) -> None:
     failed = [check for check in checks if check.problems]
     if failed:
         problems = " ".join(f"[{check.name}] {problem}" for check in failed for problem in check.problems)
-        raise RunError(f"nothing was started: {problems}", arm=failed[0].arm if len(failed) == 1 else None)
+        if len(failed) > 1:
+            raise RunError(f"nothing was started: {problems}")
+        raise RunError(f"nothing was started: {problems}", arm=failed[0].arm, line=failed[0].line)
 
 
 @dataclass(frozen=True)
@@ -79,13 +83,14 @@ class Preflight:
         return await asyncio.gather(*checks)
 
     async def _check(self, name: str, work: Awaitable[Sequence[str] | None], arm: Role | None = None) -> Check:
+        line = None
         try:
             problems = await work or ()
         except RunError as error:
-            problems = [str(error)]
+            problems, line = [str(error)], error.line
         for problem in problems:
             self.note(f"{name}: {problem}")
-        return Check(name, problems, arm)
+        return Check(name, problems, arm, line)
 
     async def _start_players(self, players: Collection[GuardedPlayer]) -> None:
         await asyncio.gather(*(player.start() for player in players))

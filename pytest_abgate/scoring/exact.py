@@ -165,8 +165,6 @@ class Exact(Scoring):
                 entries.append((f"{arm.name}'s fault", f"{seen.fault.name}: {seen.fault.detail}"))
             versions += [f"{arm.name}: {program.name} {program.version}" for program in arm.programs if program.version]
         entries.append(("versions", "; ".join(versions) or "unknown"))
-        if self.manifest.rerun:
-            entries.append(("rerun", self.manifest.rerun_command(pair.key)))
         return entries
 
     def instead_of_a_plan(self) -> str | None:

@@ -28,8 +28,6 @@ def explain_conversation(pair: Pair, manifest: Manifest, advice: Callable[[str],
             lines += [f"{name} failed {failed}" for failed in episode.failed_checks]
             if episode.cause and not (detail and detail in episode.cause):
                 lines.append(f"{name}'s episode ended on {episode.cause}")
-    if pair.outcome in ("lost", "unscored") and manifest.rerun:
-        lines.append(f"rerun: {manifest.rerun_command(pair.key)}")
     return lines
 
 

@@ -1,4 +1,4 @@
-"""Keeps each engine step a chunk of its own. It reaches into vLLM 0.35; tests/real/ runs it.
+"""Keeps each engine step a chunk of its own. It reaches into vLLM 0.35; tests/heavy/ runs it.
 
 vLLM merges a stream's steps whenever its reader lags, and the scripted model is so quick that it often does. Parsers
 behave differently on different chunks, so results would depend on the machine's load.

@@ -1,4 +1,4 @@
-"""Takes the place of vLLM's forward pass, and of nothing else. It reaches into vLLM 0.35; tests/real/ runs it."""
+"""Takes the place of vLLM's forward pass, and of nothing else. It reaches into vLLM 0.35; tests/heavy/ runs it."""
 
 import json
 import time

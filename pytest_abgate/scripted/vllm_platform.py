@@ -1,4 +1,4 @@
-"""An out-of-tree vLLM platform without a device. It reaches into vLLM 0.35; tests/real/ runs it."""
+"""An out-of-tree vLLM platform without a device. It reaches into vLLM 0.35; tests/heavy/ runs it."""
 
 from typing import Any
 

@@ -10,7 +10,7 @@ from pytest_abgate.cli.main import main
 from pytest_abgate.records import PairKey
 
 RUNS = sorted(path.parent for path in Path(__file__).parents[1].glob("runs/*/manifest.json"))
-PAIRED = [folder for folder in RUNS if folder.name in ("format-1", "format-1-routed", "format-1-gym")]
+COMPLETE = [folder for folder in RUNS if "incomplete" not in folder.name]
 
 
 def within(old, new):
@@ -49,7 +49,7 @@ def test_each_of_its_pairs_is_shown(folder, capsys):
         assert capsys.readouterr().out.startswith(f"{key}: ")
 
 
-@pytest.mark.parametrize("folder", PAIRED, ids=lambda folder: folder.name)
+@pytest.mark.parametrize("folder", COMPLETE, ids=lambda folder: folder.name)
 def test_its_two_arms_compare_as_they_did_in_the_run(folder, tmp_path):
     main(["compare", f"{folder}:baseline", f"{folder}:candidate", "--json", str(tmp_path / "summary.json")])
     saved, compared = summary_of(folder), summary_of(tmp_path)

@@ -274,12 +274,16 @@ class Site:
                 found |= {each.laddr.ip for each in process.net_connections() if each.status == psutil.CONN_LISTEN}
         return found
 
-    def find(self, text):
+    def find_all(self, text):
+        found = []
         for process in self.processes():
             with contextlib.suppress(psutil.Error):
                 if text in " ".join(process.cmdline()):
-                    return process
-        return None
+                    found.append(process)
+        return found
+
+    def find(self, text):
+        return next(iter(self.find_all(text)), None)
 
     def close(self):
         for process in self.own:

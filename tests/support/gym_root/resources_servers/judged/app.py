@@ -1,5 +1,7 @@
 """An environment of a user's own. A judge model has a say, and a row can ask to be masked or for Ray."""
 
+import os
+
 from nemo_gym.base_resources_server import (
     BaseResourcesServerConfig,
     BaseVerifyRequest,
@@ -35,4 +37,6 @@ class Judged(SimpleResourcesServer):
 
 
 if __name__ == "__main__":
+    if "FAIL_WITH" in os.environ:
+        raise OSError(os.environ["FAIL_WITH"])
     Judged.run_webserver()

@@ -1,0 +1,44 @@
+"""The package as users get it, away from this checkout."""
+
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.site import BIN, ROOT
+
+pytestmark = pytest.mark.slow
+
+
+def uv(*arguments):
+    subprocess.run([BIN / "uv", "-q", *arguments], check=True)
+
+
+def wheel(folder):
+    # By way of the source distribution, as a release is built.
+    uv("build", "--out-dir", folder, ROOT)
+    return next(folder.glob("*.whl")).as_uri()
+
+
+def git_url(folder):
+    shutil.copytree(ROOT, folder, symlinks=True, ignore=shutil.ignore_patterns(".*", "abgate-runs", "__pycache__"))
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    for command in (["init", "-q"], ["add", "."], [*identity, "commit", "-qm", "All"]):
+        subprocess.run(["git", "-C", folder, *command], check=True)
+    return f"git+{folder.as_uri()}"
+
+
+@pytest.mark.parametrize("source", [wheel, git_url])
+def test_init_and_the_demo_work_in_an_empty_folder(site, source):
+    venv = site.outside / "venv"
+    uv("venv", "--python", sys.executable, venv)
+    requirement = f"pytest-abgate[demo] @ {source(site.outside / 'source')}"
+    uv("pip", "install", "--python", venv, "--constraint", ROOT / "requirements/dev.txt", requirement)
+    (site.path / "pytest.ini").unlink()
+
+    assert site.start(venv / "bin/abgate", "init").finish().code == 0
+    result = site.start(venv / "bin/pytest", "--leg", "demo", "-rx").finish()
+    assert result.code == 0
+    assert "XFAIL legs.toml::demo::verdict - regression" in result.output
+    assert list(venv.glob("lib/*/site-packages/pytest_abgate/py.typed"))

@@ -1,0 +1,52 @@
+"""The conformance suite, and the other families' τ² legs, on the official vLLM."""
+
+import json
+import lzma
+
+import pytest
+
+from tests.support.families import HERMES, LEGS, SMG_DEFECTS, defects
+
+pytestmark = pytest.mark.heavy
+
+
+@pytest.fixture
+def run(site, vllm_venv):
+    site.starter()
+    return lambda *options: site.start("pytest", *options, f"--leg-set=venv={vllm_venv}", "--leg-dir=run").finish()
+
+
+@pytest.mark.parametrize("family", ["qwen", "minimax", "glm"])
+def test_the_differences_between_vllm_and_smg_are_found(site, run, family):
+    result = run(*LEGS[family], "--leg-set=suite=conformance")
+    findings = "\n".join(site.summary["verdict"]["findings"])
+
+    assert result.code == 0
+    assert defects(site.summary).items() >= SMG_DEFECTS[family].items()
+    assert ("only the baseline fails: lost_call" in findings) == (family == "minimax")
+    assert ("decoded under a grammar" in findings) == (family == "glm")
+
+
+def test_vllm_streams_every_step_as_a_chunk_however_busy_it_is(site, run):
+    run(*LEGS["qwen"], "--leg-set=suite=conformance", "--leg-set=candidate.kind=scripted", "-k", "stream1")
+    lines = lzma.decompress((site.folder / "wire/baseline/shapes/task-no-call-stream1.t0.jsonl.xz").read_bytes())
+    events = [json.loads(line[5:]) for line in json.loads(lines)["response"].splitlines() if line.startswith("data: {")]
+    thoughts = [each["delta"].get("reasoning") for event in events for each in event["choices"]]
+
+    assert list(filter(None, thoughts))[:3] == ["L", "e", "t"]
+    assert max(len(each or "") for each in thoughts) <= 2
+
+
+def test_harmony_plays_tau2_on_both_real_arms(site, run):
+    assert run(*LEGS["harmony"], "--leg-smoke", "--leg-scripted").counts == {"passed": 4}
+    assert site.summary["overall"]["pass1"]["baseline"] == 1
+
+
+def test_a_real_chat_template_shows_a_difference_that_the_generated_one_cannot(site, run, smollm):
+    site.env["HF_HUB_CACHE"] = str(smollm)
+    result = run(*HERMES, "--leg-set=model=HuggingFaceTB/SmolLM2-135M-Instruct", "--leg-smoke", "--leg-scripted")
+
+    assert "The tokenizer and chat template are the real ones" in result.output
+    assert [site.summary["overall"]["pass1"][arm] for arm in ("baseline", "candidate")] == [1, 0]
+    # vLLM hands a null content to the template as "", and SMG 1.13 as none, which this one cannot add to a string.
+    assert "Failed to apply chat template" in site.summary["lost"][0]["detail"]
