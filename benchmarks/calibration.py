@@ -18,6 +18,7 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks import wire_noise
 from pytest_abgate import compare
 from pytest_abgate.stats.early import EarlyStop
 from pytest_abgate.stats.faults import excess_faults
@@ -40,6 +41,10 @@ class Case:
     shared_faults: Rates | None = None
     """Per call, on both arms."""
     extra_faults: Rates | None = None
+    resets: tuple[float, float] = (0.0, 0.0)
+    """The share of its connections that the baseline drops, and that the candidate does."""
+    outage: bool = False
+    unrepeating: tuple[bool, bool] = (False, False)
 
 
 CASES = (
@@ -55,6 +60,19 @@ CASES = (
     Case("2% more of a new fault, 3% on both", shared_faults=NATURAL, extra_faults={"call_in_reasoning": 0.02}),
     Case("2% more of a fault that both have", shared_faults=NATURAL, extra_faults={"schema_mismatch": 0.02}),
     Case("Candidate scores 0, with `stop_early`", drop=1.0, stop_early=True),
+    Case("Equal, and neither arm repeats itself", unrepeating=(True, True)),
+    Case("Equal, and only the candidate does not repeat itself", unrepeating=(False, True)),
+    Case("Equal, both dropping 2% of connections", resets=(0.02, 0.02)),
+    Case("Equal, with one 5 s outage of the candidate", outage=True),
+    Case(
+        "Equal, with all of that noise at once",
+        shared_faults=NATURAL,
+        stop_early=True,
+        resets=(0.02, 0.02),
+        outage=True,
+        unrepeating=(False, True),
+    ),
+    Case("Candidate drops 2% of connections, clean baseline", resets=(0.0, 0.02)),
 )
 
 
@@ -90,6 +108,11 @@ def faults(case: Case, tasks: int, draws: np.random.Generator) -> list[dict[str,
             side[name] = Counter(dict(enumerate(draws.binomial(calls, proneness).tolist())))
     for name, rate in (case.extra_faults or {}).items():
         sides[1].setdefault(name, Counter()).update(dict(enumerate(draws.binomial(calls, rate).tolist())))
+    for side, rate, outage, unrepeating in zip(sides, case.resets, (False, case.outage), case.unrepeating, strict=True):
+        if rate or outage:
+            side["connection_error"] = wire_noise.connection_errors(calls, rate, draws, outage=outage)
+        if unrepeating:
+            side["stream_mismatch"] = wire_noise.stream_mismatches(tasks, draws)
     return sides
 
 
@@ -134,10 +157,12 @@ def main() -> None:
     published = json.loads(arguments.difficulty.read_text())
     betas = [{domain: tuple(each["beta"]) for domain, each in run.items()} for run in published.values()]
     print("| Case | Called a regression | By the bare rule |\n|---|--:|--:|")
+    stops: list[int] = []
     for case in CASES:
         outcome = measure(case, betas, arguments.nights)
         print(f"| {case.name} | {outcome.regressions:.1%} | {outcome.bare_rule:.1%} |", flush=True)
-    stops = sorted(stop or TASKS * 3 for stop in outcome.stops)
+        if case.drop == 1:
+            stops = sorted(stop or TASKS * 3 for stop in outcome.stops)
     within = statistics.fmean(stop <= 25 for stop in stops)
     print(f"\nA candidate that scores 0 stops after {stops[len(stops) // 2]} tasks at the median, {stops[-1]} at most;")
     print(f"within 25 tasks on {within:.2%} of nights.")

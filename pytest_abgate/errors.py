@@ -23,6 +23,10 @@ class RunError(AbgateError):
         """The role of the arm at fault, if it was an arm."""
 
 
+class HostError(AbgateError):
+    """This process ran out of something, such as open files. That is never an arm's doing."""
+
+
 def suggest(word: str, known: Iterable[str], otherwise: str = "") -> str:
     """The remedy for a name that is not among `known`.
 

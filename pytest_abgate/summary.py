@@ -6,6 +6,9 @@ from pytest_abgate.records import FORMAT, ArmRecord, Harness, Record, Role
 from pytest_abgate.stats.figures import Figure
 from pytest_abgate.stats.verdict import State
 
+ABOVE_FLOOR = "above its floor"
+"""What reports call the state `parity` of a lone candidate, which is on a par with nothing."""
+
 
 class VerdictSummary(Record):
     """The verdict of a run, with the sentences that explain it."""
@@ -85,6 +88,8 @@ class ArmSummary(ArmRecord):
     """The domains in which the arm ran out of time."""
     faults: dict[str, int] | None
     retries: int | None
+    dropped_attempts: dict[str, int] | None = None
+    """The attempts that another attempt replaced, by cause. It is None in other programs' results."""
     tokens: Tokens
     latency: Latency = Latency()
     episode_latency: Latency = Latency()
@@ -237,6 +242,13 @@ class Summary(Record):
         if self.baseline:
             return {"baseline": self.baseline, "candidate": self.candidate}
         return {"candidate": self.candidate}
+
+    @property
+    def state_in_words(self) -> str:
+        """What reports call the verdict's state."""
+        if self.verdict.state == "parity" and self.baseline is None:
+            return ABOVE_FLOOR
+        return self.verdict.state or "none"
 
     def best_throughput(self, role: Role) -> float | None:
         """The arm's most tokens a second per GPU at any concurrency, or None if that was not measured."""

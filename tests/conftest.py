@@ -25,6 +25,26 @@ def site(tmp_path):
     assert not described
 
 
+@pytest.fixture
+def in_process(tmp_path, monkeypatch):
+    """For a run in the test's own process: folders of its own, and no pause before a probe or a retry."""
+    monkeypatch.setenv("ABGATE_LOCK_DIR", str(tmp_path / "locks"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.delenv("GITHUB_STEP_SUMMARY", raising=False)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("pytest_abgate.run.episodes._DYING_SECONDS", 0)
+    monkeypatch.setattr("pytest_abgate.store.saver._GATHER_SECONDS", 0.01)
+    monkeypatch.setattr("pytest_abgate.tap.retries._LONGEST_PAUSE", 0.002)
+
+
+@pytest.fixture
+def night(tmp_path, in_process):
+    from tests.support.night import Night
+
+    with Night(tmp_path) as night:
+        yield night
+
+
 @pytest.fixture(scope="session")
 def vllm_venv():
     return environment_of("vllm")

@@ -72,6 +72,10 @@ class Step:
     also_needs: str | None = None
     """Another distribution that has to be installed beside `package`."""
 
+    def __post_init__(self) -> None:
+        # A kind's author easily leaves a port as a number, or a file as a path.
+        object.__setattr__(self, "argv", tuple(map(str, self.argv)))
+
     def shell(self) -> str:
         """Write the step as one line for a shell. `${NAME}` in a value is left for the shell to fill in."""
         settings = [f"{name}={_quote(value)}" for name, value in self.env.items()]

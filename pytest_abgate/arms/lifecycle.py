@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import time
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +12,7 @@ from pytest_abgate.arms.kind import Launch, Step
 from pytest_abgate.arms.logs import explained, fatal_line
 from pytest_abgate.errors import RunError
 from pytest_abgate.host import programs
+from pytest_abgate.host.clock import running_time
 from pytest_abgate.host.ports import LOOPBACK
 from pytest_abgate.host.server import Server
 from pytest_abgate.tap.client import Client
@@ -121,14 +121,14 @@ class RunningArm:
 
     async def _until_answering(self) -> None:
         self._waiting_for = "it has not answered a completion request"
-        deadline = time.monotonic() + _REFUSING_FOR
+        deadline = running_time() + _REFUSING_FOR
         while not (answer := await self.health.probe(None)).ok:
             self._waiting_for = f"a completion request gives {answer.error}"
             if answer.out_of_quota:
                 raise RunError(f"is up, but {self._waiting_for}.")
             if answer.retryable or answer.status in BUSY:
-                deadline = time.monotonic() + _REFUSING_FOR
-            if answer.key_refused or time.monotonic() > deadline:
+                deadline = running_time() + _REFUSING_FOR
+            if answer.key_refused or running_time() > deadline:
                 remedy = "Check api_key_env." if answer.key_refused else "Check its model and its flags."
                 raise RunError(f"is up, but {self._waiting_for}. {remedy}")
             await self._pause(max(answer.retry_after or 0, 5 * _POLL_SECONDS))

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from pytest_abgate.errors import InputError
+from pytest_abgate.host.clock import PausingLoop
 from pytest_abgate.legs.file import read_legs
 from pytest_abgate.resolve.leg import ResolvedLeg
 from pytest_abgate.resolve.registry import load_registry
@@ -52,7 +53,8 @@ def run_until_signal(work: Coroutine[Any, Any, Result]) -> Result:
         return await task
 
     try:
-        return asyncio.run(main())
+        with asyncio.Runner(loop_factory=PausingLoop) as runner:
+            return runner.run(main())
     except asyncio.CancelledError:
         raise KeyboardInterrupt from None
     except ExceptionGroup as group:

@@ -117,6 +117,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except AbgateError as error:
         print(f"abgate: {one_line(str(error))}", file=sys.stderr)
         return USAGE_ERROR if isinstance(error, InputError) else 2
+    except MemoryError:
+        print("abgate: the input does not fit in the memory that this process may use.", file=sys.stderr)
+        return USAGE_ERROR
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:

@@ -8,6 +8,7 @@ from pathlib import Path
 from pytest_abgate.cli.output import exit_code, say, show_summary
 from pytest_abgate.comparison import shards
 from pytest_abgate.errors import InputError, RunError
+from pytest_abgate.records import ROLES
 from pytest_abgate.report import html, junit
 from pytest_abgate.report.files import HTML, JUNIT, write_summaries
 from pytest_abgate.results.pairs import Results
@@ -24,6 +25,7 @@ def run(arguments: argparse.Namespace) -> int:
     split = len(folders) > 1 or folders[0].manifest().shard is not None
     results = Results(shards.join(folders) if split else RunRecords.load(folders[0]))
     summary, secrets = summarize(results), Secrets.among([os.environ], ())
+    secrets = secrets.sparing([*results.manifest.identifiers, *results.scoring.faults, *ROLES])
     out = Path(arguments.out).expanduser() if arguments.out else None
     in_place = not split and (out is None or out.resolve() == folders[0].path.resolve())
     path = folders[0].path if in_place else out or new_folder(Path(RUNS, summary.leg))

@@ -56,7 +56,7 @@ def _find(results: Results, node: str) -> PairKey:
     if len(found) > 1:
         raise InputError(f'"{node}" is in several domains. Write one of: {", ".join(found)}.')
     if not found:
-        remedy = suggest(ending, names, "Name one like retail::task-5.t0." if len(names) > 8 else "")
+        remedy = suggest(ending, names, f"Name one like {next(iter(names))}." if len(names) > 8 else "")
         raise InputError(f'this run has no pair "{node}". {remedy}')
     return names[found[0]]
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_abgate.errors import InputError
-from pytest_abgate.legs.file import decode
+from pytest_abgate.legs.text import read_text
 from pytest_abgate.wire.json_text import loads
 
 _SIMULATIONS = "simulations"
@@ -14,10 +14,7 @@ _SIMULATIONS = "simulations"
 
 def read_json(path: Path) -> Any:
     """Parse a JSON file, or raise an `InputError` that says what is wrong with it."""
-    try:
-        text = decode(path.read_bytes()).strip()
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read: {error.strerror}.") from None
+    text = read_text(path).strip()
     if not text:
         raise InputError(f"{path} is empty. Copy the result file again.")
     if (document := loads(text)) is not None:

@@ -7,6 +7,7 @@ from pytest_abgate.comparison.positions import line_up
 from pytest_abgate.comparison.sides import RunArm
 from pytest_abgate.diagnose.turns import usage_in
 from pytest_abgate.errors import InputError
+from pytest_abgate.limits import require_playable_size
 from pytest_abgate.records import ROLES, ArmRecord, Episode, Manifest, PairKey, Role, Rules, Transcript, Usage
 from pytest_abgate.results.records import RunRecords
 from pytest_abgate.scoring import scoring_for
@@ -50,6 +51,7 @@ def pair_sides(
         sides = line_up(*sides)
     notices += dict.fromkeys(notice for side in sides for notice in side.notices)
     _require_comparable(sides[0], sides[1], notices)
+    require_playable_size(len(sides[0].tasks), max(side.trials for side in sides))
     records = _records(sides, _rules(runs, sides, tolerance, by_position=by_position), notices, scripted=scripted)
     if caution := scoring_for(records.manifest).across_runs:
         records.manifest = records.manifest.model_copy(update={"notices": (*notices, caution)})
@@ -154,10 +156,20 @@ def _records(sides: Sequence[Saved], rules: Rules, notices: Sequence[str], *, sc
 
     def transcript_of(episode: Episode) -> Transcript:
         saved = by_role[episode.arm].episodes.get(episode.key, _ABSENT)
-        return Transcript(turns=saved.turns, evidence=dict(saved.evidence))
+        return Transcript(turns=saved.turns, evidence=dict(saved.evidence), damaged=saved.damaged)
 
     router_counts = {(role, ""): side.routing for role, side in by_role.items() if side.routing}
-    return RunRecords(manifest, episodes, transcript_of, spare_trials=spare, router_counts=router_counts)
+    # A side's own prices come first. Another program's results have none, and take those of the run beside them.
+    prices = {model: price for side in sides for model, price in side.prices.items()}
+    return RunRecords(
+        manifest,
+        episodes,
+        transcript_of,
+        spare_trials=spare,
+        router_counts=router_counts,
+        dropped={role: list(side.dropped) for role, side in by_role.items() if side.dropped is not None},
+        own_prices={role: {**prices, **side.prices} for role, side in by_role.items()},
+    )
 
 
 def _arm(side: Saved, name: str) -> ArmRecord:
@@ -176,6 +188,7 @@ def _episode(role: Role, key: PairKey, saved: SavedEpisode) -> Episode:
         failed_checks=saved.failed_checks,
         turns=len(saved.turns),
         seconds=saved.seconds,
+        retries=saved.retries,
         agent=saved.usage or (usage_in(replies) if replies else Usage()),
         latencies=saved.latencies,
         repeats=saved.repeats,

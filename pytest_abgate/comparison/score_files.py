@@ -9,7 +9,7 @@ from pytest_abgate.diagnose.turns import known_sum
 from pytest_abgate.errors import InputError
 from pytest_abgate.records import ROLES, Role
 from pytest_abgate.stats.figures import Figure
-from pytest_abgate.stats.verdict import ALL_ZERO_FROM, BARE_RULE_DROP, State, points
+from pytest_abgate.stats.verdict import ALL_ZERO_FROM, BARE_RULE_DROP, State, domain_at_zero, points
 
 _NOTICE = (
     "Score files hold only each domain's means, so this is the bare rule only, with no test: it calls about a third of "
@@ -47,8 +47,9 @@ def summarize_scores(baseline: ScoreFile, candidate: ScoreFile, tolerance: float
     if incomplete or not domains:
         state = "incomplete"
     rule = f"by the bare rule only: pass^k changed by {-drop * 100:+.1f} points; the tolerance is {points(tolerance)}"
+    doubts = [domain_at_zero(name) for name, (first, second) in domains.items() if first.pass1 == second.pass1 == 0]
     gaps = [f"{name}: {gap}" for name, gap in incomplete.items()]
-    reasons = (*gaps, rule if domains else "no domain has both scores")
+    reasons = (*(gaps or doubts), rule if domains else "no domain has both scores")
     arms = {role: _arm(names[role], file) for role, file in files.items()}
     return s.Summary(
         leg="compare",

@@ -49,6 +49,7 @@ def join(folders: Sequence[RunFolder]) -> RunRecords:
         ending=next((part.ending for part in parts if part.ending), None),
         router_counts={key: routing for part in parts for key, routing in part.router_counts.items()},
         wire_of=lambda episode: shard_of[episode.key].wire_of(episode),
+        dropped={role: [each for part in parts for each in part.dropped[role]] for role in manifest.roles},
     )
     if all(part.samples is not None for part in parts):
         baseline = (episode for episode in joined.episodes.values() if episode.arm == "baseline")
@@ -83,13 +84,16 @@ def _joined_manifest(manifests: dict[RunFolder, Manifest]) -> Manifest:
 
 
 def store(records: RunRecords, writer: RunWriter) -> None:
-    """Write joined records as a run's folder, with each episode's last attempt. The logs stay with the shards."""
+    """Write joined records as a run's folder, whose logs and dropped attempts' files stay with the shards."""
     writer.begin(records.manifest)
     writer.free_reserve()
+    writer.add_to_journal([each for dropped in records.dropped.values() for each in dropped])
     episodes = list(records.episodes.values())
     for start in range(0, len(episodes), 32):
         batch = episodes[start : start + 32]
-        writer.add_episodes([Attempt(each, records.wire_of(each), records.transcript_of(each)) for each in batch])
+        writer.add_episodes(
+            [Attempt(each, records.wire(each.arm, each.key), records.transcript_of(each)) for each in batch]
+        )
     if records.samples is not None:
         writer.write_samples(records.samples)
     for replayed in records.replays.values():

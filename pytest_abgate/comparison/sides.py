@@ -10,6 +10,7 @@ from typing import Any
 from pytest_abgate.comparison.documents import documents
 from pytest_abgate.comparison.scores import ScoreFile, read_scores
 from pytest_abgate.errors import InputError
+from pytest_abgate.limits import require_playable_size
 from pytest_abgate.records import ROLES, Episode, Manifest, Role
 from pytest_abgate.results.records import RunRecords
 from pytest_abgate.store.folder import RunFolder
@@ -46,6 +47,8 @@ class RunArm:
             routed=arm.routes,
             routing=records.routing(role),
             arm=arm,
+            dropped=tuple(records.dropped[role]),
+            prices=manifest.rules.prices,
         )
 
 
@@ -61,6 +64,8 @@ def _saved(episode: Episode, records: RunRecords) -> SavedEpisode:
         latencies=episode.latencies,
         repeats=episode.repeats,
         evidence=transcript.evidence,
+        damaged=transcript.damaged,
+        retries=episode.retries,
     )
 
 
@@ -82,6 +87,7 @@ def read_side(argument: str, suites: Collection[Suite[Any]], notices: list[str])
         for suite in suites:
             with _reading(path):
                 if saved := suite.read_path(path):
+                    require_playable_size(len(saved.tasks), saved.trials)
                     return saved
     found: list[tuple[Path, Saved | ScoreFile]] = []
     for file, document in documents(path):
@@ -103,6 +109,7 @@ def _recognise(file: Path, document: Any, suites: Collection[Suite[Any]]) -> Sav
             return scores
         for suite in suites:
             if saved := suite.read(document):
+                require_playable_size(len(saved.tasks), saved.trials)
                 return saved
     return None
 
@@ -116,7 +123,9 @@ def _reading(file: Path) -> Iterator[None]:
         raise InputError(str(error) if str(error).startswith(str(file)) else f"{file}: {error}") from None
     except OSError as error:
         raise InputError(f"{error.filename or file}: cannot be read: {error.strerror}.") from None
-    except (KeyError, TypeError, AttributeError, ValueError, IndexError) as error:
+    except RecursionError:
+        raise InputError(f"{file} is nested too deeply to be a result file.") from None
+    except (KeyError, TypeError, AttributeError, ValueError, IndexError, OverflowError) as error:
         what = f"it lacks {error}" if isinstance(error, KeyError) else "a value in it has the wrong type"
         raise InputError(f"{file} looks like a result file, but {what}. Copy the original again.") from None
 

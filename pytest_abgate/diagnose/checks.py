@@ -1,6 +1,5 @@
 """The faults that one reply shows by itself. They are checked in the order in which they stand here."""
 
-import functools
 import json
 import re
 from collections.abc import Iterable, Iterator
@@ -8,8 +7,9 @@ from typing import Any
 
 from pytest_abgate.diagnose import markup
 from pytest_abgate.diagnose.fault_type import REASONING_PARSER, TOOL_PARSER, fault
+from pytest_abgate.limits import DEEPEST_NESTING
 from pytest_abgate.records import Call, Fault, Reply, Request
-from pytest_abgate.wire.json_text import arguments_of
+from pytest_abgate.wire.json_text import arguments_of, is_deeper_than, loads
 
 
 def excerpt(text: str, start: int = 0, length: int = 120) -> str:
@@ -20,9 +20,8 @@ def excerpt(text: str, start: int = 0, length: int = 120) -> str:
 
 def _models_own(pattern: re.Pattern[str], text: str, request: Request) -> re.Match[str] | None:
     """The first match that the model did not merely repeat from the user or a tool."""
-    supplied = request.supplied
     for found in pattern.finditer(text):
-        if not any(found[0] in each for each in supplied):
+        if not request.supplies(found[0]):
             return found
     return None
 
@@ -60,7 +59,7 @@ def _whole_calls(request: Request, reply: Reply) -> tuple[Call, ...]:
 
 
 def _holds_a_whole_call(text: str) -> bool:
-    if markup.WHOLE_CALL.search(text):
+    if markup.whole_call_at(text) is not None:
         return True
     # A family whose calls are bare JSON has no closing tag.
     bare = None if markup.CLOSABLE_CALL.search(text) else markup.JSON_CALL_START.search(text)
@@ -68,17 +67,6 @@ def _holds_a_whole_call(text: str) -> bool:
         return bare is not None and bool(json.JSONDecoder().raw_decode(text, bare.start()))
     except (ValueError, RecursionError):
         return False
-
-
-@functools.lru_cache(maxsize=512)
-def _validator(schema: str) -> Any:
-    import jsonschema
-    import referencing
-
-    parsed = json.loads(schema)
-    kind = jsonschema.validators.validator_for(parsed, default=jsonschema.Draft202012Validator)
-    # With a registry of its own, a $ref is never fetched.
-    return kind(parsed, registry=referencing.Registry())
 
 
 def once_each(faults: Iterable[Fault]) -> tuple[Fault, ...]:
@@ -94,8 +82,10 @@ def call_in_reasoning(request: Request, reply: Reply) -> str | None:
     # Models draft calls while they think, so only a reply with nothing else in it counts.
     if reply.calls or reply.content or reply.finish == "length":
         return None
-    found = markup.WHOLE_CALL.search(reply.reasoning) or _json_call(reply.reasoning, request)
-    return f"the reply is empty, and its reasoning holds {excerpt(reply.reasoning, found.start())}" if found else None
+    start = markup.whole_call_at(reply.reasoning)
+    if start is None and (found := _json_call(reply.reasoning, request)):
+        start = found.start()
+    return None if start is None else f"the reply is empty, and its reasoning holds {excerpt(reply.reasoning, start)}"
 
 
 @fault(
@@ -122,13 +112,19 @@ def empty_reply(request: Request, reply: Reply) -> str | None:
     return "no content and no calls, only reasoning" if reply.reasoning else "no content and no calls"
 
 
-@fault(meaning="A call's arguments are not a string that holds one JSON object", advice=TOOL_PARSER)
+@fault(
+    meaning=f"A call's arguments are not a string that holds one JSON object, at most {DEEPEST_NESTING} levels deep",
+    advice=TOOL_PARSER,
+    breaks_scoring=True,
+)
 def bad_arguments(request: Request, reply: Reply) -> str | None:
     for call in _whole_calls(request, reply):
         if arguments_of(call) is None:
-            if isinstance(call.arguments, str):
-                return f"{call.name}'s arguments are not one JSON object: {excerpt(call.arguments)}"
-            return f"{call.name}'s arguments are not a string"
+            if not isinstance(call.arguments, str):
+                return f"{call.name}'s arguments are not a string"
+            if is_deeper_than(loads(call.arguments), DEEPEST_NESTING):
+                return f"{call.name}'s arguments are nested more than {DEEPEST_NESTING} deep"
+            return f"{call.name}'s arguments are not one JSON object: {excerpt(call.arguments)}"
     return None
 
 
@@ -136,7 +132,7 @@ def bad_arguments(request: Request, reply: Reply) -> str | None:
 def unknown_tool(request: Request, reply: Reply) -> str | None:
     for call in _whole_calls(request, reply):
         if not call.name or (request.tools is not None and call.name not in request.tools):
-            inside = next((name for name in request.tools or () if name in re.split(r"[^\w-]+", call.name)), None)
+            inside = next((word for word in re.split(r"[^\w-]+", call.name) if word in (request.tools or ())), None)
             mended = f"; it is {inside} with markup around it, so the parser is at fault" if inside else ""
             return f"{excerpt(call.name)} was not offered{mended}"
     return None
@@ -144,15 +140,14 @@ def unknown_tool(request: Request, reply: Reply) -> str | None:
 
 @fault(meaning="A call's arguments break the tool's schema", advice=TOOL_PARSER, breaks_scoring=True)
 def schema_mismatch(request: Request, reply: Reply) -> str | None:
+    if not reply.calls:
+        return None
+    from pytest_abgate.diagnose import schemas  # Importing jsonschema would slow every command down.
+
     for call in _whole_calls(request, reply):
         schema, arguments = (request.tools or {}).get(call.name), arguments_of(call)
-        if isinstance(schema, dict) and arguments is not None:
-            try:
-                error = next(_validator(json.dumps(schema)).iter_errors(arguments), None)
-            except Exception:  # A schema that cannot be applied, for any reason, is not the arm's fault.
-                continue
-            if error is not None:
-                return f"{'.'.join(map(str, (call.name, *error.absolute_path)))}: {error.message[:160]}"
+        if isinstance(schema, dict) and arguments is not None and (found := schemas.first_mismatch(schema, arguments)):
+            return f"{call.name}{found}"
     return None
 
 

@@ -16,7 +16,7 @@ from pytest_abgate.wire.json_text import arguments_of
 
 LOST_CALL = FaultType(
     "lost_call",
-    meaning="The same reasoning and number of generated tokens gave fewer calls than on the other arm",
+    meaning="The same generated tokens gave fewer calls than on the other arm, or a replayed turn lost all its calls",
     advice=TOOL_PARSER,
 )
 PROMPT_DRIFT = FaultType(

@@ -1,4 +1,4 @@
-"""The faults of a request that got no reply."""
+"""The faults of a request that got no reply, or got one only on a later try."""
 
 import re
 
@@ -15,6 +15,12 @@ TIMEOUT = FaultType(
     "timeout",
     meaning="A live arm did not answer a request in time",
     advice="the candidate's log and request_timeout",
+)
+CONNECTION_ERROR = FaultType(
+    "connection_error",
+    meaning="The arm reset a connection or answered 502. Errors with no answer between them count once",
+    advice="the candidate's log, and its connections to its workers",
+    harmless_to_scores=True,
 )
 _OVERFLOW_WORDINGS = (
     r"context[_ ]?(length|window)",  # OpenAI, vLLM, SGLang, SMG and LiteLLM

@@ -11,7 +11,7 @@ def _any_of(patterns: Iterable[str]) -> re.Pattern[str]:
 
 
 CALL = _any_of(markup.call for markup in all_markup())
-WHOLE_CALL = _any_of(markup.whole_call for markup in all_markup())
+_CALL_BOUNDS = {bounds for markup in all_markup() for bounds in markup.call_bounds}
 CLOSABLE_CALL = _any_of(markup.call_opening for markup in all_markup())
 REASONING = _any_of(markup.reasoning for markup in all_markup())
 END_TOKEN = _any_of(markup.end_token for markup in all_markup())
@@ -20,3 +20,13 @@ END_TOKEN = _any_of(markup.end_token for markup in all_markup())
 JSON_CALL_START = re.compile(r'\{\s*"name"')
 JSON_NAME = re.compile(r'"name"\s*:\s*"([^"]*)"')
 JSON_ARGUMENTS = re.compile(r'"arguments"\s*:')
+
+
+def whole_call_at(text: str) -> int | None:
+    """Find where the first call starts that also ends within the text, or return None if there is no such call."""
+    starts = []
+    for opening, closing in _CALL_BOUNDS:
+        start = text.find(opening)
+        if start >= 0 and text.find(closing, start + len(opening)) >= 0:
+            starts.append(start)
+    return min(starts, default=None)

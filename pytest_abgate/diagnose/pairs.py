@@ -1,10 +1,12 @@
 """A pair: both episodes, where they first differed, and why the candidate lost, if it did."""
 
+import dataclasses
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 from pytest_abgate.diagnose.contrast import contrast, prompt_drift, same_reply
+from pytest_abgate.diagnose.signs import Signs, signs_of
 from pytest_abgate.records import ROLES, Episode, Fault, PairKey, Role, Turn
 
 Outcome = Literal["even", "both 0", "won", "lost", "unscored", "scored", "scored 0"]
@@ -14,6 +16,9 @@ INPUTS_DIFFERED = "the arms were not asked the same"
 NO_DIFFERENCE = "no difference on the wire"
 OVERFLOW = "context overflow"
 UNUSABLE = "the harness could not use its reply"
+DAMAGED = "a transcript is missing or damaged"
+SAY_NOTHING_OF_THE_REPLY = ("prompt_drift", "connection_error")
+"""The faults that a turn can show although its reply is flawless."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +73,9 @@ class Pair:
     """Whether both engines said what prompt they got."""
     ruling: Outcome | None = None
     """The outcome, if a scoring decided it by something other than which reward is higher."""
+    signs: dict[Role, Signs] = field(default_factory=dict)
+    damaged: bool = False
+    """Whether a transcript could not be read. Neither arm's faults are then known, so that the counts stay fair."""
 
     def episode(self, role: Role) -> Episode | None:
         return self.baseline if role == "baseline" else self.candidate
@@ -122,7 +130,14 @@ def _same_input(first: Turn, second: Turn) -> bool:
 def diagnose_alone(candidate: Episode, turns: Sequence[Turn]) -> Pair:
     """Make the pair of a scored episode in a leg without a baseline."""
     sightings: dict[Role, tuple[FaultAtTurn, ...]] = {"baseline": (), "candidate": _sightings(turns)}
-    return Pair(candidate.key, None, candidate, sightings, ruling="scored" if candidate.reward else "scored 0")
+    ruling: Outcome = "scored" if candidate.reward else "scored 0"
+    return Pair(candidate.key, None, candidate, sightings, ruling=ruling, signs={"candidate": signs_of(turns)})
+
+
+def without_detail(baseline: Episode | None, candidate: Episode) -> Pair:
+    """Make the pair of scored episodes, one of whose transcripts cannot be read."""
+    pair = Pair(candidate.key, baseline, candidate) if baseline else diagnose_alone(candidate, ())
+    return dataclasses.replace(pair, damaged=True, cause=Cause(DAMAGED) if pair.outcome == "lost" else None)
 
 
 def _sightings(turns: Sequence[Turn]) -> tuple[FaultAtTurn, ...]:
@@ -142,7 +157,8 @@ def diagnose(
     lost = Pair(baseline.key, baseline, candidate).outcome == "lost"
     cause = _cause(candidate, right, sightings, divergence, harmless) if lost else None
     has_prompts = all(side and side[0].prompt is not None for side in turns)
-    return Pair(baseline.key, baseline, candidate, sightings, divergence, cause, has_prompts)
+    signs = dict(zip(ROLES, map(signs_of, turns), strict=True))
+    return Pair(baseline.key, baseline, candidate, sightings, divergence, cause, has_prompts, signs=signs)
 
 
 def _cause(
@@ -153,7 +169,7 @@ def _cause(
     harmless: Collection[str],
 ) -> Cause:
     """Choose the cause of a loss: the fault that ended the episode, else the candidate's first own fault."""
-    seen = [sighting for sighting in sightings["candidate"] if sighting.fault.name != "prompt_drift"]
+    seen = [sighting for sighting in sightings["candidate"] if sighting.fault.name not in SAY_NOTHING_OF_THE_REPLY]
     # Only a comparison with the known output gives a fault its kind, and that proves the cause.
     if proven := next((sighting for sighting in seen if sighting.fault.kind), None):
         return Cause.of(proven)

@@ -5,19 +5,25 @@ import heapq
 import json
 import statistics
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from pytest_abgate.diagnose.checks import excerpt
-from pytest_abgate.diagnose.contrast import call_meanings, prompt_gap, same_reply
+from pytest_abgate.diagnose.contrast import LOST_CALL, call_meanings, prompt_gap
 from pytest_abgate.diagnose.fault_type import FaultType
+from pytest_abgate.diagnose.signs import UNPARSED_CALL_FAULTS
 from pytest_abgate.records import Episode, Exchange, Fault, Replayed, ReplayMode, Reply, Sample
+from pytest_abgate.stats.signflip import p_value
 from pytest_abgate.wire import WIRES
 
 STREAM_MISMATCH = FaultType(
     "stream_mismatch",
-    meaning="The reply that is rebuilt from a stream differs from the whole reply, which itself repeats exactly",
+    meaning="The reply rebuilt from a stream differs from the whole reply, more often than two whole ones do",
     advice="the candidate's streaming parser",
 )
+_STREAM_ALPHA = 0.002
+"""The chance that we take the streams of a faithful arm, which does not repeat itself, for faulty."""
+_EXPLAIN_A_LOST_CALL = (*UNPARSED_CALL_FAULTS, "empty_reply", LOST_CALL.name)
 # τ² never streams and never sends reasoning back, so a share of the sample does each.
 _MODES: tuple[ReplayMode, ...] = ("whole", "stream", "reasoning", "whole")
 _STAND_IN_REASONING = "Let me work out what to do next."
@@ -47,20 +53,62 @@ def request_for(sample: Sample, exchanges: Sequence[Exchange], model: str) -> st
     return wire.with_reasoning(body, [reply.reasoning or _STAND_IN_REASONING for reply in earlier])
 
 
-def stream_difference(whole: Reply, stream: Reply) -> Fault | None:
-    """Name the first way in which a streamed reply differs from the whole reply, or return None."""
-    if call_meanings(whole.calls) != call_meanings(stream.calls):
-        ours, theirs = (json.dumps(call_meanings(reply.calls), ensure_ascii=False) for reply in (stream, whole))
-        detail = f"streamed, the calls are {ours[:160]}; whole, they are {theirs[:160]}"
-    elif not same_reply(whole, stream):
-        detail = f"streamed, the content is {excerpt(stream.content)}; whole, it is {excerpt(whole.content)}"
-    elif whole.reasoning != stream.reasoning:
-        detail = f"streamed, the reasoning is {excerpt(stream.reasoning)}; whole, it is {excerpt(whole.reasoning)}"
-    elif whole.finish != stream.finish:
-        detail = f"streamed, finish_reason is {stream.finish}; whole, it is {whole.finish}"
-    else:
-        return None
-    return Fault(name=STREAM_MISMATCH.name, detail=detail)
+class StreamCheck(NamedTuple):
+    """How a streamed reply and a second whole reply each compare with the first whole reply."""
+
+    mismatch: Fault | None = None
+    """The fault, if only the stream differs."""
+    unrepeated: bool = False
+    """Whether only the second whole reply differs. For a faithful arm, that is as likely as a mismatch."""
+
+
+def check_stream(whole: Reply, stream: Reply, again: Reply) -> StreamCheck:
+    """Find the first part in which just one of `stream` and `again` differs from `whole`."""
+    for (part, first), streamed, second in zip(
+        _parts(whole).items(), _parts(stream).values(), _parts(again).values(), strict=True
+    ):
+        if streamed != first and second == first:
+            detail = f"streamed, the {part} is {excerpt(streamed)}; whole, it is {excerpt(first)}"
+            return StreamCheck(mismatch=Fault(name=STREAM_MISMATCH.name, detail=detail))
+        if streamed == first and second != first:
+            return StreamCheck(unrepeated=True)
+    return StreamCheck()
+
+
+def _parts(reply: Reply) -> dict[str, str]:
+    return {
+        "list of calls": " ".join(f"{name}({arguments})" for name, arguments in call_meanings(reply.calls)),
+        "content": reply.content,
+        "reasoning": reply.reasoning,
+        "finish reason": reply.finish or "",
+    }
+
+
+def lost_its_calls(answer: Replayed) -> bool:
+    """Whether the recorded reply had calls, and this one has none."""
+    return answer.changed and answer.reply is not None and not answer.reply.calls
+
+
+def replay_faults(answers: Sequence[Replayed]) -> Iterator[tuple[Replayed, Fault]]:
+    """Yield the faults that count among all the answers of one arm."""
+    streams_count = _streams_differ_beyond_chance(answers)
+    for answer in answers:
+        for fault in answer.faults:
+            if streams_count or fault.name != STREAM_MISMATCH.name:
+                yield answer, fault
+        if lost_its_calls(answer) and not any(fault.name in _EXPLAIN_A_LOST_CALL for fault in answer.faults):
+            yield answer, Fault(name=LOST_CALL.name, detail="no call, where the recorded reply had one")
+
+
+def _streams_differ_beyond_chance(answers: Sequence[Replayed]) -> bool:
+    """Whether an arm's streams differ from its whole replies more often than those differ from each other."""
+    if not any(answer.unrepeated for answer in answers):
+        return True
+    balance: Counter[tuple[str, str]] = Counter()
+    for answer in answers:
+        mismatched = any(fault.name == STREAM_MISMATCH.name for fault in answer.faults)
+        balance[answer.key.task_key] += int(answer.unrepeated) - int(mismatched)
+    return p_value(list(balance.values())) <= _STREAM_ALPHA
 
 
 def drift_gaps(answers: Iterable[tuple[Replayed, Replayed]]) -> list[tuple[Replayed, int]]:

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from pytest_abgate.diagnose.catalogue import BUILT_IN_FAULTS, FaultCatalogue
-from pytest_abgate.diagnose.failed_requests import failure_faults, is_overflow
-from pytest_abgate.records import Exchange, Party, Reply, Turn, Usage
+from pytest_abgate.diagnose.checks import once_each
+from pytest_abgate.diagnose.failed_requests import CONNECTION_ERROR, failure_faults, is_overflow
+from pytest_abgate.records import Exchange, Fault, Party, Reply, Turn, Usage
 from pytest_abgate.wire import WIRES
 
 _UNUSED = Usage.model_construct(calls=0, prompt=0, completion=0)
@@ -21,7 +22,8 @@ def read_turn(exchange: Exchange, catalogue: FaultCatalogue = BUILT_IN_FAULTS) -
     read = wire.read_stream if request.streamed else wire.read_reply
     if not exchange.error and (reply := read(exchange.response)):
         faults = catalogue.shown_by(request, reply)
-        return Turn(incoming=incoming, reply=reply, faults=faults, served_by=exchange.served_by)
+        offered = bool(request.tools)
+        return Turn(incoming=incoming, reply=reply, faults=faults, served_by=exchange.served_by, offered_tools=offered)
     faults = failure_faults(exchange)
     error = f"context overflow: {exchange.error}" if is_overflow(exchange) else faults[0].detail
     return Turn(incoming=incoming, error=error, faults=faults)
@@ -31,6 +33,17 @@ def read_turns(exchanges: Sequence[Exchange], catalogue: FaultCatalogue = BUILT_
     return tuple(read_turn(exchange, catalogue) for exchange in exchanges if exchange.party == "agent")
 
 
+def with_connection_errors(turns: Sequence[Turn], exchanges: Sequence[Exchange]) -> tuple[Turn, ...]:
+    """Add to the turns the connection errors that their calls met. A suite may have made fewer turns than calls."""
+    marked = list(turns)
+    for index, exchange in enumerate(each for each in exchanges if each.party == "agent"):
+        if exchange.connection_error and marked:
+            place = min(index, len(marked) - 1)
+            fault = Fault(name=CONNECTION_ERROR.name, detail=exchange.connection_error)
+            marked[place] = marked[place].model_copy(update={"faults": once_each((*marked[place].faults, fault))})
+    return tuple(marked)
+
+
 def usage_of(exchanges: Sequence[Exchange], party: Party) -> Usage:
     """Add up the tokens of a party's answered, paid calls. One reply without usage makes the total unknown."""
     answered = [each for each in exchanges if each.party == party and not each.error and not each.shared]
@@ -38,8 +51,7 @@ def usage_of(exchanges: Sequence[Exchange], party: Party) -> Usage:
 
 
 def usage_in(replies: Sequence[Reply | None]) -> Usage:
-    # Some proxies turn missing usage into 0, and no prompt is empty.
-    counted = [reply if reply and reply.prompt_tokens != 0 else Reply() for reply in replies]
+    counted = [reply or Reply() for reply in replies]
     return Usage(
         calls=len(replies),
         prompt=known_sum([reply.prompt_tokens for reply in counted]),

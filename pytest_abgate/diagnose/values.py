@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from pytest_abgate.wire.json_text import loads
+from pytest_abgate.wire.json_text import clipped, loads
 
 
 def _plain(value: Any) -> Any:
@@ -19,7 +19,7 @@ def _plain(value: Any) -> Any:
 
 def typed(value: Any) -> str:
     """Write a value as text that is equal for equal values, in any key order. Unlike ==, it tells true from 1."""
-    return json.dumps(_plain(value), sort_keys=True, ensure_ascii=False)
+    return json.dumps(_plain(clipped(value)), sort_keys=True, ensure_ascii=False)
 
 
 def _reads_as(text: str, value: Any) -> bool:

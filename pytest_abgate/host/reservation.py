@@ -1,12 +1,12 @@
 """A run's hold on its GPUs: the locks, and the wait until nobody else computes on them."""
 
 import asyncio
-import time
 from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 
 from pytest_abgate.errors import RunError
 from pytest_abgate.host import gpu_processes, nvml
+from pytest_abgate.host.clock import running_time
 from pytest_abgate.host.locks import Lock
 from pytest_abgate.host.places import lock_dir
 from pytest_abgate.host.process_records import clear_leftovers
@@ -28,7 +28,7 @@ class GpuReservation:
 
     async def take(self, wanted: Collection[Gpu], more: int, pool: Sequence[Gpu], host_lock: Path | None) -> list[Gpu]:
         """Lock the `wanted` GPUs, and `more` idle GPUs from the `pool`. Return the GPUs picked from the pool."""
-        started = time.monotonic()
+        started = running_time()
         await self._clear_leftovers()
         if host_lock and not self._host:
             self._host = Lock(host_lock, f"the host lock {host_lock}", ours=False)
@@ -48,7 +48,7 @@ class GpuReservation:
         """Lock the servers that we attach to and measure, so that no other run here adds to their load or counts."""
         for url in sorted(set(urls)):
             self._servers.append(Lock(lock_dir() / f"server-{slug(url)}.lock", url))
-            await self._queue_for(self._servers[-1], time.monotonic())
+            await self._queue_for(self._servers[-1], running_time())
 
     async def _clear_leftovers(self) -> None:
         if cleared := await asyncio.to_thread(clear_leftovers):
@@ -105,7 +105,7 @@ class GpuReservation:
             if clear
             else "Stop that process, use other GPUs, or set clear_gpus = true."
         )
-        await self._wait(obstacle, time.monotonic(), remedy)
+        await self._wait(obstacle, running_time(), remedy)
 
     async def _wait(
         self, obstacle: Callable[[], str | None], started: float, remedy: str = "Raise lock_timeout, or use other GPUs."
@@ -116,7 +116,7 @@ class GpuReservation:
         """
         noted = -float("inf")
         while (what := obstacle()) is not None:
-            waited = time.monotonic() - started
+            waited = running_time() - started
             if waited >= self._timeout > 0:
                 raise RunError(f"gave up after {self._timeout:g} s of waiting for {what}. {remedy}")
             if waited - noted >= 300:

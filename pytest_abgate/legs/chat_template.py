@@ -5,6 +5,7 @@ from pathlib import Path
 import jinja2
 
 from pytest_abgate.errors import suggest
+from pytest_abgate.limits import SETTINGS_FILE_BYTES
 
 BUILTIN = "builtin:"
 _FOLDER = Path(__file__).with_name("templates")
@@ -21,6 +22,8 @@ def builtin_template(name: str) -> Path:
 def checked_template(path: Path) -> Path:
     """Refuse a file that a frontend would refuse only after the weights had loaded, or only at the first request."""
     try:
+        if path.stat().st_size > SETTINGS_FILE_BYTES:
+            raise ValueError(f"names {path}, which is larger than the limit of {SETTINGS_FILE_BYTES >> 20} MiB")
         text = path.read_text(encoding="utf-8")
     except OSError as error:
         raise ValueError(f"names {path}, which cannot be read: {error.strerror}") from None

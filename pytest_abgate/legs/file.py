@@ -1,6 +1,5 @@
 """Reads a legs file, however an editor saved it, into one merged table per leg."""
 
-import codecs
 import difflib
 import fnmatch
 import functools
@@ -13,16 +12,13 @@ from typing import Any, NamedTuple
 from pytest_abgate.errors import InputError, suggest
 from pytest_abgate.legs.matrix import expand
 from pytest_abgate.legs.schema import SHARED_ARM_KEYS
+from pytest_abgate.legs.text import read_text
+from pytest_abgate.limits import DEEPEST_NESTING, SETTINGS_FILE_BYTES
 from pytest_abgate.records import ROLES
+from pytest_abgate.wire.json_text import is_deeper_than
 
 Raw = dict[str, Any]
 _SECTIONS = ("defaults", "runners", "leg")
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 class Legs(NamedTuple):
@@ -48,28 +44,19 @@ class Legs(NamedTuple):
         return list(dict.fromkeys(found))
 
 
-def decode(data: bytes) -> str:
-    """The text of a file that Notepad, PowerShell or an old Mac may have saved."""
-    encoding = next((name for bom, name in _BOMS if data.startswith(bom)), "utf-8-sig")
-    if encoding == "utf-8-sig" and b"\0" in data[:2]:
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace")
-    return re.sub(r"\r*\n|\r", "\n", text).rstrip("\x1a\0")
-
-
 def read_toml(path: Path, label: str) -> Raw:
     """Read a TOML file, or raise an InputError that calls the file `label`."""
+    text = read_text(path, label, most_bytes=SETTINGS_FILE_BYTES)
+    too_deep = f"{label}: it nests lists and tables more than {DEEPEST_NESTING} deep, which is the limit."
     try:
-        text = decode(path.read_bytes())
-    except OSError as error:
-        raise InputError(f"{label}: cannot be read: {error.strerror}.") from None
-    try:
-        return tomllib.loads(text)
-    except (ValueError, RecursionError) as error:
+        table = tomllib.loads(text)
+    except RecursionError:
+        raise InputError(too_deep) from None
+    except ValueError as error:
         raise InputError(f"{label}: not valid TOML: {error}.{_toml_remedy(text, str(error))}") from None
+    if is_deeper_than(table, DEEPEST_NESTING):
+        raise InputError(too_deep)
+    return table
 
 
 def _toml_remedy(text: str, error: str) -> str:

@@ -6,17 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from pytest_abgate.errors import InputError
-from pytest_abgate.legs.file import decode
-
-_PEEK_BYTES = 1 << 20
+from pytest_abgate.legs.text import first_line, read_text
 
 
 def read_objects(path: Path) -> list[tuple[int, dict[str, Any]]]:
     """Read each line's number and its object. Blank lines are skipped."""
-    try:
-        lines = decode(path.read_bytes()).split("\n")
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read: {error.strerror}.") from None
+    lines = read_text(path).split("\n")
     rows = []
     for number, line in enumerate(lines, start=1):
         # Files that were joined with cat keep the mark that each began with.
@@ -40,9 +35,5 @@ def files_starting(path: Path, wanted: Callable[[Path, str], bool]) -> list[Path
     Files that end in `.json` are whole documents, and are left to other readers.
     """
     found = sorted(each for each in path.rglob("*") if not each.name.startswith(".")) if path.is_dir() else [path]
-    return [file for file in found if file.is_file() and file.suffix.lower() != ".json" and wanted(file, _start(file))]
-
-
-def _start(file: Path) -> str:
-    with file.open("rb") as opened:
-        return decode(opened.read(_PEEK_BYTES)).lstrip().partition("\n")[0]
+    files = [file for file in found if file.is_file() and file.suffix.lower() != ".json"]
+    return [file for file in files if wanted(file, first_line(file))]

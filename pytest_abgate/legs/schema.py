@@ -159,7 +159,7 @@ class Leg(Table):
     tasks: v.Count = 0
     """The most tasks to run in each domain. 0 means all of them."""
     sample: Literal["first", "spread"] = "first"
-    trials: v.Positive = 2
+    trials: v.Trials = 2
     """How many times each task is played on each arm. It is also the k of pass^k."""
     concurrency: v.Positive = 16
     request_timeout: v.Seconds = 300

@@ -62,7 +62,8 @@ def _is_absent(table: Any) -> bool:
 def _choice(key: str, value: Any, known: Mapping[str, object]) -> str:
     name = str(value).strip().lower()
     if name not in known:
-        raise InputError(f'{key} "{value}" is unknown. {suggest(name, known)}')
+        own = f"Choose from: {', '.join(known)}. To add your own, put its hook in the conftest.py beside this file."
+        raise InputError(f'{key} "{value}" is unknown. {suggest(name, known, own)}')
     return name
 
 

@@ -4,6 +4,7 @@ import datetime
 import os
 import re
 import shlex
+from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit, urlunsplit
@@ -11,6 +12,7 @@ from urllib.parse import urlsplit, urlunsplit
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
 
 from pytest_abgate.legs.chat_template import BUILTIN, builtin_template, checked_template
+from pytest_abgate.limits import MOST_TRIALS
 from pytest_abgate.wire.chat import CHAT
 
 _KEY_FLAG = re.compile(r"--(api[-_]key|hf[-_]token)(=|$)")
@@ -40,7 +42,7 @@ def commas(value: Any) -> Any:
 
 
 def _unique(values: tuple[Any, ...]) -> tuple[Any, ...]:
-    if twice := next((value for value in values if values.count(value) > 1), None):
+    if twice := next((value for value, count in Counter(values).items() if count > 1), None):
         raise ValueError(f"lists {twice} twice. List it once")
     return values
 
@@ -130,6 +132,7 @@ Words = Annotated[tuple[Word, ...], BeforeValidator(commas), AfterValidator(_uni
 """A list of distinct names, which a leg may also write as one string with commas."""
 Count = Annotated[int, Field(ge=0), BeforeValidator(_number)]
 Positive = Annotated[int, Field(ge=1, le=100_000_000), BeforeValidator(_number)]
+Trials = Annotated[int, Field(ge=1, le=MOST_TRIALS), BeforeValidator(_number)]
 Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_number)]
 Number = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_number)]
 Share = Annotated[float, Field(ge=0, le=1), BeforeValidator(_number)]

@@ -8,7 +8,7 @@ import pytest
 
 from pytest_abgate.errors import InputError
 from pytest_abgate.legs.file import read_legs
-from pytest_abgate.plugin import xdist_internals
+from pytest_abgate.plugin import pytest_internals, xdist_internals
 from pytest_abgate.plugin.fixture_values import FixtureValues
 from pytest_abgate.plugin.fixtures import PLUGIN_NAME
 from pytest_abgate.plugin.gc_tuning import GcTuning
@@ -31,7 +31,8 @@ def _request(config: pytest.Config, named: Sequence[re.Match[str]]) -> LegReques
         files.add(option_path(config, option.legs_file))
     if not names:
         # Options that only say how to run a leg may stand in addopts. These ask for a run.
-        if option.leg_set or option.leg_smoke or option.leg_resume or option.leg_shard:
+        asks_for_a_run = option.leg_set or option.leg_smoke or option.leg_resume or option.leg_shard
+        if asks_for_a_run or pytest_internals.typed_options(config).leg_gate:
             raise InputError("no leg is named. Add --leg NAME; `abgate legs` lists them.")
         return None
     if len(names) > 1 or len(files) > 1:

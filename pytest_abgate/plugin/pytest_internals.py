@@ -1,5 +1,6 @@
 """Everything that reaches into the private parts of pytest 9. pyproject.toml has the matching upper bound."""
 
+import argparse
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,11 @@ def fixture_definitions(item: pytest.Item) -> dict[str, Any]:
     """The definition that a test gets for each of its fixtures, by name."""
     definitions = getattr(getattr(item, "_fixtureinfo", None), "name2fixturedefs", {})
     return {name: found[-1] for name, found in definitions.items()}
+
+
+def typed_options(config: pytest.Config) -> argparse.Namespace:
+    """Parse the real command line alone, without what `addopts` and PYTEST_ADDOPTS put in front of it."""
+    return config._parser.parse_known_args(config.invocation_params.args)
 
 
 def tear_down_everything(session: pytest.Session) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from pytest_abgate.errors import InputError
-from pytest_abgate.plugin import xdist_internals
+from pytest_abgate.plugin import pytest_internals, xdist_internals
 from pytest_abgate.plugin.needs import needs_of
 from pytest_abgate.plugin.nodes import LegItem, LegsFile, PairItem, VerdictItem
 from pytest_abgate.plugin.options import leg_dir, leg_shard, option_path
@@ -33,12 +33,15 @@ class Selection:
         whole = not named or any(found["rest"] in (None, "", VERDICT) for found in named)
         self.judged = whole and not config.getoption("lf", False)
         """Whether the selected pairs are to get a verdict."""
+        self.is_rerun = not whole or bool(getattr(pytest_internals.typed_options(config), "lf", False))
+        """Whether the user asked for single pairs again, by node id or with `--lf`."""
         self._resumed: set[PairKey] | None = None
         self._shard_option = leg_shard(config)
         self.shard: Shard | None = None
         if config.option.leg_resume:
             earlier = RunFolder(folder_to_resume(resolved, config.invocation_params.dir, leg_dir(config))).manifest()
             self._resumed, self.judged = set(earlier.pairs), earlier.judged
+            self.is_rerun, self.shard = not earlier.judged, earlier.shard
             earlier_shard = (earlier.shard.number, earlier.shard.of) if earlier.shard else None
             if self._shard_option and self._shard_option != earlier_shard:
                 described = f"shard {earlier.shard}" if earlier.shard else "no shard"
@@ -50,7 +53,10 @@ class Selection:
     def _rewrite_arguments(self, named: Sequence[re.Match[str]], *, whole: bool) -> bool:
         """Make pytest collect the leg, and return whether the command line asks for its pairs."""
         config, resolved = self._config, self._resolved
-        if config.args_source != pytest.Config.ArgsSource.ARGS:
+        # Paths in addopts stand for the repository's own tests, as testpaths does.
+        wanted = {*pytest_internals.typed_options(config).file_or_dir, *(found[0] for found in named)}
+        config.args = [argument for argument in config.args if argument in wanted]
+        if not config.args:
             for check in resolved.leg.checks:
                 if not check.exists():
                     with resolved.request.placing_errors():

@@ -9,6 +9,7 @@ import pytest
 
 from pytest_abgate.plugin import pytest_internals, signals, xdist_internals
 from pytest_abgate.plugin.crashes import CrashGuard
+from pytest_abgate.plugin.gate import Gate
 from pytest_abgate.plugin.needs import needs_of
 from pytest_abgate.plugin.nodes import LegItem, PairItem
 from pytest_abgate.plugin.options import leg_dir, usage_errors
@@ -35,6 +36,8 @@ class LegSession:
         self._selection = selection
         self._end = SessionEnd(config, resolved, selection, self.access)
         config.pluginmanager.register(self._end, "abgate-session-end")
+        if config.option.leg_gate:
+            config.pluginmanager.register(Gate(config, selection), "abgate-gate")
         self._cleanup = contextlib.ExitStack()
         config.add_cleanup(self._cleanup.close)
         self._session: pytest.Session | None = None
@@ -97,14 +100,14 @@ class LegSession:
                     [key for key in resolved.tasks.pairs if key in chosen],
                     judged=self._verdict_due,
                     shard=self._selection.shard,
+                    # A timeout in the ini file or in addopts is meant for unit tests.
+                    episode_timeout=getattr(pytest_internals.typed_options(config), "timeout", None) or None,
                 )
                 writer = open_run(
                     resolved, manifest, config.invocation_params.dir, leg_dir(config), resume=config.option.leg_resume
                 )
                 self._cleanup.callback(writer.close)
-                # Only the command line's timeout counts, since one in the ini file is meant for unit tests.
-                episode_timeout = config.getoption("timeout", None) or None
-                run = self.access.run = BackgroundRun(resolved, writer, episode_timeout, users)
+                run = self.access.run = BackgroundRun(resolved, writer, users)
             self._pairs = PairQueue(pairs, run, self.access)
             for line in (f"writing to {writer.path}", *manifest.notices):
                 run.progress.notes.put(line)

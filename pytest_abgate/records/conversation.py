@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from pydantic import JsonValue
+from pydantic import JsonValue, field_validator
 
 from pytest_abgate.records.base import Party, Record
 
@@ -26,6 +26,8 @@ class Exchange(Record):
     """Whether the answer was reused from the other arm's episode, so that it cost nothing."""
     served_by: str | None = None
     """The model that a router chose."""
+    connection_error: str | None = None
+    """The reset or the 502 that one of the tries met, unless that belongs to an event which was counted already."""
 
 
 class Call(Record):
@@ -60,11 +62,18 @@ class Request:
     """Whether the request allows several calls in one reply."""
     max_tokens: int | None = None
     streamed: bool = False
+    _looked_up: dict[str, bool] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @property
     def supplied(self) -> list[str]:
         """The texts that the user and the tools have put into the conversation."""
         return [message.content for message in self.messages if message.role in ("user", "tool")]
+
+    def supplies(self, text: str) -> bool:
+        """Whether the user or a tool has put this text into the conversation."""
+        if text not in self._looked_up:
+            self._looked_up[text] = any(text in each for each in self.supplied)
+        return self._looked_up[text]
 
 
 class Reply(Record):
@@ -77,6 +86,12 @@ class Reply(Record):
     """The finish reason that the server gave, such as `stop`, `length` or `tool_calls`."""
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
+
+    @field_validator("prompt_tokens", "completion_tokens")
+    @classmethod
+    def _zero_is_unknown(cls, count: int | None) -> int | None:
+        """Some servers turn missing usage into 0. But no prompt is empty, and even an empty reply has its end token."""
+        return count if count is not None and count > 0 else None
 
 
 class Fault(Record):
@@ -105,6 +120,8 @@ class Turn(Record):
     """Whether the faults come from a comparison with the known output, so that the other arm's reply can add none."""
     served_by: str | None = None
     """The model that a router chose."""
+    offered_tools: bool | None = None
+    """Whether the request offered any tool, or None if that was not recorded."""
 
 
 class Transcript(Record):
@@ -115,3 +132,5 @@ class Transcript(Record):
     """The harness's own record, in its own format. An episode that ended in an exception has none."""
     evidence: dict[str, str] = {}
     """What a bug report on this episode needs, by heading."""
+    damaged: bool = False
+    """Whether this stands in for a transcript that could not be read."""

@@ -76,6 +76,8 @@ class Cases(Record):
     known: tuple[KnownFailure, ...] = ()
     with_prompts: tuple[str, ...] = ()
     """The cases in which the prompts that the two engines get are compared too."""
+    plainest: str = "one-call-whole"
+    """The case that any frontend passes if it has the right parser."""
 
 
 class RecordedFault(Record):
@@ -98,6 +100,8 @@ class Rules(Record):
     added_faults: tuple[RecordedFault, ...] = ()
     stop_early: bool = False
     replay_turns: int = 0
+    episode_timeout: float | None = None
+    """The seconds of its arm's time that one episode may take, as `--timeout` gave them."""
     all_zero_from: int | None = None
     """The number of tasks from which rewards of 0 throughout, on both arms, mean a broken set-up."""
     cases: Cases | None = None
@@ -175,6 +179,15 @@ class Manifest(Record):
     def whole(self) -> tuple[PairKey, ...]:
         """The run's pairs, together with those of the other shards if the run is a shard."""
         return self.shard.whole if self.shard else self.pairs
+
+    @property
+    def identifiers(self) -> set[str]:
+        """The names, versions and hashes by which a report or a resume tells the parts of this run apart."""
+        names = {self.leg, self.harness.name, self.harness.version, self.harness.fingerprint, *self.tasks.values()}
+        for arm in map(self.arm, self.roles):
+            names |= {arm.name, arm.kind, arm.model or "", *arm.hashes.values()}
+            names |= {program.version or "" for program in arm.programs}
+        return names.union(*({key.domain, key.task} for key in self.whole))
 
     def arm(self, role: Role) -> ArmRecord:
         arm = self.baseline if role == "baseline" else self.candidate

@@ -51,10 +51,11 @@ class RouterCounts(Record):
     routing: Routing
 
 
-Blame = Literal["arm", "outage", "user", "judge", "harness", "deadline", "load"]
+Blame = Literal["arm", "outage", "user", "judge", "harness", "deadline", "load", "damage"]
 """Who ended an episode early. Only `arm`, a live arm that answered badly, leads to a score.
 
-`load` is a live arm that failed too many requests for its speed to count.
+`load` is a live arm that failed too many requests for its speed to count. `damage` is an episode whose files a resume
+could not read.
 """
 
 
@@ -117,6 +118,8 @@ class Replayed(Keyed):
     faults: tuple[Fault, ...] = ()
     changed: bool = False
     """Whether the reply's calls differ from the recorded calls, for whatever reason."""
+    unrepeated: bool = False
+    """Whether a second whole reply differed from the first, in a part in which the streamed reply did not."""
 
     @property
     def sample(self) -> Sample:

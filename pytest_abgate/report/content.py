@@ -21,6 +21,7 @@ class ReportContent:
     table: list[list[str]]
     """The main table, whose first row is the header."""
     state: str
+    state_in_words: str
     sentence: str
     """The verdict in one sentence."""
     legend: dict[str, str]
@@ -49,6 +50,7 @@ def content_of(summary: Summary) -> ReportContent:
         coverage=_coverage(summary),
         table=scoring.table(summary),
         state=verdict.state or "none",
+        state_in_words=summary.state_in_words,
         sentence=_sentence(summary),
         legend=_legend(summary),
         reasons=[*verdict.reasons, *verdict.causes],
@@ -70,10 +72,11 @@ def _sentence(summary: Summary) -> str:
         causes = list(dict.fromkeys(verdict.cause_names))[:3]
         return f"Regression: {candidate} {how}" + (f" ({', '.join(causes)})." if causes else ".")
     if verdict.state == "parity":
-        how = f"holds up against {summary.baseline.name}" if summary.baseline else "reaches its floor"
-        return f"Parity: {candidate} {how}."
+        if summary.baseline is None:
+            return f"{candidate} reaches its floor."
+        return f"Parity: {candidate} holds up against {summary.baseline.name}."
     return {
-        "inconclusive": f"No regression found in {candidate}.",
+        "inconclusive": f"Inconclusive: {verdict.reasons[0]}.",
         "incomplete": "Incomplete: this run gives no verdict.",
     }.get(verdict.state or "", "No verdict: this is only a part of the leg.")
 
@@ -114,6 +117,10 @@ def _details(summary: Summary, *, with_faults: bool) -> list[str]:
             faults = faults or ("unknown" if arm.faults is None else "none")
             late = f"; out of time in {', '.join(arm.timed_out)}" if arm.timed_out else ""
             lines.append(f"{arm.name}: faults: {faults}{late}")
+    for arm in summary.arms.values():
+        if arm.dropped_attempts:
+            causes = "; ".join(f"{count} because {cause}" for cause, count in arm.dropped_attempts.items())
+            lines.append(f"{arm.name}: dropped attempts, which were played again: {causes}")
     simulator = summary.simulator
     if simulator.calls:
         lines.append(

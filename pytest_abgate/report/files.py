@@ -10,7 +10,7 @@ JUNIT, HTML, JSON = "junit.xml", "report.html", "summary.json"
 
 def write_summaries(writer: RunWriter, summary: Summary, results: Results) -> None:
     """Write summary.json and summary.md, and failures.md where the scoring has bug reports."""
-    writer.write(writer.path / JSON, summary.model_dump_json(indent=1) + "\n")
+    writer.write_record(writer.path / JSON, summary)
     writer.write(writer.path / "summary.md", markdown.render(summary))
     reports = results.scoring.bug_reports(results.pairs(), results.records.transcript)
     if reports is not None:

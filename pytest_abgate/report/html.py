@@ -11,7 +11,6 @@ import jinja2
 from markupsafe import Markup
 
 from pytest_abgate.diagnose.pairs import Pair
-from pytest_abgate.errors import InputError
 from pytest_abgate.report import arguments, charts, grid
 from pytest_abgate.report import pair as pair_view
 from pytest_abgate.report.content import content_of
@@ -98,12 +97,8 @@ def _views(results: Results) -> Views:
 
 def _pair(pair: Pair, results: Results) -> Markup:
     manifest, rows = results.manifest, pair_view.rows(pair, results)
-    raw: dict[str, list[str]] = {}
-    for role in manifest.roles:
-        try:
-            raw[role] = [each.response for each in results.records.wire(role, pair.key) if each.party == "agent"]
-        except InputError:  # People drop wire/ to make an artifact smaller.
-            raw[role] = []
+    wires = {role: results.records.wire(role, pair.key) for role in manifest.roles}
+    raw = {role: [each.response for each in wire if each.party == "agent"] for role, wire in wires.items()}
     start = list(itertools.takewhile(lambda row: row.shared, rows)) if len(manifest.roles) > 1 else []
     return render(
         "pair.html",

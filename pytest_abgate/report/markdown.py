@@ -28,7 +28,7 @@ def render(summary: Summary) -> str:
     blocks = [
         f"## {markdown(parts.title)}",
         "  \n".join(map(markdown, parts.coverage)),
-        f"**Verdict: {parts.state}**",
+        f"**Verdict: {parts.state_in_words}**",
         bullets(parts.reasons),
         *(f"> {markdown(notice)}" for notice in parts.notices),
         *(table(rows) for rows in (parts.table, parts.spending) if rows),

@@ -60,4 +60,4 @@ def of_verdict(summary: Summary, *, gate: bool) -> Outcome:
             properties[f"{role}_{name}"] = "unknown" if value is None else value
     properties |= {f"notice{number or ''}": one_line(notice) for number, notice in enumerate(summary.notices)}
     cause = f"; {one_line(verdict.causes[0])}" if verdict.causes and status == "xfailed" else ""
-    return Outcome(status, f"{verdict.state}: {first}{cause}" if verdict.state else first, others, properties)
+    return Outcome(status, f"{summary.state_in_words}: {first}{cause}" if verdict.state else first, others, properties)

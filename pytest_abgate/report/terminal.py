@@ -9,7 +9,7 @@ from pytest_abgate.summary import Summary
 Line = tuple[str, str | None]
 """A line's text, and its colour."""
 _LOST_SHOWN = 40
-_COLOURS = {"regression": "yellow", "incomplete": "red", "parity": "green", "inconclusive": "green"}
+_COLOURS = {"regression": "yellow", "incomplete": "red", "parity": "green"}
 
 
 def _lines(summary: Summary) -> Iterator[Line]:
@@ -30,7 +30,7 @@ def _lines(summary: Summary) -> Iterator[Line]:
     yield from ((line, None) for line in ("", *parts.details))
     yield from ((f"finding: {finding}", None) for finding in parts.findings)
     yield "", None
-    yield f"verdict: {parts.state}", _COLOURS.get(parts.state)
+    yield f"verdict: {parts.state_in_words}", _COLOURS.get(parts.state)
     yield from ((f"  {line}", None) for line in parts.reasons)
 
 

@@ -1,5 +1,7 @@
 """Says how a leg differs from the run that a folder holds, which decides whether that run can be finished."""
 
+import fnmatch
+import glob
 import json
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
@@ -7,6 +9,7 @@ from typing import Any
 from pytest_abgate.records import ArmRecord, Manifest, Role
 from pytest_abgate.resolve.leg import ResolvedLeg
 from pytest_abgate.resolve.manifest import settings_of
+from pytest_abgate.store.secrets import MASK
 
 _HOST_KEYS = ("gpus", "runner", "host_lock", "clear_gpus", "slurm")
 _TIMEOUT_KEYS = ("startup_timeout", "domain_timeout", "lock_timeout")
@@ -33,10 +36,19 @@ def changed_settings(old: Mapping[str, Any], new: Mapping[str, Any], ignored: Co
             was, now = before.get(key, _ADDED_KEYS.get(key)), after.get(key)
             if isinstance(was, dict) and isinstance(now, dict):
                 yield from walk(was, now, f"{place}{key}.")
-            elif was != now:
+            elif was != now and not _same_but_for_masks(was, now):
                 yield f"{place}{key} was {json.dumps(was)} and is now {json.dumps(now)}"
 
     return list(walk(old, new, ""))
+
+
+def _same_but_for_masks(first: Any, second: Any) -> bool:
+    """Whether two values differ only where one is masked. What is masked depends on the day's environment."""
+    texts = (json.dumps(first), json.dumps(second))
+    for masked, plain in (texts, texts[::-1]):
+        if MASK in masked and fnmatch.fnmatchcase(plain, "*".join(map(glob.escape, masked.split(MASK)))):
+            return True
+    return False
 
 
 def changed_leg(old: Manifest, resolved: ResolvedLeg) -> list[str]:
@@ -58,6 +70,9 @@ def changed_versions(role: Role, old: ArmRecord, new: ArmRecord) -> Iterator[str
 def differences(old: Manifest, new: Manifest) -> list[str]:
     """List the reasons why the run `new` cannot finish the run `old`."""
     found = changed_settings(old.settings, new.settings, _MAY_CHANGE)
+    limits = [f"{each.rules.episode_timeout:g}" if each.rules.episode_timeout else "not given" for each in (old, new)]
+    if limits[0] != limits[1]:
+        found.append(f"--timeout was {limits[0]} and is now {limits[1]}")
     if old.harness != new.harness:
         found.append(f"the harness was {old.harness} and is now {new.harness}")
     found += [f"the {name} tasks have changed" for name, was in old.tasks.items() if new.tasks.get(name, was) != was]

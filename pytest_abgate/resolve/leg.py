@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from pytest_abgate.errors import InputError, suggest
@@ -18,6 +18,7 @@ from pytest_abgate.resolve.scripting import decide_scripting
 from pytest_abgate.resolve.tasks import LegTasks
 from pytest_abgate.store.secrets import Secrets
 from pytest_abgate.suites.protocol import Suite
+from pytest_abgate.wire import WIRES
 
 
 class ResolvedLeg:
@@ -62,7 +63,16 @@ class ResolvedLeg:
         """The values that must be masked in everything that the run writes."""
         tables = (self.leg.harness_env, *(arm.env for arm in self.leg.arms.values()))
         literal = [{name: value for name, value in table.items() if "${" not in value} for table in tables]
-        return Secrets.among([os.environ, *literal], self.key_variables)
+        return Secrets.among([os.environ, *literal], self.key_variables).sparing(self._identifiers())
+
+    def _identifiers(self) -> Iterator[str]:
+        """Yield the names that a run's records and reports rest on."""
+        leg = self.leg
+        yield from (leg.name, leg.suite, leg.runner or "", leg.user.model, leg.judge.model, *leg.domains)
+        for role, arm in leg.arms.items():
+            yield from (role, arm.name, arm.kind, arm.model, arm.tool_parser or "", arm.reasoning_parser or "")
+        yield from self.faults
+        yield from (wire.own_words for wire in WIRES.values())
 
 
 def _merged_table(request: LegRequest, registry: Registry) -> Raw:

@@ -16,12 +16,17 @@ _PARTY_NAMES = {str(party): name for party, name in SIMULATORS.items()}
 
 def settings_of(resolved: ResolvedLeg) -> dict[str, Any]:
     """Return the leg's keys as the manifest records them, with secrets masked."""
-    settings: dict[str, Any] = json.loads(resolved.secrets.redact(resolved.leg.model_dump_json()))
+    settings: dict[str, Any] = resolved.secrets.masked(json.loads(resolved.leg.model_dump_json()))
     return settings | {"scripted": resolved.scripting.arms}
 
 
 def describe_run(
-    resolved: ResolvedLeg, pairs: Sequence[PairKey], *, judged: bool, shard: Shard | None = None
+    resolved: ResolvedLeg,
+    pairs: Sequence[PairKey],
+    *,
+    judged: bool,
+    shard: Shard | None = None,
+    episode_timeout: float | None = None,
 ) -> Manifest:
     """Build the manifest of a run of these pairs. `judged` says whether the run is to get a verdict."""
     leg, catalog, paired = resolved.leg, resolved.tasks.catalog, resolved.leg.baseline is not None
@@ -39,6 +44,7 @@ def describe_run(
             added_faults=resolved.faults.for_the_record(),
             stop_early=leg.stop_early and paired and not shard,
             replay_turns=leg.replay_turns if judged and paired and catalog.tapped else 0,
+            episode_timeout=episode_timeout,
             all_zero_from=resolved.suite.all_zero_from,
             cases=catalog.cases,
             speed=catalog.rewards_are_speeds,
@@ -57,7 +63,7 @@ def describe_run(
         shard=shard,
         scripted=all(role in scripted for role in resolved.roles),
         scripted_parties=scripted,
-        notices=tuple(notices(resolved, domains if judged else ())),
+        notices=(*notices(resolved, domains if judged else ()), *_limit_notice(episode_timeout)),
         rerun=resolved.secrets.redact(resolved.request.rerun_template()),
     )
 
@@ -101,6 +107,11 @@ def notices(resolved: ResolvedLeg, domains: Collection[str]) -> Iterator[str]:
         yield "Both arms use one proxy, whose stats cover all its clients, so they take turns."
     yield from resolved.tasks.catalog.notices
     yield from left_out_families(resolved, domains)
+
+
+def _limit_notice(episode_timeout: float | None) -> Iterator[str]:
+    if episode_timeout:
+        yield f"An episode scores 0 if its arm takes more than {episode_timeout:g} s over it (--timeout)."
 
 
 def left_out_families(resolved: ResolvedLeg, domains: Collection[str]) -> Iterator[str]:

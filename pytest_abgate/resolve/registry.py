@@ -70,9 +70,9 @@ def _provided(manager: pluggy.PluginManager, hook: str, expected: type[Provided]
     for returned in reversed(getattr(manager.hook, f"{_PREFIX}{hook}")()):
         items = list(returned) if isinstance(returned, Iterable) else None
         if items is None or not all(isinstance(item, expected) and hasattr(item, "name") for item in items):
-            raise InputError(
-                f"{_PREFIX}{hook} returned {returned!r:.100}. Return a list of {expected.__name__} objects, "
-                "each with a name."
-            )
+            wanted = f"{expected.__name__} objects, each with a name"
+            if expected is FaultType:
+                wanted = "functions that have the @fault decorator"
+            raise InputError(f"{_PREFIX}{hook} returned {returned!r:.100}. Return a list of {wanted}.")
         provided += items
     return provided

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from pytest_abgate.legs.schema import Leg
+from pytest_abgate.limits import require_playable_size
 from pytest_abgate.records import PairKey, Party
 from pytest_abgate.suites import sample
 from pytest_abgate.suites.protocol import Catalog, Task
@@ -21,6 +22,7 @@ class LegTasks:
     def of(cls, leg: Leg, catalog: Catalog) -> "LegTasks":
         kept = [task for tasks in catalog.tasks.values() for task in sample.capped(tasks, leg.tasks, leg.sample)]
         by_key = {(task.domain, task.id): task for task in kept}
+        require_playable_size(len(by_key), leg.trials)
         return cls(catalog, by_key, [PairKey(*key, trial) for key in by_key for trial in range(leg.trials)])
 
     @property

@@ -1,5 +1,6 @@
 """What an arm's results took: tokens, time and dollars, and for a router what it did."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -7,9 +8,21 @@ import numpy as np
 
 from pytest_abgate import summary as s
 from pytest_abgate.diagnose.turns import known_sum
-from pytest_abgate.records import ArmRecord, Episode, ModelCounts, Role, Routing, Usage
+from pytest_abgate.records import ArmRecord, Blame, Episode, ModelCounts, Role, Routing, Usage
 from pytest_abgate.results.records import RunRecords
 from pytest_abgate.tap.providers import cost, list_price
+
+_WHY_DROPPED: dict[Blame | None, str] = {
+    "outage": "the arm was unavailable",
+    "user": "the user simulator failed",
+    "judge": "the judge failed",
+    "harness": "the harness failed",
+    "deadline": "its domain ran out of time",
+    "load": "too many of its requests failed",
+    "damage": "its files were missing or damaged",
+    "arm": "the run had measured nothing",
+    None: "it was played again",
+}
 
 
 def billed_usage(records: RunRecords, role: Role) -> list[tuple[str, Usage]]:
@@ -42,9 +55,18 @@ def account(records: RunRecords, role: Role, episodes: Sequence[Episode]) -> dic
         "tokens": tokens(answers, classifier) if episodes else s.Tokens(),
         "latency": _latency([seconds for episode in episodes for seconds in episode.latencies]),
         "episode_latency": _latency([each.seconds for each in episodes if each.seconds and each.reward is not None]),
-        "cost": _cost(arm, records.manifest.rules.prices, billed_usage(records, role), solved),
+        "cost": _cost(
+            arm, records.own_prices.get(role, records.manifest.rules.prices), billed_usage(records, role), solved
+        ),
         "router": router,
     }
+
+
+def dropped_attempts(records: RunRecords, role: Role) -> dict[str, int] | None:
+    """Count by cause the attempts that another attempt replaced, or return None if that is unknown."""
+    if role not in records.dropped:
+        return None
+    return dict(Counter(_WHY_DROPPED[each.blame] for each in records.dropped[role]).most_common())
 
 
 def summed(usages: Sequence[Usage]) -> Usage:

@@ -39,14 +39,22 @@ class RunRecords:
     """When saved results are compared, the rewards of the trials that only one side planned, by task."""
     router_counts: dict[tuple[Role, str], Routing] = field(default_factory=dict)
     """A router's counts in each sitting: the first run, and each resume."""
-    wire_of: Callable[[Episode], list[Exchange]] = lambda episode: []
-    _recent: dict[tuple[Role, PairKey], tuple[Turn, ...]] = field(default_factory=dict)
+    wire_of: Callable[[Episode], list[Exchange] | None] = lambda episode: []
+    dropped: dict[Role, list[Episode]] = field(default_factory=dict)
+    """Each arm's attempts that a later attempt replaced. Another program's results have no entry."""
+    own_prices: dict[Role, dict[str, tuple[float, float]]] = field(default_factory=dict)
+    """When runs are compared, the prices that each side's own run gave."""
+    _recent: dict[tuple[Role, PairKey], Transcript] = field(default_factory=dict)
 
     @classmethod
     def load(cls, folder: RunFolder) -> "RunRecords":
+        manifest, attempts = folder.manifest(), folder.attempts()
+        episodes = {(each.arm, each.key): each for each in attempts}
+        dropped = [each for each in attempts if each is not episodes[each.arm, each.key]]
         return cls(
-            manifest=folder.manifest(),
-            episodes=folder.episodes(),
+            manifest=manifest,
+            episodes=episodes,
+            dropped={role: [each for each in dropped if each.arm == role] for role in manifest.roles},
             transcript_of=folder.transcript,
             samples=folder.samples(),
             replays=folder.replays(),
@@ -77,19 +85,24 @@ class RunRecords:
         return self.transcript_of(episode) if episode else Transcript()
 
     def wire(self, role: Role, key: PairKey) -> list[Exchange]:
+        """Read an episode's model calls. The list is empty if its file is missing or damaged."""
         episode = self.episodes.get((role, key))
-        return self.wire_of(episode) if episode else []
+        return (self.wire_of(episode) if episode else None) or []
 
     def add(self, attempt: Attempt) -> None:
         """Add an episode that has just been played. Its turns are kept for a while, as its pair is about to end."""
-        episode, turns = attempt.episode, attempt.transcript.turns
+        episode = attempt.episode
+        if earlier := self.episodes.get((episode.arm, episode.key)):
+            self.dropped[episode.arm].append(earlier)
         self.episodes[episode.arm, episode.key] = episode
-        self._recent[episode.arm, episode.key] = turns
+        self._recent[episode.arm, episode.key] = Transcript(turns=attempt.transcript.turns)
         if len(self._recent) > _RECENT:
             del self._recent[next(iter(self._recent))]
 
-    def turns(self, episode: Episode) -> tuple[Turn, ...]:
-        return self._recent.get((episode.arm, episode.key)) or self.transcript_of(episode).turns
+    def turns(self, episode: Episode) -> tuple[Turn, ...] | None:
+        """Return an episode's turns, or None if its transcript is missing or damaged."""
+        transcript = self._recent.get((episode.arm, episode.key)) or self.transcript_of(episode)
+        return None if transcript.damaged else transcript.turns
 
     def routing(self, role: Role) -> Routing | None:
         """A router's counts over all sittings."""

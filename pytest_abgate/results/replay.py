@@ -3,9 +3,11 @@
 from collections.abc import Collection, Sequence
 
 from pytest_abgate.diagnose.catalogue import FaultCatalogue
-from pytest_abgate.records import ROLES, Record, Replayed, Role
+from pytest_abgate.diagnose.signs import Signs, signs_of
+from pytest_abgate.records import ROLES, Record, Replayed, Role, Turn
 from pytest_abgate.results.summarize import replay_summary
 from pytest_abgate.scoring.faults import fault_findings, faults_seen
+from pytest_abgate.scoring.unmeasured import broken_reference
 from pytest_abgate.stats.faults import ANY, excess_faults
 from pytest_abgate.stats.verdict import State, describe_excess
 from pytest_abgate.summary import ReplaySummary, VerdictSummary
@@ -35,17 +37,19 @@ def replay_report(
     named = [each.fault for each in excess if each.fault != ANY]
     state: State = "regression" if excess else "inconclusive"
     reasons = [describe_excess(each) for each in excess]
-    refused = sum(control.reply is None for control, _ in answers)
+    gaps = list(broken_reference("baseline", [_signs(control) for control, _ in answers], "replayed requests"))
     tasks = len({control.key.task_key for control, _ in answers})
-    if 2 * refused > len(answers):
-        state = "incomplete"
-        reasons.insert(0, f"the baseline failed {refused} of the {len(answers)} requests that it once answered")
+    if gaps:
+        state, reasons = "incomplete", [*gaps, *reasons]
     elif 0.5**tasks > _ALPHA:
         reasons.append(f"{tasks} task(s) are too few to rule out chance, so read the faults above")
-    calm = f"no regression found: in {len(answers)} requests, the candidate has no more faults than chance explains"
+    if state == "inconclusive":
+        counts = {role: sum(faults.totals(role).values()) for role in ROLES}
+        seen = f"in {len(answers)} requests, the candidate has {counts['candidate']} fault(s)"
+        reasons.insert(0, f"{seen} and the control {counts['baseline']}; no regression found")
     verdict = VerdictSummary(
         state=state,
-        reasons=tuple(reasons or [calm]),
+        reasons=tuple(reasons),
         causes=tuple(map(faults.example, named)),
         cause_names=tuple(named),
         findings=tuple(fault_findings(faults, explained=named)),
@@ -53,3 +57,8 @@ def replay_report(
     return ReplayReport(
         verdict=verdict, faults={role: faults.totals(role) for role in ROLES}, replay=replay_summary(answers)
     )
+
+
+def _signs(answer: Replayed) -> Signs:
+    error = None if answer.reply else next((fault.detail for fault in answer.faults), "no reply")
+    return signs_of([Turn(reply=answer.reply, error=error, faults=answer.faults)])

@@ -23,7 +23,7 @@ class SavedRun:
     """The last attempt of each episode, in the leg's order, with the baseline first in each pair."""
 
     def transcript(self, episode: Episode) -> Transcript:
-        """Read the turns of one episode."""
+        """Read the turns of one episode. If its file is missing or damaged, there are none, and `damaged` is true."""
         return RunFolder(self.path).transcript(episode)
 
 

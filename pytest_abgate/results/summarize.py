@@ -6,16 +6,16 @@ from pytest_abgate import summary as s
 from pytest_abgate.diagnose.pairs import Pair
 from pytest_abgate.diagnose.turns import known_sum
 from pytest_abgate.records import ROLES, Manifest, Replayed, Role, Usage
-from pytest_abgate.results.accounting import account, router_findings, summed, tokens
+from pytest_abgate.results.accounting import account, dropped_attempts, router_findings, summed, tokens
 from pytest_abgate.results.coverage import coverage
 from pytest_abgate.results.pairs import Results
 from pytest_abgate.results.records import RunRecords
 from pytest_abgate.scoring.faults import FaultsSeen, faults_seen, loss_causes
 from pytest_abgate.scoring.floor import with_floors
 from pytest_abgate.scoring.protocol import Evidence
+from pytest_abgate.scoring.unmeasured import nothing_measured
 from pytest_abgate.stats.figures import TaskRewards
 from pytest_abgate.stats.scores import Comparison, Scores
-from pytest_abgate.stats.verdict import all_zero_gap
 
 _NO_VERDICT = "no verdict: these pairs were picked by node id or by outcome, so they are no fair sample"
 
@@ -28,9 +28,9 @@ def summarize(results: Results) -> s.Summary:
     answers = list(records.answered_samples())
     faults = faults_seen(pairs, answers, scoring.advice)
     covered, gaps, incomplete = coverage(records, pairs)
-    if broken := all_zero_gap(comparison, rules.all_zero_from if manifest.baseline else None):
-        gaps += broken
-        incomplete = {manifest.arm(role).name: gaps[-1] for role in manifest.roles} | incomplete
+    for reason, roles in nothing_measured(manifest, pairs, comparison).items():
+        gaps.append(reason)
+        incomplete = {manifest.arm(role).name: reason for role in roles} | incomplete
     evidence = Evidence(pairs, comparison, faults, gaps, records.ending.stopped_after if records.ending else None)
 
     episodes = list(records.episodes.values())
@@ -38,6 +38,11 @@ def summarize(results: Results) -> s.Summary:
     arms = {role: _arm(records, role, comparison, faults) for role in manifest.roles}
     verdict = _verdict(results, evidence)
     findings = [*verdict.findings, *(finding for arm in arms.values() for finding in router_findings(arm))]
+    if damaged := [pair for pair in pairs if pair.damaged]:
+        findings.append(
+            f"{len(damaged)} pair(s) have a missing or damaged transcript, so their faults are unknown; "
+            f"first at {damaged[0].key}. --leg-resume plays them again"
+        )
     shown = sorted({name for role in manifest.roles for name in faults.totals(role)} & scoring.faults.keys())
     summary = s.Summary(
         leg=manifest.leg,
@@ -139,7 +144,8 @@ def _arm(records: RunRecords, role: Role, comparison: Comparison, faults: Faults
         timed_out=tuple(sorted({episode.domain for episode in episodes if episode.blame == "deadline"})),
         # Results that did not pass the tap may come without their transcripts.
         faults=faults.totals(role) if records.manifest.rules.tapped or any(each.turns for each in episodes) else None,
-        retries=known_sum([episode.retries for episode in episodes]),
+        retries=known_sum([episode.retries for episode in (*episodes, *records.dropped.get(role, ()))]),
+        dropped_attempts=dropped_attempts(records, role),
         **account(records, role, episodes),
     )
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 
 from pytest_abgate.errors import RunError
+from pytest_abgate.host.clock import PausingLoop
 from pytest_abgate.records import ROLES, PairKey, Role
 from pytest_abgate.resolve.leg import ResolvedLeg
 from pytest_abgate.results.pairs import Results
@@ -36,7 +37,6 @@ class BackgroundRun:
         self,
         resolved: ResolvedLeg,
         writer: RunWriter,
-        episode_timeout: float | None,
         users: Mapping[Role, Collection[str]],
     ) -> None:
         """`users` has the node ids of the tests that will ask for each arm. An arm stays up until those are done."""
@@ -51,14 +51,14 @@ class BackgroundRun:
         """Whether the results are final. Arms may still be up for users' tests."""
         self._runner_ended = False
         events = RunEvents(self._arm_ready, self._completed_pairs.put, self._settle)
-        self._runner = LegRunner(resolved, writer, self.results.records, episode_timeout, events)
+        self._runner = LegRunner(resolved, writer, self.results.records, events)
         self.progress = self._runner.progress
         records = self.results.records
         self._roles_to_start = {role for role in resolved.roles if self._tests_needing[role] or records.has_work(role)}
         for role in ROLES:
             if not self._tests_needing[role]:
                 self._runner.unused_by_tests[role].set()
-        self._loop = asyncio.new_event_loop()
+        self._loop = PausingLoop()
         self._thread = threading.Thread(target=self._run_thread, name="abgate-engine", daemon=True)
 
     def start(self) -> None:

@@ -8,9 +8,18 @@ from pytest_abgate.diagnose.pairs import UNUSABLE
 from pytest_abgate.diagnose.turns import read_turn, read_turns
 from pytest_abgate.records import SIMULATORS, Blame, Exchange, Turn
 from pytest_abgate.suites.endings import EpisodeResult, HarnessFailed, Unmeasured, UnusableReply
+from pytest_abgate.wire import WIRES
 
-UNAVAILABLE = {401: "refused the key", 403: "refused the key", 429: "is rate limited", 503: "is unavailable"}
+UNAVAILABLE = {
+    401: "refused the key",
+    403: "refused the key",
+    429: "is rate limited",
+    503: "is unavailable",
+    529: "is overloaded",
+}
 """The HTTP statuses that say nothing about the request, each with what it says about the arm."""
+_RUNAWAY_CHARACTERS = 20_000
+"""A reply of this length has run away, if it is also most of a request that a simulator refuses."""
 
 
 class Blamed(NamedTuple):
@@ -30,7 +39,7 @@ def blame(
     failed = next((exchange for exchange in exchanges if exchange.error), None)
     turns = result.turns or read_turns(exchanges, catalogue)
     if failed:
-        return _failed_request(failed, turns, routes=routes)
+        return _failed_request(failed, turns, catalogue, routes=routes)
     if isinstance(result, Unmeasured):
         return Blamed("load" if result.final else "harness", result.reason)
     assert isinstance(result, UnusableReply | HarnessFailed)
@@ -45,15 +54,36 @@ def blame(
     return Blamed("harness", f"the harness crashed: {result.error}")
 
 
-def _failed_request(failed: Exchange, turns: Sequence[Turn], *, routes: bool) -> Blamed:
+def _failed_request(failed: Exchange, turns: Sequence[Turn], catalogue: FaultCatalogue, *, routes: bool) -> Blamed:
     if failed.party != "agent":
-        return Blamed(failed.party, f"the {SIMULATORS[failed.party]} failed: {failed.error}")
+        simulator = SIMULATORS[failed.party]
+        if failed.status in (400, 413) and (reply := _bad_reply_within(failed, turns, catalogue)):
+            return Blamed("arm", f"{UNUSABLE}: the {simulator} refused {reply}: {failed.error}")
+        return Blamed(failed.party, f"the {simulator} failed: {failed.error}")
     if failed.status in UNAVAILABLE:
         return Blamed("outage", f"the arm {UNAVAILABLE[failed.status]}: {failed.error}")
     # One of a router's models can be down while another answers the probe.
     if routes and (failed.timed_out or (failed.status or 0) >= 500):
         return Blamed("outage", f"a model behind the router gave no answer: {failed.error}")
     return Blamed("arm", _bad_answer(turns) or str(failed.error))
+
+
+def _bad_reply_within(refused: Exchange, turns: Sequence[Turn], catalogue: FaultCatalogue) -> str | None:
+    """Describe a faulty, truncated or runaway reply of the arm that a simulator's request holds, if there is one."""
+    messages = WIRES[refused.wire].read_request(refused.request).messages
+    passed_on = "\n".join(message.content for message in messages)
+    for number, turn in enumerate(turns, start=1):
+        content = turn.reply.content if turn.reply else ""
+        # An empty reply cannot be searched for, but a simulator is asked right after the reply that it has to answer.
+        is_held = content[:200] in passed_on if content else number == len(turns)
+        harmful = [
+            each for each in turn.faults if each.name in catalogue and not catalogue[each.name].harmless_to_scores
+        ]
+        if is_held and harmful:
+            return f"the reply of turn {number}, which shows {harmful[0].name}"
+        if is_held and len(content) >= max(_RUNAWAY_CHARACTERS, len(passed_on) / 2):
+            return f"the reply of turn {number}, which has {len(content):,} characters"
+    return None
 
 
 def _unusable_reply(last: Exchange, turns: Sequence[Turn], error: str) -> Blamed:

@@ -3,13 +3,14 @@
 import asyncio
 import dataclasses
 import functools
-import time
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from pytest_abgate.diagnose.turns import read_turns, usage_in, usage_of
+from pytest_abgate.diagnose.signs import signs_of
+from pytest_abgate.diagnose.turns import read_turns, usage_in, usage_of, with_connection_errors
 from pytest_abgate.errors import RunError
+from pytest_abgate.host.clock import running_time
 from pytest_abgate.records import SIMULATORS, Episode, Exchange, PairKey, Party, Role, Transcript, Usage, other
 from pytest_abgate.resolve.leg import ResolvedLeg
 from pytest_abgate.results.records import RunRecords
@@ -18,6 +19,7 @@ from pytest_abgate.run.clocks import DomainClocks
 from pytest_abgate.run.players import GuardedPlayer
 from pytest_abgate.run.pool import naming_arm
 from pytest_abgate.run.progress import ArmProgress
+from pytest_abgate.run.refusals import FIRST_EPISODES, RefusalWatch
 from pytest_abgate.run.simulators import Simulators
 from pytest_abgate.store.saver import EpisodeSaver
 from pytest_abgate.store.secrets import MASK
@@ -29,6 +31,7 @@ from pytest_abgate.tap.client import Client
 from pytest_abgate.tap.health import Health
 from pytest_abgate.tap.server import Tap
 from pytest_abgate.tap.sharing import SharedTurns
+from pytest_abgate.wire.json_text import clipped
 
 ATTEMPTS = 3
 _MAX_UNSCORED_IN_A_ROW = 12
@@ -50,7 +53,6 @@ class EpisodeServices:
     simulators: Simulators
     saver: EpisodeSaver
     records: RunRecords
-    episode_timeout: float | None
     finished: Callable[[Episode], None]
     """Is called with each episode's last attempt, once that is on disk."""
     shared: "weakref.WeakValueDictionary[PairKey, SharedTurns]" = field(default_factory=weakref.WeakValueDictionary)
@@ -71,9 +73,14 @@ class EpisodeRunner:
         self._slots = asyncio.Semaphore(services.resolved.leg.slots)
         self._clocks = DomainClocks(services.resolved.leg.domain_timeout)
         self._unscored_in_a_row = 0
+        self._finished = 0
+        self._refusals: RefusalWatch | None = None
 
     async def run(self, keys: Sequence[PairKey]) -> None:
         """Play these episodes. All domains share one queue, so that the slots stay full between domains."""
+        manifest = self._services.records.manifest
+        if self._role == manifest.roles[0]:
+            self._refusals = RefusalWatch(self._role, keys, len(manifest.pairs))
         async with asyncio.TaskGroup() as group:
             ticking = group.create_task(self._clocks.tick())
             async with asyncio.TaskGroup() as episodes:
@@ -85,14 +92,19 @@ class EpisodeRunner:
     async def _episode(self, key: PairKey) -> None:
         """Play one episode, trying again while it is unscored. The caller has taken a slot."""
         for attempts_left in reversed(range(ATTEMPTS)):
-            episode = await self._attempt(key)
+            attempt = await self._attempt(key)
+            episode = attempt.episode
             if episode.reward is not None:
                 self._unscored_in_a_row = 0
             if episode.reward is not None or episode.blame in ("deadline", "load") or not attempts_left:
                 break
             await self._slots.acquire()
         self._progress.done += 1
+        self._finished += 1
         self._services.finished(episode)
+        error = signs_of(attempt.transcript.turns).failed_request
+        if self._refusals and episode.blame == "arm" and error:
+            self._refusals.failed(key, error)
         if episode.reward is None and episode.blame not in ("deadline", "load"):
             self._unscored_in_a_row += 1
             if self._unscored_in_a_row >= _MAX_UNSCORED_IN_A_ROW:
@@ -100,24 +112,29 @@ class EpisodeRunner:
                     f"{self._unscored_in_a_row} episodes in a row stayed unscored; the last because {episode.cause}"
                 )
 
-    async def _attempt(self, key: PairKey) -> Episode:
+    async def _attempt(self, key: PairKey) -> Attempt:
         """Play the episode once, give the caller's slot back, and save the attempt."""
-        services, started = self._services, time.monotonic()
+        services, started = self._services, running_time()
+        # Among the first episodes, a failure keeps its slot until it is confirmed. Otherwise an arm that refuses every
+        # request at once would be sent all of them before the run could stop.
+        keeps_slot = self._finished < FIRST_EPISODES
         self._progress.in_flight += 1
         try:
             channel = self._channel(key)
             result = await self._play(key, channel)
-            seconds = time.monotonic() - started
+            seconds = running_time() - started
             # The slot is held meanwhile, so that an outage does not use up the queue.
             blamed = await self._blame(key, result, channel)
+            if keeps_slot:
+                blamed = await self._confirm(blamed, channel.last_asked)
         finally:
             self._progress.in_flight -= 1
             self._slots.release()
-        if blamed and blamed.blame == "arm":
+        if not keeps_slot:
             blamed = await self._confirm(blamed, channel.last_asked)
         record = functools.partial(self._record, key, result or EpisodeResult(), blamed, channel.exchanges, seconds)
         # A failure may be about to end the run, so its record is saved at once.
-        return (await services.saver.save(record, at_once=blamed is not None)).episode
+        return await services.saver.save(record, at_once=blamed is not None)
 
     async def _blame(self, key: PairKey, result: EpisodeResult | None, channel: EpisodeChannel) -> Blamed | None:
         """Say who ended the episode, or return None if its reward stands."""
@@ -141,7 +158,7 @@ class EpisodeRunner:
         """Make the records of one attempt."""
         records, resolved = self._services.records, self._services.resolved
         earlier, tapped = records.episodes.get((self._role, key)), records.manifest.rules.tapped
-        turns = result.turns or read_turns(exchanges, resolved.faults)
+        turns = with_connection_errors(result.turns or read_turns(exchanges, resolved.faults), exchanges)
         asked = [each for each in exchanges if each.party == "agent"]
         scored = result if isinstance(result, Scored) else Scored(0.0)
         reward: float | None = scored.reward
@@ -165,7 +182,7 @@ class EpisodeRunner:
             latencies=tuple(each.seconds for each in asked if not each.error),
             repeats=scored.repeats,
         )
-        transcript = Transcript(turns=turns, harness=result.record, evidence=dict(result.evidence))
+        transcript = Transcript(turns=turns, harness=clipped(result.record), evidence=dict(result.evidence))
         return Attempt(episode, exchanges, transcript)
 
     def _channel(self, key: PairKey) -> EpisodeChannel:
@@ -176,7 +193,7 @@ class EpisodeRunner:
         if shared is None:
             shared = services.shared[key] = SharedTurns()
             if len(task.parties) > 1 and (other_episode := services.records.scored(other(self._role), key)):
-                shared.recall(other_episode.arm, services.records.wire_of(other_episode))
+                shared.recall(other_episode.arm, services.records.wire(other_episode.arm, key))
         parties = {party: self._parties[party] for party in task.parties}
         timeout = services.resolved.leg.request_timeout or None
         return EpisodeChannel(
@@ -185,7 +202,7 @@ class EpisodeRunner:
             parties,
             shared,
             timeout,
-            services.episode_timeout,
+            services.records.manifest.rules.episode_timeout,
             services.simulators.headers(task),
         )
 
@@ -209,16 +226,20 @@ class EpisodeRunner:
         """Stop the run if the party that failed cannot answer a known-good request either."""
         if blamed.blame in ("arm", "outage", "load"):
             await require_alive(self._parties["agent"], self._services.resolved, self._role)
-        elif blamed.blame in ("user", "judge"):
+        # A simulator that is down would refuse a good reply too, so it is probed even if the arm is blamed.
+        party = channel.failed.party if channel.failed else blamed.blame
+        if party == "user" or party == "judge":
             channel.shared.forget(channel.exchanges[-1])
-            if not (answer := await self._parties[blamed.blame].check()).ok:
-                raise RunError(f"the {SIMULATORS[blamed.blame]} is down: a known-good request gives {answer.error}")
+            if not (answer := await self._parties[party].check()).ok:
+                raise RunError(f"the {SIMULATORS[party]} is down: a known-good request gives {answer.error}")
 
-    async def _confirm(self, blamed: Blamed, asked: float) -> Blamed:
-        """Keep the blame on the arm, or turn it into an outage if the arm has been down since `asked`.
+    async def _confirm(self, blamed: Blamed | None, asked: float) -> Blamed | None:
+        """Turn blame on the arm into an outage if the arm has been down since `asked`.
 
         A bad answer scores 0 only if the arm was alive at the time, and not merely back by now.
         """
+        if blamed is None or blamed.blame != "arm":
+            return blamed
         arm = self._parties["agent"]
         await asyncio.sleep(_DYING_SECONDS)
         await require_alive(arm, self._services.resolved, self._role)

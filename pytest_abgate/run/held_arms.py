@@ -48,7 +48,7 @@ def announce(resolved: ResolvedLeg, urls: dict[Role, str], arms: dict[Role, ArmR
     assert me is not None
     held = HeldArms(owner=me, leg=resolved.leg.name, settings=_arm_settings(resolved), urls=urls, arms=arms)
     path = state_dir("up") / f"{me.pid}-{me.started}.json"
-    write_atomically(path, resolved.secrets.redact(held.model_dump_json()).encode())
+    write_atomically(path, resolved.secrets.masked_json(held).encode())
     try:
         yield
     finally:

@@ -3,10 +3,11 @@
 from pathlib import Path
 
 from pytest_abgate.errors import InputError
-from pytest_abgate.records import ROLES, Manifest
+from pytest_abgate.records import Manifest
 from pytest_abgate.resolve.changes import differences
 from pytest_abgate.resolve.leg import ResolvedLeg
 from pytest_abgate.results.records import RunRecords
+from pytest_abgate.run.resuming import void_unusable_episodes
 from pytest_abgate.store.writer import LATEST, RUNS, RunWriter, new_folder, point_latest
 
 
@@ -25,14 +26,17 @@ def open_run(resolved: ResolvedLeg, manifest: Manifest, cwd: Path, named: Path |
     writer = RunWriter(path, resolved.secrets, resume=resume)
     try:
         if resume:
-            earlier = writer.manifest()
+            earlier, manifest = _with_one_episode_timeout(writer.manifest(), manifest)
             if changes := differences(earlier, manifest):
                 raise InputError(f"cannot resume {path}: {'; '.join(changes)}. Undo that, or start a new run.")
-            _prepare_resume(writer)
+            # Damage that a resume cannot mend is reported here, before anything changes.
+            records = RunRecords.load(writer)
             # Known failures, prices and floors judge results and do not make them, so today's apply.
             todays = {key: getattr(manifest.rules, key) for key in ("cases", "prices", "floors")}
             manifest = earlier.model_copy(update={"rules": earlier.rules.model_copy(update=todays)})
         writer.begin(manifest)
+        if resume:
+            void_unusable_episodes(records, writer)
     except InputError:
         writer.close()
         raise
@@ -42,16 +46,15 @@ def open_run(resolved: ResolvedLeg, manifest: Manifest, cwd: Path, named: Path |
     return writer
 
 
-def _prepare_resume(writer: RunWriter) -> None:
-    """Check that the saved run is whole, and discard a replay that has lost its recordings.
+def _with_one_episode_timeout(earlier: Manifest, today: Manifest) -> tuple[Manifest, Manifest]:
+    """Have a resume without `--timeout` keep the run's limit. A run that recorded no such key takes today's."""
 
-    Damage is reported before anything changes. A user may have deleted lines, to have their episodes played again.
-    """
-    records = RunRecords.load(writer)
-    for episode in records.episodes.values():
-        for path in (writer.wire_path(episode), writer.transcript_path(episode)):
-            if not path.exists():
-                raise InputError(f"cannot resume: {path} is missing. Restore it, or start a new run.")
-    # A request that is still to be replayed has to be on record.
-    if not all(records.scored("baseline", sample.key) for role in ROLES for sample in records.unreplayed(role)):
-        writer.discard_replay()
+    def limited_like(manifest: Manifest, model: Manifest) -> Manifest:
+        rules = manifest.rules.model_copy(update={"episode_timeout": model.rules.episode_timeout})
+        return manifest.model_copy(update={"rules": rules})
+
+    if today.rules.episode_timeout is None:
+        return earlier, limited_like(today, earlier)
+    if "episode_timeout" not in earlier.rules.model_fields_set:
+        return limited_like(earlier, today), today
+    return earlier, today

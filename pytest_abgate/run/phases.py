@@ -49,7 +49,6 @@ class LegRunner:
         resolved: ResolvedLeg,
         writer: RunWriter,
         records: RunRecords,
-        episode_timeout: float | None,
         events: RunEvents,
     ) -> None:
         self.progress = Progress(
@@ -60,7 +59,6 @@ class LegRunner:
         self.stopping: set[Role] = set()
         """The arms that are stopping or have stopped."""
         self._resolved, self._writer, self._records, self._events = resolved, writer, records, events
-        self._episode_timeout = episode_timeout
         self._tracker = PairTracker(records)
         self._saver = EpisodeSaver(writer, records.add)
         self._roles_with_work = {role for role in resolved.roles if records.has_work(role) and not self._tracker.clear}
@@ -168,7 +166,7 @@ class LegRunner:
         self.progress.phase = ""
 
         services = EpisodeServices(
-            resolved, client, tap, simulators, self._saver, self._records, self._episode_timeout, self._episode_finished
+            resolved, client, tap, simulators, self._saver, self._records, self._episode_finished
         )
         if "baseline" not in roles:
             self._baseline_stopped.set()

@@ -30,11 +30,15 @@ from pytest_abgate.tap.providers import key_from
 def arm_health(resolved: ResolvedLeg, role: Role, launch: Launch, client: Client) -> Health:
     """Make the object that probes a launched arm and knows whether it is alive."""
     arm = resolved.leg.arm(role)
-    endpoint = Endpoint(arm.model, launch.url, key_from(arm.api_key_env))
+    endpoint = Endpoint(arm.model, launch.url, key_from(arm.api_key_env), reuses_connections=False)
     path = (launch.steps[-1].ready_path if launch.steps else None) or "/health"
     # A probe would be counted by a router, and would disturb a measurement of speed.
-    spare = bool(resolved.plans[role].kind.stats_paths) or resolved.suite.needs_quiet_arms
-    return Health(client, endpoint, resolved.leg.request_timeout, health_url=root_of(launch.url) + path, spare=spare)
+    is_router = bool(resolved.plans[role].kind.stats_paths)
+    spare = is_router or resolved.suite.needs_quiet_arms
+    health_url = root_of(launch.url) + path
+    return Health(
+        client, endpoint, resolved.leg.request_timeout, health_url=health_url, spare=spare, is_router=is_router
+    )
 
 
 @contextlib.contextmanager

@@ -3,7 +3,6 @@
 import asyncio
 import os
 import shutil
-import time
 from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +12,8 @@ from pytest_abgate.arms.engines.vllm_install import cpu_build_problems
 from pytest_abgate.arms.environment import expand
 from pytest_abgate.arms.scripting import has_builtin_worker
 from pytest_abgate.errors import RunError, suggest
-from pytest_abgate.host import gpus, slurm
+from pytest_abgate.host import gpus, open_files, slurm
+from pytest_abgate.host.clock import running_time
 from pytest_abgate.records import SIMULATORS, Party, Role
 from pytest_abgate.resolve import launches
 from pytest_abgate.resolve.leg import ResolvedLeg
@@ -67,6 +67,10 @@ class Preflight:
         self, roles: Collection[Role], tasks: Sequence[Task], players: Collection[GuardedPlayer]
     ) -> list[Check]:
         """Check what these arms and tasks need. The players and simulators are left running."""
+        # This comes first, so that the processes which the other checks start inherit the raised limit.
+        slots = self.resolved.leg.slots * len(self.resolved.roles)
+        if problem := open_files.make_room(min(slots, len(tasks) or slots)):
+            return [Check("open files", [problem])]
         parties = [party for party in SIMULATORS if any(party in task.parties for task in tasks)]
         scripted = [party for party in parties if self.resolved.scripting.simulators[party] is None]
         real = [party for party in parties if party not in scripted]
@@ -191,11 +195,11 @@ class Preflight:
 
 async def _probe(health: Health, timeout: float) -> Answer:
     """Make one real call, and try again for a few seconds if the failure may be temporary."""
-    deadline = time.monotonic() + _RETRY_SECONDS
+    deadline = running_time() + _RETRY_SECONDS
     while True:
         answer = await health.probe(timeout)
         temporary = not answer.out_of_quota and (answer.retryable or answer.status in FOR_SIMULATORS.statuses)
         pause = min(answer.retry_after or 0.5, SILENT_AFTER)
-        if not temporary or time.monotonic() >= deadline:
+        if not temporary or running_time() >= deadline:
             return answer
         await asyncio.sleep(pause)

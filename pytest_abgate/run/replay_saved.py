@@ -29,15 +29,22 @@ async def replay_saved(
         raise InputError(
             f"there is nothing to replay: the calls of {saved.path} did not pass the tap, so none is on record."
         )
-    recorded = {key: episode for (role, key), episode in saved.episodes().items() if role == "baseline"}
+    episodes = [episode for episode in saved.episodes().values() if episode.arm == "baseline"]
+    recorded = {episode.key: episode for episode in episodes if saved.wire(episode)}
+    if len(recorded) < len(episodes):
+        note(f"{len(episodes) - len(recorded)} episode(s) have no readable recording, and are left out")
     samples = replay.draw(recorded.values(), resolved.leg.replay_turns)
     if not samples:
-        reason = f"{saved.path} has no scored baseline episode" if resolved.leg.replay_turns else "replay_turns is 0"
+        reason = (
+            f"{saved.path} has no scored baseline episode on record"
+            if resolved.leg.replay_turns
+            else "replay_turns is 0"
+        )
         raise InputError(f"there is nothing to replay: {reason}.")
     answers: dict[tuple[Role, Sample], Replayed] = {}
 
     def wire_of(key: PairKey) -> list[Exchange]:
-        return saved.wire(recorded[key])
+        return saved.wire(recorded[key]) or []
 
     async def answered(replayed: Replayed) -> None:
         answers[replayed.arm, replayed.sample] = replayed

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from pytest_abgate.diagnose import replay
 from pytest_abgate.diagnose.checks import once_each
 from pytest_abgate.diagnose.contrast import call_meanings, contrast
-from pytest_abgate.diagnose.turns import read_turn
+from pytest_abgate.diagnose.failed_requests import is_overflow
+from pytest_abgate.diagnose.turns import read_turn, with_connection_errors
 from pytest_abgate.errors import RunError
 from pytest_abgate.records import Exchange, Fault, PairKey, Replayed, Role, Sample, Turn
 from pytest_abgate.resolve.leg import ResolvedLeg
@@ -50,19 +51,21 @@ class Replayer:
                     group.create_task(replay_in_slot(sample, exchanges))
 
     async def _replay(self, sample: Sample, exchanges: Sequence[Exchange]) -> Replayed:
+        if len(exchanges) < sample.turn:
+            raise RunError(f"the baseline's recording of {sample.key} is missing or damaged. Use --leg-resume.")
         request = replay.request_for(sample, exchanges, self.arm.endpoint.model)
         recorded = read_turn(exchanges[sample.turn - 1], self.resolved.faults)
         wire = WIRES[exchanges[sample.turn - 1].wire]
         whole = await self._ask(wire, request)
         faults = contrast(whole, recorded, "\n".join(wire.read_request(request).supplied))
+        checked = replay.StreamCheck()
         if sample.mode == "stream" and whole.reply:
-            stream = await self._ask(wire, wire.streamed(request))
+            stream, again = await self._ask(wire, wire.streamed(request)), await self._ask(wire, request)
             faults += stream.faults
-            if stream.reply and (mismatch := replay.stream_difference(whole.reply, stream.reply)):
-                # A model that does not repeat itself whole proves nothing by differing when streamed.
-                again = (await self._ask(wire, request)).reply
-                if again and not replay.stream_difference(whole.reply, again):
-                    faults += (mismatch,)
+            if stream.reply and again.reply:
+                checked = replay.check_stream(whole.reply, stream.reply, again.reply)
+            if checked.mismatch:
+                faults += (checked.mismatch,)
         return Replayed(
             arm=self.role,
             **sample.key._asdict(),
@@ -71,6 +74,7 @@ class Replayer:
             reply=whole.reply,
             faults=once_each(faults),
             changed=_calls(whole) != _calls(recorded),
+            unrepeated=checked.unrepeated,
         )
 
     async def _ask(self, wire: Wire, request: str) -> Turn:
@@ -79,14 +83,16 @@ class Replayer:
         for _ in range(ATTEMPTS):
             asked = asyncio.get_running_loop().time()
             answer = await self.arm.ask(body, timeout, wire)
-            turn = read_turn(self.client.record("agent", wire, body, answer), self.resolved.faults)
+            exchange = self.client.record("agent", wire, body, answer)
+            (turn,) = with_connection_errors([read_turn(exchange, self.resolved.faults)], [exchange])
             if turn.reply:
                 return turn
             await require_alive(self.arm, self.resolved, self.role)
             if not self.arm.was_down_since(asked) and answer.status not in UNAVAILABLE:
                 # The baseline has answered this request, so even an overflow is this arm's doing.
-                faults = turn.faults or (Fault(name="http_error", detail=str(turn.error)),)
-                return turn.model_copy(update={"faults": faults})
+                if is_overflow(exchange):
+                    return turn.model_copy(update={"faults": (Fault(name="http_error", detail=str(turn.error)),)})
+                return turn
         raise RunError(f"the {self.role} keeps refusing replayed requests: {answer.error}", arm=self.role)
 
 

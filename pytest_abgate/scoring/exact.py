@@ -1,13 +1,17 @@
 """The scoring of a suite whose outputs are known. It needs no statistics: one new failure is a regression."""
 
+import dataclasses
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from pytest_abgate.diagnose.pairs import Pair
-from pytest_abgate.records import ROLES, Cases, Manifest
-from pytest_abgate.scoring.protocol import BugReports, Evidence, Scoring, Table, TranscriptOf
-from pytest_abgate.stats.verdict import State
+from pytest_abgate.diagnose.failed_requests import CONNECTION_ERROR
+from pytest_abgate.diagnose.pairs import SAY_NOTHING_OF_THE_REPLY, Cause, Pair
+from pytest_abgate.records import ROLES, Cases, Episode, Manifest
+from pytest_abgate.scoring.faults import FaultsSeen
+from pytest_abgate.scoring.protocol import BugReports, Evidence, Scoring, Table, TranscriptOf, TurnsOf
+from pytest_abgate.stats.faults import Excess, excess_faults
+from pytest_abgate.stats.verdict import State, describe_excess
 from pytest_abgate.summary import CaseCounts, Summary, VerdictSummary
 
 NEW, KNOWN, BOTH_FAIL, BASELINE_FAILS = "new", "known", "both fail", "only the baseline fails"
@@ -38,13 +42,32 @@ class Exact(Scoring):
     def _cases(self) -> Cases:
         return self.rules.cases or Cases()
 
+    def judge(self, baseline: Episode | None, candidate: Episode, turns_of: TurnsOf) -> Pair:
+        """Let the candidate lose a case to any defect that the baseline does not show, even if both fail the case."""
+        pair = super().judge(baseline, candidate, turns_of)
+        excused = {(each.fault.name, each.fault.kind) for each in pair.sightings["baseline"]}
+        own = [
+            each
+            for each in pair.sightings["candidate"]
+            if (each.fault.name, each.fault.kind) not in excused and each.fault.name not in SAY_NOTHING_OF_THE_REPLY
+        ]
+        if not own or candidate.reward:
+            return pair
+        # A known defect must not hide a new one in the same reply.
+        first = next((each for each in own if not self._is_known(pair, each.fault.name)), own[0])
+        return dataclasses.replace(pair, cause=Cause.of(first), ruling="lost")
+
+    def _is_known(self, pair: Pair, fault: str) -> bool:
+        listed = [each.fault for each in self._cases.known if pair.key.task in each.cases]
+        if pair.damaged:
+            return bool(listed)
+        return None in listed or fault in (*listed, *self.rules.known_faults)
+
     def status(self, pair: Pair) -> str | None:
         if pair.outcome == "unscored":
             return None
         if pair.cause:
-            listed = [each.fault for each in self._cases.known if pair.key.task in each.cases]
-            is_known = None in listed or pair.cause.name in (*listed, *self.rules.known_faults)
-            return KNOWN if is_known else NEW
+            return KNOWN if self._is_known(pair, pair.cause.name) else NEW
         if pair.outcome != "even":
             return BOTH_FAIL if pair.outcome == "both 0" else BASELINE_FAILS
         if pair.key.task in self._cases.open:
@@ -71,14 +94,19 @@ class Exact(Scoring):
             state, found = "regression", f"only the candidate fails {counts[NEW]} of {len(pairs)} tests"
         if counts[KNOWN]:
             found += f", besides {counts[KNOWN]} known failure(s)"
+        reasons = [found]
+        causes = [
+            (defect[0], f"{_described(defect, group)}; check {self.advice(defect[0]) or 'its log'}")
+            for defect, group in new.items()
+        ]
+        for excess in self._excess_connection_errors(evidence.faults):
+            state, reasons = "regression", [describe_excess(excess), *reasons]
+            causes.append((excess.fault, evidence.faults.example(excess.fault)))
         return VerdictSummary(
             state="incomplete" if evidence.gaps else state,
-            reasons=(*evidence.gaps, found),
-            causes=tuple(
-                f"{_described(defect, group)}; check {self.advice(defect[0]) or 'its log'}"
-                for defect, group in new.items()
-            ),
-            cause_names=tuple(name for name, _ in new),
+            reasons=(*evidence.gaps, *reasons),
+            causes=tuple(sentence for _, sentence in causes),
+            cause_names=tuple(name for name, _ in causes),
             findings=(
                 *_mended(pairs, self._cases),
                 *self._findings(pairs),
@@ -86,6 +114,12 @@ class Exact(Scoring):
                 *_uncompared(pairs, self._cases),
             ),
         )
+
+    def _excess_connection_errors(self, faults: FaultsSeen) -> list[Excess]:
+        """Test the one fault that fails no case, because the request is sent again."""
+        name = CONNECTION_ERROR.name
+        baseline, candidate = ({name: faults.by_task[role].get(name, Counter())} for role in ROLES)
+        return excess_faults(baseline, candidate, self.rules.known_faults)
 
     def _findings(self, pairs: Sequence[Pair]) -> Iterator[str]:
         if set(map(self.status, pairs)) == {BOTH_FAIL}:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from pytest_abgate.diagnose.pairs import CHOSE_DIFFERENTLY, INPUTS_DIFFERED, Pair
-from pytest_abgate.diagnose.replay import describe_drift, drift_gaps
+from pytest_abgate.diagnose.replay import describe_drift, drift_gaps, lost_its_calls, replay_faults
 from pytest_abgate.records import ROLES, Fault, PairKey, Replayed, Role
 from pytest_abgate.stats.faults import excess_faults
 
@@ -52,10 +52,9 @@ def faults_seen(pairs: Sequence[Pair], answers: Sequence[tuple[Replayed, Replaye
         for role, sightings in pair.sightings.items():
             for sighting in sightings:
                 faults.add(role, pair.key, sighting.turn, sighting.fault)
-    for both in answers:
-        for answer in both:
-            for fault in answer.faults:
-                faults.add(answer.arm, answer.key, answer.turn, fault, f", replayed ({answer.mode})")
+    for own_answers in zip(*answers, strict=True):
+        for answer, fault in replay_faults(own_answers):
+            faults.add(answer.arm, answer.key, answer.turn, fault, f", replayed ({answer.mode})")
     gaps = drift_gaps(answers)
     for answer, gap in gaps:
         if gap:
@@ -72,7 +71,7 @@ def _changes(answers: Sequence[tuple[Replayed, Replayed]]) -> str | None:
 
     That is no fault by itself, since a harmless difference in the prompt can make a model choose differently.
     """
-    unexplained = [both for both in answers if not any(answer.faults for answer in both)]
+    unexplained = [both for both in answers if not any(answer.faults or lost_its_calls(answer) for answer in both)]
     control, candidate = (
         Counter(both[side].key.task_key for both in unexplained if both[side].changed) for side in (0, 1)
     )

@@ -1,5 +1,7 @@
 """The usual scoring: two arms' rewards and faults on the same tasks, with a test for chance."""
 
+from collections.abc import Collection, Iterator
+
 from pytest_abgate.records import Manifest
 from pytest_abgate.scoring.faults import fault_findings, loss_causes
 from pytest_abgate.scoring.protocol import Evidence, Scoring, Table
@@ -24,13 +26,21 @@ class Paired(Scoring):
         ignored = [*self.faults.findings, *self.rules.known_faults]
         excess = excess_faults(faults.by_task["baseline"], faults.by_task["candidate"], ignored)
         verdict = decide(
-            comparison, self.rules.tolerance, faults=excess, gaps=evidence.gaps, stopped_after=evidence.stopped_after
+            comparison,
+            self.rules.tolerance,
+            faults=excess,
+            gaps=evidence.gaps,
+            doubts=list(_doubts(evidence, ignored)),
+            stopped_after=evidence.stopped_after,
         )
         causes = dict(loss_causes(evidence.pairs, self.advice))
         for each in excess:
             if each.fault != ANY and each.fault not in causes:
                 causes[each.fault] = faults.example(each.fault)
         findings = [*verdict.findings, *fault_findings(faults, explained=causes)]
+        for each in excess_faults(faults.by_task["candidate"], faults.by_task["baseline"], ignored):
+            name = "faults" if each.fault == ANY else each.fault
+            findings.append(f"the baseline has significantly more {name}: {each.candidate} against {each.baseline}")
         if comparison.all_zero and not all_zero_gap(comparison, self.rules.all_zero_from):
             findings.append("both arms scored 0 throughout, so the scores show nothing")
         return VerdictSummary(
@@ -49,6 +59,19 @@ class Paired(Scoring):
 
     def instead_of_a_plan(self) -> str | None:
         return None
+
+
+def _doubts(evidence: Evidence, ignored: Collection[str]) -> Iterator[str]:
+    """Yield the reasons why it proves little that the candidate matches this baseline."""
+    tasks = evidence.comparison.overall.tasks
+    deciding = {name: each for name, each in evidence.faults.by_task["baseline"].items() if name not in ignored}
+    faulty = set().union(*deciding.values())
+    if 2 * len(faulty) > tasks:
+        commonest = max(deciding, key=lambda name: len(deciding[name]))
+        yield f"the baseline is doubtful: it has faults on {len(faulty)} of {tasks} tasks, most often {commonest}"
+    unread = {pair.key.task_key for pair in evidence.pairs if pair.damaged}
+    if 2 * len(unread) > tasks:
+        yield f"the faults of {len(unread)} of {tasks} tasks are unknown, since transcripts are missing or damaged"
 
 
 def _both_arms(figure: Figure) -> list[str]:

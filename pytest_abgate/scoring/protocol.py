@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from pytest_abgate.diagnose.catalogue import catalogue_of
-from pytest_abgate.diagnose.pairs import Pair, diagnose, diagnose_alone
+from pytest_abgate.diagnose.pairs import Pair, diagnose, diagnose_alone, without_detail
 from pytest_abgate.errors import InputError
 from pytest_abgate.records import Episode, Manifest, PairKey, Role, Transcript, Turn
 from pytest_abgate.scoring.explanation import explain_conversation
@@ -14,7 +14,8 @@ from pytest_abgate.stats.figures import Domains
 from pytest_abgate.stats.scores import Comparison, score
 from pytest_abgate.summary import Summary, VerdictSummary
 
-TurnsOf = Callable[[Episode], Sequence[Turn]]
+TurnsOf = Callable[[Episode], Sequence[Turn] | None]
+"""Gives an episode's turns, or None if its transcript cannot be read."""
 TranscriptOf = Callable[[Role, PairKey], Transcript]
 Table = list[list[str]]
 """Rows of cells, of which the first row is the header."""
@@ -59,10 +60,13 @@ class Scoring:
 
     def judge(self, baseline: Episode | None, candidate: Episode, turns_of: TurnsOf) -> Pair:
         """The outcome of a pair whose episodes are all scored, and its cause if it is lost."""
+        baseline_turns, candidate_turns = turns_of(baseline) if baseline else (), turns_of(candidate)
+        if baseline_turns is None or candidate_turns is None:
+            return without_detail(baseline, candidate)
         if baseline is None:
-            return diagnose_alone(candidate, turns_of(candidate))
+            return diagnose_alone(candidate, candidate_turns)
         harmless = [name for name, fault in self.faults.items() if fault.harmless_to_scores]
-        return diagnose(baseline, candidate, (turns_of(baseline), turns_of(candidate)), harmless)
+        return diagnose(baseline, candidate, (baseline_turns, candidate_turns), harmless)
 
     def compare(self, rewards: Domains) -> Comparison:
         """The figures of both arms."""

@@ -75,9 +75,12 @@ class Speed(Scoring):
         calm = "no regression found; no concurrency is slower beyond the tolerance and the spread of its repeats"
         if any(each.p is None for each in levels):
             calm = "no regression found; with one repeat, a drop cannot be told from noise"
+        changes = ", ".join(
+            f"{each.change:+.1%} at concurrency {each.conc}" for each in levels if each.change is not None
+        )
         return VerdictSummary(
             state="incomplete" if evidence.gaps else state,
-            reasons=(*evidence.gaps, *falls) or (calm,),
+            reasons=(*evidence.gaps, *falls) or (f"throughput changed by {changes}", calm),
             findings=tuple(doubtful),
         )
 

@@ -18,6 +18,10 @@ class ToolCall:
     earlier: int = 0
     """The number of calls before it in the conversation, which some families write into its id."""
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.arguments, dict):
+            raise TypeError(f"a ToolCall's arguments have to be a dict, and not {self.arguments!r:.60}")
+
 
 @dataclass(frozen=True)
 class Output:
@@ -49,6 +53,10 @@ class Cue:
     """What to say in place of `say` when the model makes a mistake."""
     recall: bool = False
     """Whether to answer with the prompt and the output of the last cue with this id, which no frontend shows."""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.calls, tuple | list):
+            raise TypeError("a Cue's calls have to be a tuple. Write a single call as (call,)")
 
     def __str__(self) -> str:
         fields = {name: value for name, value in vars(self).items() if name == "id" or value != getattr(Cue, name)}

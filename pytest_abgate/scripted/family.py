@@ -15,8 +15,8 @@ class Markup(NamedTuple):
 
     call: str = ""
     """Any piece of a call."""
-    whole_call: str = ""
-    """A call from its start to its end."""
+    call_bounds: tuple[tuple[str, str], ...] = ()
+    """The plain texts with which a whole call starts and ends. These are no regular expressions."""
     call_opening: str = ""
     """The tag that opens a call, in a family that also writes a closing one."""
     reasoning: str = "</?think>"

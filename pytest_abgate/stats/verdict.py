@@ -36,12 +36,13 @@ def decide(
     *,
     faults: Sequence[Excess] = (),
     gaps: Sequence[str] = (),
+    doubts: Sequence[str] = (),
     stopped_after: int | None = None,
 ) -> Verdict:
     """Decide the verdict on a comparison.
 
-    `gaps` are the reasons why the run is incomplete, and `stopped_after` is the number of tasks that an early stop
-    needed.
+    `gaps` are the reasons why the run is incomplete, and `doubts` are those why matching the baseline proves little.
+    `stopped_after` is the number of tasks that an early stop needed.
     """
     deciding = _deciding(comparison)
     falls = [
@@ -53,19 +54,23 @@ def decide(
         falls.append(f"stopped early: the candidate's loss was beyond chance after {stopped_after} tasks")
     falls += map(describe_excess, faults)
 
+    at_zero = [name for name, each in comparison.domains.items() if each.pass1.baseline == each.pass1.candidate == 0]
+    doubts = [*doubts, *map(domain_at_zero, at_zero)]
     state: State
     if gaps or not deciding:
         state = "incomplete"
         reasons = [*(gaps or ["no pair was scored"]), *(f"regression in the partial figures: {fall}" for fall in falls)]
     elif falls:
-        state, reasons = "regression", falls
+        state, reasons = "regression", [*falls, *doubts]
+    elif doubts:
+        state, reasons = "inconclusive", [*doubts, _observed(comparison)]
     else:
         state, reasons = _without_regression(comparison, deciding, tolerance)
     last = comparison.passk(comparison.overall).delta if comparison.binary else comparison.overall.pass1.delta
     return Verdict(
         state=state,
         reasons=tuple(reasons),
-        findings=tuple(_domain_drops(comparison)),
+        findings=(*_domain_drops(comparison), *_baseline_behind(comparison)),
         bare_rule=None if last is None else -last > BARE_RULE_DROP,
         comparison=comparison,
     )
@@ -99,9 +104,10 @@ def _without_regression(
     if -low <= tolerance:
         return "parity", [f"a drop of more than {points(tolerance)} points is ruled out ({label} {interval(worst)})"]
     if low <= -1 and comparison.binary:
-        reasons = ["no regression found; there are too few tasks to tell"]
+        bound = "there are too few tasks to tell"
     else:
-        reasons = [f"no regression found; a drop in {label} of more than {points(-low)} points is ruled out"]
+        bound = f"a drop in {label} of more than {points(-low)} points is ruled out"
+    reasons = [_observed(comparison), f"no regression found; {bound}"]
     tasks = comparison.overall.tasks
     if tolerance > 0:
         # The interval narrows with the root of the size, except for its padding, which narrows with the size itself.
@@ -110,6 +116,25 @@ def _without_regression(
         needed = max(math.ceil(spread), math.ceil(Z * math.sqrt(2) / tolerance) - 2, tasks + 1)
         reasons.append(f"equal arms would show parity within {points(tolerance)} points at about {needed:,} tasks")
     return "inconclusive", reasons
+
+
+def _observed(comparison: Comparison) -> str:
+    """State the difference that was seen, whether or not chance explains it."""
+    overall = comparison.overall.pass1
+    return (
+        f"{comparison.label(1)} changed by {(overall.delta or 0) * 100:+.1f} points (95% interval {interval(overall)})"
+    )
+
+
+def domain_at_zero(domain: str) -> str:
+    return f"the baseline is doubtful: both arms scored 0 throughout {domain}"
+
+
+def _baseline_behind(comparison: Comparison) -> list[str]:
+    overall = comparison.overall.pass1
+    if overall.low is None or overall.low <= 0:
+        return []
+    return [f"the baseline is significantly worse than the candidate, so check it: {_observed(comparison)}"]
 
 
 def _domain_drops(comparison: Comparison) -> list[str]:

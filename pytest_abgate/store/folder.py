@@ -8,6 +8,7 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from pytest_abgate.errors import InputError
+from pytest_abgate.limits import MOST_TRIALS
 from pytest_abgate.records import (
     FORMAT,
     Ending,
@@ -59,31 +60,42 @@ class RunFolder:
             data = json.loads(self.manifest_path.read_bytes())
             written = data["format"]
             if written <= FORMAT:
-                return Manifest.model_validate(data)
+                manifest = Manifest.model_validate(data)
         except (FileNotFoundError, NotADirectoryError):
             raise InputError(f"{self.path} holds no run: it has no manifest.json.") from None
-        except (OSError, ValueError, KeyError, TypeError):
+        except (OSError, ValueError, KeyError, TypeError, RecursionError):
             raise InputError(f"{self.manifest_path} is damaged, or is not one of ours.") from None
-        raise InputError(f"{self.path} has format {written}, and this release reads {FORMAT}. Upgrade pytest-abgate.")
+        if written > FORMAT:
+            raise InputError(
+                f"{self.path} has format {written}, and this release reads {FORMAT}. Upgrade pytest-abgate."
+            )
+        if manifest.rules.trials > max(MOST_TRIALS, len(manifest.whole)):
+            raise InputError(f"{self.manifest_path} is damaged: it claims {manifest.rules.trials:,} trials.")
+        return manifest
 
     def episodes(self) -> dict[tuple[Role, PairKey], Episode]:
         """Read each episode's last attempt, by arm and pair."""
-        return {(row.arm, row.key): row for row in journal.read(self.episodes_path, Episode)}
+        return {(row.arm, row.key): row for row in self.attempts()}
 
-    def wire(self, episode: Episode) -> list[Exchange]:
-        """Read every model call of this attempt, as the tap recorded it."""
-        path = self.wire_path(episode)
+    def attempts(self) -> list[Episode]:
+        """Read every attempt at every episode, in the order in which they were played."""
+        rows = journal.read(self.episodes_path, Episode)
+        return list({(row.arm, row.key, row.attempt): row for row in rows}.values())
+
+    def wire(self, episode: Episode) -> list[Exchange] | None:
+        """Read every model call of this attempt, as the tap recorded it. None if the file is missing or damaged."""
         try:
-            return [Exchange.model_validate_json(line) for line in lzma.decompress(path.read_bytes()).splitlines()]
+            lines = lzma.decompress(self.wire_path(episode).read_bytes()).splitlines()
+            return [Exchange.model_validate_json(line) for line in lines]
         except (OSError, ValueError, lzma.LZMAError):
-            raise InputError(f"{path} is missing or damaged. Restore it, or start a new run.") from None
+            return None
 
     def transcript(self, episode: Episode) -> Transcript:
-        path = self.transcript_path(episode)
+        """Read the turns of this attempt. If the file is missing or damaged, the result is empty and says so."""
         try:
-            return Transcript.model_validate_json(path.read_bytes())
+            return Transcript.model_validate_json(self.transcript_path(episode).read_bytes())
         except (OSError, ValueError):
-            raise InputError(f"{path} is missing or damaged. Restore it, or start a new run.") from None
+            return Transcript(damaged=True)
 
     def samples(self) -> list[Sample] | None:
         """Read the requests chosen for the replay. This is None until the baseline has finished and they are drawn."""

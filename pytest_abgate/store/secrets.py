@@ -3,10 +3,15 @@
 import json
 import re
 from collections.abc import Collection, Iterable, Mapping
+from typing import Any
+
+from pytest_abgate.records import Record
 
 MASK = "[redacted]"
 _KEY_NAME = re.compile(r"API_?KEY|^HF_TOKEN$", re.IGNORECASE)
 _SECRET_NAME = re.compile(r"API_?KEY|(^|_)KEY$|TOKEN$|SECRET|PASSWORD|PASSWD", re.IGNORECASE)
+_OWN_FIELDS = frozenset(("arm", "blame", "mode", "outcome", "party", "phase", "scoring", "started", "state", "wire"))
+"""The fields of records whose values are words of ours."""
 
 
 def looks_secret(name: str) -> bool:
@@ -29,6 +34,7 @@ class Secrets:
     """The keys that a run knows of, which it masks in everything that it writes."""
 
     def __init__(self, keys: Collection[str] = ()) -> None:
+        self._keys = keys
         # A server that echoes a key does so inside JSON, and some writers escape the slashes.
         escaped = {json.dumps(key)[1:-1] for key in keys}
         forms = {*keys, *escaped, *(form.replace("/", r"\/") for form in escaped)}
@@ -45,6 +51,29 @@ class Secrets:
                     if _is_key(value.strip(), certain=certain):
                         keys.append(value.strip())
         return cls(keys)
+
+    def sparing(self, identifiers: Iterable[str]) -> "Secrets":
+        """Leave out each value that is part of one of these names. It is public, whatever its variable is called."""
+        public = "\n".join(identifiers)
+        return Secrets([key for key in self._keys if key not in public])
+
+    def masked_json(self, record: Record, indent: int | None = None) -> str:
+        """Write a record as JSON. Only its texts are masked, and never its keys, its numbers or our own words."""
+        text = record.model_dump_json(indent=indent)
+        if any(value in text for value in self.values):
+            return str(self.masked(record).model_dump_json(indent=indent))
+        return text
+
+    def masked(self, value: Any) -> Any:
+        """Return a record or a JSON value with the keys masked in its texts."""
+        if isinstance(value, Record):
+            return value.model_copy(update={name: self.masked(each) for name, each in value if name not in _OWN_FIELDS})
+        if isinstance(value, dict):
+            return {key: self.masked(each) for key, each in value.items()}
+        # Named tuples, such as a pair's key, hold only identifiers.
+        if type(value) in (list, tuple):
+            return type(value)(map(self.masked, value))
+        return self.redact(value) if isinstance(value, str) else value
 
     def redact(self, text: str) -> str:
         for value in self.values:

@@ -13,7 +13,17 @@ from typing import NamedTuple
 
 from pytest_abgate.errors import InputError
 from pytest_abgate.files import write_atomically
-from pytest_abgate.records import Ending, Episode, Exchange, Manifest, Replayed, RouterCounts, Sample, Transcript
+from pytest_abgate.records import (
+    Ending,
+    Episode,
+    Exchange,
+    Manifest,
+    Record,
+    Replayed,
+    RouterCounts,
+    Sample,
+    Transcript,
+)
 from pytest_abgate.store import journal
 from pytest_abgate.store.folder import SAMPLES, RunFolder
 from pytest_abgate.store.secrets import Secrets
@@ -101,12 +111,11 @@ class RunWriter(RunFolder):
 
     def begin(self, manifest: Manifest) -> None:
         """Start a sitting: write the manifest, tidy up after the sitting before, and reserve room for the reports."""
+        self.secrets = self.secrets.sparing(manifest.identifiers)
         try:
             self.logs.mkdir(exist_ok=True)
             self.write_manifest(manifest)
-            # The last sitting's files would pass for this sitting's if this sitting were killed.
-            for stale in (self.ending_path, self.path / "summary.json"):
-                stale.unlink(missing_ok=True)
+            self.ending_path.unlink(missing_ok=True)
             for path in (self.episodes_path, self.replays_path, self.router_path):
                 journal.mend(path)
             self.episodes_path.touch()
@@ -121,43 +130,52 @@ class RunWriter(RunFolder):
         self._reserve.unlink(missing_ok=True)
 
     def write_manifest(self, manifest: Manifest) -> None:
-        self.write(self.manifest_path, manifest.model_dump_json(indent=1))
+        self.write_record(self.manifest_path, manifest)
 
     def add_episodes(self, attempts: Sequence[Attempt]) -> None:
         """Save these attempts. The journal's lines are written last, so every episode that it names is whole."""
         files = []
         for episode, wire, transcript in attempts:
-            lines = self.secrets.redact("\n".join(exchange.model_dump_json() for exchange in wire)).encode()
+            lines = "\n".join(map(self.secrets.masked_json, wire)).encode()
             # Each request repeats the one before, which gzip's window is too small to see.
             window = {"id": lzma.FILTER_LZMA2, "preset": 0, "dict_size": min(max(len(lines), 4096), 1 << 18)}
             files.append((self.wire_path(episode), lzma.compress(lines, filters=[window])))
-            files.append((self.transcript_path(episode), self.secrets.redact(transcript.model_dump_json()).encode()))
+            files.append((self.transcript_path(episode), self.secrets.masked_json(transcript).encode()))
         _write_durably(files)
-        self._append(self.episodes_path, "\n".join(attempt.episode.model_dump_json() for attempt in attempts))
+        self.add_to_journal([attempt.episode for attempt in attempts])
+
+    def add_to_journal(self, episodes: Sequence[Episode]) -> None:
+        """Add only the episodes' lines. A line replaces any earlier line of the same attempt."""
+        if episodes:
+            self._append(self.episodes_path, *episodes)
 
     def write_samples(self, samples: list[Sample]) -> None:
-        self.write(self.samples_path, SAMPLES.dump_json(samples).decode())
+        write_atomically(self.samples_path, SAMPLES.dump_json(samples))
 
     def add_replay(self, replayed: Replayed) -> None:
-        self._append(self.replays_path, replayed.model_dump_json())
+        self._append(self.replays_path, replayed)
 
     def add_router_counts(self, router_counts: RouterCounts) -> None:
-        self._append(self.router_path, router_counts.model_dump_json())
+        self._append(self.router_path, router_counts)
 
     def discard_replay(self) -> None:
         self.replays_path.unlink(missing_ok=True)
         self.samples_path.unlink(missing_ok=True)
 
     def write_ending(self, ending: Ending) -> None:
-        self.write(self.ending_path, ending.model_dump_json())
+        self.write_record(self.ending_path, ending)
+
+    def write_record(self, path: Path, record: Record) -> None:
+        """Replace a JSON file in one step."""
+        write_atomically(path, f"{self.secrets.masked_json(record, indent=1)}\n".encode(errors="replace"))
 
     def write(self, path: Path, text: str) -> None:
         """Replace a file in one step, with every key in the text masked."""
         write_atomically(path, self.secrets.redact(text).encode(errors="replace"))
 
-    def _append(self, path: Path, line: str) -> None:
+    def _append(self, path: Path, *records: Record) -> None:
         with self._appending:
-            journal.append(path, self.secrets.redact(line))
+            journal.append(path, "\n".join(map(self.secrets.masked_json, records)))
 
     def close(self) -> None:
         os.close(self._lock)

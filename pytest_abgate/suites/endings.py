@@ -32,6 +32,10 @@ class Scored(EpisodeResult):
     repeats: tuple[dict[str, JsonValue], ...] = ()
     """The figures of each run of a load generator."""
 
+    def __post_init__(self) -> None:
+        if isinstance(self.failed_checks, str) or not all(isinstance(each, str) for each in self.failed_checks):
+            raise TypeError(f"failed_checks has to be a tuple of strings, and not {self.failed_checks!r:.60}")
+
 
 @dataclass(frozen=True)
 class UnusableReply(EpisodeResult):

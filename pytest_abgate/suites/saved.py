@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from pydantic import JsonValue
 
-from pytest_abgate.records import ArmRecord, Harness, PairKey, Routing, Turn, Usage
+from pytest_abgate.records import ArmRecord, Episode, Harness, PairKey, Routing, Turn, Usage
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,9 @@ class SavedEpisode:
     latencies: tuple[float, ...] = ()
     repeats: tuple[dict[str, JsonValue], ...] = ()
     evidence: Mapping[str, str] = field(default_factory=dict)
+    damaged: bool = False
+    """Whether its transcript could not be read."""
+    retries: int | None = None
 
 
 @dataclass(frozen=True)
@@ -47,3 +50,6 @@ class Saved:
     notices: tuple[str, ...] = ()
     arm: ArmRecord | None = None
     """The record of the arm, if the results come from a run of ours."""
+    dropped: tuple[Episode, ...] | None = None
+    """The attempts that another replaced, if the results come from a run of ours."""
+    prices: Mapping[str, tuple[float, float]] = field(default_factory=dict)

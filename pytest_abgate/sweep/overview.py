@@ -8,6 +8,7 @@ from pytest_abgate.report import github, html, markdown
 from pytest_abgate.report.text import columns, one_line
 from pytest_abgate.report.text import markdown as escaped
 from pytest_abgate.stats.verdict import points
+from pytest_abgate.summary import ABOVE_FLOOR
 from pytest_abgate.sweep.collection import Collection
 from pytest_abgate.sweep.status import RunStatus
 
@@ -36,7 +37,8 @@ def _figures_text(figures: Mapping[Role, float | None], *, share: bool) -> str:
 
 def _cells(run: RunStatus) -> list[str]:
     scores, throughput = _figures_text(run.scores, share=True), _figures_text(run.throughput, share=False)
-    return [run.status, run.verdict or "-", scores, throughput]
+    is_above_floor = run.verdict == "parity" and "baseline" not in run.scores
+    return [run.status, ABOVE_FLOOR if is_above_floor else run.verdict or "-", scores, throughput]
 
 
 def headline(collection: Collection) -> str:
@@ -94,9 +96,11 @@ def as_markdown(collection: Collection) -> str:
 
 def as_html(collection: Collection) -> str:
     statuses = {run.status for run in collection.legs}
-    state = "regression" if "regressed" in statuses else "parity"
+    state = "parity" if all(run.verdict == "parity" for run in collection.legs) else "inconclusive"
     if collection.failures:
         state = "incomplete"
+    elif "regressed" in statuses:
+        state = "regression"
     body = html.render("collection.html", headline=headline(collection), state=state, sections=sections(collection))
     return html.page("abgate", body)
 

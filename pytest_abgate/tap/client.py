@@ -3,18 +3,26 @@
 import asyncio
 import contextlib
 import dataclasses
+import errno
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 
 import aiohttp
 
+from pytest_abgate.errors import HostError
 from pytest_abgate.host.proxies import proxy_for
 from pytest_abgate.records import Exchange, Party
 from pytest_abgate.store.secrets import Secrets
 from pytest_abgate.tap import providers
 from pytest_abgate.tap.endpoint import MAX_BODY_BYTES, Answer, Endpoint
-from pytest_abgate.tap.retries import RetryRule, retry_after
+from pytest_abgate.tap.retries import FOR_ARMS, RetryRule, retry_after
 from pytest_abgate.wire.protocol import Wire
+
+
+def _session(connector: aiohttp.TCPConnector) -> aiohttp.ClientSession:
+    return aiohttp.ClientSession(
+        connector=connector, timeout=aiohttp.ClientTimeout(total=None), cookie_jar=aiohttp.DummyCookieJar()
+    )
 
 
 class Client:
@@ -23,14 +31,12 @@ class Client:
     def __init__(self, secrets: Secrets) -> None:
         self._secrets = secrets
         # No connection cap. Idle ones are dropped before uvicorn drops them, which would look like a failure.
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=2),
-            timeout=aiohttp.ClientTimeout(total=None),
-            cookie_jar=aiohttp.DummyCookieJar(),
-        )
+        self._session = _session(aiohttp.TCPConnector(limit=0, keepalive_timeout=2))
+        self._single_use_session = _session(aiohttp.TCPConnector(limit=0, force_close=True))
 
     async def close(self) -> None:
         await self._session.close()
+        await self._single_use_session.close()
 
     async def status(self, url: str) -> int | None:
         """Return the status that a GET gives, or None if the connection fails. Raise TimeoutError after 5 s."""
@@ -66,6 +72,8 @@ class Client:
         except TimeoutError:
             answer = Answer(trouble=f"no answer within {timeout or now() - started:.0f} s", timed_out=True)
         except (aiohttp.ClientError, OSError) as error:
+            if isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE):
+                raise HostError("pytest ran out of open files. Raise `ulimit -n`, or lower concurrency.") from None
             answer = Answer(trouble=f"connection failed: {str(error) or type(error).__name__}", retryable=True)
         return dataclasses.replace(
             answer,
@@ -81,15 +89,17 @@ class Client:
             headers |= wire.auth_headers(endpoint.key)
         # A redirect could carry the key to another host.
         url = f"{endpoint.url}/{wire.path}"
-        request = self._session.post(url, data=body, headers=headers, allow_redirects=False, proxy=proxy_for(url))
+        session = self._session if endpoint.reuses_connections else self._single_use_session
+        request = session.post(url, data=body, headers=headers, allow_redirects=False, proxy=proxy_for(url))
         async with request as response:
             data = bytearray()
             async for chunk in response.content.iter_any():
                 data += chunk
                 if len(data) > MAX_BODY_BYTES:
                     return Answer(trouble=f"the answer is larger than {MAX_BODY_BYTES >> 20} MiB")
+            within = wire.status_within(bytes(data)) if response.status == 200 else None
             return Answer(
-                status=response.status,
+                status=within if within in FOR_ARMS.statuses else response.status,
                 body=bytes(data),
                 content_type=response.headers.get("Content-Type", "application/json"),
                 retry_after=retry_after(response.headers.get("Retry-After")),
@@ -133,4 +143,5 @@ class Client:
             retries=0 if shared else answer.retries,
             shared=shared,
             served_by=answer.served_by,
+            connection_error=answer.connection_error,
         )

@@ -24,6 +24,8 @@ class Endpoint:
     headers: Mapping[str, str] = field(default_factory=dict)
     wire: Wire = CHAT
     """The API through which the model is probed."""
+    reuses_connections: bool = True
+    """Whether a connection may serve several requests. If not, a reset cannot be the close of an idle connection."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,8 @@ class Answer:
     """The time spent waiting for the server over all tries, without the pauses between them."""
     retries: int = 0
     served_by: str | None = None
+    connection_error: str | None = None
+    """The reset or the 502 that one of the tries met, if that counts as a new event."""
 
     @property
     def ok(self) -> bool:

@@ -1,9 +1,12 @@
 """Tells a dead model from a bad answer, with a request that any live model can answer: the probe."""
 
 import asyncio
+import dataclasses
 import math
 
+from pytest_abgate.host.clock import running_time
 from pytest_abgate.tap.client import Client
+from pytest_abgate.tap.connection_errors import ConnectionErrors
 from pytest_abgate.tap.endpoint import Answer, Endpoint
 from pytest_abgate.tap.retries import FOR_ARMS
 from pytest_abgate.wire import WIRES
@@ -21,10 +24,6 @@ _FIRST_REST, _LONGEST_REST = 30.0, 600.0
 """Seconds between the probes of a model that has given no sign of trouble. The rest doubles after each."""
 
 
-def _now() -> float:
-    return asyncio.get_running_loop().time()
-
-
 class Health:
     """One model's endpoint, with what its answers so far say about whether it is alive."""
 
@@ -37,6 +36,7 @@ class Health:
         health_url: str = "",
         spare: bool = False,
         limit_tokens: bool = True,
+        is_router: bool = False,
     ) -> None:
         """Start tracking an endpoint.
 
@@ -48,26 +48,35 @@ class Health:
         self._health_url, self._spare = health_url, spare
         self._patience = max(request_timeout or _WITHOUT_TIMEOUT, SILENT_AFTER)
         self._probes = endpoint.wire.probes(endpoint.model, limit_tokens=limit_tokens)
+        self._connection_errors = ConnectionErrors(is_router=is_router)
         self._in_flight = 0
         self._is_failing = False
         self._failed_probes = 0
         self._back_at = -math.inf
-        self._last_good = _now()
+        self._last_good = running_time()
         self._good = asyncio.Event()
         self._check: asyncio.Task[Answer] | None = None
 
     async def ask(self, body: bytes, timeout: float | None, wire: Wire) -> Answer:
         """Send a real request to an arm, with retries."""
+        events = []
+
+        def heard(answer: Answer) -> None:
+            self.heard(answer)
+            if self._connection_errors.starts_event(answer):
+                events.append(answer.error)
+
         self._in_flight += 1
         try:
-            return await self._client.send(self.endpoint, body, timeout, wire=wire, rule=FOR_ARMS, heard=self.heard)
+            answer = await self._client.send(self.endpoint, body, timeout, wire=wire, rule=FOR_ARMS, heard=heard)
         finally:
             self._in_flight -= 1
+        return dataclasses.replace(answer, connection_error=events[0]) if events else answer
 
     def heard(self, answer: Answer) -> None:
         """Take note of an answer, whoever asked for it. Any completion shows life."""
         if answer.ok and any(wire.looks_answered(answer.body) for wire in WIRES.values()):
-            self._last_good = _now()
+            self._last_good = running_time()
             if self._failed_probes > 1:
                 self._back_at = self._last_good
             self._failed_probes, self._is_failing = 0, False
@@ -114,10 +123,10 @@ class Health:
             good.cancel()
 
     async def _keep_probing(self) -> Answer:
-        deadline = _now() + DEAD_AFTER
+        deadline = running_time() + DEAD_AFTER
         while not (answer := await self.probe(self._patience)).ok:
             self._failed_probes += 1
-            if _now() >= deadline or answer.out_of_quota:
+            if running_time() >= deadline or answer.out_of_quota:
                 break
             if self._failed_probes > 1:
                 await asyncio.sleep(min(max(answer.retry_after or 0, 1), SILENT_AFTER))
@@ -128,12 +137,12 @@ class Health:
         rest, last_probe = _FIRST_REST, -math.inf
         while True:
             await asyncio.sleep(QUIET_AFTER / 2)
-            if _now() - self._last_good < QUIET_AFTER:
+            if running_time() - self._last_good < QUIET_AFTER:
                 continue
             if not self._is_failing:
-                if _now() - last_probe < rest or not await self._needs_a_probe(rest):
+                if running_time() - last_probe < rest or not await self._needs_a_probe(rest):
                     continue
-                rest, last_probe = min(2 * rest, _LONGEST_REST), _now()
+                rest, last_probe = min(2 * rest, _LONGEST_REST), running_time()
             answer = await self.check()
             if not (answer.ok or answer.timed_out or answer.is_rate_limited):
                 return answer
@@ -149,7 +158,7 @@ class Health:
         if self._in_flight or (self._spare and status == 200):
             return False
         # SMG's health routes stay 200 for minutes after its worker has died.
-        return _now() - self._last_good >= rest
+        return running_time() - self._last_good >= rest
 
     def close(self) -> None:
         if self._check:

@@ -10,8 +10,10 @@ from dataclasses import dataclass
 from pytest_abgate.tap.endpoint import Answer
 
 RETRIES = 8
-BUSY = (429, 502, 503)
+BUSY = (429, 502, 503, 529)
 """The statuses of a server that may well answer the same request a little later."""
+GAVE_UP = (408, 504)
+"""The statuses of a server that stopped waiting. Each try may take long, so they share one request's timeout."""
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 8.0
 _LONGEST_WAIT = 600.0
 
@@ -28,6 +30,8 @@ class RetryRule:
         """The seconds to wait before the next try, or None to give up. `elapsed` counts from the first try."""
         if answer.out_of_quota or not (answer.retryable or answer.status in self.statuses):
             return None
+        if answer.status in GAVE_UP and elapsed > (timeout or _LONGEST_WAIT):
+            return None
         backoff = min(_FIRST_PAUSE * 2 ** min(retries, RETRIES), _LONGEST_PAUSE)
         # The jitter keeps requests that were refused together from coming back together.
         pause = max(backoff, answer.retry_after or 0) * random.SystemRandom().uniform(1, 1.25)
@@ -36,8 +40,8 @@ class RetryRule:
         return pause if retries < RETRIES and (answer.retry_after or 0) <= _LONGEST_WAIT else None
 
 
-FOR_ARMS = RetryRule(BUSY)
-"""The rule for arms. It retries only a busy server, because an arm's other errors are what we measure."""
+FOR_ARMS = RetryRule((*BUSY, *GAVE_UP))
+"""The rule for arms. It retries only what load causes, because an arm's other errors are what we measure."""
 FOR_SIMULATORS = RetryRule((408, 409, 429, *range(500, 600)), outwaits_rate_limits=True)
 """The rule for simulators. Their errors are no finding, and a retry is cheaper than playing the episode again."""
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from aiohttp import web
 
+from pytest_abgate.errors import HostError
 from pytest_abgate.host.ports import LOOPBACK
 from pytest_abgate.records import Party
 from pytest_abgate.tap.channel import EpisodeChannel
@@ -87,7 +88,11 @@ class Tap:
         calls.discard(call)
         if call.cancelled():
             return _refusal(410, "this episode has ended")
-        answer = call.result()
+        try:
+            answer = call.result()
+        except HostError as error:
+            channel.refusal = str(error)
+            return _refusal(400, channel.refusal)
         if not answer.ok:
             # The real answer is on record. This status is one that no client retries or sleeps on.
             return _refusal(400, f"the {party} failed: {answer.error}")

@@ -1,13 +1,14 @@
 """OpenAI's Chat Completions API."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pydantic import JsonValue
 
 from pytest_abgate.records import Call, Message, Reply, Request
-from pytest_abgate.wire.json_text import Json, loads
+from pytest_abgate.wire.json_text import Json, clipped, loads
 from pytest_abgate.wire.sse import decode_events
 
 HARNESS_FIELDS = ("model", "messages", "tools", "stream", "seed")
@@ -22,6 +23,7 @@ class ChatCompletions:
 
     name = "chat"
     path = "chat/completions"
+    own_words = "messages assistant function arguments tool_calls reasoning_content finish_reason completion_tokens"
 
     def auth_headers(self, key: str) -> dict[str, str]:
         return {"Authorization": f"Bearer {key}"}
@@ -33,6 +35,19 @@ class ChatCompletions:
 
     def looks_answered(self, body: bytes) -> bool:
         return b'"choices"' in body
+
+    def status_within(self, body: bytes) -> int | None:
+        if b'"error"' not in body:
+            return None
+        text = body.decode(errors="replace")
+        documents = [text, *(event.data for event in decode_events(text))]
+        for error in (_table(_table(loads(each)).get("error")) for each in documents):
+            for code in (str(clipped(error.get(key))) for key in ("code", "status", "type")):
+                if re.fullmatch("[45][0-9][0-9]", code):
+                    return int(code)
+                if code.startswith("rate_limit"):
+                    return 429
+        return None
 
     def read_request(self, body: str) -> Request:
         request = _table(loads(body))
@@ -49,12 +64,12 @@ class ChatCompletions:
         )
 
     def read_reply(self, body: str) -> Reply | None:
-        completion = _table(loads(body))
+        completion = _table(clipped(loads(body)))
         choices = _tables(completion.get("choices"))
         return read_choice(choices[0], completion.get("usage")) if choices else None
 
     def read_stream(self, body: str) -> Reply | None:
-        chunks = [_table(loads(event.data)) for event in decode_events(body)]
+        chunks = [_table(clipped(loads(event.data))) for event in decode_events(body)]
         choices = [choice for chunk in chunks for choice in _tables(chunk.get("choices"))]
         if not choices or any(chunk.get("error") for chunk in chunks):
             return None
@@ -69,7 +84,7 @@ class ChatCompletions:
             for message in request["messages"]:
                 if isinstance(message.get("content"), str):
                     message["content"] = message["content"].strip()
-        except (ValueError, LookupError, TypeError, AttributeError):
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
             return body
         return json.dumps(request, sort_keys=True).encode()
 
@@ -122,17 +137,22 @@ def read_saved_completion(saved: Mapping[str, Any]) -> Reply:
 
 def _joined(deltas: Sequence[Json]) -> Json:
     """The message that a stream's deltas add up to."""
-    calls: dict[str, Json] = {}
+    parts_by_index: dict[str, list[Json]] = {}
     for delta in deltas:
         for part in _tables(delta.get("tool_calls")):
-            call = calls.setdefault(_text(part.get("index")), {"function": {"name": "", "arguments": ""}})
-            call["id"] = call.get("id") or part.get("id")
-            for key in ("name", "arguments"):
-                call["function"][key] += _text(_table(part.get("function")).get(key))
+            parts_by_index.setdefault(_text(part.get("index")), []).append(part)
     return {
         "content": "".join(_text(delta.get("content")) for delta in deltas),
         "reasoning": "".join(map(_reasoning, deltas)),
-        "tool_calls": list(calls.values()),
+        "tool_calls": [_joined_call(parts) for parts in parts_by_index.values()],
+    }
+
+
+def _joined_call(parts: Sequence[Json]) -> Json:
+    functions = [_table(part.get("function")) for part in parts]
+    return {
+        "id": next((part["id"] for part in parts if part.get("id")), None),
+        "function": {key: "".join(_text(each.get(key)) for each in functions) for key in ("name", "arguments")},
     }
 
 

@@ -4,6 +4,7 @@ import json
 import re
 from typing import Any
 
+from pytest_abgate.limits import DEEPEST_NESTING
 from pytest_abgate.records import Call
 
 Json = dict[str, Any]
@@ -24,8 +25,34 @@ def loads(text: str, **options: Any) -> Any:
     return value
 
 
+def is_deeper_than(value: Any, levels: int) -> bool:
+    """Whether a value has more than this many levels of lists and objects."""
+    level = [value]
+    for _ in range(levels + 1):
+        containers = [each for each in level if isinstance(each, list | dict)]
+        if not containers:
+            return False
+        level = [item for each in containers for item in (each.values() if isinstance(each, dict) else each)]
+    return True
+
+
+def clipped(value: Any, levels: int = 2 * DEEPEST_NESTING) -> Any:
+    """Replace whatever lies too deep in a value with a remark, so that the rest can be saved and read back."""
+
+    def clip(part: Any, left: int) -> Any:
+        if not isinstance(part, list | dict):
+            return part
+        if not left:
+            return "(nested too deeply)"
+        if isinstance(part, list):
+            return [clip(each, left - 1) for each in part]
+        return {key: clip(each, left - 1) for key, each in part.items()}
+
+    return clip(value, levels) if is_deeper_than(value, levels) else value
+
+
 def arguments_of(call: Call) -> Json | None:
-    """Parse a call's arguments, or return None unless they are a string that holds one JSON object."""
+    """Parse a call's arguments, or return None unless they are a string with one JSON object of a sane depth."""
     # Python would take NaN and Infinity, which JSON lacks. As integers they fail.
     value = loads(call.arguments, parse_constant=int) if isinstance(call.arguments, str) else None
-    return value if isinstance(value, dict) else None
+    return value if isinstance(value, dict) and not is_deeper_than(value, DEEPEST_NESTING) else None

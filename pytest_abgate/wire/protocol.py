@@ -13,6 +13,8 @@ class Wire(Protocol):
     """The name under which an exchange records that it spoke this API."""
     path: str
     """The API's path below `/v1/`."""
+    own_words: str
+    """The API's longer keys and values. Masking one as if it were a secret would make a record unreadable."""
 
     def auth_headers(self, key: str) -> dict[str, str]:
         """The headers that carry a key."""
@@ -22,6 +24,9 @@ class Wire(Protocol):
 
     def looks_answered(self, body: bytes) -> bool:
         """Whether the body of a 200, whole or streamed, seems to hold a reply. This is quicker than reading it."""
+
+    def status_within(self, body: bytes) -> int | None:
+        """The HTTP status of an error that stands in the body of a 200, as some gateways send it, or None."""
 
     def read_request(self, body: str) -> Request:
         """The request that this body makes."""

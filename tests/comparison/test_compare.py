@@ -230,3 +230,48 @@ def test_a_side_is_not_overwritten_by_a_path_that_starts_with_a_tilde(tmp_path, 
 
     assert main(["compare", str(side), str(side), "--json=~/side.json"]) == 4
     assert "would overwrite" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("name", "code", "scored", "mean", "said"),
+    [
+        ("empty-judge.json", 2, (0, 3), None, "the judge's reply has no result for an assertion"),
+        ("gym-nested-output.jsonl", 0, (2, 2), 0.5, ""),
+        ("gym-same-question.jsonl", 0, (3, 3), pytest.approx(2 / 3), "Rollouts without indices"),
+        ("gym-stale-larger", 0, (3, 3), 1, "1 failure(s) outside the plan"),
+        ("trial-is-counter.json", 0, (6, 6), 0.5, ""),
+    ],
+)
+def test_the_odd_files_that_real_harnesses_write_are_read_rightly(compare, name, code, scored, mean, said):
+    file = Path(__file__).with_name("files") / name
+    exited, output, summary = compare(file, file)
+
+    assert (exited, (summary["coverage"]["scored"], summary["coverage"]["pairs"])) == (code, scored)
+    assert (summary["overall"]["pass1"]["candidate"], said in output) == (mean, True)
+
+
+def test_saved_results_whose_baseline_mostly_overflowed_have_measured_nothing(compare):
+    overflowing = tau2([[PASS]] * 3 + [[FAIL]] * 5)
+    for simulation in overflowing["simulations"][3:]:
+        simulation["termination_reason"] = "context_window_exceeded"
+    code, output, _ = compare(overflowing, overflowing)
+
+    assert (code, "the baseline failed 5 of 8 episodes" in output) == (2, True)
+
+
+def test_each_run_keeps_its_own_prices(compare, tmp_path):
+    for name, price in (("cheap", 1), ("dear", 3)):
+        path = shutil.copytree(RUNS / "format-1-gym", tmp_path / name) / "manifest.json"
+        manifest = json.loads(path.read_text())
+        manifest["rules"]["prices"] = {manifest["candidate"]["model"]: [price, price]}
+        path.write_text(json.dumps(manifest))
+    _, _, summary = compare(tmp_path / "cheap", tmp_path / "dear")
+
+    assert summary["candidate"]["cost"]["total"] == pytest.approx(3 * summary["baseline"]["cost"]["total"])
+
+
+def test_the_owner_of_an_lm_eval_results_file_is_told_to_give_the_samples(compare):
+    results = {"results": {"gsm8k": {"exact_match,strict-match": 0.5}}, "configs": {"gsm8k": {}}}
+    code, output, _ = compare(results, results)
+
+    assert (code, "Give the samples_*.jsonl files" in output) == (4, True)

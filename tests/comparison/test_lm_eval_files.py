@@ -41,7 +41,11 @@ def test_a_document_counts_once_whatever_its_filters_and_a_missing_one_is_a_gap(
         ]
         return site.write(name, "".join(json.dumps(row) + "\n" for row in rows))
 
+    site.write("results_1.json", json.dumps({"n-samples": {"lm-eval": {"original": 9, "effective": 3}}}))
     code, summary = compare(site, samples("a.jsonl", 3), samples("b.jsonl", 2))
 
     assert (code, summary["coverage"]["scored"], summary["overall"]["pass1"]["candidate"]) == (2, 2, 0)
-    assert summary["notices"] == ["lm-eval is scored by exact_match,strict."]
+    assert summary["notices"] == [
+        "lm-eval is scored by exact_match,strict.",
+        f"{site.path}/b.jsonl holds only a part of its run: 2 of the 3 documents of lm-eval.",
+    ]

@@ -105,7 +105,7 @@ def test_resume_refuses_another_version_of_a_program(site):
     assert "the candidate's smg was version 1.13.0 and is now 1.14.0" in result.output
 
 
-def test_deleted_lines_are_played_again_and_a_missing_file_is_named(site):
+def test_deleted_lines_are_played_again_and_so_is_an_episode_whose_file_is_missing(site):
     site.quiz(replay_turns=9)
     site.run()
     for name in ("episodes.jsonl", "replay.jsonl"):
@@ -115,7 +115,8 @@ def test_deleted_lines_are_played_again_and_a_missing_file_is_named(site):
     assert site.run("--leg-resume").counts == {"passed": 4}
     assert site.summary["replay"]["requests"] == 9
     (site.folder / "transcripts/baseline/retail/task-0.t0.json").unlink()
-    assert "task-0.t0.json is missing" in site.run("--leg-resume").output
+    assert site.run("--leg-resume").counts == {"passed": 4}
+    assert (site.folder / "transcripts/baseline/retail/task-0.t0.attempt2.json").exists()
 
 
 def test_two_runs_cannot_write_one_folder(site):

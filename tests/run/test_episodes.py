@@ -3,16 +3,11 @@
 import pytest
 from aiohttp import web
 
-from pytest_abgate import HarnessFailed, RunError, Scored, Unmeasured, UnusableReply, fault
+from pytest_abgate import Cue, HarnessFailed, RunError, Scored, Step, ToolCall, Unmeasured, UnusableReply, fault
 from pytest_abgate.run import episodes
 from tests.support.in_process import ask, expect_yes, reply, run_leg
 
-
-@pytest.fixture(autouse=True)
-def _own_folders_and_no_pause(tmp_path, monkeypatch):
-    monkeypatch.setenv("ABGATE_LOCK_DIR", str(tmp_path / "locks"))
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    monkeypatch.setattr(episodes, "_DYING_SECONDS", 0)
+pytestmark = pytest.mark.usefixtures("in_process")
 
 
 def error(status, message):
@@ -87,6 +82,27 @@ def test_each_ending_has_its_score_and_its_number_of_attempts(tmp_path, ending, 
     assert [(each.reward, each.attempt) for each in run.episodes] == [(reward, attempts)] * 2
     assert cause in run.episodes[0].cause
     assert not (tmp_path / "run" / "ending.json").exists()
+
+
+@pytest.mark.parametrize(
+    ("mistake", "complaint"),
+    [
+        (lambda: Scored(0, "wrong"), "a tuple of strings"),
+        (lambda: ToolCall("f", '{"a": 1}'), "have to be a dict"),
+        (lambda: Cue("1", calls=ToolCall("f", {})), "(call,)"),
+    ],
+)
+def test_a_player_s_slip_in_a_type_is_named_and_is_no_score(tmp_path, mistake, complaint):
+    async def play(episode):
+        return mistake()
+
+    first = run_leg(tmp_path, "tasks=1", play=play).episodes[0]
+
+    assert (first.reward, complaint in first.cause) == (None, True)
+
+
+def test_a_step_takes_numbers_among_its_arguments():
+    assert Step("server", ("serve", "--port", 80), 80).shell() == "serve --port 80"
 
 
 def test_a_player_can_end_the_run_on_purpose(tmp_path):

@@ -98,7 +98,7 @@ def test_identical_arms_with_unequal_trials_keep_the_level():
 
 
 def test_a_handful_of_lost_tasks_is_too_few_to_tell():
-    assert compare(night(*[[1]] * 4), night(*[[0]] * 4)).reasons[0].endswith("too few tasks to tell")
+    assert compare(night(*[[1]] * 4), night(*[[0]] * 4)).reasons[1].endswith("too few tasks to tell")
 
 
 def test_an_incomplete_verdict_still_shows_the_regression_in_it():
@@ -135,7 +135,7 @@ def test_faults_are_evidence_by_task_and_only_where_they_decide():
 
 
 @pytest.mark.parametrize(
-    ("case", "lowest", "highest"), [(0, 0, 0.05), (4, 0, 0.05), (5, 0.8, 1), (8, 0.95, 1), (11, 1, 1)]
+    ("case", "lowest", "highest"), [(0, 0, 0.05), (4, 0, 0.05), (5, 0.8, 1), (8, 0.95, 1), (11, 1, 1), (16, 0, 0.05)]
 )
 def test_calibration_in_short(case, lowest, highest):
     outcome = calibration.measure(calibration.CASES[case], BETAS, nights=400)

@@ -7,12 +7,14 @@ import aiohttp
 from aiohttp import test_utils, web
 
 from pytest_abgate import Catalog, Harness, Leg, Scored, Suite, Task, read_run
-from pytest_abgate.records import PairKey
+from pytest_abgate.report.files import write_summaries
 from pytest_abgate.resolve.leg import ResolvedLeg
 from pytest_abgate.resolve.manifest import describe_run
 from pytest_abgate.resolve.registry import load_registry
 from pytest_abgate.resolve.request import LegRequest
+from pytest_abgate.results.pairs import Results
 from pytest_abgate.results.records import RunRecords
+from pytest_abgate.results.summarize import summarize
 from pytest_abgate.run.open_folder import open_run
 from pytest_abgate.run.phases import LegRunner, RunEvents
 
@@ -82,6 +84,23 @@ def arm(answer_to_task_1):
     return test_utils.TestServer(app, host="127.0.0.1")
 
 
+async def run_resolved(resolved, folder, *, resume=False):
+    """Run a leg into `folder`/run, as the plugin would."""
+    manifest = describe_run(resolved, resolved.tasks.pairs, judged=True)
+    writer = open_run(resolved, manifest, folder, folder / "run", resume=resume)
+    events = RunEvents(lambda role, url: None, lambda key: None, lambda: None)
+    records = RunRecords.load(writer)
+    runner = LegRunner(resolved, writer, records, events)
+    for unused in runner.unused_by_tests.values():
+        unused.set()
+    await runner.run()
+    results = Results(records)
+    summary = summarize(results)
+    write_summaries(writer, summary, results)
+    writer.close()
+    return summary
+
+
 def run_leg(folder, *overrides, play=expect_yes, candidate=reply, faults=()):
     """Run the leg in this folder, and return the saved run. `candidate` makes that arm's answers to task 1."""
     plugin = types.ModuleType("plugin")
@@ -92,17 +111,7 @@ def run_leg(folder, *overrides, play=expect_yes, candidate=reply, faults=()):
     async def main():
         async with arm(reply) as first, arm(candidate) as second:
             file.write_text(LEGS.format(baseline=first.make_url("/v1"), candidate=second.make_url("/v1")))
-            resolved = ResolvedLeg(LegRequest(file, "night", overrides), load_registry(file, [plugin]))
-            pairs = [PairKey(domain, task, 0) for domain, task in resolved.tasks.by_key]
-            writer = open_run(
-                resolved, describe_run(resolved, pairs, judged=True), folder, folder / "run", resume=False
-            )
-            events = RunEvents(lambda role, url: None, lambda key: None, lambda: None)
-            runner = LegRunner(resolved, writer, RunRecords.load(writer), None, events)
-            for unused in runner.unused_by_tests.values():
-                unused.set()
-            await runner.run()
-            writer.close()
+            await run_resolved(ResolvedLeg(LegRequest(file, "night", overrides), load_registry(file, [plugin])), folder)
 
     asyncio.run(main())
     return read_run(folder / "run")

@@ -28,7 +28,7 @@ FAMILY = Family(
     calls=_calls,
     markup=Markup(
         call="</?｜DSML｜|<｜tool▁",
-        whole_call="invoke name=.*invoke>|<｜tool▁call▁begin｜>.*<｜tool▁call▁end｜>",
+        call_bounds=(("invoke name=", "invoke>"), ("<｜tool▁call▁begin｜>", "<｜tool▁call▁end｜>")),
         call_opening="<｜tool▁",
         end_token="<｜end▁of▁sentence｜>",
     ),

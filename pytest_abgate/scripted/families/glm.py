@@ -24,7 +24,7 @@ FAMILY = Family(
     calls=_calls,
     markup=Markup(
         call="</?tool_call>|</?arg_(key|value)>",
-        whole_call="<tool_call>.*</tool_call>",
+        call_bounds=(("<tool_call>", "</tool_call>"),),
         call_opening="<tool_call>",
         end_token=r"<\|(endoftext|observation)\|>",
     ),

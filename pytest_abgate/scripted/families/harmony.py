@@ -49,7 +49,7 @@ FAMILY = Harmony(
     calls=_calls,
     markup=Markup(
         call=r"to=functions\.",
-        whole_call=r"to=functions\..*\}",
+        call_bounds=(("to=functions.", "}"),),
         # The last alternatives are what is left once its special tokens are stripped.
         reasoning=r"<\|channel\|>|<\|message\|>|assistant(final|analysis|commentary)",
         end_token=r"<\|(return|call)\|>",

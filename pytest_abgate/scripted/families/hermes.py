@@ -18,7 +18,7 @@ FAMILY = Family(
     calls=_calls,
     markup=Markup(
         call="</?tool_call>",
-        whole_call="<tool_call>.*</tool_call>",
+        call_bounds=(("<tool_call>", "</tool_call>"),),
         call_opening="<tool_call>",
         end_token=r"<\|im_end\|>",
     ),

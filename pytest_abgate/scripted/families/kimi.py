@@ -25,7 +25,7 @@ FAMILY = Family(
     think_in_prompt=True,
     markup=Markup(
         call=r"<\|tool_call",
-        whole_call=r"<\|tool_call_begin\|>.*<\|tool_call_end\|>",
+        call_bounds=(("<|tool_call_begin|>", "<|tool_call_end|>"),),
         call_opening=r"<\|tool_call",
         end_token=r"<\|im_end\|>",
     ),

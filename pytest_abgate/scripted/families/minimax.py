@@ -25,7 +25,7 @@ FAMILY = Family(
     think_in_prompt=True,
     markup=Markup(
         call="</?minimax:tool_call>|</?invoke[ >]|<parameter |</parameter>",
-        whole_call="invoke name=.*invoke>",
+        call_bounds=(("invoke name=", "invoke>"),),
         call_opening="<minimax:tool_call>",
         end_token=r"\[e~\[",
     ),

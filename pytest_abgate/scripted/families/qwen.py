@@ -23,7 +23,7 @@ FAMILY = Family(
     after_think="\n\n",
     markup=Markup(
         call="</?tool_call>|<function=|</function>|<parameter=|</parameter>",
-        whole_call="<tool_call>.*</tool_call>|<function=.*</function>",
+        call_bounds=(("<tool_call>", "</tool_call>"), ("<function=", "</function>")),
         call_opening="<tool_call>",
         end_token=r"<\|(im_end|endoftext)\|>",
     ),

@@ -85,17 +85,18 @@ def _form_faults(request: Request, reply: Reply) -> Iterator[Fault]:
 
 
 def faults(request: Request, reply: Reply, case: Case) -> tuple[Fault, ...]:
-    """Name the reply's faults in its calls, or else in its text, or else in its form.
+    """Name each kind of defect in the reply's calls, its text and its form.
 
-    One defect often shows in several ways, so only the first kind of difference is named.
+    A call that is lost also shows in the text and in the finish reason, so then only the loss is named.
     """
     if case.cut and reply.finish != "length":
         return (_fault("finish_mismatch", "cut output is not marked", f"finish_reason is {reply.finish}, not length"),)
     if case.is_open:
         return ()
-    meant = case.meaning
-    stages = (_call_faults(request, reply, meant), _text_faults(request, reply, meant), _form_faults(request, reply))
-    for stage in stages:
-        if found := checks.once_each(stage):
-            return found
-    return ()
+    found = list(_call_faults(request, reply, case.meaning))
+    if len(reply.calls) == len(case.meaning.calls):
+        found += [*_text_faults(request, reply, case.meaning), *_form_faults(request, reply)]
+    first_of_each: dict[str | None, Fault] = {}
+    for each in found:
+        first_of_each.setdefault(each.kind, each)
+    return tuple(first_of_each.values())

@@ -2,6 +2,7 @@
 
 import fnmatch
 import hashlib
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -70,8 +71,8 @@ class Conformance(Suite[ConformanceLeg]):
                 if leg.harness_venv:
                     raise
                 notices = (f"The cases of τ²'s own tools are left out: {error}",)
-        names = [case.name for cases in groups.values() for case in cases]
-        if twice := next((case.name for case in own.case if names.count(case.name) > 1), None):
+        names = Counter(case.name for cases in groups.values() for case in cases)
+        if twice := next((case.name for case in own.case if names[case.name] > 1), None):
             raise InputError(f'{leg.cases}: there is already a case named "{twice}". Rename yours.')
 
         every = {group: _tasks(group, cases, family) for group, cases in groups.items()}

@@ -1,22 +1,23 @@
 """Reads Gym's saved runs and bare rollout files, with Switchyard's stats where they lie beside them."""
 
 import dataclasses
+import math
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from pytest_abgate.arms.switchyard_stats import routing_of
 from pytest_abgate.errors import InputError
-from pytest_abgate.legs.file import decode
 from pytest_abgate.legs.jsonl import files_starting, read_objects
+from pytest_abgate.legs.text import read_text
 from pytest_abgate.records import Harness, PairKey, Routing
 from pytest_abgate.suites.gym import rollouts
 from pytest_abgate.suites.saved import Saved, SavedEpisode
 from pytest_abgate.wire.json_text import loads
 
 Json = Mapping[str, Any]
-_UNINDEXED = "Rollouts without indices that ask the same count as trials of one task."
+_UNINDEXED = "Rollouts without indices that ask the same count as trials of one task, as far as all tasks have them."
 HARNESS = "nemo-gym"
 _PLANNED, _FAILED = "_materialized_inputs", "_failures"
 
@@ -31,12 +32,14 @@ def read(path: Path) -> Saved | None:
     tasks: dict[tuple[str, str], str | None] = {}
     episodes: dict[PairKey, SavedEpisode] = {}
     names: Counter[str] = Counter()
+    notices: list[str] = []
     for file in files:
         # An agent's name differs between arms, so it cannot name the domain.
-        names += _read_file(file, file.stem if len(files) > 1 else "gym", tasks, episodes)
+        names += _read_file(file, file.stem if len(files) > 1 else "gym", tasks, episodes, notices)
     models = {turn.served_by for episode in episodes.values() for turn in episode.turns}
     condition = _document(files[0].with_name("switchyard-condition.json"))
-    unindexed_trials = any(key.trial and not key.task.isdigit() for key in episodes)
+    if any((key.trial or "-" in key.task) and not key.task.isdigit() for key in episodes):
+        notices.append(_UNINDEXED)
     return Saved(
         name=str(condition.get("route") or next(iter(names), None) or files[0].stem),
         harness=Harness(name=HARNESS, version="unknown", fingerprint="unknown"),
@@ -47,7 +50,7 @@ def read(path: Path) -> Saved | None:
         routed=bool(condition) or files[0].with_name("switchyard-stats.json").exists() or len(models) > 1,
         routing=_routing(files[0].with_name("switchyard-stats.json")),
         by_position=True,
-        notices=(_UNINDEXED,) if unindexed_trials else (),
+        notices=tuple(notices),
     )
 
 
@@ -65,7 +68,7 @@ def _beside(file: Path, part: str) -> Path:
 def _document(path: Path) -> Json:
     if not path.exists():
         return {}
-    if not isinstance(document := loads(decode(path.read_bytes())), dict):
+    if not isinstance(document := loads(read_text(path)), dict):
         raise InputError(f"{path} is not a JSON object. Copy the original again, or move it away.")
     return document
 
@@ -78,28 +81,46 @@ def _routing(path: Path) -> Routing | None:
     return routing_of(document.get("stats", document), None)
 
 
-def _keyed(file: Path, domain: str) -> Iterator[tuple[PairKey, Json]]:
-    """Yield each row with its key. Older files are unsorted and lack indices, so a task is known by what it asks."""
-    seen: Counter[str] = Counter()
-    if not file.exists():
-        return
-    for number, row in read_objects(file):
+def _keyed(file: Path, domain: str) -> list[tuple[PairKey, Json]]:
+    """Give each row its key. Older files are unsorted and lack indices, so a task is known by what it asks."""
+    rows = []
+    for number, row in read_objects(file) if file.exists() else []:
         try:
             task = str(row["_ng_task_index"]) if "_ng_task_index" in row else rollouts.task_fingerprint(row).split()[0]
-            yield PairKey(domain, task, int(row.get("_ng_rollout_index", seen[task]))), row
+            rows.append((task, int(row["_ng_rollout_index"]) if "_ng_rollout_index" in row else None, row))
         except (KeyError, TypeError, ValueError, AttributeError):
             raise InputError(f"{file}: line {number} is not one of Gym's rollouts.") from None
+    # Gym repeats every task equally often, so a question that comes more often than that stands for several tasks.
+    trials = math.gcd(*Counter(task for task, _, row in rows if "_ng_task_index" not in row).values())
+    seen: Counter[str] = Counter()
+    keyed: list[tuple[PairKey, Json]] = []
+    for task, index, row in rows:
+        copy, trial = (0, seen[task]) if "_ng_task_index" in row else divmod(seen[task], trials)
         seen[task] += 1
+        keyed.append((PairKey(domain, f"{task}-{copy + 1}" if copy else task, trial if index is None else index), row))
+    return keyed
 
 
 def _read_file(
-    file: Path, domain: str, tasks: dict[tuple[str, str], str | None], episodes: dict[PairKey, SavedEpisode]
+    file: Path,
+    domain: str,
+    tasks: dict[tuple[str, str], str | None],
+    episodes: dict[PairKey, SavedEpisode],
+    notices: list[str],
 ) -> Counter[str]:
-    """Add one file's results to `tasks` and `episodes`, and count the names of its agents."""
+    """Add one file's results to `tasks`, `episodes` and `notices`, and count the names of its agents."""
     planned = dict(sorted(_keyed(_beside(file, _PLANNED), domain), key=lambda item: _order(item[0])))
     tasks |= {key.task_key: rollouts.task_fingerprint(row) for key, row in planned.items()}
     episodes |= dict.fromkeys(planned, SavedEpisode(None, "the rollout is missing: it was planned, but not saved"))
-    for key, row in _keyed(_beside(file, _FAILED), domain):
+    failures = dict(_keyed(_beside(file, _FAILED), domain))
+    # Gym appends to this file, so it can hold failures of an earlier, larger run.
+    if stale := [key for key in failures if planned and key not in planned]:
+        notices.append(
+            f"{_beside(file, _FAILED).name} has {len(stale)} failure(s) outside the plan, which are left out."
+        )
+    for key in stale:
+        del failures[key]
+    for key, row in failures.items():
         why = row.get("_ng_failure_response_body") or row.get("_ng_failure_message") or row.get("_ng_failure_class")
         tasks.setdefault(key.task_key, None)
         episodes[key] = SavedEpisode(None, f"the rollout failed: {rollouts.innermost(str(why))}")

@@ -9,6 +9,7 @@ from typing import Any
 
 from pytest_abgate.diagnose.catalogue import BUILT_IN_FAULTS
 from pytest_abgate.records import Call, Message, Reply, Request, Turn, Usage
+from pytest_abgate.wire.json_text import clipped
 
 Json = Mapping[str, Any]
 
@@ -79,17 +80,19 @@ def turns_of(rollout: Json) -> tuple[Turn, ...]:
     response = rollout.get("response") or {}
     history = [_message(item) for item in inputs(rollout)]
     start, turns = 0, []
-    for incoming, items in _steps(response.get("output") or []):
+    # Some agents keep a list of items for each step.
+    output = [item for each in response.get("output") or [] for item in (each if isinstance(each, list) else [each])]
+    for incoming, items in _steps(output):
         history += map(_message, incoming)
         reply = Reply(
             content="".join(_text(item.get("content")) for item in items if item.get("type") == "message").strip(),
             reasoning="".join(_text(item.get("summary")) for item in items if item.get("type") == "reasoning"),
             calls=tuple(
-                Call(name=str(item.get("name")), arguments=item.get("arguments"), id=item.get("call_id"))
+                Call(name=str(item.get("name")), arguments=clipped(item.get("arguments")), id=item.get("call_id"))
                 for item in items
                 if item.get("type") == "function_call"
             ),
-            finish="length" if response.get("incomplete_details") and items[-1] is response["output"][-1] else None,
+            finish="length" if response.get("incomplete_details") and items[-1] is output[-1] else None,
         )
         said = tuple(message for message in history[start:] if message.role != "system")
         faults = BUILT_IN_FAULTS.shown_by(Request(tuple(history), tools=None), reply)

@@ -3,13 +3,13 @@
 import json
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from pytest_abgate.errors import InputError
-from pytest_abgate.legs.file import decode
 from pytest_abgate.legs.jsonl import files_starting, read_objects
+from pytest_abgate.legs.text import read_text
 from pytest_abgate.records import Harness, Message, PairKey, Reply, Turn, Usage
 from pytest_abgate.suites.saved import Saved, SavedEpisode
 from pytest_abgate.wire.chat import read_messages
@@ -29,6 +29,7 @@ def read(path: Path) -> Saved | None:
     tasks: dict[tuple[str, str], str | None] = {}
     episodes: dict[PairKey, SavedEpisode] = {}
     scored_by: dict[str, str] = {}
+    notices: list[str] = []
     for file in files_starting(path, lambda file, line: '"doc_id"' in line and '"doc"' in line):
         named = re.fullmatch(r"samples_(.+)_\d{4}-\d\d-\d\dT[\d.-]+", file.stem)
         domain, rows = named[1] if named else HARNESS, [row for _, row in read_objects(file)]
@@ -45,6 +46,8 @@ def read(path: Path) -> Saved | None:
                     raise InputError(f"{file} holds document {key.task} twice. Keep one run in a file.")
                 tasks[key.task_key] = f"{row.get('doc_hash')} {scored_by[domain]}"
                 episodes[key] = _episode(row, metric, scored_by[domain])
+        notices.append(f"{domain} is scored by {scored_by[domain]}.")
+        notices += _only_a_part(file, domain, len({str(row["doc_id"]) for row in rows}))
     if not episodes:
         return None
     return Saved(
@@ -54,16 +57,39 @@ def read(path: Path) -> Saved | None:
         trials=1,
         episodes=episodes,
         by_position=True,
-        notices=tuple(f"{domain} is scored by {metric}." for domain, metric in scored_by.items()),
+        notices=tuple(notices),
     )
+
+
+def refuse_results_file(document: Any) -> None:
+    """Raise `InputError` for the results file of lm-eval, which its users often take for the thing to compare."""
+    if isinstance(document, dict) and {"results", "configs"} <= document.keys():
+        raise InputError(
+            "this is lm-eval's results file, which holds only means. Give the samples_*.jsonl files, or their folder; "
+            "lm-eval writes them with --log_samples."
+        )
+
+
+def _from_results(samples: Path, key: str, task: str) -> Mapping[str, Any]:
+    """Look up a task's entry in the results files beside a samples file. The file of the same time comes first."""
+    files = sorted(samples.parent.glob("results_*.json"))
+    own = [file for file in files if samples.stem.endswith(file.stem.removeprefix("results"))]
+    for file in own or files:
+        if entry := (loads(read_text(file)) or {}).get(key, {}).get(task):
+            return dict(entry)
+    return {}
+
+
+def _only_a_part(file: Path, task: str, documents: int) -> Iterator[str]:
+    """Yield a notice if the run scored more documents than its samples file holds."""
+    scored = _from_results(file, "n-samples", task).get("effective")
+    if isinstance(scored, int) and scored > documents:
+        yield f"{file} holds only a part of its run: {documents:,} of the {scored:,} documents of {task}."
 
 
 def _metric(file: Path, task: str, rows: Sequence[Mapping[str, Any]]) -> str:
     """Choose the first metric that scores each document from 0 to 1, and for which higher is better."""
-    directions: dict[str, Any] = {}
-    for path in file.parent.glob("results_*.json"):
-        if results := loads(decode(path.read_bytes())):
-            directions.update(results.get("higher_is_better", {}).get(task, {}).items())
+    directions = _from_results(file, "higher_is_better", task)
     names = rows[0].get("metrics") or [key for key, value in rows[0].items() if isinstance(value, float)]
     for name in names:
         scores = [row[name] for row in rows if row.get(name) is not None]

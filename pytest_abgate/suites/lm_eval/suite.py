@@ -29,7 +29,7 @@ class LmEvalLeg(Leg):
     """A leg with the keys of the lm-eval suite."""
 
     domains: v.Words = ("gsm8k",)
-    trials: v.Positive = 1
+    trials: v.Trials = 1
     include_path: v.Location | None = None
     num_fewshot: v.Count | None = None
     metric: v.Word | None = None
@@ -70,6 +70,10 @@ class LmEval(Suite[LmEvalLeg]):
 
     def player(self, leg: LmEvalLeg, context: PlayerContext) -> Player:
         return _Player(leg, context)
+
+    def read(self, document: Any) -> Saved | None:
+        files.refuse_results_file(document)
+        return None
 
     def read_path(self, path: Path) -> Saved | None:
         return files.read(path)

@@ -4,6 +4,7 @@ import hashlib
 import json
 import math
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -17,6 +18,7 @@ from pytest_abgate.wire.chat import read_messages, read_saved_completion
 
 Json = Mapping[str, Any]
 _NOT_THE_AGENT = ("infrastructure_error", "unexpected_error", "user_error")
+_FAILED_REQUESTS = {"context_window_exceeded": "context overflow", "timeout": "no answer in time"}
 
 
 def _fingerprint(*parts: Any) -> str:
@@ -31,6 +33,8 @@ def _reward(value: Any) -> float | None:
 def _add(episodes: dict[PairKey, SavedEpisode], key: PairKey, episode: SavedEpisode) -> None:
     if key in episodes:
         raise InputError(f"it holds {key} twice. Keep one of them.")
+    if key.trial < 0:
+        raise InputError(f"it gives task {key.task} the trial {key.trial}. Trials count from 0.")
     episodes[key] = episode
 
 
@@ -40,6 +44,7 @@ def read_tau2(document: Any) -> Saved | None:
         return None
     info = document["info"]
     domain, policy = info["environment_info"]["domain_name"], info["environment_info"].get("policy")
+    criteria = {str(task["id"]): task.get("evaluation_criteria") or {} for task in document["tasks"]}
     episodes: dict[PairKey, SavedEpisode] = {}
     for simulation in document["simulations"]:
         key = PairKey(domain, str(simulation["task_id"]), int(simulation.get("trial") or 0))
@@ -48,10 +53,14 @@ def read_tau2(document: Any) -> Saved | None:
         if reward is None:
             error = (simulation.get("info") or {}).get("error")
             _add(episodes, key, SavedEpisode(None, f"it ended with {ending}: {error or 'no reward'}"))
+        elif _lacks_a_judgement(simulation["reward_info"], criteria.get(key.task, {})):
+            _add(episodes, key, SavedEpisode(None, "the judge's reply has no result for an assertion"))
         else:
             messages = [each for each in simulation.get("messages") or () if _seen_by_agent(each)]
             checks = failed_checks(simulation)
             turns = _turns(messages, [_message(each) for each in messages])
+            if ending in _FAILED_REQUESTS:
+                turns += (Turn(error=f"{_FAILED_REQUESTS[ending]}: τ² ended it with {ending}"),)
             seconds = _reward(simulation.get("duration")) or 0
             _add(episodes, key, SavedEpisode(reward, failed_checks=checks, turns=turns, seconds=seconds))
     # The commit is that of the folder that tau2 ran in, so the layout is the surer sign of which harness it was.
@@ -72,6 +81,13 @@ def read_tau2(document: Any) -> Saved | None:
         episodes=episodes,
         simulator=(info.get("user_info") or {}).get("llm"),
     )
+
+
+def _lacks_a_judgement(reward_info: Json, criteria: Json) -> bool:
+    """Whether the judge was asked, and left an assertion out. The harness counts that as a pass."""
+    judged = reward_info.get("nl_assertions")
+    counts = "NL_ASSERTION" in (reward_info.get("reward_basis") or ())
+    return counts and judged is not None and len(judged) < len(criteria.get("nl_assertions") or ())
 
 
 def _seen_by_agent(message: Json) -> bool:
@@ -124,8 +140,8 @@ def read_tau1(document: Any) -> Saved | None:
     domain = named[1].lower() if named else "tau-bench"
     tasks: dict[tuple[str, str], str | None] = {}
     episodes: dict[PairKey, SavedEpisode] = {}
-    for row in document:
-        key, info = PairKey(domain, str(row["task_id"]), int(row.get("trial") or 0)), row.get("info") or {}
+    for row, trial in zip(document, _trials(document), strict=True):
+        key, info = PairKey(domain, str(row["task_id"]), trial), row.get("info") or {}
         tasks[key.task_key] = _fingerprint(info["task"], policy) if "task" in info else tasks.get(key.task_key)
         # τ-bench saves a crashed episode with a reward of 0.
         if "error" in info or (reward := _reward(row["reward"])) is None:
@@ -134,3 +150,16 @@ def read_tau1(document: Any) -> Saved | None:
             _add(episodes, key, SavedEpisode(reward, turns=_turns(row["traj"], read_messages(row["traj"]))))
     harness = Harness(name="tau-bench", version="(the original)", fingerprint="unknown")
     return Saved("agent", harness, tasks, max(key.trial for key in episodes) + 1, episodes)
+
+
+def _trials(rows: Sequence[Json]) -> list[int]:
+    """Give each row's trial within its task. Some forks of τ-bench count `trial` across all the tasks."""
+    given = [int(row.get("trial") or 0) for row in rows]
+    if len(set(given)) < len(given) or len({str(row["task_id"]) for row in rows}) < 2:
+        return given
+    seen: Counter[str] = Counter()
+    trials = {}
+    for number, row in sorted(zip(given, rows, strict=True), key=lambda each: each[0]):
+        trials[number] = seen[str(row["task_id"])]
+        seen[str(row["task_id"])] += 1
+    return [trials[number] for number in given]

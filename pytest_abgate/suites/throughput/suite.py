@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 import statistics
+import time
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,6 +15,7 @@ from pytest_abgate.arms.flags import flag, value_in
 from pytest_abgate.arms.scripting import stand_in
 from pytest_abgate.errors import InputError
 from pytest_abgate.host import programs
+from pytest_abgate.host.clock import running_time
 from pytest_abgate.legs import values as v
 from pytest_abgate.legs.schema import Leg
 from pytest_abgate.records import Harness, Usage
@@ -25,6 +27,8 @@ from pytest_abgate.suites.protocol import Catalog, EpisodeRequest, Player, Playe
 from pytest_abgate.suites.throughput.figures import gpu_count, published, unfit
 from pytest_abgate.wire.chat import CHAT
 
+_TELLING_PAUSE = 3.0
+"""Seconds for which our process may stand still in one repeat. The server or the generator may have stood too."""
 _PREPARING_SECONDS = 120
 _REMEDY = "Its `vllm bench serve` makes the load. Put vllm on PATH, or set harness_venv to an environment that has it."
 _IN_TURN = "The arms ran one after the other, so their repeats did not alternate, and a drift of the host looks real."
@@ -40,7 +44,7 @@ class ThroughputLeg(Leg):
     concurrency: Annotated[tuple[v.Positive, ...], BeforeValidator(_listed), Field(min_length=1)] = (1, 4, 16, 64)  # type: ignore[assignment]
     isl: v.Positive = 1024
     osl: v.Positive = 1024
-    repeats: v.Positive = 3
+    repeats: v.Trials = 3
     requests_per_slot: v.Positive = 10
     warmups_per_slot: v.Count = 2
     tokenizer: v.Word | None = None
@@ -115,7 +119,10 @@ class _Player(ProcessPlayer):
         for repeat in range(leg.repeats):
             # The lock is fair, so the arms alternate, and neither is measured while the other loads the host.
             async with self._turn:
+                started, really_started = running_time(), time.monotonic()
                 answer = await self._run(episode, repeat)
+            if (time.monotonic() - really_started) - (running_time() - started) > _TELLING_PAUSE:
+                return Unmeasured("the run was paused while it measured")
             if answer is None:
                 return Unmeasured("its requests took longer than request_timeout on average", final=True)
             if "error" in answer:
