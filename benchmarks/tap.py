@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 from benchmarks.nightly import new_site
 from pytest_abgate.store.secrets import Secrets
-from pytest_abgate.tap.channel import Line
+from pytest_abgate.tap.channel import EpisodeChannel
 from pytest_abgate.tap.client import Client
 from pytest_abgate.tap.endpoint import Endpoint
 from pytest_abgate.tap.health import Health
@@ -39,8 +39,8 @@ async def main() -> None:
     with new_site() as site, ProcessPoolExecutor(1, get_context("spawn")) as other:
         url, client, tap = f"{site.candidate.serve()}/v1", Client(Secrets(["sk-a-key-to-mask-1234"])), Tap()
         await tap.start()
-        arm = Health(client, Endpoint("m", url), 300, max_tokens=8)
-        with tap.open(Line("candidate", client, {"agent": arm}, SharedTurns(), 300)) as address:
+        arm = Health(client, Endpoint("m", url, reuses_connections=False), 300)
+        with tap.open(EpisodeChannel("candidate", client, {"agent": arm}, SharedTurns(), 300)) as address:
             direct, tapped = await asyncio.wrap_future(other.submit(medians, [url, address.url("agent")]))
         await tap.stop()
         await client.close()

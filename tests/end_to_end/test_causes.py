@@ -98,7 +98,8 @@ def test_replay_sends_one_fixed_sample_to_both_arms_some_streamed_and_some_with_
     replayed = [each["request"] for each in site.candidate.requests[24:42]]
 
     assert (site.folder / "replay-sample.json").read_text() == (site.path / "again/replay-sample.json").read_text()
-    assert len(site.baseline.requests) == len(site.candidate.requests) == 2 * (24 + 12 + 3)
+    # A streamed sample is sent twice more: as a stream, and whole again to see whether the arm repeats itself.
+    assert len(site.baseline.requests) == len(site.candidate.requests) == 2 * (24 + 12 + 2 * 3)
     assert sum(bool(each.get("stream")) for each in replayed) == 3
     assert any(
         "The next step" in message.get("reasoning_content", "") for each in replayed for message in each["messages"]
