@@ -97,7 +97,9 @@ def replay_faults(answers: Sequence[Replayed]) -> Iterator[tuple[Replayed, Fault
             if streams_count or fault.name != STREAM_MISMATCH.name:
                 yield answer, fault
         if lost_its_calls(answer) and not any(fault.name in _EXPLAIN_A_LOST_CALL for fault in answer.faults):
-            yield answer, Fault(name=LOST_CALL.name, detail="no call, where the recorded reply had one")
+            was_cut = any(fault.name == "truncated" for fault in answer.faults)
+            seen = "the token limit cut the reply before any call" if was_cut else "no call"
+            yield answer, Fault(name=LOST_CALL.name, detail=f"{seen}, where the recorded reply had one")
 
 
 def _streams_differ_beyond_chance(answers: Sequence[Replayed]) -> bool:

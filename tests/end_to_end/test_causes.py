@@ -9,14 +9,18 @@ from pytest_abgate.diagnose.catalogue import BUILT_IN_FAULTS
 from tests.support.site import wait_for
 
 RULES = {"http_error": {"status": 500}, "timeout": {"hold": True}}
+TESTED_ELSEWHERE = ("connection_error", "prompt_changed", "settings_differ", "reply_differs")
+"""The first is no reply's fault, and the others need token ids."""
 KEYS = {
     "timeout": {"replay_turns": 0},
+    # Replayed, a reply that is always cut also loses its calls.
+    "truncated": {"replay_turns": 0},
     "ignored_control": {"sampling": {"parallel_tool_calls": False}},
 }
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("fault", BUILT_IN_FAULTS)
+@pytest.mark.parametrize("fault", [name for name in BUILT_IN_FAULTS if name not in TESTED_ELSEWHERE])
 def test_each_fault_of_the_catalogue_is_named_and_decides_unless_it_is_a_finding(site, fault):
     many = 48 if fault == "stream_mismatch" else 8
     site.quiz(**{"tasks": many, "replay_turns": 3 * many} | KEYS.get(fault, {}))

@@ -38,7 +38,7 @@ def test_cells_open_their_pairs_and_a_script_in_a_reply_does_nothing(site):
     site.abgate("compare", "run", "worse", "--html", "compared.html")
 
     with opened(site.folder / "report.html") as page:
-        assert page.locator("h2").first.inner_text() == "No regression found in candidate."
+        assert page.locator("h2").first.inner_text().startswith("Inconclusive: pass^1 changed by +0.0 points")
         page.click("a.cell.lost")
         lost = page.locator("details.pair[open]")
         expect(lost.locator(".diverges h5")).to_have_text("turn 1: the first divergence")
