@@ -1,5 +1,7 @@
 """The summary of a run. Its fields are the keys of summary.json, which are never renamed. Unknown is None, never 0."""
 
+from typing import Literal
+
 from pydantic import JsonValue
 
 from pytest_abgate.records import FORMAT, ArmRecord, Harness, Record, Role
@@ -190,6 +192,40 @@ class CaseCounts(Record):
     """`agree` and `differ` count the tests in which no one answer is right."""
 
 
+class CrossCheckCounts(Record):
+    """The recorded turns, by what the cross-check found. A turn can count as differing in several ways."""
+
+    turns: int
+    same: int
+    prompt_differs: int
+    reply_differs: int
+    settings_differ: int | None
+    """It is None if no turn's settings could be compared, as with an arm that is taken from vLLM's recording."""
+    unchecked: int
+    equivalent: bool
+    """Whether every turn was checked and none differs."""
+    conversations: int = 0
+    """The number of distinct sequences of output ids among the checked episodes."""
+
+
+class Defect(Record):
+    """One proven defect of a frontend, with the number of tests that show it."""
+
+    fault: str
+    kind: str | None
+    arm: Role
+    tests: int
+    status: Literal["new", "known", "mended", "shared"]
+    """`mended` is a defect that only the baseline has, and `shared` is one that both arms have in the same test."""
+
+
+class CheckedDomain(Record):
+    """The cross-check's counts in one domain."""
+
+    pairs: int
+    counts: CrossCheckCounts
+
+
 class Level(Record):
     """The results of one concurrency of the throughput suite."""
 
@@ -209,7 +245,7 @@ class Summary(Record):
     format: int = FORMAT
     leg: str
     scoring: str | None = None
-    """How the run was judged: `paired`, `exact`, `speed` or `floor`. None for score files, shown as paired."""
+    """How the run was judged: the `name` of a `Scoring`. It is None for score files, which are shown as paired."""
     verdict: VerdictSummary
     baseline: ArmSummary | None
     """The baseline's summary, or None in a leg with only a candidate."""
@@ -232,6 +268,10 @@ class Summary(Record):
     simulator: SimulatorSummary
     replay: ReplaySummary | None = None
     cases: dict[str, CaseCounts] | None = None
+    cross_check: CrossCheckCounts | None = None
+    cross_check_by_domain: dict[str, CheckedDomain] | None = None
+    defects: tuple[Defect, ...] | None = None
+    """The defects that exact evidence proves. It is None in a run that has no such evidence."""
     throughput: tuple[Level, ...] | None = None
     min_score: dict[str, float] = {}
     fault_meanings: dict[str, str] = {}

@@ -10,6 +10,7 @@ from pytest_abgate.host.ports import LOOPBACK
 from pytest_abgate.host.programs import Installed
 from pytest_abgate.legs.schema import Arm
 from pytest_abgate.records import Routing
+from pytest_abgate.tap.tokens import TokenSource
 
 Keys = TypeVar("Keys", bound=Arm)
 
@@ -49,6 +50,10 @@ class Place:
     """The host that this launch is for. It matters only to a kind that sets `spans_nodes`."""
     scratch: str = "/tmp"
     """A folder for files that the arm needs only while it runs."""
+    mailbox: str | None = None
+    """The folder in which the engine's side can leave each turn's token ids. It is None unless they are wanted."""
+    playback: bool = False
+    """Whether the engine has to write recorded outputs, which it finds in the mailbox. `scripted` is then true too."""
 
 
 @dataclass(frozen=True)
@@ -71,6 +76,8 @@ class Step:
     """The distribution that installs the program. Without it, the program's version is not looked up."""
     also_needs: str | None = None
     """Another distribution that has to be installed beside `package`."""
+    relays: tuple[str, str] | None = None
+    """For a relay of ours, its own address and the one behind it. Reports show the arm's commands without it."""
 
     def __post_init__(self) -> None:
         # A kind's author easily leaves a port as a number, or a file as a path.
@@ -100,6 +107,8 @@ class Launch:
     """The processes, in the order in which they start. A server that is already running needs none."""
     dropped: tuple[str, ...] = ()
     """The leg's flags that a scripted run leaves out."""
+    tokens: TokenSource | None = None
+    """How the tap gets each turn's token ids from this arm."""
 
 
 class RouterReading(NamedTuple):
@@ -140,6 +149,8 @@ class Kind(Generic[Keys]):
     """This is true if the kind runs an inference engine, which needs weights and GPUs or else the scripted model."""
     always_scripted: ClassVar[bool] = False
     """This is true if the kind serves the scripted model itself. The leg's other arm is then scripted too."""
+    is_recorded: ClassVar[bool] = False
+    """This is true if the arm starts nothing, because its answers are taken from an earlier run."""
     hosted: ClassVar[bool] = False
     """This is true if a provider may serve the arm's models, so that their list prices apply."""
     spans_nodes: ClassVar[bool] = False
@@ -153,6 +164,14 @@ class Kind(Generic[Keys]):
     def can_be_scripted(self, arm: Keys) -> bool:
         """Whether the scripted model can take the place of this arm's real model."""
         return self.loads_weights or self.always_scripted
+
+    def cannot_record(self, arm: Keys) -> str | None:
+        """Say why the arm's token ids cannot be recorded, or return None if its `Launch` gives them."""
+        return f"a {self.name} arm does not show its token ids"
+
+    def cannot_play_back(self, arm: Keys) -> str | None:
+        """Say why the arm's frontend cannot run over recorded tokens, or return None if it obeys `Place.playback`."""
+        return f"a {self.name} arm cannot run over recorded tokens"
 
     def hashes(self, arm: Keys) -> Mapping[str, str]:
         """Return named hashes of anything else that decides the arm's answers, such as a router's routes."""

@@ -11,7 +11,7 @@ from pytest_abgate.arms.kind import Launch, Place, Step, grpc_url, own_program
 from pytest_abgate.errors import InputError, suggest
 from pytest_abgate.host.places import cache_dir
 from pytest_abgate.legs.schema import Arm
-from pytest_abgate.scripted import o200k
+from pytest_abgate.scripted import mailbox, o200k
 from pytest_abgate.scripted.agent import SETTINGS_VARIABLE
 from pytest_abgate.scripted.families import FAMILIES, family_of, harmony
 from pytest_abgate.scripted.family import Family
@@ -73,8 +73,10 @@ def _stand_in(family: Family, real: Path | None, template: str | None) -> StandI
     return StandIn(model_folder(cache_dir(), family, generated_card(family, template)), notice)
 
 
-def script_environment(arm: Arm) -> dict[str, str]:
-    """The variables of a process that runs the scripted model, which reads the arm's `script` table from them."""
+def script_environment(arm: Arm, place: Place) -> dict[str, str]:
+    """The variables of a scripted engine, which tell it the arm's `script` table, or where to find recorded outputs."""
+    if place.playback:
+        return {**arm.env, mailbox.VARIABLE: place.mailbox or ""}
     return {**arm.env, SETTINGS_VARIABLE: json.dumps(arm.script.model_dump(exclude={"family", "tokenizer"}))}
 
 
@@ -91,9 +93,9 @@ def builtin_worker(arm: Arm, place: Place) -> Launch:
     """Plan the launch of the scripted model as a small gRPC worker, which starts far sooner than an engine."""
     port = place.new_port()
     argv = own_program("scripted.grpc_worker", place.source, "--served-model-name", arm.model, "--port", str(port))
-    return Launch(grpc_url(port), (Step("worker", argv, port, script_environment(arm)),))
+    return Launch(grpc_url(port), (Step("worker", argv, port, script_environment(arm, place)),))
 
 
 def has_builtin_worker() -> bool:
-    """Whether the gRPC stubs that the built-in worker needs are installed."""
+    """Whether the gRPC stubs that the built-in worker and the relay need are installed."""
     return importlib.util.find_spec("smg_grpc_proto") is not None

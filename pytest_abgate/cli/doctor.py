@@ -59,10 +59,12 @@ async def _examine(resolved: ResolvedLeg) -> list[Check]:
         except InputError as error:
             # Without tasks, the user simulator is still worth a call.
             placeholders = [Task("", "", parties=("user",))] if resolved.scripting.simulators["user"] else []
-            checks = await preflight.run(resolved.roles, placeholders, ())
+            checks = await preflight.run(resolved.started, placeholders, ())
             return [*checks, Check("harness", [str(error)])]
         for notice in await asyncio.to_thread(lambda: list(notices(resolved, resolved.tasks.catalog.tasks))):
             say(f"note  {notice}")
+        if not resolved.players:
+            return await preflight.run(resolved.started, (), ())
         player = GuardedPlayer(resolved, player_context(resolved, "candidate", resolved.tasks.pairs, logs))
         cleanup.push_async_callback(player.stop)
-        return await preflight.run(resolved.roles, tasks, [player])
+        return await preflight.run(resolved.started, tasks, [player])

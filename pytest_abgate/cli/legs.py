@@ -51,8 +51,10 @@ def _commands(resolved: ResolvedLeg) -> Iterator[str]:
     """Yield a leg's launch commands. Every other line is a comment, so the whole output can go into a shell."""
     order = "one arm after the other" if resolved.leg.mode == "sequential" else "both arms at once"
     yield f"# {resolved.leg.name}: {order}. Each command stays in the foreground. A run picks free ports."
-    for role, arm in resolved.leg.arms.items():
-        launch = launches.preview(resolved, role)
+    for role in resolved.started:
+        arm, launch = resolved.leg.arm(role), launches.preview(resolved, role)
+        if role not in resolved.players:
+            yield one_line(f"# {resolved.leg.title(role)} runs on a CPU, over the recorded tokens and model files")
         yield one_line(f"# {resolved.leg.title(role)} answers at {launch.url}")
         if launch.dropped:
             yield one_line(f"# dropped, since they need a GPU or weights: {', '.join(launch.dropped)}")

@@ -66,6 +66,14 @@ def parser() -> argparse.ArgumentParser:
     show.add_argument("node", metavar="NODE_ID", help="a pair's node id, or its end: retail::task-5.t0")
     show.add_argument("--full", action="store_true", help="do not shorten long messages")
 
+    case = add("case", "print a recorded turn as a [[case]] for the conformance suite")
+    case.add_argument("run", metavar="RUN", help="a run's folder")
+    case.add_argument("node", metavar="NODE_ID", help="a pair's node id, or its end: retail::task-5.t0")
+    case.add_argument("--turn", type=_positive, metavar="N", help="default: the first turn on which the arms differ")
+    case.add_argument("--arm", choices=("baseline", "candidate"), help="the arm whose episode has the turn")
+    known = add("known", "print a [[known]] entry for each defect of a run's candidate")
+    known.add_argument("run", metavar="RUN", help="a run's folder")
+
     compare = add("compare", "give the verdict on saved results")
     for side in ("baseline", "candidate"):
         compare.add_argument(side, help="a result file, a folder of them, or one arm of our runs: RUN:baseline")

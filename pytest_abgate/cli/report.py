@@ -9,8 +9,7 @@ from pytest_abgate.cli.output import exit_code, say, show_summary
 from pytest_abgate.comparison import shards
 from pytest_abgate.errors import InputError, RunError
 from pytest_abgate.records import ROLES
-from pytest_abgate.report import html, junit
-from pytest_abgate.report.files import HTML, JUNIT, write_summaries
+from pytest_abgate.report.files import write_all
 from pytest_abgate.results.pairs import Results
 from pytest_abgate.results.records import RunRecords
 from pytest_abgate.results.summarize import summarize
@@ -34,11 +33,8 @@ def run(arguments: argparse.Namespace) -> int:
     try:
         with contextlib.closing(RunWriter(path, secrets, resume=in_place)) as writer:
             if not in_place:
-                shards.store(results.records, writer)
-            earlier = (path / JUNIT).read_bytes() if (path / JUNIT).exists() else b""
-            write_summaries(writer, summary, results)
-            writer.write(path / JUNIT, junit.render(summary, results, earlier, gate=arguments.gate))
-            writer.write(path / HTML, html.plain_page(summary, results))
+                shards.store(results.records, folders, writer)
+            write_all(writer, summary, results, gate=arguments.gate)
     except OSError as error:
         raise RunError(f"cannot write to {path}: {error.strerror}. Name another --out.") from None
     show_summary(summary)

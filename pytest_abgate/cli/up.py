@@ -18,6 +18,9 @@ from pytest_abgate.store.writer import RUNS, new_folder
 
 def run(arguments: argparse.Namespace) -> int:
     resolved = leg.load(arguments)
+    if not resolved.players:
+        with resolved.request.placing_errors():
+            raise InputError("it checks a recording, so it has no arm that could answer a request of yours.")
     uses_gpus = any(resolved.plans[role].gpus for role in resolved.roles)
     if resolved.leg.baseline and resolved.leg.mode == "sequential" and uses_gpus:
         with resolved.request.placing_errors():
@@ -44,14 +47,18 @@ async def _start_shared_worker(resolved: ResolvedLeg, logs: Path, cleanup: conte
 
 async def _hold(resolved: ResolvedLeg, logs: Path) -> None:
     say(f"logs: {logs}")
-    async with reserved_pool(resolved, resolved.roles, logs, say) as (pool, _), contextlib.AsyncExitStack() as cleanup:
+    async with (
+        reserved_pool(resolved, resolved.players, logs, say) as (pool, _),
+        contextlib.AsyncExitStack() as cleanup,
+    ):
         async with asyncio.TaskGroup() as group:
             if resolved.suite.shares_worker:
                 group.create_task(_start_shared_worker(resolved, logs, cleanup))
-            starting = {role: group.create_task(pool.start(role)) for role in resolved.roles}
+            starting = {role: group.create_task(pool.start(role)) for role in resolved.players}
         urls = {role: task.result().launch.url for role, task in starting.items()}
-        with held_arms.announce(resolved, urls, {role: await pool.describe(role) for role in resolved.roles}):
+        described = {role: await pool.describe(role) for role in resolved.players}
+        with held_arms.announce(resolved, urls, described, pool.mailboxes):
             for role, url in urls.items():
                 say(f"{resolved.leg.title(role)} is ready at {url}")
             say(f"`pytest --leg {resolved.leg.name}` with the same arm settings now attaches. Ctrl-C stops both arms.")
-            await first_of(*map(pool.watch, resolved.roles))
+            await first_of(*map(pool.watch, resolved.players))

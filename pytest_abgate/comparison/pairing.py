@@ -75,6 +75,9 @@ def _rules(runs: Sequence[RunArm], sides: Sequence[Saved], tolerance: float | No
         "max_unscored": 0.0,
         "replay_turns": 0,
         "tapped": False,
+        "idle": (),
+        "recorded": (),
+        "cross_check": None,
     }
     return rules.model_copy(update=changes)
 

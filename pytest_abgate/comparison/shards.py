@@ -1,10 +1,12 @@
 """Joins the shards of one leg into the results that an unsplit run would have had."""
 
+import shutil
 from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 
 from pytest_abgate.diagnose import replay
 from pytest_abgate.errors import InputError
+from pytest_abgate.files import write_atomically
 from pytest_abgate.records import ROLES, Manifest, RouterCounts
 from pytest_abgate.resolve.changes import differences
 from pytest_abgate.results.records import RunRecords
@@ -50,6 +52,8 @@ def join(folders: Sequence[RunFolder]) -> RunRecords:
         router_counts={key: routing for part in parts for key, routing in part.router_counts.items()},
         wire_of=lambda episode: shard_of[episode.key].wire_of(episode),
         dropped={role: [each for part in parts for each in part.dropped[role]] for role in manifest.roles},
+        checks={key: check for part in parts for key, check in part.checks.items()},
+        details_of=lambda key: shard_of[key].details_of(key),
     )
     if all(part.samples is not None for part in parts):
         baseline = (episode for episode in joined.episodes.values() if episode.arm == "baseline")
@@ -80,10 +84,15 @@ def _joined_manifest(manifests: dict[RunFolder, Manifest]) -> Manifest:
             f"there is a gap: shard {', '.join(absent)} of {first.leg} is missing. Run it with --leg-shard."
         )
     started = max(each.started for each in manifests.values())
-    return manifests[seen[1]].model_copy(update={"pairs": first.whole, "shard": None, "started": started})
+    rules = manifests[seen[1]].rules
+    if rules.cross_check and rules.cross_check.turns is not None:
+        turns = sum(each.rules.cross_check.turns or 0 for each in manifests.values() if each.rules.cross_check)
+        rules = rules.model_copy(update={"cross_check": rules.cross_check.model_copy(update={"turns": turns})})
+    joined = {"pairs": first.whole, "shard": None, "started": started, "rules": rules}
+    return manifests[seen[1]].model_copy(update=joined)
 
 
-def store(records: RunRecords, writer: RunWriter) -> None:
+def store(records: RunRecords, folders: Sequence[RunFolder], writer: RunWriter) -> None:
     """Write joined records as a run's folder, whose logs and dropped attempts' files stay with the shards."""
     writer.begin(records.manifest)
     writer.free_reserve()
@@ -94,6 +103,7 @@ def store(records: RunRecords, writer: RunWriter) -> None:
         writer.add_episodes(
             [Attempt(each, records.wire(each.arm, each.key), records.transcript_of(each)) for each in batch]
         )
+    _store_recording(records, folders, writer)
     if records.samples is not None:
         writer.write_samples(records.samples)
     for replayed in records.replays.values():
@@ -102,3 +112,15 @@ def store(records: RunRecords, writer: RunWriter) -> None:
         writer.add_router_counts(RouterCounts(arm=role, sitting=sitting, routing=routing))
     if records.ending:
         writer.write_ending(records.ending)
+
+
+def _store_recording(records: RunRecords, folders: Sequence[RunFolder], writer: RunWriter) -> None:
+    """Copy the tokens, the model's files and the cross-check, so that the joined folder is a recording too."""
+    for folder in folders:
+        for episode in folder.episodes().values():
+            if (tokens := folder.tokens_path(episode)).is_file():
+                write_atomically(writer.tokens_path(episode), tokens.read_bytes())
+        if folder.models.is_dir():
+            shutil.copytree(folder.models, writer.models, dirs_exist_ok=True)
+    for key, check in records.checks.items():
+        writer.add_check(check, records.details_of(key))

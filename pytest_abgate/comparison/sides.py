@@ -33,6 +33,8 @@ class RunArm:
         """Return this arm's results in the form that other programs' results are read into."""
         if role not in self.manifest.roles:
             raise InputError(f"{self.folder.path} has no {role}.")
+        if role not in self.manifest.players:
+            raise InputError(f"the {role} of {self.folder.path} was only cross-checked, so it has no scores.")
         manifest, user = self.manifest, self.manifest.settings.get("user")
         records = RunRecords.load(self.folder)
         episodes = {key: _saved(each, records) for (arm, key), each in records.episodes.items() if arm == role}

@@ -36,7 +36,7 @@ def _json_call(text: str, request: Request) -> re.Match[str] | None:
     return None
 
 
-def _strings(value: Any) -> Iterator[str]:
+def strings_in(value: Any) -> Iterator[str]:
     """Yield every string inside a JSON value."""
     pending = [value]
     while pending:
@@ -154,7 +154,7 @@ def schema_mismatch(request: Request, reply: Reply) -> str | None:
 @fault(meaning="A value holds markup, or was retyped, trimmed, padded, unquoted or entity-decoded", advice=TOOL_PARSER)
 def altered_value(request: Request, reply: Reply) -> str | None:
     for call in _whole_calls(request, reply):
-        for value in _strings(arguments_of(call)):
+        for value in strings_in(arguments_of(call)):
             if _models_own(markup.CALL, value, request) or _models_own(markup.REASONING, value, request):
                 return f"an argument of {call.name} holds markup: {excerpt(value)}"
     return None

@@ -30,3 +30,12 @@ def whole_call_at(text: str) -> int | None:
         if start >= 0 and text.find(closing, start + len(opening)) >= 0:
             starts.append(start)
     return min(starts, default=None)
+
+
+def calls_opened(text: str) -> int:
+    """Count the calls that a text opens in any family's markup."""
+    return max(text.count(opening) for opening, _ in _CALL_BOUNDS)
+
+
+def closes_its_calls(text: str) -> bool:
+    return all(text.count(closing) >= text.count(opening) for opening, closing in _CALL_BOUNDS)

@@ -7,11 +7,12 @@ from typing import Literal
 
 from pytest_abgate.diagnose.contrast import contrast, prompt_drift, same_reply
 from pytest_abgate.diagnose.signs import Signs, signs_of
-from pytest_abgate.records import ROLES, Episode, Fault, PairKey, Role, Turn
+from pytest_abgate.records import ROLES, Episode, Fault, PairCheck, PairKey, Role, Turn
 
 Outcome = Literal["even", "both 0", "won", "lost", "unscored", "scored", "scored 0"]
 """How a pair ended for the candidate. `scored` and `scored 0` are for a leg without a baseline."""
 CHOSE_DIFFERENTLY = "the arms chose differently"
+SAMPLED_DIFFERENTLY = "the model sampled differently"
 INPUTS_DIFFERED = "the arms were not asked the same"
 NO_DIFFERENCE = "no difference on the wire"
 OVERFLOW = "context overflow"
@@ -76,6 +77,8 @@ class Pair:
     signs: dict[Role, Signs] = field(default_factory=dict)
     damaged: bool = False
     """Whether a transcript could not be read. Neither arm's faults are then known, so that the counts stay fair."""
+    check: PairCheck | None = None
+    """What the cross-check found, once it has come to this pair."""
 
     def episode(self, role: Role) -> Episode | None:
         return self.baseline if role == "baseline" else self.candidate
@@ -129,7 +132,7 @@ def _same_input(first: Turn, second: Turn) -> bool:
 
 def diagnose_alone(candidate: Episode, turns: Sequence[Turn]) -> Pair:
     """Make the pair of a scored episode in a leg without a baseline."""
-    sightings: dict[Role, tuple[FaultAtTurn, ...]] = {"baseline": (), "candidate": _sightings(turns)}
+    sightings: dict[Role, tuple[FaultAtTurn, ...]] = {"baseline": (), "candidate": faults_in(turns)}
     ruling: Outcome = "scored" if candidate.reward else "scored 0"
     return Pair(candidate.key, None, candidate, sightings, ruling=ruling, signs={"candidate": signs_of(turns)})
 
@@ -140,7 +143,7 @@ def without_detail(baseline: Episode | None, candidate: Episode) -> Pair:
     return dataclasses.replace(pair, damaged=True, cause=Cause(DAMAGED) if pair.outcome == "lost" else None)
 
 
-def _sightings(turns: Sequence[Turn]) -> tuple[FaultAtTurn, ...]:
+def faults_in(turns: Sequence[Turn]) -> tuple[FaultAtTurn, ...]:
     return tuple(FaultAtTurn(number, fault) for number, turn in enumerate(turns, start=1) for fault in turn.faults)
 
 
@@ -153,7 +156,7 @@ def diagnose(
     if index is not None:
         ours, theirs = (side[index] if index < len(side) else None for side in (left, right))
         divergence = Divergence(index + 1, ours, theirs, by_arms=bool(ours and theirs and _same_input(ours, theirs)))
-    sightings = dict(zip(ROLES, map(_sightings, (left, right)), strict=True))
+    sightings = dict(zip(ROLES, map(faults_in, (left, right)), strict=True))
     lost = Pair(baseline.key, baseline, candidate).outcome == "lost"
     cause = _cause(candidate, right, sightings, divergence, harmless) if lost else None
     has_prompts = all(side and side[0].prompt is not None for side in turns)

@@ -7,6 +7,8 @@ from typing import Any
 
 from pytest_abgate.wire.json_text import clipped, loads
 
+_TYPE_NAMES = {str: "text", bool: "a boolean", int: "a number", float: "a number", list: "a list", dict: "an object"}
+
 
 def _plain(value: Any) -> Any:
     """Turn each whole float, such as 2.0, into an integer, since a tool would not notice that difference."""
@@ -20,6 +22,18 @@ def _plain(value: Any) -> Any:
 def typed(value: Any) -> str:
     """Write a value as text that is equal for equal values, in any key order. Unlike ==, it tells true from 1."""
     return json.dumps(_plain(clipped(value)), sort_keys=True, ensure_ascii=False)
+
+
+def describe_change(written: Any, got: Any) -> str:
+    """Say in what way an argument's value was changed, in words that fit every such change."""
+    was, now = (_TYPE_NAMES.get(type(value), "null") for value in (written, got))
+    if was != now:
+        return f"{was} became {now}"
+    if isinstance(written, str):
+        ways = {"text was trimmed": written.strip(), "quotes were stripped": written.strip('"')}
+        ways["entities were decoded"] = html.unescape(written)
+        return next((way for way, result in ways.items() if got == result), "text was changed")
+    return f"{was} was changed"
 
 
 def _reads_as(text: str, value: Any) -> bool:

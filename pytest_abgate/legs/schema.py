@@ -173,7 +173,7 @@ class Leg(Table):
     sampling: dict[str, JsonValue] = {}
     """Request fields for both arms, such as `max_tokens`."""
     max_steps: v.Positive = 200
-    mode: Literal["concurrent", "sequential"] = "concurrent"
+    mode: Literal["concurrent", "sequential", "shadow"] = "concurrent"
     harness_venv: v.Location | None = None
     harness_env: v.Env = {}
     scripted: bool = False
@@ -184,11 +184,17 @@ class Leg(Table):
     user: Simulator = Simulator(model="gpt-5.2")
     judge: Simulator = Simulator(model="gpt-4.1-2025-04-14")
     replay_turns: v.Count = 200
+    record_tokens: bool | None = None
+    """Whether each turn's token ids are kept. By default they are, where both arms' kinds can give them."""
+    cross_check: bool | None = None
+    """Whether the recorded turns are put through both frontends. By default they are, where both kinds allow that."""
+    cross_check_streams: bool = True
+    cross_check_timeout: v.Seconds = 1800
     stop_early: bool = False
     checks: v.Locations = ()
     """Test files to run beside the pairs."""
     cases: v.Location | None = None
-    """A file of the user's own conformance cases and known failures."""
+    """A file of the user's own conformance cases, and of known failures and differences."""
     lock_timeout: v.Seconds = 9000
     host_lock: v.Location | None = None
     clear_gpus: bool = False

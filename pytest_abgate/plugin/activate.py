@@ -31,7 +31,7 @@ def _request(config: pytest.Config, named: Sequence[re.Match[str]]) -> LegReques
         files.add(option_path(config, option.legs_file))
     if not names:
         # Options that only say how to run a leg may stand in addopts. These ask for a run.
-        asks_for_a_run = option.leg_set or option.leg_smoke or option.leg_resume or option.leg_shard
+        asks_for_a_run = option.leg_set or option.leg_smoke or option.leg_resume or option.leg_shard or option.leg_from
         if asks_for_a_run or pytest_internals.typed_options(config).leg_gate:
             raise InputError("no leg is named. Add --leg NAME; `abgate legs` lists them.")
         return None
@@ -42,7 +42,8 @@ def _request(config: pytest.Config, named: Sequence[re.Match[str]]) -> LegReques
     if not files:
         defaults = [config.invocation_params.dir / "legs.toml", config.rootpath / "legs.toml"]
         files = {next((path for path in defaults if path.exists()), defaults[0])}
-    return LegRequest(files.pop(), names.pop(), tuple(option.leg_set), option.leg_smoke, option.leg_scripted)
+    recording = None if option.leg_from is None else option_path(config, option.leg_from).resolve()
+    return LegRequest(files.pop(), names.pop(), tuple(option.leg_set), option.leg_smoke, option.leg_scripted, recording)
 
 
 def _has_legs(path: Path) -> bool:

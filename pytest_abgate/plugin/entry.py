@@ -23,6 +23,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--leg-set", metavar="KEY=VALUE", action="append", default=[], help="override a key of the leg; repeatable")
     add("--leg-smoke", action="store_true", help="retail, one trial, three tasks")
     add("--leg-scripted", action="store_true", help="real servers and parsers over scripted tokens: no GPU or key")
+    add("--leg-from", metavar="RUN", help="put this run's recorded tokens through the leg's frontends, on a CPU")
     add("--leg-dir", metavar="DIR", help="the run's folder (default: abgate-runs/<leg>/<time>)")
     add("--leg-resume", action="store_true", help="finish the run in --leg-dir, or the latest one")
     add("--leg-shard", metavar="I/N", help="run one share of the tasks, counted from 1; `abgate report` joins them")
@@ -39,6 +40,7 @@ def pytest_configure(config: pytest.Config) -> None:
         "leg_set",
         "leg_smoke",
         "leg_scripted",
+        "leg_from",
         "leg_dir",
         "leg_resume",
         "leg_gate",

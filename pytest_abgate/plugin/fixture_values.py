@@ -92,12 +92,12 @@ class FixtureValues:
 
     def __init__(self, access: RunAccess, resolved: ResolvedLeg) -> None:
         self._access = access
-        self._roles = resolved.roles
+        self._roles = resolved.players
         self._sequential = resolved.leg.mode == "sequential"
 
     def arm(self, role: Role, request: pytest.FixtureRequest) -> LiveArm:
         if role not in self._roles:
-            pytest.skip(f"this leg has no {role}")
+            pytest.skip(f"this leg has no {role} that serves a model")
         with _failing_plainly():
             arm = LiveArm(self._access.ready_arm(role))
         request.addfinalizer(arm.close)

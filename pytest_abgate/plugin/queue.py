@@ -22,7 +22,11 @@ class PairQueue:
         unscored: list[PairItem] = []
         allowed = allowance(results.records)
         for key in self._run.pairs():
-            if results.pair(key).outcome != "unscored":
+            outcome = results.pair(key).outcome
+            # A lost pair waits for the end of the run, when the cross-check has found its exact cause.
+            if outcome == "lost" and results.records.awaits_cross_check(key):
+                continue
+            if outcome != "unscored":
                 yield self._tell_outcome(self.waiting[key])
                 continue
             # Unscored pairs are skipped while they are few, and are all errors once there are too many, so they wait.

@@ -1,6 +1,7 @@
 """Runs a leg in the process that the user started, which owns the arms and reports the pairs, under xdist too."""
 
 import contextlib
+import functools
 import itertools
 from collections.abc import Generator, Sequence
 from typing import Any
@@ -19,6 +20,7 @@ from pytest_abgate.plugin.run_access import LocalRunAccess
 from pytest_abgate.plugin.selection import Selection
 from pytest_abgate.plugin.session_end import SessionEnd
 from pytest_abgate.plugin.workers import RunAccessServer
+from pytest_abgate.report.files import write_interim_reports
 from pytest_abgate.report.outcomes import of_verdict
 from pytest_abgate.resolve.leg import ResolvedLeg
 from pytest_abgate.resolve.manifest import describe_run
@@ -90,7 +92,7 @@ class LegSession:
         sequential = resolved.leg.mode == "sequential"
         needs = {item.nodeid: needs_of(item) for item in user_tests}
         possible = {name: each for name, each in needs.items() if not each.conflict(sequential=sequential)}
-        users = {role: [name for name, each in possible.items() if role in each.arms] for role in resolved.roles}
+        users = {role: [name for name, each in possible.items() if role in each.arms] for role in resolved.players}
         if pairs or any(users.values()):
             chosen = {item.key for item in pairs}
             self._verdict_due = self._selection.judged and bool(pairs)
@@ -107,7 +109,8 @@ class LegSession:
                     resolved, manifest, config.invocation_params.dir, leg_dir(config), resume=config.option.leg_resume
                 )
                 self._cleanup.callback(writer.close)
-                run = self.access.run = BackgroundRun(resolved, writer, users)
+                interim = functools.partial(write_interim_reports, writer, gate=config.option.leg_gate)
+                run = self.access.run = BackgroundRun(resolved, writer, users, interim)
             self._pairs = PairQueue(pairs, run, self.access)
             for line in (f"writing to {writer.path}", *manifest.notices):
                 run.progress.notes.put(line)

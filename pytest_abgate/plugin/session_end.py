@@ -16,6 +16,7 @@ from pytest_abgate.report.content import content_of
 from pytest_abgate.report.files import write_summaries
 from pytest_abgate.report.text import one_line
 from pytest_abgate.resolve.leg import ResolvedLeg
+from pytest_abgate.results.recording import check_again_command
 from pytest_abgate.run.background import BackgroundRun
 from pytest_abgate.summary import Summary
 
@@ -31,6 +32,7 @@ class SessionEnd:
         self, config: pytest.Config, resolved: ResolvedLeg, selection: Selection, access: LocalRunAccess
     ) -> None:
         self.progress_printer: ProgressPrinter | None = None
+        self._resolved = resolved
         self._selection = selection
         self._access = access
         self._files = ReportFiles(config, f"abgate: {resolved.leg.name}")
@@ -107,13 +109,16 @@ class SessionEnd:
 
     @pytest.hookimpl(trylast=True)
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        if (summary := self._summary) and self._access.run and self._access.run.results.manifest.pairs:
+        run, summary = self._access.run, self._summary
+        if summary and run and run.results.manifest.pairs:
             for command in self._github_commands:
                 terminalreporter.write_line(command)
             terminalreporter.write_sep("=", one_line(content_of(summary).title))
             for text, colour in terminal.lines(summary):
                 markup = {colour: True, "bold": True} if colour else {}
                 terminalreporter.write_line(text, **markup)
-            terminalreporter.write_line(f"\nreports: {self._access.run.writer.path}")
+            terminalreporter.write_line(f"\nreports: {run.writer.path}")
+            if again := check_again_command(self._resolved, run.results.records, run.writer.path):
+                terminalreporter.write_line(one_line(f"to check this recording again, on a CPU: {again}"))
         if self._write_error:
             terminalreporter.write_line(f"abgate: not all reports could be written: {self._write_error}", red=True)

@@ -62,6 +62,9 @@ class Request:
     """Whether the request allows several calls in one reply."""
     max_tokens: int | None = None
     streamed: bool = False
+    model: str | None = None
+    stop: tuple[str, ...] = ()
+    """The texts at which the output has to end."""
     _looked_up: dict[str, bool] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @property

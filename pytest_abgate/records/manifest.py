@@ -1,5 +1,6 @@
 """What a run sets out to do, and with what."""
 
+import fnmatch
 from typing import NamedTuple
 
 from pydantic import JsonValue
@@ -57,15 +58,49 @@ class ArmRecord(Record):
     """Whether a provider may serve the arm's models, so that their list prices apply."""
     uses: tuple[str, ...] = ()
     """The arm keys, such as `tool_parser`, that reach its server. Advice names no others."""
+    model_files: str | None = None
+    """The name of the folder, below `model/` in the run's folder, that keeps the small files of the arm's model."""
 
 
 class KnownFailure(Record):
     """A failure that the user already knows of: the pattern that they wrote, and the cases that it matches."""
 
-    pattern: str
+    pattern: str | None
+    """It is None for an entry that names no case, and so holds for all of them."""
     cases: tuple[str, ...]
     fault: str | None = None
     """The fault that is expected. If it is set, a failure of another kind in the same case counts as new."""
+    kind: str | None = None
+
+
+class KnownDifference(Record):
+    """A defect that the cross-check may find without failing the run. A part that is not given matches anything."""
+
+    patterns: tuple[str, ...] = ()
+    fault: str | None = None
+    kind: str | None = None
+
+    def matches(self, key: PairKey, fault: str, kind: str) -> bool:
+        names = (key.task, key.name, f"{slug(key.domain)}::{key.name}")
+        is_named = any(fnmatch.fnmatchcase(name, pattern) for pattern in self.patterns for name in names)
+        return (is_named or not self.patterns) and self.fault in (None, fault) and self.kind in (None, kind)
+
+
+class CrossCheckRules(Record):
+    """How a run's turns are put through both frontends, and how the result is judged."""
+
+    recording: str | None = None
+    """The folder of the run whose turns are checked, or None if they are this run's own."""
+    turns: int | None = None
+    """The number of turns in that folder which this run has to check."""
+    as_recorded: tuple[Role, ...] = ()
+    """The arms whose frontends are not started. Their prompts and replies are taken from the recording."""
+    streams: bool = True
+    prompts_may_differ: bool = False
+    """Whether the arms differ on purpose in model, tokenizer or chat template."""
+    engines_differ: str | None = None
+    """What differs between the arms' engines. Equivalent frontends then do not show parity."""
+    known: tuple[KnownDifference, ...] = ()
 
 
 class Cases(Record):
@@ -113,6 +148,11 @@ class Rules(Record):
     """The candidate's lowest acceptable score, by domain."""
     prices: dict[str, tuple[float, float]] = {}
     """Each model's price, in dollars per million input and output tokens."""
+    idle: tuple[Role, ...] = ()
+    """The arms that play no episodes, because only their frontends are checked."""
+    recorded: tuple[Role, ...] = ()
+    """The arms whose token ids are recorded."""
+    cross_check: CrossCheckRules | None = None
 
 
 class Shard(Record):
@@ -139,7 +179,7 @@ class Job(Record):
     """Why the leg could not be started, if it could not."""
 
 
-FORMAT = 1
+FORMAT = 2
 
 
 class Manifest(Record):
@@ -176,6 +216,11 @@ class Manifest(Record):
         return ROLES if self.baseline else ("candidate",)
 
     @property
+    def players(self) -> tuple[Role, ...]:
+        """The arms that play episodes."""
+        return tuple(role for role in self.roles if role not in self.rules.idle)
+
+    @property
     def whole(self) -> tuple[PairKey, ...]:
         """The run's pairs, together with those of the other shards if the run is a shard."""
         return self.shard.whole if self.shard else self.pairs
@@ -185,7 +230,7 @@ class Manifest(Record):
         """The names, versions and hashes by which a report or a resume tells the parts of this run apart."""
         names = {self.leg, self.harness.name, self.harness.version, self.harness.fingerprint, *self.tasks.values()}
         for arm in map(self.arm, self.roles):
-            names |= {arm.name, arm.kind, arm.model or "", *arm.hashes.values()}
+            names |= {arm.name, arm.kind, arm.model or "", arm.model_files or "", *arm.hashes.values()}
             names |= {program.version or "" for program in arm.programs}
         return names.union(*({key.domain, key.task} for key in self.whole))
 

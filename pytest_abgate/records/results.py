@@ -96,6 +96,8 @@ class Episode(Keyed):
     """The seconds that the arm took for each request that it answered."""
     repeats: tuple[dict[str, JsonValue], ...] = ()
     """In the throughput suite, the figures of each run of the load generator."""
+    unrecorded: int | None = None
+    """The number of answered turns whose token ids were not kept. It is None if the arm's tokens are not recorded."""
 
 
 ReplayMode = Literal["whole", "stream", "reasoning"]

@@ -47,12 +47,12 @@ def content_of(summary: Summary) -> ReportContent:
     return ReportContent(
         title=f"{summary.leg}: {' against '.join(arm.name for arm in arms)}",
         notices=summary.notices,
-        coverage=_coverage(summary),
+        coverage=_coverage(summary, scoring.done),
         table=scoring.table(summary),
         state=verdict.state or "none",
         state_in_words=summary.state_in_words,
         sentence=_sentence(summary),
-        legend=_legend(summary),
+        legend=_legend(summary) | scoring.legend(summary),
         reasons=[*verdict.reasons, *verdict.causes],
         findings=verdict.findings,
         spending=spending.table(arms) if spent else [],
@@ -95,11 +95,11 @@ def _legend(summary: Summary) -> dict[str, str]:
     }
 
 
-def _coverage(summary: Summary) -> list[str]:
+def _coverage(summary: Summary, done: str) -> list[str]:
     if (coverage := summary.coverage) is None:
         return []
     left_out = "; the others are left out of both arms' figures" if coverage.scored < coverage.pairs else ""
-    lines = [f"{coverage.scored} of {coverage.pairs} pairs scored{left_out}"]
+    lines = [f"{coverage.scored} of {coverage.pairs} pairs {done}{left_out}"]
     lines += [f"unscored on {each.arm}: {each.episodes}, {each.cause}" for each in coverage.unscored[:_UNSCORED_SHOWN]]
     if more := coverage.unscored[_UNSCORED_SHOWN:]:
         lines.append(f"unscored for other causes: {sum(each.episodes for each in more)}, listed in summary.json")
@@ -121,6 +121,13 @@ def _details(summary: Summary, *, with_faults: bool) -> list[str]:
         if arm.dropped_attempts:
             causes = "; ".join(f"{count} because {cause}" for cause, count in arm.dropped_attempts.items())
             lines.append(f"{arm.name}: dropped attempts, which were played again: {causes}")
+    if checked := summary.cross_check:
+        settings = "unknown" if checked.settings_differ is None else f"{checked.settings_differ:,}"
+        lines.append(
+            f"cross-check: {checked.same:,} of {checked.turns:,} turns are the same; prompt differs: "
+            f"{checked.prompt_differs:,}; reply differs: {checked.reply_differs:,}; settings differ: {settings}; "
+            f"unchecked: {checked.unchecked:,}"
+        )
     simulator = summary.simulator
     if simulator.calls:
         lines.append(

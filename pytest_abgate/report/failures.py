@@ -1,4 +1,4 @@
-"""failures.md: a bug report for each case that an arm fails, grouped by cause."""
+"""failures.md: a bug report for each defect that is proven, grouped by cause."""
 
 from pytest_abgate.records import Manifest
 from pytest_abgate.report.text import markdown, markdown_code

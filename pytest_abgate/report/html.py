@@ -78,8 +78,8 @@ def fragment(summary: Summary, results: Results | None) -> Markup:
 
 
 def _views(results: Results) -> Views:
-    pairs = [pair for pair in results.pairs() if pair.baseline or pair.candidate]
-    pairs.sort(key=lambda pair: _ORDER.index(pair.outcome) if pair.outcome in _ORDER else len(_ORDER))
+    pairs = [pair for pair in results.pairs() if pair.baseline or pair.candidate or pair.check]
+    pairs.sort(key=_rank)
     views, size = Views([], {}), 0
     for pair in pairs[: sum(pair.outcome == "lost" for pair in pairs) + _OTHER_PAIRS]:
         view = _pair(pair, results)
@@ -95,11 +95,17 @@ def _views(results: Results) -> Views:
     return views
 
 
+def _rank(pair: Pair) -> tuple[bool, bool, int]:
+    """Put the lost pairs first, then those on which the frontends differ, and the even ones last."""
+    agrees = pair.check is None or pair.check.agrees
+    return pair.outcome != "lost", agrees, _ORDER.index(pair.outcome) if pair.outcome in _ORDER else len(_ORDER)
+
+
 def _pair(pair: Pair, results: Results) -> Markup:
     manifest, rows = results.manifest, pair_view.rows(pair, results)
-    wires = {role: results.records.wire(role, pair.key) for role in manifest.roles}
+    wires = {role: results.records.wire(role, pair.key) for role in manifest.players}
     raw = {role: [each.response for each in wire if each.party == "agent"] for role, wire in wires.items()}
-    start = list(itertools.takewhile(lambda row: row.shared, rows)) if len(manifest.roles) > 1 else []
+    start = list(itertools.takewhile(lambda row: row.shared, rows)) if len(manifest.players) > 1 else []
     return render(
         "pair.html",
         pair=pair,
@@ -107,7 +113,7 @@ def _pair(pair: Pair, results: Results) -> Markup:
         explanation=pair_view.explanation(pair, results),
         rerun=manifest.rerun_command(pair.key),
         arms={
-            role: f"{manifest.arm(role).name}: {pair_view.reward_text(pair.reward(role))}" for role in manifest.roles
+            role: f"{manifest.arm(role).name}: {pair_view.reward_text(pair.reward(role))}" for role in manifest.players
         },
         start=start,
         rest=rows[len(start) :],

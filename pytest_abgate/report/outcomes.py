@@ -30,19 +30,20 @@ def of_pair(key: PairKey, results: Results, if_unscored: Status) -> Outcome:
     status: Status = "xfailed" if pair.outcome == "lost" else "passed"
     if pair.outcome == "unscored":
         status = if_unscored
-    properties: dict[str, object] = {f"{role}_reward": reward_text(pair.reward(role)) for role in manifest.roles}
+    properties: dict[str, object] = {f"{role}_reward": reward_text(pair.reward(role)) for role in manifest.players}
+    properties |= {f"{role}_reward": "none" for role in manifest.rules.idle}
     properties["outcome"] = pair.outcome
     if manifest.scripted:
         properties["scripted"] = "no real model was scored"
     if pair.cause:
         properties |= {"cause": pair.cause.name, "rerun": one_line(manifest.rerun_command(key))}
     case = results.scoring.status(pair)
-    details = explanation_with_rerun(pair, results) if case or status != "passed" else []
+    details = explanation_with_rerun(pair, results) if case not in (None, "exact") or status != "passed" else []
     if case:
         properties["case"] = case
         if details:
             properties["report"] = "\n".join(details)
-    seconds = max((episode.seconds for episode in (pair.baseline, pair.candidate) if episode), default=0.0)
+    seconds = max((each.seconds for each in (pair.baseline, pair.candidate, pair.check) if each), default=0.0)
     return Outcome(status, headline(pair, results), details, properties, seconds)
 
 

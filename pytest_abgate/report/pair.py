@@ -23,6 +23,8 @@ def headline(pair: Pair, results: Results) -> str:
         if results.records.ending and len(known) < len(causes):
             known.append(f"{NOT_RUN}: {results.records.ending.reason}")
         return one_line("; ".join(known) or NOT_RUN)
+    if own := results.scoring.headline(pair):
+        return one_line(own)
     rewards = ", ".join(f"{names[role]} {reward_text(pair.reward(role))}" for role in names)
     status = results.scoring.status(pair)
     if not pair.cause:
@@ -35,7 +37,7 @@ def headline(pair: Pair, results: Results) -> str:
 
 def explanation(pair: Pair, results: Results) -> list[str]:
     """The scoring's explanation of a pair, as lines that are safe to print."""
-    return [one_line(line) for line in results.scoring.explanation(pair, results.records.transcript)]
+    return [one_line(line) for line in results.scoring.explanation(pair, results.records)]
 
 
 def explanation_with_rerun(pair: Pair, results: Results) -> list[str]:
@@ -60,9 +62,18 @@ class Row:
 
 
 def rows(pair: Pair, results: Results) -> list[Row]:
-    if results.manifest.baseline is None:
-        turns = results.records.transcript("candidate", pair.key).turns
-        return [Row(number, None, turn, shared=True, diverges=False) for number, turn in enumerate(turns, start=1)]
+    if (players := results.manifest.players) != ROLES:
+        turns = results.records.transcript(players[0], pair.key).turns if players else ()
+        return [
+            Row(
+                number,
+                turn if "baseline" in players else None,
+                turn if "candidate" in players else None,
+                shared=True,
+                diverges=False,
+            )
+            for number, turn in enumerate(turns, start=1)
+        ]
     left, right, index = side_by_side(*(results.records.transcript(role, pair.key).turns for role in ROLES))
     return [
         Row(

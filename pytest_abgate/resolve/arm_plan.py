@@ -10,8 +10,8 @@ from pytest_abgate.arms.scripting import StandIn, stand_in
 from pytest_abgate.legs.schema import Arm
 from pytest_abgate.resolve.scripting import Scripting
 
-Backend = Literal["weights", "scripted", "external"]
-"""What answers: weights that we load, the scripted model, or a model that is not in our hands."""
+Backend = Literal["weights", "scripted", "playback", "external"]
+"""What answers: weights that we load, the scripted model, recorded tokens, or a model that is not in our hands."""
 WantedGpus = tuple[int, ...] | int
 """The numbers of the GPUs that a leg lists, or how many of them to pick."""
 
@@ -34,6 +34,8 @@ class ArmPlan:
 
     def source(self, fetched: Path | None = None) -> str:
         """Return what the arm's server is told to load. `fetched` is the folder of the weights, if downloaded."""
+        if self.backend == "playback":
+            return str(fetched or "RECORDED_MODEL")
         if generated := self.stand_in:
             return str(generated.folder)
         find = weights.on_disk if self.backend == "weights" else weights.staged
@@ -57,3 +59,8 @@ def plan_arm(arm: Arm, kind: Kind[Any], scripting: Scripting) -> ArmPlan:
         gpus = ()
     spans_nodes = kind.spans_nodes and backend != "scripted" and arm.device != "cpu"
     return ArmPlan(arm, kind, backend, gpus, arm.nodes if spans_nodes else 1)
+
+
+def plan_frontend(arm: Arm, kind: Kind[Any]) -> ArmPlan:
+    """The plan of an arm whose frontend runs over recorded tokens, on the CPU of this host."""
+    return ArmPlan(arm, kind, "playback", gpus=(), nodes=1)

@@ -12,7 +12,7 @@ from pytest_abgate.resolve.manifest import settings_of
 from pytest_abgate.store.secrets import MASK
 
 _HOST_KEYS = ("gpus", "runner", "host_lock", "clear_gpus", "slurm")
-_TIMEOUT_KEYS = ("startup_timeout", "domain_timeout", "lock_timeout")
+_TIMEOUT_KEYS = ("startup_timeout", "domain_timeout", "lock_timeout", "cross_check_timeout")
 _MAY_CHANGE = (*_HOST_KEYS, *_TIMEOUT_KEYS, "checks", "prices", "min_score")
 """The keys that cannot alter a score. A night that ran out of time or GPUs is resumed with other values for them."""
 _FREE_FORM = ("sampling.", "routes.", "gym_config.", "data.", "script.models.", "hashes.")

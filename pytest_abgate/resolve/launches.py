@@ -29,6 +29,7 @@ def launch(
     scratch: str,
     fetched: Path | None = None,
     hosts: Sequence[slurm.Host] = (),
+    mailbox: Path | None = None,
 ) -> Launch:
     """Return the arm's processes, on these GPUs and ports. `fetched` is the folder of its weights, if downloaded."""
     plan = resolved.plans[role]
@@ -37,9 +38,11 @@ def launch(
             source=plan.source(fetched),
             gpus=tuple(gpu.id for gpu in gpus),
             new_port=new_port,
-            scripted=plan.backend == "scripted",
+            scripted=plan.backend in ("scripted", "playback"),
             frontend_only=resolved.scripting.frontends_only,
             scratch=scratch,
+            mailbox=str(mailbox) if mailbox else None,
+            playback=plan.backend == "playback",
         )
         if plan.nodes == 1:
             return _on_its_device(resolved, plan, gpus, plan.kind.launch(plan.arm, place))
@@ -82,12 +85,14 @@ def _spanning(
     return others, first
 
 
-def preview(resolved: ResolvedLeg, role: Role) -> Launch:
+def preview(resolved: ResolvedLeg, role: Role, mailbox: Path | None = None) -> Launch:
     """Return the arm's processes before any host is known, with fixed ports and node names and likely GPU numbers."""
     hosts = [slurm.Host(f"node{rank}", f"node{rank}") for rank in range(resolved.plans[role].nodes)]
     gpus = [Gpu(number, str(number)) for number in _likely_gpus(resolved, role)]
     ports = itertools.count(_PREVIEW_PORTS[role])
-    return launch(resolved, role, gpus, lambda *offsets: next(ports), tempfile.gettempdir(), hosts=hosts)
+    return launch(
+        resolved, role, gpus, lambda *offsets: next(ports), tempfile.gettempdir(), hosts=hosts, mailbox=mailbox
+    )
 
 
 def _likely_gpus(resolved: ResolvedLeg, role: Role) -> Sequence[int]:
@@ -124,6 +129,13 @@ def installed(resolved: ResolvedLeg, role: Role, step: Step) -> programs.Install
     return programs.Installed(path, inherited(resolved.key_variables)) if path else None
 
 
+def _without_relays(steps: Sequence[Step]) -> list[Step]:
+    """Return the steps as a user would run them, with each gateway straight in front of its worker."""
+    behind = dict(step.relays for step in steps if step.relays)
+    kept = [step for step in steps if not step.relays]
+    return [dataclasses.replace(step, argv=tuple(behind.get(word, word) for word in step.argv)) for step in kept]
+
+
 def describe(resolved: ResolvedLeg, role: Role, launched: Launch | None = None, gpus: Sequence[Gpu] = ()) -> ArmRecord:
     """The manifest's record of an arm: as it was `launched`, or else as it would be."""
 
@@ -139,7 +151,7 @@ def describe(resolved: ResolvedLeg, role: Role, launched: Launch | None = None, 
     return ArmRecord(
         name=arm.name,
         kind=arm.kind,
-        programs=tuple(map(program, steps)),
+        programs=tuple(map(program, _without_relays(steps))),
         gpus=tuple(gpus),
         model=arm.model,
         hashes=hashes,

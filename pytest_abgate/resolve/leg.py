@@ -1,5 +1,7 @@
 """A leg as the user asked for it, with its suite and a plan for each arm."""
 
+import copy
+import dataclasses
 import functools
 import os
 from collections.abc import Iterable, Iterator
@@ -11,11 +13,12 @@ from pytest_abgate.legs.overrides import parse_override, smoke
 from pytest_abgate.legs.schema import Leg
 from pytest_abgate.legs.validation import resolve
 from pytest_abgate.records import Role
-from pytest_abgate.resolve.arm_plan import ArmPlan, plan_arm
+from pytest_abgate.resolve.arm_plan import ArmPlan, plan_arm, plan_frontend
 from pytest_abgate.resolve.registry import Registry, load_registry
 from pytest_abgate.resolve.request import LegRequest
 from pytest_abgate.resolve.scripting import decide_scripting
 from pytest_abgate.resolve.tasks import LegTasks
+from pytest_abgate.resolve.tokens import TokenPlan, plan_tokens
 from pytest_abgate.store.secrets import Secrets
 from pytest_abgate.suites.protocol import Suite
 from pytest_abgate.wire import WIRES
@@ -33,8 +36,13 @@ class ResolvedLeg:
         self.faults = registry.faults
         kinds = {role: registry.kinds[arm.kind] for role, arm in self.leg.arms.items()}
         self.scripting = decide_scripting(self.leg, self.suite, kinds.values(), asked=request.scripted)
+        with request.placing_errors():
+            self.tokens = plan_tokens(self.leg, self.suite, kinds)
         self.plans: dict[Role, ArmPlan] = {
-            role: plan_arm(arm, kinds[role], self.scripting) for role, arm in self.leg.arms.items()
+            role: plan_frontend(arm, kinds[role])
+            if role in self.tokens.idle
+            else plan_arm(arm, kinds[role], self.scripting)
+            for role, arm in self.leg.arms.items()
         }
 
     @classmethod
@@ -45,6 +53,30 @@ class ResolvedLeg:
     @property
     def roles(self) -> tuple[Role, ...]:
         return tuple(self.plans)
+
+    @property
+    def players(self) -> tuple[Role, ...]:
+        """The arms that play episodes."""
+        return tuple(role for role in self.roles if role not in self.tokens.idle)
+
+    @property
+    def started(self) -> tuple[Role, ...]:
+        """The arms that a run starts or attaches to, either to play or to be cross-checked."""
+        return tuple(role for role, plan in self.plans.items() if not plan.kind.is_recorded)
+
+    def as_frontends(self) -> "ResolvedLeg":
+        """Return this leg as the cross-check runs it, with each arm's frontend over recorded tokens."""
+        changed = copy.copy(self)
+        changed.scripting = dataclasses.replace(self.scripting, everything=True, arms=True)
+        changed.plans = {role: plan_frontend(plan.arm, plan.kind) for role, plan in self.plans.items()}
+        return changed
+
+    def as_players(self) -> "ResolvedLeg":
+        """Return this leg as it would run if every arm played."""
+        changed = copy.copy(self)
+        changed.tokens = TokenPlan()
+        changed.plans = {role: plan_arm(plan.arm, plan.kind, self.scripting) for role, plan in self.plans.items()}
+        return changed
 
     @functools.cached_property
     def tasks(self) -> LegTasks:
@@ -78,6 +110,8 @@ class ResolvedLeg:
 def _merged_table(request: LegRequest, registry: Registry) -> Raw:
     """The leg's table from its file, with `--leg-smoke` and `--leg-set` on top."""
     layers = list(map(parse_override, request.overrides))
+    if request.recording:
+        layers.append({"suite": "recorded", "recording": str(request.recording)})
     runners = [str(layer["runner"]) for layer in layers if "runner" in layer]
     legs, cells = read_legs(request.file, request.label, runners[-1] if runners else None)
     if request.name in cells:
@@ -87,11 +121,18 @@ def _merged_table(request: LegRequest, registry: Registry) -> Raw:
         )
     if request.name not in legs:
         raise InputError(f'{request.label}: no leg is named "{request.name}". {suggest(request.name, legs)}')
-    table = functools.reduce(overlay, layers, legs[request.name])
-    suite = registry.suites.get(str(table.get("suite", "tau2")).strip().lower())
-    if request.smoke and suite:
-        return functools.reduce(overlay, [smoke(suite.smoke_domain), *layers], legs[request.name])
-    return table
+    table = legs[request.name]
+    written, final = (_suite_of(each, registry) for each in (table, functools.reduce(overlay, layers, table)))
+    if written and final and final is not written and final.own_keys:
+        foreign = written.keys.model_fields.keys() - final.keys.model_fields.keys()
+        table = {key: value for key, value in table.items() if key not in (*foreign, *final.own_keys)}
+    if request.smoke and final:
+        layers.insert(0, smoke(final.smoke_domain))
+    return functools.reduce(overlay, layers, table)
+
+
+def _suite_of(table: Raw, registry: Registry) -> Suite[Any] | None:
+    return registry.suites.get(str(table.get("suite", "tau2")).strip().lower())
 
 
 def _checked(table: Raw, request: LegRequest, registry: Registry) -> Leg:

@@ -5,8 +5,9 @@ import json
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
-from pytest_abgate.records import SIMULATORS, Manifest, PairKey, Role, Rules, Shard, now
+from pytest_abgate.records import ROLES, SIMULATORS, Manifest, PairKey, Role, Rules, Shard, now
 from pytest_abgate.resolve import launches
+from pytest_abgate.resolve.cross_check import cross_check_rules
 from pytest_abgate.resolve.leg import ResolvedLeg
 from pytest_abgate.suites import sample
 
@@ -29,7 +30,7 @@ def describe_run(
     episode_timeout: float | None = None,
 ) -> Manifest:
     """Build the manifest of a run of these pairs. `judged` says whether the run is to get a verdict."""
-    leg, catalog, paired = resolved.leg, resolved.tasks.catalog, resolved.leg.baseline is not None
+    leg, catalog, paired = resolved.leg, resolved.tasks.catalog, len(resolved.players) == len(ROLES)
     domains = dict.fromkeys(key.domain for key in (shard.whole if shard else pairs))
     arms = {role: launches.describe(resolved, role) for role in resolved.roles}
     scripted = scripted_parties(resolved)
@@ -48,9 +49,12 @@ def describe_run(
             all_zero_from=resolved.suite.all_zero_from,
             cases=catalog.cases,
             speed=catalog.rewards_are_speeds,
-            floors=leg.floors,
+            floors=leg.floors if "candidate" in resolved.players else {},
             tapped=catalog.tapped,
             prices={model: (price.input, price.output) for model, price in leg.prices.items()},
+            idle=resolved.tokens.idle,
+            recorded=resolved.tokens.recorded if catalog.tapped else (),
+            cross_check=cross_check_rules(resolved, pairs, judged=judged),
         ),
         started=now(),
         abgate=importlib.metadata.version("pytest-abgate"),
@@ -70,7 +74,11 @@ def describe_run(
 
 def scripted_parties(resolved: ResolvedLeg) -> tuple[str, ...]:
     """The arms, by role, and the simulators that the scripted model plays in this run."""
-    arms = [role for role in resolved.roles if resolved.plans[role].backend == "scripted"]
+    if recording := resolved.suite.recording(resolved.leg):
+        return recording.manifest.scripted_parties or ()
+    # An arm that plays no episodes reads the baseline's tokens.
+    writers = {role: resolved.plans[role if role in resolved.players else "baseline"] for role in resolved.roles}
+    arms = [role for role, plan in writers.items() if plan.backend == "scripted"]
     called = resolved.tasks.parties
     simulators = [party for party in SIMULATORS if party in called and resolved.scripting.simulators[party] is None]
     return (*arms, *simulators)
@@ -94,17 +102,20 @@ def notices(resolved: ResolvedLeg, domains: Collection[str]) -> Iterator[str]:
         yield notice
     elif resolved.tasks.catalog.warning:
         yield f"Warning: {resolved.tasks.catalog.warning}"
-    dropped = dict.fromkeys(flag for role in resolved.roles for flag in launches.preview(resolved, role).dropped)
+    dropped = dict.fromkeys(flag for role in resolved.players for flag in launches.preview(resolved, role).dropped)
     if dropped:
         yield f"Dropped, since they need a GPU or weights: {', '.join(dropped)}."
     for role, arm in resolved.leg.arms.items():
-        if resolved.scripting.everything and resolved.plans[role].backend != "scripted":
+        if resolved.scripting.everything and role in resolved.players and resolved.plans[role].backend != "scripted":
             yield f"The {role} is a {arm.kind} arm, so its model is left as it is."
     stand_ins = [plan.stand_in for plan in resolved.plans.values()]
     yield from dict.fromkeys(each.notice for each in stand_ins if each and each.notice)
     baseline = resolved.leg.baseline
     if baseline and baseline.exclusive and baseline.exclusive == resolved.leg.candidate.exclusive:
         yield "Both arms use one proxy, whose stats cover all its clients, so they take turns."
+    yield from resolved.tokens.notices
+    if resolved.leg.floors and "candidate" not in resolved.players:
+        yield "min_score is not applied, since the candidate has no scores."
     yield from resolved.tasks.catalog.notices
     yield from left_out_families(resolved, domains)
 

@@ -13,6 +13,12 @@ WAIT_FOR_EVER = "lock_timeout=0"
 """The override that a sweep adds, since its legs queue behind each other."""
 
 
+def _from_here(path: Path) -> str:
+    """Write a path as a user in the current folder would."""
+    relative = os.path.relpath(path)
+    return str(path) if relative.startswith("..") else relative
+
+
 @dataclass(frozen=True)
 class LegRequest:
     """A leg's name and file, with the options that change the leg."""
@@ -22,12 +28,13 @@ class LegRequest:
     overrides: tuple[str, ...] = ()
     smoke: bool = False
     scripted: bool = False
+    recording: Path | None = None
+    """The run that `--leg-from` names."""
 
     @property
     def label(self) -> str:
         """The file's name as messages give it."""
-        relative = os.path.relpath(self.file)
-        return str(self.file) if relative.startswith("..") else relative
+        return _from_here(self.file)
 
     def rerun_template(self) -> str:
         """The command that reruns a pair. `{node}` stands for the rest of its node id, which is safe in a shell."""
@@ -36,10 +43,21 @@ class LegRequest:
             options.append("--leg-smoke")
         if self.scripted:
             options.append("--leg-scripted")
-        for override in self.overrides:
-            if override != WAIT_FOR_EVER:
-                options += ["--leg-set", override]
+        if self.recording:
+            options += ["--leg-from", _from_here(self.recording)]
+        options += self._set_options()
         return " ".join(["pytest", f"{shlex.quote(self.label)}::{self.name}::{{node}}", *map(shlex.quote, options)])
+
+    def check_command(self, recording: Path, *overrides: str) -> str:
+        """The command that puts a recording through this leg's frontends."""
+        options = ["--leg", self.name, "--leg-from", _from_here(recording), *self._set_options(*overrides)]
+        if self.label != "legs.toml":
+            options += ["--legs-file", self.label]
+        return shlex.join(["pytest", *options])
+
+    def _set_options(self, *more: str) -> list[str]:
+        kept = [override for override in (*self.overrides, *more) if override != WAIT_FOR_EVER]
+        return [word for override in kept for word in ("--leg-set", override)]
 
     @contextlib.contextmanager
     def placing_errors(self) -> Iterator[None]:

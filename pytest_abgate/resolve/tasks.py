@@ -23,7 +23,8 @@ class LegTasks:
         kept = [task for tasks in catalog.tasks.values() for task in sample.capped(tasks, leg.tasks, leg.sample)]
         by_key = {(task.domain, task.id): task for task in kept}
         require_playable_size(len(by_key), leg.trials)
-        return cls(catalog, by_key, [PairKey(*key, trial) for key in by_key for trial in range(leg.trials)])
+        pairs = [PairKey(*key, trial) for key in by_key for trial in range(leg.trials)]
+        return cls(catalog, by_key, [key for key in pairs if catalog.only_pairs is None or key in catalog.only_pairs])
 
     @property
     def parties(self) -> set[Party]:

@@ -19,8 +19,10 @@ def allowance(records: RunRecords) -> int:
 
 def unscored_causes(pair: Pair, records: RunRecords) -> dict[Role, str]:
     """Say, for each arm that has no score in this pair, why it has none."""
-    episodes = {role: pair.episode(role) for role in records.manifest.roles if pair.reward(role) is None}
-    return {role: (episode.cause if episode else None) or NOT_RUN for role, episode in episodes.items()}
+    episodes = {role: pair.episode(role) for role in records.manifest.players if pair.reward(role) is None}
+    if episodes or records.is_complete(pair.key):
+        return {role: (episode.cause if episode else None) or NOT_RUN for role, episode in episodes.items()}
+    return {"candidate": f"a turn was not checked: {pair.check.why_unchecked}" if pair.check else NOT_RUN}
 
 
 def coverage(records: RunRecords, pairs: Sequence[Pair]) -> tuple[Coverage, list[str], dict[str, str]]:
@@ -36,8 +38,10 @@ def coverage(records: RunRecords, pairs: Sequence[Pair]) -> tuple[Coverage, list
     if ending and gaps:
         stopped = [ending.arm] if ending.arm else [role for role in manifest.roles if records.has_work(role)]
         blamed = dict.fromkeys(stopped, ending.reason)
-    if failed > allowance(records) or (failed < len(by_pair) and not on_purpose):
-        limit = f", and max_unscored allows {allowance(records)}" if failed == len(by_pair) else ""
+    # Where the cross-check is an arm's only test, a single unchecked turn is a gap.
+    is_unchecked = bool(manifest.rules.idle and records.to_cross_check())
+    if is_unchecked or failed > allowance(records) or (failed < len(by_pair) and not on_purpose):
+        limit = f", and max_unscored allows {allowance(records)}" if failed == len(by_pair) and not is_unchecked else ""
         gaps.append(f"{len(by_pair)} of {len(pairs)} pairs are unscored{limit}")
         for (role, cause), _ in counts.most_common():
             if cause != NOT_RUN or not ending:

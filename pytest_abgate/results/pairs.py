@@ -19,13 +19,15 @@ class Results:
         return self.records.manifest
 
     def pair(self, key: PairKey) -> Pair:
-        """Return one pair. It is judged once all its episodes are scored, and that result is kept."""
-        if key not in self._judged:
+        """Return one pair. It is judged once it is complete, and again only when its cross-check comes in."""
+        check, judged = self.records.check(key), self._judged.get(key)
+        if judged is None or judged.check is not check:
             baseline, candidate = (self.records.episodes.get((role, key)) for role in ROLES)
-            if candidate is None or not all(self.records.scored(role, key) for role in self.manifest.roles):
-                return Pair(key, baseline, candidate)
-            self._judged[key] = self.scoring.judge(baseline, candidate, self.records.turns)
-        return self._judged[key]
+            pair = Pair(key, baseline, candidate, check=check)
+            if not self.records.is_complete(key):
+                return pair
+            judged = self._judged[key] = self.scoring.judge_pair(pair, self.records.turns)
+        return judged
 
     def pairs(self) -> list[Pair]:
         """All pairs, in the leg's order."""

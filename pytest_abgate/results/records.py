@@ -9,6 +9,7 @@ from pytest_abgate.records import (
     Episode,
     Exchange,
     Manifest,
+    PairCheck,
     PairKey,
     Replayed,
     Role,
@@ -16,6 +17,7 @@ from pytest_abgate.records import (
     Sample,
     Transcript,
     Turn,
+    TurnDetail,
 )
 from pytest_abgate.results.routing import total_routing
 from pytest_abgate.stats.figures import TaskRewards
@@ -44,6 +46,8 @@ class RunRecords:
     """Each arm's attempts that a later attempt replaced. Another program's results have no entry."""
     own_prices: dict[Role, dict[str, tuple[float, float]]] = field(default_factory=dict)
     """When runs are compared, the prices that each side's own run gave."""
+    checks: dict[PairKey, PairCheck] = field(default_factory=dict)
+    details_of: Callable[[PairKey], list[TurnDetail]] = lambda key: []
     _recent: dict[tuple[Role, PairKey], Transcript] = field(default_factory=dict)
 
     @classmethod
@@ -61,6 +65,8 @@ class RunRecords:
             ending=folder.ending(),
             wire_of=folder.wire,
             router_counts=folder.router_counts(),
+            checks=folder.checks(),
+            details_of=folder.details,
         )
 
     def scored(self, role: Role, key: PairKey) -> Episode | None:
@@ -70,7 +76,32 @@ class RunRecords:
 
     def missing(self, role: Role) -> list[PairKey]:
         """List the pairs in which an arm has no score yet."""
+        if role not in self.manifest.players:
+            return []
         return [key for key in self.manifest.pairs if not self.scored(role, key)]
+
+    def check(self, key: PairKey) -> PairCheck | None:
+        """Return a pair's cross-check, unless it has none or an episode has been played again since."""
+        check = self.checks.get(key)
+        if check is None or not self.manifest.players:
+            return check
+        scored = filter(None, (self.scored(role, key) for role in self.manifest.players))
+        attempts = {each.arm: each.attempt for each in scored}
+        return check if attempts == {each.played_by: each.attempt for each in check.episodes} else None
+
+    def awaits_cross_check(self, key: PairKey) -> bool:
+        """Whether a pair has turns that the cross-check has to check, or has to try again."""
+        players, check = self.manifest.players, self.check(key)
+        has_turns = not players or any(self.scored(role, key) for role in players)
+        return bool(self.manifest.rules.cross_check and has_turns and (check is None or check.why_unchecked))
+
+    def to_cross_check(self) -> list[PairKey]:
+        return [key for key in self.manifest.pairs if self.awaits_cross_check(key)]
+
+    def is_complete(self, key: PairKey) -> bool:
+        """Whether a pair can be judged: each arm has a score or, if it plays no episodes, is checked on every turn."""
+        is_scored = all(self.scored(role, key) for role in self.manifest.players)
+        return is_scored and not (self.manifest.rules.idle and self.awaits_cross_check(key))
 
     def unreplayed(self, role: Role) -> list[Sample]:
         return [sample for sample in self.samples or () if (role, sample) not in self.replays]
@@ -118,10 +149,10 @@ class RunRecords:
     def rewards(self, keys: list[PairKey]) -> TaskRewards | None:
         """Collect one task's rewards from its scored pairs, or return None if it has no such pair.
 
-        An unscored pair is left out on both arms. A lone arm's rewards stand on both sides.
+        An unscored pair is left out on both arms. If only one arm plays, its rewards stand on both sides.
         """
-        first = self.manifest.roles[0]
-        rows = [[self._reward(first, key), self._reward("candidate", key)] for key in keys]
+        players = self.manifest.players or self.manifest.roles
+        rows = [[self._reward(players[0], key), self._reward(players[-1], key)] for key in keys]
         whole = [row for row in rows if None not in row]
         if not whole:
             return None

@@ -9,8 +9,9 @@ from pytest_abgate.records import ROLES, Manifest, Replayed, Role, Usage
 from pytest_abgate.results.accounting import account, dropped_attempts, router_findings, summed, tokens
 from pytest_abgate.results.coverage import coverage
 from pytest_abgate.results.pairs import Results
+from pytest_abgate.results.recording import recording_findings
 from pytest_abgate.results.records import RunRecords
-from pytest_abgate.scoring.faults import FaultsSeen, faults_seen, loss_causes
+from pytest_abgate.scoring.faults import faults_seen, loss_causes
 from pytest_abgate.scoring.floor import with_floors
 from pytest_abgate.scoring.protocol import Evidence
 from pytest_abgate.scoring.unmeasured import nothing_measured
@@ -35,15 +36,17 @@ def summarize(results: Results) -> s.Summary:
 
     episodes = list(records.episodes.values())
     simulated = [usage for episode in episodes for usage in (episode.user, episode.judge)]
-    arms = {role: _arm(records, role, comparison, faults) for role in manifest.roles}
+    counts = {role: scoring.fault_counts(evidence, role) for role in manifest.roles}
+    arms = {role: _arm(records, role, comparison, counts[role]) for role in manifest.roles}
     verdict = _verdict(results, evidence)
     findings = [*verdict.findings, *(finding for arm in arms.values() for finding in router_findings(arm))]
+    findings += recording_findings(records)
     if damaged := [pair for pair in pairs if pair.damaged]:
         findings.append(
             f"{len(damaged)} pair(s) have a missing or damaged transcript, so their faults are unknown; "
             f"first at {damaged[0].key}. --leg-resume plays them again"
         )
-    shown = sorted({name for role in manifest.roles for name in faults.totals(role)} & scoring.faults.keys())
+    shown = sorted({name for each in counts.values() for name in each} & scoring.faults.keys())
     summary = s.Summary(
         leg=manifest.leg,
         scoring=scoring.name,
@@ -54,7 +57,7 @@ def summarize(results: Results) -> s.Summary:
         per_domain=tuple(_domain(name, scores, comparison, manifest) for name, scores in comparison.domains.items()),
         overall=s.Overall(
             **dict(_figures(comparison.overall, comparison, manifest)),
-            n={role: _episodes(comparison.overall, role) if role in arms else None for role in ROLES},
+            n={role: _episodes(comparison.overall, role) if role in manifest.players else None for role in ROLES},
             tasks=comparison.overall.tasks,
         ),
         k=comparison.k,
@@ -116,34 +119,34 @@ def _figures(scores: Scores, comparison: Comparison, manifest: Manifest) -> s.Fi
         pass1=scores.pass1,
         passk=comparison.passk(scores),
         pass_at=scores.pass_at,
-        wins=scores.wins if manifest.baseline else None,
-        losses=scores.losses if manifest.baseline else None,
+        wins=scores.wins if manifest.players == ROLES else None,
+        losses=scores.losses if manifest.players == ROLES else None,
     )
 
 
 def _domain(name: str, scores: Scores, comparison: Comparison, manifest: Manifest) -> s.DomainSummary:
     sizes = dict.fromkeys(ROLES, s.Size(tasks=None, sims=None))
-    sizes |= {role: s.Size(tasks=scores.tasks, sims=_episodes(scores, role)) for role in manifest.roles}
+    sizes |= {role: s.Size(tasks=scores.tasks, sims=_episodes(scores, role)) for role in manifest.players}
     return s.DomainSummary(**dict(_figures(scores, comparison, manifest)), domain=name, n=sizes)
 
 
-def _arm(records: RunRecords, role: Role, comparison: Comparison, faults: FaultsSeen) -> s.ArmSummary:
+def _arm(records: RunRecords, role: Role, comparison: Comparison, faults: dict[str, int]) -> s.ArmSummary:
     episodes = [episode for episode in records.episodes.values() if episode.arm == role]
-    arm = records.manifest.arm(role)
+    arm, plays = records.manifest.arm(role), role in records.manifest.players
     return s.ArmSummary(
         **dict(arm),
         scores={
             name: s.ArmScores(
                 pass1=getattr(scores.pass1, role),
                 passk=getattr(comparison.passk(scores), role),
-                n_tasks=scores.tasks,
-                n_sims=_episodes(scores, role),
+                n_tasks=scores.tasks if plays else None,
+                n_sims=_episodes(scores, role) if plays else None,
             )
             for name, scores in comparison.domains.items()
         },
         timed_out=tuple(sorted({episode.domain for episode in episodes if episode.blame == "deadline"})),
         # Results that did not pass the tap may come without their transcripts.
-        faults=faults.totals(role) if records.manifest.rules.tapped or any(each.turns for each in episodes) else None,
+        faults=faults if records.manifest.rules.tapped or any(each.turns for each in episodes) else None,
         retries=known_sum([episode.retries for episode in (*episodes, *records.dropped.get(role, ()))]),
         dropped_attempts=dropped_attempts(records, role),
         **account(records, role, episodes),
@@ -151,13 +154,13 @@ def _arm(records: RunRecords, role: Role, comparison: Comparison, faults: Faults
 
 
 def _loss(manifest: Manifest, pair: Pair) -> s.Loss | None:
-    if not pair.cause or not pair.candidate:
+    if not pair.cause:
         return None
     return s.Loss(
         **pair.key._asdict(),
         cause=pair.cause.name,
         turn=pair.cause.turn,
         detail=pair.cause.detail,
-        failed_checks=pair.candidate.failed_checks,
+        failed_checks=pair.candidate.failed_checks if pair.candidate else (),
         rerun=manifest.rerun_command(pair.key),
     )

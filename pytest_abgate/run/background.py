@@ -38,8 +38,13 @@ class BackgroundRun:
         resolved: ResolvedLeg,
         writer: RunWriter,
         users: Mapping[Role, Collection[str]],
+        episodes_done: Callable[[Results], None],
     ) -> None:
-        """`users` has the node ids of the tests that will ask for each arm. An arm stays up until those are done."""
+        """Prepare the run.
+
+        `users` has the node ids of the tests that will ask for each arm. An arm stays up until those are done.
+        `episodes_done` is given the results so far, before the cross-check starts.
+        """
         self.writer = writer
         self.results = Results(RunRecords.load(writer))
         self._resolved = resolved
@@ -50,11 +55,15 @@ class BackgroundRun:
         self._settled = False
         """Whether the results are final. Arms may still be up for users' tests."""
         self._runner_ended = False
-        events = RunEvents(self._arm_ready, self._completed_pairs.put, self._settle)
+        events = RunEvents(
+            self._arm_ready, self._completed_pairs.put, self._settle, lambda: episodes_done(self.results)
+        )
         self._runner = LegRunner(resolved, writer, self.results.records, events)
         self.progress = self._runner.progress
         records = self.results.records
-        self._roles_to_start = {role for role in resolved.roles if self._tests_needing[role] or records.has_work(role)}
+        self._roles_to_start = {
+            role for role in resolved.players if self._tests_needing[role] or records.has_work(role)
+        }
         for role in ROLES:
             if not self._tests_needing[role]:
                 self._runner.unused_by_tests[role].set()

@@ -3,15 +3,28 @@
 import asyncio
 import dataclasses
 import functools
+import itertools
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from pytest_abgate.arms.lifecycle import RunningArm
 from pytest_abgate.diagnose.signs import signs_of
 from pytest_abgate.diagnose.turns import read_turns, usage_in, usage_of, with_connection_errors
 from pytest_abgate.errors import RunError
 from pytest_abgate.host.clock import running_time
-from pytest_abgate.records import SIMULATORS, Episode, Exchange, PairKey, Party, Role, Transcript, Usage, other
+from pytest_abgate.records import (
+    SIMULATORS,
+    Episode,
+    Exchange,
+    PairKey,
+    Party,
+    Role,
+    Transcript,
+    TurnTokens,
+    Usage,
+    other,
+)
 from pytest_abgate.resolve.leg import ResolvedLeg
 from pytest_abgate.results.records import RunRecords
 from pytest_abgate.run.blame import Blamed, blame
@@ -63,13 +76,15 @@ class EpisodeRunner:
     """Plays the episodes of one arm, several at once, and records every attempt."""
 
     def __init__(
-        self, services: EpisodeServices, role: Role, arm: Health, player: GuardedPlayer, progress: ArmProgress
+        self, services: EpisodeServices, role: Role, arm: RunningArm, player: GuardedPlayer, progress: ArmProgress
     ) -> None:
         self._services = services
         self._role = role
         self._player = player
         self._progress = progress
-        self._parties: Mapping[Party, Health] = {"agent": arm, **services.simulators.parties}
+        self._parties: Mapping[Party, Health] = {"agent": arm.health, **services.simulators.parties}
+        self._is_recorded = role in services.records.manifest.rules.recorded
+        self._token_source = arm.launch.tokens if self._is_recorded else None
         self._slots = asyncio.Semaphore(services.resolved.leg.slots)
         self._clocks = DomainClocks(services.resolved.leg.domain_timeout)
         self._unscored_in_a_row = 0
@@ -132,7 +147,7 @@ class EpisodeRunner:
             self._slots.release()
         if not keeps_slot:
             blamed = await self._confirm(blamed, channel.last_asked)
-        record = functools.partial(self._record, key, result or EpisodeResult(), blamed, channel.exchanges, seconds)
+        record = functools.partial(self._record, key, result or EpisodeResult(), blamed, channel, seconds)
         # A failure may be about to end the run, so its record is saved at once.
         return await services.saver.save(record, at_once=blamed is not None)
 
@@ -153,10 +168,10 @@ class EpisodeRunner:
         return blamed
 
     def _record(
-        self, key: PairKey, result: EpisodeResult, blamed: Blamed | None, exchanges: Sequence[Exchange], seconds: float
+        self, key: PairKey, result: EpisodeResult, blamed: Blamed | None, channel: EpisodeChannel, seconds: float
     ) -> Attempt:
         """Make the records of one attempt."""
-        records, resolved = self._services.records, self._services.resolved
+        records, resolved, exchanges = self._services.records, self._services.resolved, channel.exchanges
         earlier, tapped = records.episodes.get((self._role, key)), records.manifest.rules.tapped
         turns = with_connection_errors(result.turns or read_turns(exchanges, resolved.faults), exchanges)
         asked = [each for each in exchanges if each.party == "agent"]
@@ -181,9 +196,10 @@ class EpisodeRunner:
             judge=usage_of(exchanges, "judge"),
             latencies=tuple(each.seconds for each in asked if not each.error),
             repeats=scored.repeats,
+            unrecorded=_unrecorded(asked, channel.tokens) if self._is_recorded else None,
         )
         transcript = Transcript(turns=turns, harness=clipped(result.record), evidence=dict(result.evidence))
-        return Attempt(episode, exchanges, transcript)
+        return Attempt(episode, exchanges, transcript, channel.tokens)
 
     def _channel(self, key: PairKey) -> EpisodeChannel:
         """Make the episode's channel through the tap, with the turns that it shares with the other arm's episode."""
@@ -204,6 +220,7 @@ class EpisodeRunner:
             timeout,
             services.records.manifest.rules.episode_timeout,
             services.simulators.headers(task),
+            self._token_source,
         )
 
     async def _play(self, key: PairKey, channel: EpisodeChannel) -> EpisodeResult | None:
@@ -244,6 +261,11 @@ class EpisodeRunner:
         await asyncio.sleep(_DYING_SECONDS)
         await require_alive(arm, self._services.resolved, self._role)
         return Blamed("outage", f"the arm was down: {blamed.cause}") if arm.was_down_since(asked) else blamed
+
+
+def _unrecorded(asked: Sequence[Exchange], tokens: Sequence[TurnTokens | None]) -> int:
+    """Count the answered requests whose token ids did not come."""
+    return sum(not exchange.error and not ids for exchange, ids in itertools.zip_longest(asked, tokens))
 
 
 async def require_alive(arm: Health, resolved: ResolvedLeg, role: Role) -> None:

@@ -3,6 +3,7 @@
 import contextlib
 import os
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from pydantic import JsonValue
@@ -26,6 +27,7 @@ class HeldArms(Record):
     settings: dict[str, JsonValue]
     urls: dict[Role, str]
     arms: dict[Role, ArmRecord]
+    mailboxes: dict[Role, Path] = {}
 
 
 def _arm_settings(resolved: ResolvedLeg) -> dict[str, Any]:
@@ -42,11 +44,15 @@ def _arm_settings(resolved: ResolvedLeg) -> dict[str, Any]:
 
 
 @contextlib.contextmanager
-def announce(resolved: ResolvedLeg, urls: dict[Role, str], arms: dict[Role, ArmRecord]) -> Iterator[None]:
+def announce(
+    resolved: ResolvedLeg, urls: dict[Role, str], arms: dict[Role, ArmRecord], mailboxes: dict[Role, Path]
+) -> Iterator[None]:
     """Offer these arms to other runs of the leg for as long as the block lasts."""
     me = identify(os.getpid())
     assert me is not None
-    held = HeldArms(owner=me, leg=resolved.leg.name, settings=_arm_settings(resolved), urls=urls, arms=arms)
+    held = HeldArms(
+        owner=me, leg=resolved.leg.name, settings=_arm_settings(resolved), urls=urls, arms=arms, mailboxes=mailboxes
+    )
     path = state_dir("up") / f"{me.pid}-{me.started}.json"
     write_atomically(path, resolved.secrets.masked_json(held).encode())
     try:
@@ -63,7 +69,7 @@ def find(resolved: ResolvedLeg) -> tuple[HeldArms | None, str | None]:
             held = HeldArms.model_validate_json(path.read_bytes())
         except (OSError, ValueError):
             continue
-        if held.leg == resolved.leg.name and held.owner.alive:
+        if held.leg == resolved.leg.name and held.owner.alive and held.urls.keys() >= set(resolved.players):
             holder = f"the arms that `abgate up` holds (pid {held.owner.pid})"
             changes = changed_settings(held.settings, _arm_settings(resolved), ("startup_timeout",))
             if not changes:

@@ -33,6 +33,8 @@ def open_run(resolved: ResolvedLeg, manifest: Manifest, cwd: Path, named: Path |
             records = RunRecords.load(writer)
             # Known failures, prices and floors judge results and do not make them, so today's apply.
             todays = {key: getattr(manifest.rules, key) for key in ("cases", "prices", "floors")}
+            if (rules := earlier.rules.cross_check) and manifest.rules.cross_check:
+                todays["cross_check"] = rules.model_copy(update={"known": manifest.rules.cross_check.known})
             manifest = earlier.model_copy(update={"rules": earlier.rules.model_copy(update=todays)})
         writer.begin(manifest)
         if resume:

@@ -27,7 +27,7 @@ class PairTracker:
         self._count_finished_tasks()
 
     def _complete(self, key: PairKey) -> bool:
-        return all((role, key) in self._final for role in self._records.manifest.roles)
+        return all((role, key) in self._final for role in self._records.manifest.players)
 
     def finished_before(self) -> list[PairKey]:
         """Return the pairs that are already complete, as some are when a run is resumed."""

@@ -1,4 +1,4 @@
-"""A run's phases: check, fetch, lock, and then for each arm start, play, replay and stop."""
+"""A run's phases: check, fetch, lock, and then for each arm start, play, replay and stop. The cross-check is last."""
 
 import asyncio
 import contextlib
@@ -16,7 +16,9 @@ from pytest_abgate.resolve.leg import ResolvedLeg
 from pytest_abgate.results.records import RunRecords
 from pytest_abgate.run import held_arms
 from pytest_abgate.run.concurrency import first_error, first_of
+from pytest_abgate.run.cross_check.phase import CrossCheck
 from pytest_abgate.run.episodes import EpisodeRunner, EpisodeServices
+from pytest_abgate.run.model_keeping import keep_model_files
 from pytest_abgate.run.pair_tracker import PairTracker
 from pytest_abgate.run.players import GuardedPlayer, player_context
 from pytest_abgate.run.pool import ArmPool
@@ -39,6 +41,8 @@ class RunEvents:
     pair_done: Callable[[PairKey], None]
     settled: Callable[[], None]
     """Is called once the results are final. Arms may still be up for users' tests."""
+    episodes_done: Callable[[], None] = lambda: None
+    """Is called, on another thread, when only the cross-check is left of a run that has played episodes."""
 
 
 class LegRunner:
@@ -52,7 +56,7 @@ class LegRunner:
         events: RunEvents,
     ) -> None:
         self.progress = Progress(
-            {role: ArmProgress() for role in resolved.roles}, sequential=resolved.leg.mode == "sequential"
+            {role: ArmProgress() for role in resolved.players}, sequential=resolved.leg.mode == "sequential"
         )
         self.unused_by_tests = {role: asyncio.Event() for role in ROLES}
         """An event for each arm, which is set once no user's test needs that arm."""
@@ -61,7 +65,9 @@ class LegRunner:
         self._resolved, self._writer, self._records, self._events = resolved, writer, records, events
         self._tracker = PairTracker(records)
         self._saver = EpisodeSaver(writer, records.add)
-        self._roles_with_work = {role for role in resolved.roles if records.has_work(role) and not self._tracker.clear}
+        self._roles_with_work = {
+            role for role in resolved.players if records.has_work(role) and not self._tracker.clear
+        }
         """The arms that still have episodes to play or requests to replay."""
         self._interrupted = asyncio.Event()
         self._verdict_clear = asyncio.Event()
@@ -70,10 +76,13 @@ class LegRunner:
         """Is set once the requests to replay have been picked from the baseline's episodes."""
         self._baseline_stopped = asyncio.Event()
         """Is set when the baseline has stopped or is not needed. A sequential leg's candidate waits for this."""
+        self._out_of_the_way = {role: asyncio.Event() for role in resolved.players}
+        """An event for each arm, which is set once its work is done and it has stopped, or is held for users' tests."""
         self._players: dict[Role, GuardedPlayer] = {}
         self._both_arms_up = asyncio.Barrier(len(self._roles_with_work) or 1)
         self._interrupt_reason = ""
         self._is_settled = False
+        self._is_cross_checking = False
         self.failure: str | None = None
         """The reason why the run stopped. It is set even if the results were final by then."""
 
@@ -105,13 +114,16 @@ class LegRunner:
         else:
             reason = "an error in pytest-abgate itself:\n" + "".join(traceback.format_exception(error))
         self.failure = self._resolved.secrets.redact(reason)
-        if not self._is_settled and not self._tracker.clear:
+        # A night on which both arms played to the end keeps its verdict, whatever becomes of its cross-check.
+        is_finished = self._is_cross_checking and not self._records.manifest.rules.idle
+        if not (self._is_settled or self._tracker.clear or is_finished):
             arm = next((role for role in ROLES if role == getattr(error, "arm", None)), None)
             line = getattr(error, "line", None)
             self._records.ending = Ending(reason=self.failure, arm=arm, phase=self._current_phase(arm), line=line)
 
     def _current_phase(self, arm: Role | None) -> str:
-        return self.progress.phase or self.progress.arms[arm or "candidate"].phase
+        arms = self.progress.arms
+        return self.progress.phase or arms.get(arm or "candidate", arms.get("baseline", ArmProgress())).phase
 
     def _settle(self) -> None:
         """Declare the results final, and write the run's ending if it has one. Only the first call counts."""
@@ -124,17 +136,34 @@ class LegRunner:
             self._events.settled()
 
     async def _run_phases(self, cleanup: contextlib.AsyncExitStack) -> None:
-        """Do the checks, fetch the weights, reserve the GPUs, and run each arm that is needed."""
-        resolved, logs, note = self._resolved, self._writer.logs, self.progress.notes.put
+        """Run each arm that is needed, and then the cross-check."""
+        resolved = self._resolved
         for key in self._tracker.finished_before():
-            self._events.pair_done(key)
-        if not self._roles_with_work:
-            self._settle()
+            self._report_if_complete(key)
         roles = [
-            role for role in resolved.roles if role in self._roles_with_work or not self.unused_by_tests[role].is_set()
+            role
+            for role in resolved.players
+            if role in self._roles_with_work or not self.unused_by_tests[role].is_set()
         ]
-        if not roles:
-            return
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self._finish(set(self._roles_with_work)))
+            if roles:
+                await self._run_arms(roles, cleanup)
+
+    async def _finish(self, working: set[Role]) -> None:
+        """Do the cross-check, if the run has one, once these arms have done their work. Then the results are final."""
+        for role in working:
+            await self._out_of_the_way[role].wait()
+        if self._records.to_cross_check():
+            if self._resolved.players:
+                await asyncio.to_thread(self._events.episodes_done)
+            self._is_cross_checking = True
+            await CrossCheck(self._resolved, self._writer, self._records, self.progress, self._pair_checked).run()
+        self._settle()
+
+    async def _run_arms(self, roles: list[Role], cleanup: contextlib.AsyncExitStack) -> None:
+        """Do the checks, fetch the weights, reserve the GPUs, and run each of these arms."""
+        resolved, logs, note = self._resolved, self._writer.logs, self.progress.notes.put
         missing = {role: self._records.missing(role) for role in self._roles_with_work}
         for role, keys in missing.items():
             self.progress.arms[role].begin("waiting", len(self._records.manifest.pairs), self._count_done(keys))
@@ -158,7 +187,8 @@ class LegRunner:
 
         tasks = [resolved.tasks.by_key[key.task_key] for keys in missing.values() for key in keys]
         preflight = Preflight(resolved, client, simulators, self._writer.path, note)
-        require_passed(await preflight.run(() if attached else roles, tasks, self._players.values()))
+        to_check = [*(() if attached else roles), *resolved.tokens.idle]
+        require_passed(await preflight.run(to_check, tasks, self._players.values()))
         self.progress.phase = "fetching weights"
         await pool.fetch_weights(roles)
         self.progress.phase = "waiting for GPUs"
@@ -189,6 +219,9 @@ class LegRunner:
         described = await pool.describe(role)
         if changed := next(changed_versions(role, self._records.manifest.arm(role), described), None):
             raise RunError(f"cannot resume: {changed}. Undo that, or start a new run.", arm=role)
+        if role in self._records.manifest.rules.recorded:
+            kept = await asyncio.to_thread(keep_model_files, pool.source(role), self._writer)
+            described = described.model_copy(update={"model_files": kept})
         manifest = self._records.manifest = self._records.manifest.model_copy(update={role: described})
         self._writer.write_manifest(manifest)
         self._events.arm_ready(role, arm.launch.url)
@@ -196,8 +229,9 @@ class LegRunner:
             await first_of(pool.watch(role), self._play_and_replay(role, arm, services), self._verdict_clear.wait())
             await self._saver.flush()
             self._roles_with_work.remove(role)
-            if not self._roles_with_work:
-                self._settle()
+        # The cross-check waits for the GPUs to be free, but not for a test, which may itself wait for the summary.
+        if not self.unused_by_tests[role].is_set() or not self._records.to_cross_check():
+            self._out_of_the_way[role].set()
         arm_progress.phase = "held for tests"
         await self.unused_by_tests[role].wait()
         self.stopping.add(role)
@@ -207,6 +241,7 @@ class LegRunner:
             stops.append(self._players[role].stop())
         await asyncio.gather(*stops)
         arm_progress.phase = "done"
+        self._out_of_the_way[role].set()
         if role == "baseline":
             self._baseline_stopped.set()
 
@@ -221,7 +256,7 @@ class LegRunner:
             async with counting(
                 services.client, self._resolved.plans[role].kind, arm.launch.url, role, self._add_router_counts
             ):
-                await EpisodeRunner(services, role, arm.health, self._players[role], arm_progress).run(keys)
+                await EpisodeRunner(services, role, arm, self._players[role], arm_progress).run(keys)
         if not records.manifest.rules.replay_turns:
             return
         if role == "baseline" and records.samples is None:
@@ -239,9 +274,18 @@ class LegRunner:
 
     def _episode_finished(self, episode: Episode) -> None:
         if self._tracker.add(episode):
-            self._events.pair_done(episode.key)
+            self._report_if_complete(episode.key)
         if self._tracker.clear:
             self._verdict_clear.set()
+
+    def _report_if_complete(self, key: PairKey) -> None:
+        """Report a pair whose episodes are done, unless it has an arm that only the cross-check tests."""
+        if not self._records.manifest.rules.idle or self._records.is_complete(key):
+            self._events.pair_done(key)
+
+    def _pair_checked(self, key: PairKey) -> None:
+        if self._records.manifest.rules.idle:
+            self._events.pair_done(key)
 
     def _add_router_counts(self, router_counts: RouterCounts) -> None:
         self._writer.add_router_counts(router_counts)

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 import tempfile
+from array import array
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from pytest_abgate.arms import weights
 from pytest_abgate.arms.environment import expand, inherited
 from pytest_abgate.arms.kind import Launch
 from pytest_abgate.arms.lifecycle import ProcessSettings, RunningArm
+from pytest_abgate.arms.model_files import write_playback_folder
 from pytest_abgate.errors import RunError
 from pytest_abgate.host import gpus as host_gpus
 from pytest_abgate.host import programs
@@ -21,6 +23,7 @@ from pytest_abgate.resolve import launches
 from pytest_abgate.resolve.leg import ResolvedLeg
 from pytest_abgate.run.held_arms import HeldArms
 from pytest_abgate.run.router_counts import read_router, root_of
+from pytest_abgate.scripted.mailbox import Mailbox
 from pytest_abgate.tap.client import Client
 from pytest_abgate.tap.endpoint import Endpoint
 from pytest_abgate.tap.health import Health
@@ -70,6 +73,23 @@ class ArmPool:
         self._weights: dict[Role, Path] = {}
         self._gpus: dict[Role, list[Gpu]] = {}
         self._running: dict[Role, RunningArm] = {}
+        self.mailboxes: dict[Role, Path] = dict(held.mailboxes) if held else {}
+        """The folder through which each arm's engine hands over token ids."""
+
+    def source(self, role: Role) -> Path:
+        """The folder from which an arm loads its model."""
+        return Path(self._resolved.plans[role].source(self._weights.get(role)))
+
+    def prepare_playback(self, role: Role, kept: Path, answer_to_probes: "array[int]") -> None:
+        """Have an arm load a recording's `kept` model files, and play recorded outputs back once it is started."""
+        folder = self._weights[role] = Path(self._scratch.name, f"{role}-model")
+        write_playback_folder(kept, self._resolved.leg.arm(role), folder)
+        Mailbox(self._new_mailbox(role)).start_playback(answer_to_probes)
+
+    def _new_mailbox(self, role: Role) -> Path:
+        folder = self.mailboxes[role] = Path(self._scratch.name, f"{role}-mailbox")
+        folder.mkdir()
+        return folder
 
     async def fetch_weights(self, roles: Collection[Role]) -> None:
         """Download the weights that are not on disk. Call this before `reserve`, since a download can take an hour."""
@@ -125,10 +145,15 @@ class ArmPool:
         arm, gpus = self._resolved.leg.arm(role), self._gpus[role]
         await self._reservation.wait_until_idle(gpus, clear=self._resolved.leg.clear_gpus)
         if self._held:
-            launch = Launch(self._held.urls[role])
+            tokens = launches.preview(self._resolved, role, self.mailboxes.get(role)).tokens
+            launch = Launch(self._held.urls[role], tokens=tokens)
         else:
-            fetched = self._weights.get(role)
-            launch = launches.launch(self._resolved, role, gpus, self._ports.take, self._scratch.name, fetched)
+            if role in self._resolved.tokens.recorded and role not in self.mailboxes:
+                self._new_mailbox(role)
+            fetched, mailbox = self._weights.get(role), self.mailboxes.get(role)
+            launch = launches.launch(
+                self._resolved, role, gpus, self._ports.take, self._scratch.name, fetched, mailbox=mailbox
+            )
         environment = inherited(self._resolved.key_variables)
         environment["PATH"] = programs.search_path(arm.venv)
         if arm.api_key_env and arm.api_key_env in os.environ:
@@ -147,6 +172,8 @@ class ArmPool:
             where = f" on GPU {', '.join(str(gpu.number) for gpu in gpus)}" if gpus else ""
             if arm.device == "cpu":
                 where = " on the CPU"
+            if self._resolved.plans[role].backend == "playback":
+                where = " over the recorded tokens"
             self._note(f"starting {self._resolved.leg.title(role)}{where}")
         with naming_arm(self._resolved, role):
             health = arm_health(self._resolved, role, launch, self._client)
@@ -172,11 +199,13 @@ class ArmPool:
         return record
 
     async def stop(self, role: Role) -> None:
-        """Stop the arm, and give back the GPUs that the other arm will not need."""
+        """Stop the arm, and give back the GPUs that the other arm will not need. The last arm gives back the host."""
         if role in self._running:
             await self._running[role].stop()
         self._gpus.pop(role, None)
         self._reservation.keep_only([gpu for gpus in self._gpus.values() for gpu in gpus])
+        if not self._gpus:
+            self._reservation.release()
 
     async def close(self) -> None:
         await asyncio.gather(*(running.stop() for running in self._running.values()))

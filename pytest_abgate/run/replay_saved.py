@@ -25,6 +25,8 @@ async def replay_saved(
         )
     if resolved.leg.baseline is None:
         raise InputError("replay needs a baseline as its control, and this leg has none.")
+    if resolved.tokens.idle:
+        raise InputError("replay needs both arms to serve the model. Add --set mode=concurrent, or use --leg-from.")
     if not saved.manifest().rules.tapped:
         raise InputError(
             f"there is nothing to replay: the calls of {saved.path} did not pass the tap, so none is on record."

@@ -1,14 +1,17 @@
 """The ways in which a run is judged, one file each. No other package asks which of them a run has."""
 
 from pytest_abgate.records import Manifest
+from pytest_abgate.scoring.cross_checked import CrossChecked
 from pytest_abgate.scoring.exact import Exact
 from pytest_abgate.scoring.floor import Floor
 from pytest_abgate.scoring.paired import Paired
 from pytest_abgate.scoring.protocol import Scoring
+from pytest_abgate.scoring.recorded import Recorded
+from pytest_abgate.scoring.shadow import Shadow
 from pytest_abgate.scoring.speed import Speed
 from pytest_abgate.summary import Summary
 
-_SCORINGS: tuple[type[Scoring], ...] = (Speed, Floor, Exact, Paired)
+_SCORINGS: tuple[type[Scoring], ...] = (Recorded, Shadow, CrossChecked, Speed, Floor, Exact, Paired)
 """The first that applies to a run judges it."""
 
 

@@ -6,10 +6,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from pytest_abgate.diagnose.failed_requests import CONNECTION_ERROR
-from pytest_abgate.diagnose.pairs import SAY_NOTHING_OF_THE_REPLY, Cause, Pair
-from pytest_abgate.records import ROLES, Cases, Episode, Manifest
+from pytest_abgate.diagnose.pairs import SAY_NOTHING_OF_THE_REPLY, Cause, FaultAtTurn, Pair
+from pytest_abgate.records import ROLES, Cases, Episode, Manifest, Role
+from pytest_abgate.scoring.defects import DefectGroup, DefectGroups, DefectStatus, Instance
 from pytest_abgate.scoring.faults import FaultsSeen
-from pytest_abgate.scoring.protocol import BugReports, Evidence, Scoring, Table, TranscriptOf, TurnsOf
+from pytest_abgate.scoring.protocol import BugReports, Details, Evidence, Scoring, Table, TurnsOf
 from pytest_abgate.stats.faults import Excess, excess_faults
 from pytest_abgate.stats.verdict import State, describe_excess
 from pytest_abgate.summary import CaseCounts, Summary, VerdictSummary
@@ -45,29 +46,37 @@ class Exact(Scoring):
     def judge(self, baseline: Episode | None, candidate: Episode, turns_of: TurnsOf) -> Pair:
         """Let the candidate lose a case to any defect that the baseline does not show, even if both fail the case."""
         pair = super().judge(baseline, candidate, turns_of)
-        excused = {(each.fault.name, each.fault.kind) for each in pair.sightings["baseline"]}
-        own = [
-            each
-            for each in pair.sightings["candidate"]
-            if (each.fault.name, each.fault.kind) not in excused and each.fault.name not in SAY_NOTHING_OF_THE_REPLY
-        ]
+        excused = _defects_of(pair, "baseline")
+        own = [each for defect, each in _defects_of(pair, "candidate").items() if defect not in excused]
         if not own or candidate.reward:
             return pair
         # A known defect must not hide a new one in the same reply.
-        first = next((each for each in own if not self._is_known(pair, each.fault.name)), own[0])
+        first = next((each for each in own if not self._is_known(pair, each.fault.name, each.fault.kind)), own[0])
         return dataclasses.replace(pair, cause=Cause.of(first), ruling="lost")
 
-    def _is_known(self, pair: Pair, fault: str) -> bool:
-        listed = [each.fault for each in self._cases.known if pair.key.task in each.cases]
+    def _is_known(self, pair: Pair, fault: str, kind: str | None) -> bool:
         if pair.damaged:
-            return bool(listed)
-        return None in listed or fault in (*listed, *self.rules.known_faults)
+            return any(pair.key.task in each.cases for each in self._cases.known)
+        listed = [each for each in self._cases.known if each.pattern is None or pair.key.task in each.cases]
+        is_listed = any(each.fault in (None, fault) and each.kind in (None, kind) for each in listed)
+        return is_listed or fault in self.rules.known_faults
+
+    def defects(self, pairs: Sequence[Pair]) -> list[DefectGroup]:
+        groups = DefectGroups()
+        for pair in pairs:
+            seen = {role: _defects_of(pair, role) if pair.reward(role) == 0 else {} for role in ROLES}
+            for (name, kind), each in (seen["baseline"] | seen["candidate"]).items():
+                status: DefectStatus = "known" if self._is_known(pair, name, kind) else "new"
+                if (name, kind) in seen["baseline"]:
+                    status = "shared" if (name, kind) in seen["candidate"] else "mended"
+                groups.add(name, kind, status, Instance(pair.key, None, (each.turn,), each.fault.detail))
+        return groups.in_order()
 
     def status(self, pair: Pair) -> str | None:
         if pair.outcome == "unscored":
             return None
         if pair.cause:
-            return KNOWN if self._is_known(pair, pair.cause.name) else NEW
+            return KNOWN if self._is_known(pair, pair.cause.name, pair.cause.kind) else NEW
         if pair.outcome != "even":
             return BOTH_FAIL if pair.outcome == "both 0" else BASELINE_FAILS
         if pair.key.task in self._cases.open:
@@ -147,7 +156,7 @@ class Exact(Scoring):
             )
             for name, counts in groups.items()
         }
-        return {"cases": cases}
+        return {"cases": cases, "defects": tuple(each.summary() for each in self.defects(evidence.pairs))}
 
     @staticmethod
     def table(summary: Summary) -> Table:
@@ -166,28 +175,28 @@ class Exact(Scoring):
         rows["all"] = [sum(column) for column in zip(*rows.values(), strict=True)]
         return [header, *([name, *map(str, row)] for name, row in rows.items())]
 
-    def explanation(self, pair: Pair, transcript_of: TranscriptOf) -> list[str]:
+    def explanation(self, pair: Pair, details: Details) -> list[str]:
         status = self.status(pair)
         if status is None:
-            return super().explanation(pair, transcript_of)
+            return super().explanation(pair, details)
         if status == EXACT:
             return []
-        return [f"{label}: {text}" for label, text in self._bug_report(pair, transcript_of)]
+        return [f"{label}: {text}" for label, text in self._bug_report(pair, details)]
 
-    def bug_reports(self, pairs: Sequence[Pair], transcript_of: TranscriptOf) -> BugReports | None:
+    def bug_reports(self, pairs: Sequence[Pair], details: Details) -> BugReports | None:
         reports: BugReports = {}
         for status, title in _FAILURE_TITLES.items():
             for defect, group in self._by_defect(pairs, status).items():
                 heading = f"{title}: {_described(defect, group)}"
-                reports[heading] = {pair.key: self._bug_report(pair, transcript_of) for pair in group}
+                reports[heading] = {pair.key: self._bug_report(pair, details) for pair in group}
         return reports
 
-    def _bug_report(self, pair: Pair, transcript_of: TranscriptOf) -> list[tuple[str, str]]:
+    def _bug_report(self, pair: Pair, details: Details) -> list[tuple[str, str]]:
         """All that a parser's author needs to know of one case, as labelled texts."""
-        entries = list(transcript_of("candidate", pair.key).evidence.items())
+        entries = list(details.transcript("candidate", pair.key).evidence.items())
         versions = []
         for role in ROLES:
-            arm, transcript = self.manifest.arm(role), transcript_of(role, pair.key)
+            arm, transcript = self.manifest.arm(role), details.transcript(role, pair.key)
             for label, text in transcript.evidence.items():
                 if label != "request" and (label, text) not in entries:
                     entries.append((f"{label}, on {arm.name}", text))
@@ -203,6 +212,15 @@ class Exact(Scoring):
 
     def instead_of_a_plan(self) -> str | None:
         return f"{len(self.manifest.pairs)} tests. One failure decides, and it needs no GPU or simulator."
+
+
+def _defects_of(pair: Pair, role: Role) -> dict[Defect, FaultAtTurn]:
+    """The first sighting of each defect in an arm's reply."""
+    found: dict[Defect, FaultAtTurn] = {}
+    for each in pair.sightings[role]:
+        if each.fault.name not in SAY_NOTHING_OF_THE_REPLY:
+            found.setdefault((each.fault.name, each.fault.kind), each)
+    return found
 
 
 def _described(defect: Defect, pairs: Sequence[Pair]) -> str:
@@ -236,7 +254,8 @@ def _mended(pairs: Sequence[Pair], cases: Cases) -> Iterator[str]:
     """Report the known failures that pass now, or that match no test."""
     differing = {pair.key.task for pair in pairs if pair.key.task in cases.open and pair.divergence}
     passed = {pair.key.task for pair in pairs if pair.reward("candidate") == 1} - differing
-    for known in cases.known:
+    # An entry that names no case may be meant for the cross-check, which reads the same file.
+    for known in (each for each in cases.known if each.pattern):
         passing = [case for case in known.cases if case in passed]
         if not known.cases:
             yield f'the known failure "{known.pattern}" matches no test. Correct it, or remove it'

@@ -4,14 +4,18 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from pytest_abgate.diagnose.pairs import CHOSE_DIFFERENTLY, INPUTS_DIFFERED, Pair
+from pytest_abgate.diagnose.pairs import CHOSE_DIFFERENTLY, INPUTS_DIFFERED, SAMPLED_DIFFERENTLY, Pair
 from pytest_abgate.diagnose.replay import describe_drift, drift_gaps, lost_its_calls, replay_faults
 from pytest_abgate.records import ROLES, Fault, PairKey, Replayed, Role
 from pytest_abgate.stats.faults import excess_faults
 
 Advice = Callable[[str], str | None]
 """Says what to check on the candidate for a fault, given its name."""
-_NO_CAUSE = {CHOSE_DIFFERENTLY: "; no fault was seen", INPUTS_DIFFERED: "; no cause can be told"}
+_NO_CAUSE = {
+    CHOSE_DIFFERENTLY: "; no fault was seen",
+    INPUTS_DIFFERED: "; no cause can be told",
+    SAMPLED_DIFFERENTLY: "; the frontends are not at fault",
+}
 
 
 @dataclass

@@ -6,7 +6,7 @@ from pytest_abgate.records import Manifest
 from pytest_abgate.scoring.protocol import Evidence, Scoring, Table
 from pytest_abgate.scoring.score_table import score_table
 from pytest_abgate.stats.figures import Domains, Figure
-from pytest_abgate.stats.scores import Comparison, Scores
+from pytest_abgate.stats.scores import Comparison
 from pytest_abgate.stats.verdict import points
 from pytest_abgate.summary import Figures, Summary, VerdictSummary
 
@@ -21,15 +21,7 @@ class Floor(Scoring):
         return manifest.baseline is None
 
     def compare(self, rewards: Domains) -> Comparison:
-        """Compare the lone arm with itself, and keep only the candidate's side of each figure."""
-
-        def own(scores: Scores) -> Scores:
-            pass_at = {k: Figure(candidate=figure.candidate) for k, figure in scores.pass_at.items()}
-            return scores.model_copy(update={"pass_at": pass_at})
-
-        comparison = super().compare(rewards)
-        domains = {name: own(scores) for name, scores in comparison.domains.items()}
-        return comparison.model_copy(update={"domains": domains, "overall": own(comparison.overall)})
+        return super().compare(rewards).only_for("candidate")
 
     def verdict(self, evidence: Evidence) -> VerdictSummary:
         return lone_verdict(self.candidate_scores(evidence), self.rules.floors, evidence.gaps)

@@ -8,7 +8,7 @@ from pytest_abgate.scoring.protocol import Evidence, Scoring, Table
 from pytest_abgate.scoring.score_table import score_table
 from pytest_abgate.stats.faults import ANY, excess_faults
 from pytest_abgate.stats.figures import Figure
-from pytest_abgate.stats.verdict import all_zero_gap, decide, interval, points
+from pytest_abgate.stats.verdict import Verdict, all_zero_gap, decide, interval, points
 from pytest_abgate.summary import Figures, Summary, VerdictSummary
 
 
@@ -23,16 +23,17 @@ class Paired(Scoring):
 
     def verdict(self, evidence: Evidence) -> VerdictSummary:
         comparison, faults = evidence.comparison, evidence.faults
-        ignored = [*self.faults.findings, *self.rules.known_faults]
+        ignored = self.ignored_faults(evidence)
         excess = excess_faults(faults.by_task["baseline"], faults.by_task["candidate"], ignored)
         verdict = decide(
             comparison,
             self.rules.tolerance,
             faults=excess,
             gaps=evidence.gaps,
-            doubts=list(_doubts(evidence, ignored)),
+            doubts=list(baseline_doubts(evidence, ignored)),
             stopped_after=evidence.stopped_after,
         )
+        verdict = self.reconsider(verdict, evidence)
         causes = dict(loss_causes(evidence.pairs, self.advice))
         for each in excess:
             if each.fault != ANY and each.fault not in causes:
@@ -53,6 +54,14 @@ class Paired(Scoring):
             bare_rule=verdict.bare_rule,
         )
 
+    def ignored_faults(self, evidence: Evidence) -> list[str]:
+        """The faults whose counts decide nothing."""
+        return [*self.faults.findings, *self.rules.known_faults]
+
+    def reconsider(self, verdict: Verdict, evidence: Evidence) -> Verdict:
+        """Let evidence other than the statistics change the verdict."""
+        return verdict
+
     @staticmethod
     def table(summary: Summary) -> Table:
         return score_table(summary, ["delta", "95% interval", "won/lost"], _both_arms, _won_and_lost)
@@ -61,7 +70,7 @@ class Paired(Scoring):
         return None
 
 
-def _doubts(evidence: Evidence, ignored: Collection[str]) -> Iterator[str]:
+def baseline_doubts(evidence: Evidence, ignored: Collection[str]) -> Iterator[str]:
     """Yield the reasons why it proves little that the candidate matches this baseline."""
     tasks = evidence.comparison.overall.tasks
     deciding = {name: each for name, each in evidence.faults.by_task["baseline"].items() if name not in ignored}

@@ -8,7 +8,7 @@ from pytest_abgate.diagnose.pairs import Cause, Outcome, Pair
 from pytest_abgate.errors import InputError
 from pytest_abgate.records import Episode, Manifest
 from pytest_abgate.scoring.floor import lone_verdict
-from pytest_abgate.scoring.protocol import Evidence, Scoring, Table, TranscriptOf, TurnsOf
+from pytest_abgate.scoring.protocol import Details, Evidence, Scoring, Table, TurnsOf
 from pytest_abgate.stats.figures import Domains
 from pytest_abgate.stats.scores import Comparison
 from pytest_abgate.stats.speed import Change, change
@@ -114,8 +114,8 @@ class Speed(Scoring):
                 rows.append([concurrency, arm.name, *(_cell(getattr(level, role), key) for key in keys), moved])
         return rows
 
-    def explanation(self, pair: Pair, transcript_of: TranscriptOf) -> list[str]:
-        lines = super().explanation(pair, transcript_of)
+    def explanation(self, pair: Pair, details: Details) -> list[str]:
+        lines = super().explanation(pair, details)
         repeats = []
         for role in self.manifest.roles:
             episode = pair.episode(role)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from pytest_abgate.diagnose.pairs import Pair
 from pytest_abgate.diagnose.signs import Signs
-from pytest_abgate.records import Manifest, Role
+from pytest_abgate.records import ROLES, Manifest, Role
 from pytest_abgate.stats.scores import Comparison
 from pytest_abgate.stats.verdict import all_zero_gap
 
@@ -15,7 +15,7 @@ def nothing_measured(manifest: Manifest, pairs: Sequence[Pair], comparison: Comp
     reference = manifest.roles[0]
     signs = [pair.signs[reference] for pair in pairs if reference in pair.signs]
     reasons: dict[str, Sequence[Role]] = dict.fromkeys(broken_reference(reference, signs, "episodes"), (reference,))
-    if manifest.baseline:
+    if manifest.players == ROLES:
         reasons |= dict.fromkeys(all_zero_gap(comparison, manifest.rules.all_zero_from), manifest.roles)
     return reasons | dict.fromkeys(_plainest_case_failed(manifest, pairs), manifest.roles)
 

@@ -1,8 +1,10 @@
 """What the scripted agent means to say, before any family's markup."""
 
+import itertools
 import json
 import os
 import random
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from .cue import Cue, Output, ToolCall
@@ -58,6 +60,13 @@ def answer(cue: Cue | None, turns_taken: int, settings: Settings) -> Output:
         calls=(call,),
         closes_think=not unclosed,
     )
+
+
+def possible_answers(cue: Cue | None, turns_taken: int) -> Iterator[Output]:
+    """Everything that the agent may answer at this point, whatever the rates of its `script` table are."""
+    for wrong_action, unclosed_think, text_before_call in itertools.product((0.0, 1.0), repeat=3):
+        quirks = {"unclosed_think": unclosed_think, "text_before_call": text_before_call}
+        yield answer(cue, turns_taken, Settings(wrong_action=wrong_action, quirks=quirks))
 
 
 def _mistaken(call: ToolCall) -> ToolCall:

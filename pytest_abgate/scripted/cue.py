@@ -35,6 +35,8 @@ class Output:
     """Text that follows the calls."""
     verbatim: str | None = None
     """The exact text to write, for a case that spells out its own markup."""
+    starts_in_reasoning: bool = False
+    """Whether `verbatim` lacks the tag that opens the reasoning, because a prompt held that."""
 
 
 @dataclass(frozen=True)

@@ -42,7 +42,7 @@ class Family:
     def write(self, output: Output, *, think_is_open: bool = False) -> str:
         """Write an output in the family's markup. `think_is_open` says that the prompt has opened the reasoning."""
         if output.verbatim is not None:
-            return output.verbatim
+            return THINK + output.verbatim if output.starts_in_reasoning and not think_is_open else output.verbatim
         thought = ""
         if output.reasoning or think_is_open:
             opening = "" if think_is_open else THINK

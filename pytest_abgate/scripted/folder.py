@@ -116,7 +116,8 @@ def _documents(card: ModelCard, tokenizer: Json) -> dict[str, Json]:
     }
 
 
-def _plugin_files() -> dict[str, str]:
+def plugin_files() -> dict[str, str]:
+    """The files of our vLLM plugin, by their paths within a model's folder."""
     info = f"{PLUGIN}/{_PACKAGE}-0.dist-info"
     return {
         f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {_PACKAGE}\nVersion: 0\n",
@@ -138,7 +139,7 @@ def model_folder(cache: Path, family: Family, card: ModelCard, real: Path | None
         source = o200k.find()
     if card.vocabulary == "o200k" and source is None:
         raise UnusableError(f"harmony needs {o200k.FILE}. Put it in a folder, and name that in {o200k.FOLDER_VARIABLE}")
-    files = _plugin_files()
+    files = plugin_files()
     recipe = json.dumps([files, dataclasses.asdict(card)]).encode() + (source.read_bytes() if source else b"")
     # Not after the family: SMG picks parsers from a path's words when the leg names none.
     folder = cache / "scripted" / hashlib.sha256(recipe).hexdigest()[:12]

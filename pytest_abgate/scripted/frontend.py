@@ -1,15 +1,22 @@
 """A faultless frontend: it turns what the scripted model means straight into Chat Completions, with no parser."""
 
+import contextlib
 import json
 import uuid
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from . import template
+from . import sampling, template
+from .agent import possible_answers
 from .cue import Cue, Output, last_cue
+from .mailbox import Mailbox
 from .model import Model
 
 Json = dict[str, Any]
+
+
+class UnreadableError(Exception):
+    """A recorded output is nothing that the scripted model would write in answer to its request."""
 
 
 def prompt_of(request: Mapping[str, Any], model: Model) -> str | None:
@@ -28,17 +35,39 @@ def cue_of(request: Mapping[str, Any]) -> tuple[Cue | None, int]:
     return None, 0
 
 
-def agent_completion(request: Mapping[str, Any], model: Model) -> Json:
+def agent_completion(
+    request: Mapping[str, Any], model: Model, mailbox: Mailbox | None = None, ticket: str = ""
+) -> Json:
+    """Answer as the agent. With a mailbox, the turn's ids are reported there under the request's ticket."""
     prompt, forced = prompt_of(request, model), request.get("tool_choice") not in (None, "auto", "none")
-    output = model.intend(*cue_of(request), prompt, constrained=forced, name=str(request.get("model")))
+    if mailbox and mailbox.plays_back and ticket:
+        output = _meaning_of(mailbox.ordered(ticket).output.tolist(), request, model, prompt or "")
+    else:
+        output = model.intend(*cue_of(request), prompt, constrained=forced, name=str(request.get("model")))
+    if mailbox and prompt is not None:
+        ids = model.encode(model.write(output, prompt))[: _token_limit(request)]
+        with contextlib.suppress(OSError):
+            mailbox.report(ticket, model.encode(prompt), ids, sampling.of_request(request))
     return completion(request, output, model, prompt)
+
+
+def _meaning_of(ids: list[int], request: Mapping[str, Any], model: Model, prompt: str) -> Output:
+    """Find what the scripted model meant by these ids, among all that it could have answered to the request."""
+    for output in possible_answers(*cue_of(request)):
+        if model.encode(model.write(output, prompt))[: _token_limit(request)] == ids:
+            return output
+    raise UnreadableError("a scripted arm has no parser, and cannot tell what was meant by this output")
+
+
+def _token_limit(request: Mapping[str, Any]) -> int | None:
+    return request.get("max_completion_tokens") or request.get("max_tokens") or None
 
 
 def completion(request: Mapping[str, Any], output: Output, model: Model, prompt: str | None) -> Json:
     """Build the completion that holds this output, cut short if the request's token limit demands it."""
     written = model.write(output, prompt or "")
-    generated = len(model.vocabulary.encode(written))
-    limit = request.get("max_completion_tokens") or request.get("max_tokens") or generated
+    generated = len(model.encode(written))
+    limit = _token_limit(request) or generated
     if limit < generated:
         reached = len(model.first_tokens(written, limit)) - max(written.find(output.reasoning), 0)
         output = Output(reasoning=output.reasoning[: max(reached, 0)])
@@ -57,7 +86,7 @@ def completion(request: Mapping[str, Any], output: Output, model: Model, prompt:
         ]
     usage = {"completion_tokens": min(generated, limit)}
     if prompt is not None:
-        usage["prompt_tokens"] = len(model.vocabulary.encode(prompt))
+        usage["prompt_tokens"] = len(model.encode(prompt))
         usage["total_tokens"] = sum(usage.values())
     finish = "tool_calls" if calls else "stop"
     if limit < generated:

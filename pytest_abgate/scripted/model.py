@@ -2,6 +2,7 @@
 
 import base64
 import dataclasses
+import functools
 import json
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -67,6 +68,8 @@ class Model:
             self.vocabulary = o200k.load(folder / o200k.FILE)
         else:
             self.vocabulary = ByteVocabulary.with_markup(self.family.tokens)
+        self.encode = functools.lru_cache(maxsize=4)(self.vocabulary.encode)
+        """Encodes a text. One turn's prompt is needed both to count it and to record it."""
         self.end = self.vocabulary.encode(card.ends[0])[0]
         self._given: dict[str, dict[str, str]] = {}
 

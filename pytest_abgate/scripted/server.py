@@ -15,6 +15,7 @@ from . import customer, frontend, routed
 from .cue import TASK_HEADER
 from .families import FAMILIES
 from .folder import generated_card
+from .mailbox import CANNOT_READ, HEADER, Mailbox
 from .model import Model
 
 
@@ -24,11 +25,14 @@ def plain_model() -> Model:
 
 
 def application(name: str, model: Model, playbooks: Mapping[str, Any]) -> web.Application:
-    def answer(request: Mapping[str, Any], party: str | None, task: str | None) -> dict[str, Any]:
+    mailbox = Mailbox.from_environment()
+
+    def answer(request: Mapping[str, Any], party: str | None, headers: Mapping[str, str]) -> dict[str, Any]:
+        task = headers.get(TASK_HEADER)
         if verdict := routed.classification(request, model.settings):
             output = verdict
         elif party is None or task is None or playbooks[task] is None:
-            return frontend.agent_completion(request, model)
+            return frontend.agent_completion(request, model, mailbox, headers.get(HEADER, ""))
         elif party == "judge":
             output = customer.judge_turn(playbooks[task])
         else:
@@ -39,7 +43,9 @@ def application(name: str, model: Model, playbooks: Mapping[str, Any]) -> web.Ap
     async def complete(http: web.Request) -> web.Response:
         try:
             request = await http.json()
-            whole = answer(request, http.match_info.get("party"), http.headers.get(TASK_HEADER))
+            whole = answer(request, http.match_info.get("party"), http.headers)
+        except frontend.UnreadableError as error:
+            return web.json_response({"error": {"message": str(error)}}, status=CANNOT_READ)
         except (ValueError, LookupError, TypeError, jinja2.TemplateError) as error:
             return web.json_response({"error": {"message": f"not a usable request: {error!r}"}}, status=400)
         await asyncio.sleep(model.settings.delay)

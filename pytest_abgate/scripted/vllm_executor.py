@@ -5,11 +5,14 @@ import time
 from collections import deque
 from concurrent.futures import Future
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from vllm.v1.executor.abstract import Executor
 from vllm.v1.outputs import ModelRunnerOutput
 
+from . import model_facts, sampling
+from .mailbox import Mailbox
 from .model import Grammar, Model
 
 _ANSWERS: dict[str, Any] = {
@@ -36,7 +39,13 @@ class ScriptedExecutor(Executor):  # type: ignore[misc]
 
     def _init_executor(self) -> None:
         self._model = Model.load(self.model_config.model)
+        self._end = self._model.end
         self._requests: dict[str, _Request] = {}
+
+    def _begin(self, new: Any, unread: int) -> _Request:
+        """Decide what to write for a new request."""
+        output, chunk = self._model.generate(new.prompt_token_ids, self._grammar(new.sampling_params))
+        return _Request(unread, deque(output), chunk, time.monotonic() + self._model.settings.delay)
 
     def check_health(self) -> None:
         """Do nothing, since there is no worker that could fail."""
@@ -51,10 +60,7 @@ class ScriptedExecutor(Executor):  # type: ignore[misc]
         for finished in scheduler_output.finished_req_ids:
             self._requests.pop(finished, None)
         for new in scheduler_output.scheduled_new_reqs:
-            output, chunk = self._model.generate(new.prompt_token_ids, self._grammar(new.sampling_params))
-            unread = len(new.prompt_token_ids) - new.num_computed_tokens
-            due = time.monotonic() + self._model.settings.delay
-            self._requests[new.req_id] = _Request(unread, deque(output), chunk, due)
+            self._requests[new.req_id] = self._begin(new, len(new.prompt_token_ids) - new.num_computed_tokens)
 
         tokens: list[list[int]] = []
         pause = 0.0
@@ -67,19 +73,36 @@ class ScriptedExecutor(Executor):  # type: ignore[misc]
                 tokens.append([])
             else:
                 step = [request.output.popleft() for _ in range(min(request.chunk, len(request.output)))]
-                tokens.append(step or [self._model.end])
+                tokens.append(step or [self._end])
         if pause:
             time.sleep(pause)
         names = list(scheduler_output.num_scheduled_tokens)
         return _deliver(ModelRunnerOutput(req_ids=names, sampled_token_ids=tokens), non_block)
 
-    def _grammar(self, sampling: Any) -> Grammar | None:
-        if (asked := sampling.structured_outputs) is None:
+    def _grammar(self, parameters: Any) -> Grammar | None:
+        if (asked := parameters.structured_outputs) is None:
             return None
         schema = json.loads(asked.json) if isinstance(asked.json, str) else asked.json
         # An engine without a reasoning parser cannot tell where reasoning ends, so it enforces the grammar throughout.
         waits = bool(self.vllm_config.structured_outputs_config.reasoning_parser)
         return Grammar(schema, from_first_token=schema is not None and not waits)
+
+
+class PlaybackExecutor(ScriptedExecutor):
+    """A vLLM executor that writes recorded tokens, and reports the prompt and the settings that it got."""
+
+    def _init_executor(self) -> None:
+        mailbox = Mailbox.from_environment()
+        assert mailbox is not None
+        self._mailbox = mailbox
+        self._end = next(iter(model_facts.end_ids(Path(self.model_config.model))), 0)
+        self._requests = {}
+
+    def _begin(self, new: Any, unread: int) -> _Request:
+        output = self._mailbox.ordered(new.req_id).output
+        settings = sampling.of_vllm(new.sampling_params, self.model_config.max_model_len - len(new.prompt_token_ids))
+        self._mailbox.report(new.req_id, new.prompt_token_ids, output, settings)
+        return _Request(unread, deque(output), chunk=1, due=0.0)
 
 
 def _deliver(value: Any, non_block: bool) -> Any:

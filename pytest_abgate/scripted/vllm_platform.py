@@ -4,6 +4,8 @@ from typing import Any
 
 from vllm.platforms.interface import Platform, PlatformEnum
 
+from .mailbox import Mailbox
+
 
 class ScriptedPlatform(Platform):  # type: ignore[misc]
     """A vLLM platform that needs no device, and has vLLM use the scripted executor."""
@@ -19,7 +21,8 @@ class ScriptedPlatform(Platform):  # type: ignore[misc]
 
     @classmethod
     def check_and_update_config(cls, vllm_config: Any) -> None:
-        vllm_config.parallel_config.distributed_executor_backend = f"{__package__}.vllm_executor.ScriptedExecutor"
+        executor = "PlaybackExecutor" if Mailbox.from_environment() else "ScriptedExecutor"
+        vllm_config.parallel_config.distributed_executor_backend = f"{__package__}.vllm_executor.{executor}"
         vllm_config.cache_config.enable_prefix_caching = False
         scheduler = vllm_config.scheduler_config
         scheduler.async_scheduling = False

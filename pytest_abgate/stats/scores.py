@@ -2,7 +2,7 @@
 
 import math
 
-from pytest_abgate.records import Record
+from pytest_abgate.records import Record, Role
 from pytest_abgate.stats.figures import Domains, Figure, TaskRewards, column, figure, pass_k
 from pytest_abgate.stats.signflip import p_value
 
@@ -40,6 +40,16 @@ class Comparison(Record):
 
     def label(self, k: int) -> str:
         return f"pass^{k}" if self.binary else "mean reward"
+
+    def only_for(self, role: Role) -> "Comparison":
+        """Keep only one arm's side of each figure, in the comparison of a lone arm with itself."""
+
+        def own(scores: Scores) -> Scores:
+            pass_at = {k: Figure(**{role: getattr(each, role)}) for k, each in scores.pass_at.items()}
+            return scores.model_copy(update={"pass_at": pass_at})
+
+        domains = {name: own(scores) for name, scores in self.domains.items()}
+        return self.model_copy(update={"domains": domains, "overall": own(self.overall)})
 
 
 def score(domains: Domains, k: int) -> Comparison:

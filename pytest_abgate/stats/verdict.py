@@ -27,6 +27,8 @@ class Verdict(Record):
     """Things that are worth a look, but decide nothing."""
     bare_rule: bool | None
     """Whether pass^k simply fell by over 0.02, with no test."""
+    is_doubtful: bool = False
+    """Whether it proves little to match this baseline."""
     comparison: Comparison
 
 
@@ -72,8 +74,16 @@ def decide(
         reasons=tuple(reasons),
         findings=(*_domain_drops(comparison), *_baseline_behind(comparison)),
         bare_rule=None if last is None else -last > BARE_RULE_DROP,
+        is_doubtful=bool(doubts),
         comparison=comparison,
     )
+
+
+def conversations_for(tolerance: float) -> int | None:
+    """How many conversations without a difference rule out, at 95%, that more than `tolerance` of them have one."""
+    if tolerance <= 0:
+        return None
+    return math.ceil(math.log(0.05) / math.log(1 - tolerance)) if tolerance < 1 else 1
 
 
 def all_zero_gap(comparison: Comparison, from_tasks: int | None) -> list[str]:

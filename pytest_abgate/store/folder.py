@@ -16,6 +16,7 @@ from pytest_abgate.records import (
     Exchange,
     Job,
     Manifest,
+    PairCheck,
     PairKey,
     Replayed,
     Role,
@@ -23,9 +24,11 @@ from pytest_abgate.records import (
     Routing,
     Sample,
     Transcript,
+    TurnDetail,
+    TurnTokens,
     slug,
 )
-from pytest_abgate.store import journal
+from pytest_abgate.store import journal, token_files
 
 SAMPLES = TypeAdapter(list[Sample])
 
@@ -40,6 +43,8 @@ class RunFolder:
         self.samples_path = path / "replay-sample.json"
         self.replays_path = path / "replay.jsonl"
         self.router_path = path / "router.jsonl"
+        self.checks_path = path / "cross-check.jsonl"
+        self.models = path / "model"
         self.ending_path = path / "ending.json"
         self.job_path = path / "job.json"
         self.logs = path / "logs"
@@ -50,6 +55,12 @@ class RunFolder:
 
     def transcript_path(self, episode: Episode) -> Path:
         return self._episode_file("transcripts", episode, "json")
+
+    def tokens_path(self, episode: Episode) -> Path:
+        return self._episode_file("tokens", episode, "jsonl.xz")
+
+    def details_path(self, key: PairKey) -> Path:
+        return self.path / f"cross-check/{slug(key.domain)}/{key.name}.jsonl"
 
     def _episode_file(self, part: str, episode: Episode, suffix: str) -> Path:
         attempt = f".attempt{episode.attempt}" if episode.attempt > 1 else ""
@@ -96,6 +107,24 @@ class RunFolder:
             return Transcript.model_validate_json(self.transcript_path(episode).read_bytes())
         except (OSError, ValueError):
             return Transcript(damaged=True)
+
+    def tokens(self, episode: Episode) -> list[TurnTokens | None] | None:
+        """Read the token ids of each of this attempt's requests to the arm. None if the file is missing or damaged."""
+        try:
+            return token_files.decode(self.tokens_path(episode).read_bytes())
+        except (OSError, ValueError):
+            return None
+
+    def checks(self) -> dict[PairKey, PairCheck]:
+        """Read each pair's latest cross-check."""
+        return {row.key: row for row in journal.read(self.checks_path, PairCheck)}
+
+    def details(self, key: PairKey) -> list[TurnDetail]:
+        """Read a pair's turns whose replies differ. The list is empty if their file is missing or damaged."""
+        try:
+            return journal.read(self.details_path(key), TurnDetail)
+        except (OSError, InputError):
+            return []
 
     def samples(self) -> list[Sample] | None:
         """Read the requests chosen for the replay. This is None until the baseline has finished and they are drawn."""

@@ -53,6 +53,4 @@ class EpisodeSaver:
         return attempts
 
     def _write(self, batch: list[Callable[[], Attempt]]) -> list[Attempt]:
-        attempts = [make() for make in batch]
-        self._writer.add_episodes(attempts)
-        return attempts
+        return self._writer.add_episodes([make() for make in batch])

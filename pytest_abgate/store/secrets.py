@@ -10,7 +10,9 @@ from pytest_abgate.records import Record
 MASK = "[redacted]"
 _KEY_NAME = re.compile(r"API_?KEY|^HF_TOKEN$", re.IGNORECASE)
 _SECRET_NAME = re.compile(r"API_?KEY|(^|_)KEY$|TOKEN$|SECRET|PASSWORD|PASSWD", re.IGNORECASE)
-_OWN_FIELDS = frozenset(("arm", "blame", "mode", "outcome", "party", "phase", "scoring", "started", "state", "wire"))
+_OWN_FIELDS = frozenset(
+    ("arm", "blame", "mode", "outcome", "party", "phase", "played_by", "scoring", "started", "state", "wire")
+)
 """The fields of records whose values are words of ours."""
 
 

@@ -2,12 +2,13 @@
 
 import contextlib
 import fcntl
+import hashlib
 import io
 import lzma
 import os
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,13 +19,16 @@ from pytest_abgate.records import (
     Episode,
     Exchange,
     Manifest,
+    PairCheck,
     Record,
     Replayed,
     RouterCounts,
     Sample,
     Transcript,
+    TurnDetail,
+    TurnTokens,
 )
-from pytest_abgate.store import journal
+from pytest_abgate.store import journal, token_files
 from pytest_abgate.store.folder import SAMPLES, RunFolder
 from pytest_abgate.store.secrets import Secrets
 
@@ -35,11 +39,18 @@ _RESERVE_BYTES = 4 << 20
 
 
 class Attempt(NamedTuple):
-    """All that is saved of one attempt at an episode: its result, its model calls and its transcript."""
+    """All that is saved of one attempt at an episode: its result, its model calls, its transcript and its ids."""
 
     episode: Episode
     wire: Sequence[Exchange]
     transcript: Transcript
+    tokens: Sequence[TurnTokens | None] = ()
+    """The ids of each request to the arm, where they are recorded."""
+
+
+def _without_tokens(attempt: Attempt) -> Attempt:
+    episode = attempt.episode.model_copy(update={"unrecorded": attempt.episode.agent.calls})
+    return attempt._replace(episode=episode, tokens=())
 
 
 def _create(path: Path) -> io.FileIO:
@@ -116,7 +127,7 @@ class RunWriter(RunFolder):
             self.logs.mkdir(exist_ok=True)
             self.write_manifest(manifest)
             self.ending_path.unlink(missing_ok=True)
-            for path in (self.episodes_path, self.replays_path, self.router_path):
+            for path in (self.episodes_path, self.replays_path, self.router_path, self.checks_path):
                 journal.mend(path)
             self.episodes_path.touch()
         except OSError as error:
@@ -132,10 +143,13 @@ class RunWriter(RunFolder):
     def write_manifest(self, manifest: Manifest) -> None:
         self.write_record(self.manifest_path, manifest)
 
-    def add_episodes(self, attempts: Sequence[Attempt]) -> None:
-        """Save these attempts. The journal's lines are written last, so every episode that it names is whole."""
-        files = []
-        for episode, wire, transcript in attempts:
+    def add_episodes(self, attempts: Sequence[Attempt]) -> list[Attempt]:
+        """Save these attempts, and return them as they were saved.
+
+        The journal's lines are written last, so every episode that it names is whole.
+        """
+        attempts, files = self._add_tokens(attempts), []
+        for episode, wire, transcript, _ in attempts:
             lines = "\n".join(map(self.secrets.masked_json, wire)).encode()
             # Each request repeats the one before, which gzip's window is too small to see.
             window = {"id": lzma.FILTER_LZMA2, "preset": 0, "dict_size": min(max(len(lines), 4096), 1 << 18)}
@@ -143,6 +157,34 @@ class RunWriter(RunFolder):
             files.append((self.transcript_path(episode), self.secrets.masked_json(transcript).encode()))
         _write_durably(files)
         self.add_to_journal([attempt.episode for attempt in attempts])
+        return attempts
+
+    def _add_tokens(self, attempts: Sequence[Attempt]) -> list[Attempt]:
+        """Save the attempts' token ids. If that fails, the episodes say so, and keep their scores."""
+        recorded = [each for each in attempts if each.tokens]
+        try:
+            _write_durably([(self.tokens_path(each.episode), token_files.encode(each.tokens)) for each in recorded])
+        except OSError:
+            return [_without_tokens(each) if each.tokens else each for each in attempts]
+        return list(attempts)
+
+    def add_model_files(self, files: Mapping[str, bytes]) -> str:
+        """Keep a model's small files, and return their folder's name. Arms that have the same files share it."""
+        digest = hashlib.sha256()
+        for name, data in sorted(files.items()):
+            digest.update(name.encode() + hashlib.sha256(data).digest())
+        folder = self.models / digest.hexdigest()[:12]
+        for name, data in files.items():
+            if not (folder / name).exists():
+                write_atomically(folder / name, data)
+        return folder.name
+
+    def add_check(self, check: PairCheck, details: Sequence[TurnDetail]) -> None:
+        """Save a pair's cross-check, which replaces any earlier one."""
+        if details:
+            lines = "".join(f"{self.secrets.masked_json(each)}\n" for each in details)
+            write_atomically(self.details_path(check.key), lines.encode())
+        self._append(self.checks_path, check)
 
     def add_to_journal(self, episodes: Sequence[Episode]) -> None:
         """Add only the episodes' lines. A line replaces any earlier line of the same attempt."""

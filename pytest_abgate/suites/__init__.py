@@ -6,9 +6,10 @@ from pytest_abgate.suites.conformance.suite import Conformance
 from pytest_abgate.suites.gym.suite import Gym
 from pytest_abgate.suites.lm_eval.suite import LmEval
 from pytest_abgate.suites.protocol import Suite
+from pytest_abgate.suites.recorded import Recorded
 from pytest_abgate.suites.tau2.suite import Tau2
 from pytest_abgate.suites.throughput.suite import Throughput
 
 
 def pytest_abgate_suites() -> list[Suite[Any]]:
-    return [Tau2(), Conformance(), Gym(), LmEval(), Throughput()]
+    return [Tau2(), Conformance(), Gym(), LmEval(), Throughput(), Recorded()]

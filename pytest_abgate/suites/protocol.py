@@ -12,7 +12,8 @@ from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
 from pydantic import JsonValue
 
 from pytest_abgate.legs.schema import Leg
-from pytest_abgate.records import Cases, Harness, Party, Role
+from pytest_abgate.records import Cases, Harness, PairKey, Party, Role
+from pytest_abgate.store.recording import Recording
 from pytest_abgate.suites.endings import EpisodeResult
 from pytest_abgate.suites.saved import Saved
 from pytest_abgate.tap.endpoint import Endpoint
@@ -56,6 +57,8 @@ class Catalog:
     """Whether the rewards are throughputs, which are judged by the spread of their repeats."""
     tapped: bool = True
     """Whether model calls pass the tap. False if the harness calls the arms itself, so that no wire is recorded."""
+    only_pairs: Collection[PairKey] | None = None
+    """The pairs that exist, where a task may lack some of its trials."""
 
 
 class SharedWorker(NamedTuple):
@@ -143,6 +146,13 @@ class Suite(Generic[Keys]):
     """
     needs_a_floor_alone: ClassVar[bool] = True
     """Whether a leg without a baseline must set `min_score`, because its figures would otherwise be of no use."""
+    records_tokens: ClassVar[bool] = True
+    """Whether a run of this suite may record its turns' token ids, and cross-check them."""
+    own_keys: ClassVar[tuple[str, ...]] = ()
+    """The keys that do not carry over when the command line turns a leg of another suite into one of this suite.
+
+    If there are any, the keys that only the other suite has do not carry over either.
+    """
 
     def catalog(self, leg: Keys) -> Catalog:
         """List the leg's tasks. Raises `InputError` if the leg's keys cannot be used.
@@ -154,6 +164,10 @@ class Suite(Generic[Keys]):
     def player(self, leg: Keys, context: PlayerContext) -> Player:
         """Make the player for one arm. The run calls the player's `start` before its first episode."""
         raise NotImplementedError
+
+    def recording(self, leg: Keys) -> Recording | None:
+        """Return the recording that the run checks in place of playing episodes, or None if it plays them."""
+        return None
 
     def read(self, document: Any) -> Saved | None:
         """Read the parsed JSON of a result file for `abgate compare`. Return None if another harness wrote it."""

@@ -129,6 +129,9 @@ class Client:
             await asyncio.sleep(pause)
             retries += 1
 
+    def holds_a_key(self, body: bytes) -> bool:
+        return self._secrets.redact_bytes(body) != body
+
     def record(self, party: Party, wire: Wire, body: bytes, answer: Answer, *, shared: bool = False) -> Exchange:
         """Build the record of one call. Keys are masked here, before any check can quote half a key from it."""
         return Exchange(

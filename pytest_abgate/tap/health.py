@@ -3,6 +3,7 @@
 import asyncio
 import dataclasses
 import math
+from collections.abc import Mapping
 
 from pytest_abgate.host.clock import running_time
 from pytest_abgate.tap.client import Client
@@ -57,8 +58,11 @@ class Health:
         self._good = asyncio.Event()
         self._check: asyncio.Task[Answer] | None = None
 
-    async def ask(self, body: bytes, timeout: float | None, wire: Wire) -> Answer:
+    async def ask(
+        self, body: bytes, timeout: float | None, wire: Wire, headers: Mapping[str, str] | None = None
+    ) -> Answer:
         """Send a real request to an arm, with retries."""
+        endpoint = dataclasses.replace(self.endpoint, headers={**self.endpoint.headers, **(headers or {})})
         events = []
 
         def heard(answer: Answer) -> None:
@@ -68,7 +72,7 @@ class Health:
 
         self._in_flight += 1
         try:
-            answer = await self._client.send(self.endpoint, body, timeout, wire=wire, rule=FOR_ARMS, heard=heard)
+            answer = await self._client.send(endpoint, body, timeout, wire=wire, rule=FOR_ARMS, heard=heard)
         finally:
             self._in_flight -= 1
         return dataclasses.replace(answer, connection_error=events[0]) if events else answer

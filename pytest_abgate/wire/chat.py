@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from pydantic import JsonValue
@@ -61,6 +61,8 @@ class ChatCompletions:
             parallel_calls=request.get("parallel_tool_calls") is not False,
             max_tokens=_count(request.get("max_completion_tokens") or request.get("max_tokens")),
             streamed=bool(request.get("stream")),
+            model=_text(request.get("model")) or None,
+            stop=_texts(request.get("stop")),
         )
 
     def read_reply(self, body: str) -> Reply | None:
@@ -93,6 +95,13 @@ class ChatCompletions:
 
     def streamed(self, body: str) -> str:
         return json.dumps({**loads(body), "stream": True, "stream_options": {"include_usage": True}})
+
+    def whole(self, body: str) -> str:
+        return json.dumps({key: each for key, each in loads(body).items() if key not in ("stream", "stream_options")})
+
+    def own_texts(self, body: str) -> list[str]:
+        request = _table(clipped(loads(body)))
+        return list(_own_texts([request.get("messages"), request.get("tools")], keys_too=False))
 
     def with_reasoning(self, body: str, reasoning: Sequence[str]) -> str:
         request = loads(body)
@@ -133,6 +142,23 @@ def read_saved_completion(saved: Mapping[str, Any]) -> Reply:
     """Read what a harness kept of a completion, which may be all of it or only its first choice."""
     choice = (_tables(saved.get("choices")) or [dict(saved)])[0]
     return read_choice({**choice, "message": _table(choice.get("message"))}) or Reply()
+
+
+def _own_texts(value: Any, *, keys_too: bool) -> Iterator[str]:
+    """Yield the texts that a client chose: all values but the API's own, and the names of properties and arguments."""
+    if isinstance(value, list):
+        for each in value:
+            yield from _own_texts(each, keys_too=keys_too)
+    elif isinstance(value, dict):
+        for key, each in value.items():
+            if keys_too:
+                yield key
+            if key == "arguments" and isinstance(each, str):
+                yield from _own_texts(clipped(loads(each)), keys_too=True)
+            if keys_too or key not in ("role", "type"):
+                yield from _own_texts(each, keys_too=key == "properties")
+    elif value is not None:
+        yield _text(value)
 
 
 def _joined(deltas: Sequence[Json]) -> Json:
@@ -176,6 +202,11 @@ def _text(value: Any) -> str:
     if value is None:
         return ""
     return value if isinstance(value, str) else json.dumps(value)
+
+
+def _texts(value: Any) -> tuple[str, ...]:
+    """Read a field that holds one text or a list of them."""
+    return tuple(each for each in (value if isinstance(value, list) else [value]) if each and isinstance(each, str))
 
 
 def _count(value: Any) -> int | None:

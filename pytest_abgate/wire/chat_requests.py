@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from pytest_abgate.records import Call
-from pytest_abgate.wire.json_text import Json
+from pytest_abgate.wire.json_text import Json, loads
 
 
 def request(model: str, messages: Sequence[Json], tools: Sequence[Json] = (), **fields: object) -> Json:
@@ -53,3 +53,15 @@ def named_choice(name: str) -> Json:
 def token_limit(tokens: int) -> Json:
     """The field that limits a reply's length."""
     return {"max_tokens": tokens}
+
+
+def parts_of(body: str) -> tuple[list[Json], list[Json], Json]:
+    """Take a request apart: its messages after any system prompt, its tools' functions, and the fields that matter.
+
+    The fields leave out those that a conformance case sets for itself, and the limit, which counts other tokens.
+    """
+    request = loads(body)
+    history = [each for each in request["messages"] if each.get("role") not in ("system", "developer")]
+    own = ("model", "messages", "tools", "stream", "stream_options", "seed", "max_tokens", "max_completion_tokens")
+    fields = {key: value for key, value in request.items() if key not in own}
+    return history, [each["function"] for each in request.get("tools") or ()], fields

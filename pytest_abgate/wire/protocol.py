@@ -46,5 +46,11 @@ class Wire(Protocol):
     def streamed(self, body: str) -> str:
         """The same request, asking for a stream that ends with its token counts."""
 
+    def whole(self, body: str) -> str:
+        """The same request, asking for one whole reply."""
+
+    def own_texts(self, body: str) -> list[str]:
+        """The texts that the client put into a request's conversation and tools, without the API's own words."""
+
     def with_reasoning(self, body: str, reasoning: Sequence[str]) -> str:
         """The same request, with these texts as the reasoning of the assistant's last earlier turns."""

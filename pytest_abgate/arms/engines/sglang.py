@@ -14,6 +14,7 @@ from pytest_abgate.errors import InputError
 from pytest_abgate.host.places import cached_file
 from pytest_abgate.host.ports import LOOPBACK
 from pytest_abgate.legs import values as v
+from pytest_abgate.wire.sglang_ids import SglangIds
 
 _DP_ATTENTION_PORTS = (13, *range(233, 240))
 """With DP attention, SGLang also binds the ports that lie this far above its own."""
@@ -63,7 +64,7 @@ class Sglang:
         frontend = flag("--tool-call-parser", arm.tool_parser) + flag("--reasoning-parser", arm.reasoning_parser)
         frontend += flag("--chat-template", _named_jinja(arm.chat_template))
         step = _step("sglang", arm, place, port, *frontend)
-        return Launch(local_url(port), (dataclasses.replace(step, ready_path="/health"),))
+        return Launch(local_url(port), (dataclasses.replace(step, ready_path="/health"),), tokens=SglangIds)
 
     def grpc_worker(self, arm: SglangArm, place: Place) -> Launch:
         if place.scripted:

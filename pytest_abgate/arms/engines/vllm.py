@@ -2,13 +2,16 @@
 
 import os
 import re
+from pathlib import Path
 
 from pytest_abgate.arms.engines.engine import EngineArm
 from pytest_abgate.arms.flags import flag, name_of, size_in, split_flags
 from pytest_abgate.arms.kind import Launch, Node, Place, Step, grpc_url, local_url
+from pytest_abgate.arms.model_files import is_scripted
 from pytest_abgate.arms.scripting import frontend_environment, script_environment
 from pytest_abgate.host.ports import LOOPBACK
 from pytest_abgate.scripted.folder import PLUGIN
+from pytest_abgate.wire.vllm_ids import VllmIds
 
 _NEEDS_GPU_OR_WEIGHTS = re.compile(
     r"-(tp|pp|dp|q|cc|O\d?)$|-cc\.|--([\w-]*parallel[\w-]*|gpu-memory-utilization|kv-[\w-]+|block-size|quantization|"
@@ -34,7 +37,7 @@ class Vllm:
             argv += ("--enable-auto-tool-choice", "--tool-call-parser", arm.tool_parser)
         argv += flag("--reasoning-parser", arm.reasoning_parser) + flag("--chat-template", arm.chat_template)
         step = Step("vllm", argv, port, _environment(arm, place), ready_path="/health", package="vllm")
-        return Launch(local_url(port), (step,), dropped)
+        return Launch(local_url(port), (step,), dropped, VllmIds)
 
     def grpc_worker(self, arm: EngineArm, place: Place) -> Launch:
         port = place.new_port()
@@ -57,7 +60,9 @@ def _command(arm: EngineArm, place: Place, port: int, *mode: str) -> tuple[tuple
     argv += ["--served-model-name", arm.model, "--host", LOOPBACK, "--port", str(port)]
     dropped = []
     for group in split_flags([*_sizes(arm, place), *_spanning(arm, place.node), *arm.engine_args]):
-        if place.scripted and _NEEDS_GPU_OR_WEIGHTS.match(name_of(group)):
+        # A real model's recorded files can be read in the mode that made its prompts.
+        is_kept = name_of(group) == "--tokenizer-mode" and place.playback and not is_scripted(Path(place.source))
+        if place.scripted and _NEEDS_GPU_OR_WEIGHTS.match(name_of(group)) and not is_kept:
             dropped.append(" ".join(group))
         else:
             argv += group
@@ -91,7 +96,7 @@ def _environment(arm: EngineArm, place: Place) -> dict[str, str]:
     environment |= arm.env
     if place.scripted:
         search_path = os.pathsep.join(filter(None, (f"{place.source}/{PLUGIN}", arm.env.get("PYTHONPATH"))))
-        environment |= script_environment(arm) | frontend_environment(place)
+        environment |= script_environment(arm, place) | frontend_environment(place)
         environment |= {"PYTHONPATH": search_path, "GLOO_SOCKET_IFNAME": "lo", "HF_HUB_OFFLINE": "1"}
         # With no accelerator to upset, the engine's process need not import vLLM a second time.
         environment.setdefault("VLLM_WORKER_MULTIPROC_METHOD", "fork")

@@ -3,7 +3,7 @@
 from typing import Any
 
 from pytest_abgate.arms.kind import Kind
-from pytest_abgate.arms.kinds import command, scripted, sglang, smg, switchyard, url, vllm
+from pytest_abgate.arms.kinds import command, recorded, scripted, sglang, smg, switchyard, url, vllm
 
 
 def pytest_abgate_arm_kinds() -> list[Kind[Any]]:
@@ -15,4 +15,5 @@ def pytest_abgate_arm_kinds() -> list[Kind[Any]]:
         command.Command(),
         url.Url(),
         scripted.Scripted(),
+        recorded.Recorded(),
     ]

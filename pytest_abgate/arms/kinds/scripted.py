@@ -1,9 +1,12 @@
 """The `scripted` kind: the built-in stand-in model, behind a faultless frontend."""
 
 from pytest_abgate.arms.kind import Kind, Launch, Place, Step, local_url, own_program
-from pytest_abgate.arms.scripting import script_environment
+from pytest_abgate.arms.scripting import family_for, script_environment
+from pytest_abgate.arms.tickets import through_mailbox
 from pytest_abgate.legs import values as v
 from pytest_abgate.legs.schema import Arm
+from pytest_abgate.scripted import mailbox
+from pytest_abgate.scripted.families import harmony
 
 
 class ScriptedArm(Arm):
@@ -23,4 +26,14 @@ class Scripted(Kind[ScriptedArm]):
     def launch(self, arm: ScriptedArm, place: Place) -> Launch:
         port = place.new_port()
         argv = own_program("scripted.server", place.source, "--served-model-name", arm.model, "--port", str(port))
-        return Launch(local_url(port), (Step("scripted", argv, port, script_environment(arm)),))
+        environment = script_environment(arm, place)
+        if place.mailbox:
+            environment[mailbox.VARIABLE] = place.mailbox
+        step = Step("scripted", argv, port, environment)
+        return Launch(local_url(port), (step,), tokens=through_mailbox(place.mailbox))
+
+    def cannot_record(self, arm: ScriptedArm) -> str | None:
+        return "a scripted arm cannot render harmony's prompts" if family_for(arm) is harmony.FAMILY else None
+
+    def cannot_play_back(self, arm: ScriptedArm) -> str | None:
+        return self.cannot_record(arm)

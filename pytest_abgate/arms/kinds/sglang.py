@@ -16,3 +16,6 @@ class Sglang(Kind[SglangArm]):
 
     def launch(self, arm: SglangArm, place: Place) -> Launch:
         return SGLANG.server(arm, place)
+
+    def cannot_record(self, arm: SglangArm) -> str | None:
+        return None

@@ -11,8 +11,9 @@ from pytest_abgate.arms.engines import ENGINES
 from pytest_abgate.arms.engines.engine import ENGINE_KEYS
 from pytest_abgate.arms.engines.sglang import SglangArm
 from pytest_abgate.arms.flags import flag
-from pytest_abgate.arms.kind import Kind, Launch, Place, Step, local_url
-from pytest_abgate.arms.scripting import builtin_worker, frontend_environment
+from pytest_abgate.arms.kind import Kind, Launch, Place, Step, grpc_url, local_url, own_program
+from pytest_abgate.arms.scripting import builtin_worker, frontend_environment, has_builtin_worker
+from pytest_abgate.arms.tickets import through_mailbox
 from pytest_abgate.host.ports import LOOPBACK
 from pytest_abgate.host.programs import Installed
 from pytest_abgate.legs import values as v
@@ -50,6 +51,8 @@ class Smg(Kind[SmgArm]):
 
     def launch(self, arm: SmgArm, place: Place) -> Launch:
         worker = _worker(arm, place)
+        if place.mailbox and not place.playback:
+            worker = _behind_relay(worker, place.new_port(), place.mailbox)
         port = place.new_port()
         command = arm.gateway_command
         if len(command) == 1 and Path(command[0]).name == "smg":
@@ -67,7 +70,15 @@ class Smg(Kind[SmgArm]):
         gateway = Step(
             "smg", argv, port, arm.env | frontend_environment(place), ready_path="/readiness", package=package
         )
-        return Launch(local_url(port), (*worker.steps, gateway), worker.dropped)
+        return Launch(local_url(port), (*worker.steps, gateway), worker.dropped, through_mailbox(place.mailbox))
+
+    def cannot_record(self, arm: SmgArm) -> str | None:
+        if has_builtin_worker():
+            return None
+        return "SMG's token ids need smg-grpc-proto beside pytest. Install our grpc extra"
+
+    def cannot_play_back(self, arm: SmgArm) -> str | None:
+        return self.cannot_record(arm)
 
     def parsers(self, step: Step, program: Installed) -> Mapping[str, list[str]]:
         usage = (program.ask("launch", "--help") if step.package == "smg" else None) or ""
@@ -78,6 +89,13 @@ class Smg(Kind[SmgArm]):
 def _worker(arm: SmgArm, place: Place) -> Launch:
     """Plan the worker behind SMG: the arm's engine, or the built-in worker where a scripted run allows that."""
     builtin = arm.scripted_worker == "builtin" or (arm.scripted_worker == "auto" and place.frontend_only)
-    if place.scripted and builtin:
+    if place.playback or (place.scripted and builtin):
         return builtin_worker(arm, place)
     return ENGINES[arm.engine].grpc_worker(arm, place)
+
+
+def _behind_relay(worker: Launch, port: int, mailbox: str) -> Launch:
+    """Put the relay that reports each turn's token ids in front of a worker."""
+    argv = own_program("arms.relay", worker.url, "--port", str(port), "--mailbox", mailbox)
+    relay = Step("relay", argv, port, relays=(grpc_url(port), worker.url))
+    return Launch(grpc_url(port), (*worker.steps, relay), worker.dropped)

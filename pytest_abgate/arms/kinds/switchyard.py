@@ -109,7 +109,7 @@ class Switchyard(Kind[SwitchyardArm]):
         if place.scripted:
             models_port, keys = place.new_port(), {}
             argv = own_program("scripted.server", "--port", str(models_port))
-            steps.append(Step("scripted", argv, models_port, script_environment(arm)))
+            steps.append(Step("scripted", argv, models_port, script_environment(arm, place)))
             client: JsonValue = {"format": "openai_chat", "base_url": local_url(models_port), "max_retries": 0}
             routes["llm_clients"] = dict.fromkeys(_tables(routes, "llm_clients"), client)
         file = str(cached_file("routes", ".toml", tomli_w.dumps(routes)))

@@ -29,5 +29,11 @@ class Vllm(Kind[VllmArm]):
     def launch(self, arm: VllmArm, place: Place) -> Launch:
         return VLLM.server(arm, place)
 
+    def cannot_record(self, arm: VllmArm) -> str | None:
+        return None
+
+    def cannot_play_back(self, arm: VllmArm) -> str | None:
+        return None
+
     def parsers(self, step: Step, program: Installed) -> Mapping[str, list[str]]:
         return parser_names(step, program)

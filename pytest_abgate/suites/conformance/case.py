@@ -1,7 +1,7 @@
 """A case, as users write one and as ours are built (docs/conformance.md)."""
 
 import json
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, JsonValue, model_validator
 
@@ -53,6 +53,8 @@ class Case(Table):
     closes_think: bool = True
     output: str | None = None
     """The model's text, verbatim. `reasoning`, `text` and `calls` then only say what it must become."""
+    starts_in_reasoning: bool = False
+    """Whether `output` was written after a prompt that had opened the reasoning."""
     cut: Literal["reasoning", "call"] | None = None
     """Where `max_tokens` ends the output."""
     open: bool = False
@@ -76,17 +78,33 @@ class Case(Table):
         """What the model means to say in this case, before any family's markup."""
         earlier = sum(len(message.calls) for message in read_messages(list(self.history)))
         calls = tuple(ToolCall(call.name, call.arguments, earlier) for call in self.calls)
-        return Output(self.reasoning, self.text, calls, self.closes_think, self.after, self.output)
+        return Output(
+            self.reasoning, self.text, calls, self.closes_think, self.after, self.output, self.starts_in_reasoning
+        )
 
 
 class Known(Table):
     """A `[[known]]` entry: a failure that is expected, and so is no regression."""
 
-    case: v.Word
-    """A test's name, in which `*` stands for anything."""
+    case: v.Word | tuple[v.Word, ...] | None = None
+    """A test's name, or several, in which `*` stands for anything. Without it, the entry holds for every test."""
     fault: v.Word | None = None
+    kind: v.Word | None = None
+    """What was done wrong, in the words of a report's `defects`."""
     families: v.Words = ()
     reason: str = ""
+
+    @model_validator(mode="after")
+    def _names_something(self) -> Self:
+        if not (self.case or self.fault or self.kind):
+            raise ValueError("would accept every defect. Give it a case, a fault or a kind")
+        return self
+
+    @property
+    def patterns(self) -> tuple[str, ...]:
+        """The entry's cases. Of a whole node id, only the domain and the name count."""
+        cases = (self.case,) if isinstance(self.case, str) else self.case or ()
+        return tuple("::".join(case.split("::")[-2:]) for case in cases)
 
 
 class CaseFile(Table):

@@ -1,33 +1,17 @@
 """Compares a reply with what the model wrote, and names each difference from the catalogue. It knows no program."""
 
-import html
 from collections.abc import Iterator
-from typing import Any
 
 from pytest_abgate.diagnose import checks
-from pytest_abgate.diagnose.values import typed
+from pytest_abgate.diagnose.values import describe_change, typed
 from pytest_abgate.records import Fault, Reply, Request
 from pytest_abgate.scripted.cue import Output
 from pytest_abgate.suites.conformance.case import Case
 from pytest_abgate.wire.json_text import arguments_of
 
-_TYPE_NAMES = {str: "text", bool: "a boolean", int: "a number", float: "a number", list: "a list", dict: "an object"}
-
 
 def _fault(name: str, kind: str, detail: str | None) -> Fault:
     return Fault(name=name, kind=kind, detail=detail or kind)
-
-
-def _change(written: Any, got: Any) -> str:
-    """Say in what way an argument's value was changed."""
-    was, now = (_TYPE_NAMES.get(type(value), "null") for value in (written, got))
-    if was != now:
-        return f"{was} became {now}"
-    if isinstance(written, str):
-        ways = {"text was trimmed": written.strip(), "quotes were stripped": written.strip('"')}
-        ways["entities were decoded"] = html.unescape(written)
-        return next((way for way, result in ways.items() if got == result), "text was changed")
-    return f"{was} was changed"
 
 
 def _call_faults(request: Request, reply: Reply, meant: Output) -> Iterator[Fault]:
@@ -54,7 +38,7 @@ def _call_faults(request: Request, reply: Reply, meant: Output) -> Iterator[Faul
                 was, now = typed(wrote.arguments[key]), typed(arguments[key])
                 if was != now:
                     detail = f"{call.name}.{key} was written as {was[:80]}, and came back as {now[:80]}"
-                    yield _fault("altered_value", _change(wrote.arguments[key], arguments[key]), detail)
+                    yield _fault("altered_value", describe_change(wrote.arguments[key], arguments[key]), detail)
 
 
 def _text_faults(request: Request, reply: Reply, meant: Output) -> Iterator[Fault]:

@@ -3,23 +3,19 @@
 import fnmatch
 import hashlib
 from collections import Counter
-from pathlib import Path
 from typing import Any
 
 from pydantic import field_validator, model_validator
 
 from pytest_abgate.arms.scripting import family_for
-from pytest_abgate.diagnose.catalogue import BUILT_IN_FAULTS
 from pytest_abgate.errors import InputError, suggest
 from pytest_abgate.legs import values as v
-from pytest_abgate.legs.file import read_toml
 from pytest_abgate.legs.schema import Leg
-from pytest_abgate.legs.validation import validate
 from pytest_abgate.records import Cases, Harness, KnownFailure, PairKey
-from pytest_abgate.scripted.families import FAMILIES
 from pytest_abgate.scripted.family import Family
 from pytest_abgate.suites.conformance import builtin, tau2_cases
-from pytest_abgate.suites.conformance.case import Case, CaseFile
+from pytest_abgate.suites.conformance.case import Case
+from pytest_abgate.suites.conformance.case_file import known_for, read_cases
 from pytest_abgate.suites.conformance.player import CasePlayer, Test
 from pytest_abgate.suites.protocol import Catalog, Player, PlayerContext, Suite, Task
 from pytest_abgate.suites.tau2.install import locate
@@ -57,11 +53,12 @@ class Conformance(Suite[ConformanceLeg]):
     keys = ConformanceLeg
     always_scripted = True
     smoke_domain = "retail"
+    records_tokens = False
 
     def catalog(self, leg: ConformanceLeg) -> Catalog:
         if unknown := next((domain for domain in leg.domains if domain not in GROUPS), None):
             raise InputError(f'domain "{unknown}" is unknown. {suggest(unknown, GROUPS)}')
-        family, own = family_for(leg.candidate), _read_cases(leg.cases)
+        family, own = family_for(leg.candidate), read_cases(leg.cases)
         groups = builtin.groups(family) | {CUSTOM: list(own.case)}
         notices: tuple[str, ...] = ()
         if wanted := [domain for domain in tau2_cases.DOMAINS if domain in leg.domains]:
@@ -78,7 +75,6 @@ class Conformance(Suite[ConformanceLeg]):
         every = {group: _tasks(group, cases, family) for group, cases in groups.items()}
         tasks = {group: every[group] for group in leg.domains if every.get(group)}
         all_tasks = [task for each in every.values() for task in each]
-        known = [each for each in own.known if not each.families or family.name in each.families]
         return Catalog(
             harness=Harness(name="conformance", version=family.name, fingerprint="1"),
             tasks=tasks,
@@ -91,30 +87,15 @@ class Conformance(Suite[ConformanceLeg]):
                 open=tuple(task.id for each in tasks.values() for task in each if task.data.case.is_open),
                 with_prompts=tuple(task.id for task in all_tasks if task.data.case.compare_prompts),
                 known=tuple(
-                    KnownFailure(pattern=each.case, cases=_matching(each.case, all_tasks), fault=each.fault)
-                    for each in known
+                    KnownFailure(pattern=pattern, cases=_matching(pattern, all_tasks), fault=each.fault, kind=each.kind)
+                    for each in known_for(own, family.name)
+                    for pattern in each.patterns or [None]
                 ),
             ),
         )
 
     def player(self, leg: ConformanceLeg, context: PlayerContext) -> Player:
         return CasePlayer(leg, context.environment, context.log)
-
-
-def _read_cases(path: Path | None) -> CaseFile:
-    if path is None:
-        return CaseFile()
-    table = read_toml(path, str(path))
-    try:
-        file = validate(CaseFile, table, path.parent)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
-    for families in [case.families for case in file.case] + [known.families for known in file.known]:
-        if unknown := next((name for name in families if name not in FAMILIES), None):
-            raise InputError(f'{path}: family "{unknown}" is unknown. {suggest(unknown, FAMILIES)}')
-    if unknown := next((each.fault for each in file.known if each.fault and each.fault not in BUILT_IN_FAULTS), None):
-        raise InputError(f'{path}: fault "{unknown}" is unknown. {suggest(unknown, BUILT_IN_FAULTS)}')
-    return file
 
 
 def _tasks(group: str, cases: list[Case], family: Family) -> list[Task]:
@@ -127,12 +108,13 @@ def _tasks(group: str, cases: list[Case], family: Family) -> list[Task]:
     ]
 
 
-def _matching(pattern: str, tasks: list[Task]) -> tuple[str, ...]:
+def _matching(pattern: str | None, tasks: list[Task]) -> tuple[str, ...]:
     """Find the tests that a pattern names: by their case's name, their own name, or the end of their node id."""
-    ending = "::".join(pattern.split("::")[-2:])
+    if pattern is None:
+        return ()
 
     def names(task: Task) -> tuple[str, ...]:
         node = PairKey(task.domain, task.id, 0).name
         return task.data.case.name, task.id, node, f"{task.domain}::{node}"
 
-    return tuple(task.id for task in tasks if any(fnmatch.fnmatchcase(name, ending) for name in names(task)))
+    return tuple(task.id for task in tasks if any(fnmatch.fnmatchcase(name, pattern) for name in names(task)))

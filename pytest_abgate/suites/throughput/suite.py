@@ -75,6 +75,7 @@ class Throughput(Suite[ThroughputLeg]):
     name = "throughput"
     keys = ThroughputLeg
     needs_quiet_arms = True
+    records_tokens = False
     needs_a_floor_alone = False
 
     def __init__(self) -> None:

@@ -1,0 +1,91 @@
+"""`abgate case RUN NODE_ID [--turn N]` prints a recorded turn as a conformance case."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+
+from pytest_abgate.cli.saved_pair import find_pair, open_results
+from pytest_abgate.diagnose.cross_check.prompts import PROMPT_CHANGED
+from pytest_abgate.diagnose.cross_check.turn import TurnCheck
+from pytest_abgate.diagnose.pairs import Pair
+from pytest_abgate.errors import InputError
+from pytest_abgate.records import Difference, Episode, Reply, Role, TurnDetail, other, slug
+from pytest_abgate.report.toml import as_toml
+from pytest_abgate.run.cross_check.decoder import decoder_for
+from pytest_abgate.store.recording import Recording
+from pytest_abgate.suites.conformance.from_turn import case_table
+
+_LONGEST_NAME = 31
+
+
+def run(arguments: argparse.Namespace) -> int:
+    results = open_results(arguments.run)
+    pair = results.pair(find_pair(results, arguments.node))
+    recording = Recording.open(Path(arguments.run).expanduser())
+    episodes = [each for each in recording.episodes(pair.key) if arguments.arm in (None, each.arm)]
+    if not episodes:
+        raise InputError(f"{pair.key} has no recorded episode of the {arguments.arm or 'arms'}.")
+    episode, number = _choose(pair, episodes, arguments.turn)
+    turn = _read_turn(recording, episode, number)
+    differences = [each for each in _differences(pair, episode.arm) if number in each.turns]
+    details = [
+        each for each in results.records.details_of(pair.key) if (each.played_by, each.turn) == (episode.arm, number)
+    ]
+    expected = _right_reply(turn, episode.arm, differences, details)
+    ending = f"-t{pair.key.trial}-turn{number}"
+    name = slug(f"{pair.key.domain}-{pair.key.task}")[: _LONGEST_NAME - len(ending)] + ending
+    compare_prompts = any(each.fault == PROMPT_CHANGED.name for each in differences)
+    print(as_toml("case", case_table(name, turn, expected, compare_prompts=compare_prompts)))
+    return 0
+
+
+def _differences(pair: Pair, played_by: Role) -> list[Difference]:
+    episodes = pair.check.episodes if pair.check else ()
+    return [each for episode in episodes if episode.played_by == played_by for each in episode.differences]
+
+
+def _choose(pair: Pair, episodes: Sequence[Episode], number: int | None) -> tuple[Episode, int]:
+    """Choose the episode and the turn: the candidate's first defect, or else any difference, or where the arms part."""
+    places = [
+        (each.arm != "candidate", each.fault == PROMPT_CHANGED.name, turn, index)
+        for index, episode in enumerate(episodes)
+        for each in _differences(pair, episode.arm)
+        for turn in each.turns
+        if number in (None, turn)
+    ]
+    if places:
+        *_, turn, index = min(places)
+        return episodes[index], turn
+    if number is None and pair.divergence is None:
+        raise InputError(f"the arms do not differ on {pair.key}. Name one of its turns with --turn.")
+    number = number or (pair.divergence.turn if pair.divergence else 1)
+    return next((each for each in reversed(episodes) if each.turns >= number), episodes[-1]), number
+
+
+def _read_turn(recording: Recording, episode: Episode, number: int) -> TurnCheck:
+    turns, kept = recording.turns(episode), recording.model_folder(episode.arm)
+    if turns is None or kept is None:
+        raise InputError(f"the recording of {episode.key} is missing or damaged.")
+    if number > len(turns):
+        raise InputError(f"the {episode.arm}'s episode of {episode.key} has only {len(turns)} turn(s).")
+    _, exchange, tokens = turns[number - 1]
+    if tokens is None:
+        raise InputError(f"turn {number} of the {episode.arm}'s episode has no recorded tokens. Name another --turn.")
+    try:
+        return TurnCheck(exchange, tokens, decoder_for(kept))
+    except ValueError as error:
+        raise InputError(f"{error}.") from None
+
+
+def _right_reply(
+    turn: TurnCheck, played_by: Role, differences: Sequence[Difference], details: Sequence[TurnDetail]
+) -> Reply | None:
+    """Find a reading that is not at fault. Return None if the readings differ and no one of them is plainly right."""
+    in_reply = [each for each in differences if each.fault not in (PROMPT_CHANGED.name, "settings_differ")]
+    at_fault = {each.arm for each in in_reply}
+    if None in at_fault or len(at_fault) > 1:
+        return None
+    if played_by not in at_fault:
+        return turn.recorded_reply
+    replies = [detail.whole.get(other(played_by)) for detail in details]
+    return next((reply for reply in replies if isinstance(reply, Reply)), None)

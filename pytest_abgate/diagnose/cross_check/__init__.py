@@ -1,0 +1,1 @@
+"""Compares what two frontends made of one recorded turn: the prompt, the engine's settings and the reply."""

@@ -1,0 +1,1 @@
+"""Puts a recording's turns through a leg's frontends, on a CPU."""

@@ -1,0 +1,146 @@
+"""Cross-checks the turns of one recorded episode."""
+
+import asyncio
+import hashlib
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from pytest_abgate.diagnose.cross_check.replies import differing_parts
+from pytest_abgate.diagnose.cross_check.turn import Decoder, Found, Reading, Readings, TurnCheck
+from pytest_abgate.records import ROLES, CrossCheckRules, Difference, Episode, EpisodeCheck, Reply, Role, TurnDetail
+from pytest_abgate.run.cross_check.frontend import Frontend, UncheckedError
+from pytest_abgate.store.recording import RecordedTurn, Recording
+
+
+def unchecked(episode: Episode, reason: str) -> EpisodeCheck:
+    """The record of an episode none of whose turns could be checked."""
+    turns = episode.agent.calls
+    return EpisodeCheck(played_by=episode.arm, attempt=episode.attempt, turns=turns, unchecked={reason: turns})
+
+
+@dataclass(frozen=True)
+class EpisodeChecker:
+    """Gives each turn of an episode to the frontends, and adds up how they differ."""
+
+    recording: Recording
+    frontends: Mapping[Role, Frontend]
+    decoder: Decoder
+    rules: CrossCheckRules
+
+    async def check(self, episode: Episode) -> tuple[EpisodeCheck, list[TurnDetail]]:
+        """Return the episode's result, and the detail of each turn whose replies differ."""
+        recorded = await asyncio.to_thread(self.recording.turns, episode)
+        if recorded is None and episode.agent.calls:
+            return unchecked(episode, "the recording's files are missing or damaged"), []
+        tally = _Tally(episode)
+        for each in recorded or ():
+            if each.exchange.error and not self._failure_counts(episode):
+                continue
+            try:
+                turn = self._turn_of(each)
+                whole, streamed = await self._readings(turn, episode.arm)
+            except UncheckedError as reason:
+                tally.unchecked[str(reason)] += 1
+            else:
+                found = [self._as_judged(one) for one in turn.differences(whole, streamed)]
+                tally.add(each.number, turn, found, whole, streamed)
+        return tally.result(recorded or ()), tally.details
+
+    def _failure_counts(self, episode: Episode) -> bool:
+        """A failed request holds no output to check. Only if tonight's candidate failed it does that leave a doubt."""
+        return episode.arm == "candidate" and self.rules.recording is None
+
+    def _turn_of(self, recorded: RecordedTurn) -> TurnCheck:
+        if recorded.exchange.error:
+            raise UncheckedError("the candidate failed the request during the run")
+        if recorded.tokens is None:
+            raise UncheckedError("the turn's token ids were not recorded")
+        return TurnCheck(recorded.exchange, recorded.tokens, self.decoder)
+
+    def _as_judged(self, found: Found) -> Found:
+        return found._replace(arm=None) if found.part == "prompt" and self.rules.prompts_may_differ else found
+
+    async def _readings(self, turn: TurnCheck, played_by: Role) -> tuple[Readings, Readings]:
+        """Get the whole and the streamed readings of a turn."""
+        as_asked = await self._read(turn, streamed=turn.request.streamed)
+        recorded = Reading(turn.recorded_reply or "HTTP 200 without a completion", turn.recorded)
+        if self.rules.recording is None and played_by in as_asked:
+            as_asked[played_by] = self._as_it_was(recorded, as_asked[played_by], played_by)
+        as_asked = dict.fromkeys(ROLES, recorded) | as_asked
+        if not any(isinstance(each.reply, Reply) for each in as_asked.values()):
+            raise UncheckedError(f"both frontends failed; the candidate gave {as_asked['candidate'].reply}")
+        if turn.request.streamed:
+            return await self._read(turn, streamed=False), as_asked
+        return as_asked, await self._read(turn, streamed=True) if self.rules.streams else {}
+
+    async def _read(self, turn: TurnCheck, *, streamed: bool) -> dict[Role, Reading]:
+        return {role: await frontend.read(turn, streamed=streamed) for role, frontend in self.frontends.items()}
+
+    def _as_it_was(self, recorded: Reading, again: Reading, role: Role) -> Reading:
+        """Hold a frontend's reading of its own turn against what the same build did earlier in this run.
+
+        Another prompt means that our CPU does not stand for the night. Another reply may be a fault that only load
+        brings out, so the night's own reply is the one that is judged.
+        """
+        assert recorded.tokens is not None
+        if again.tokens is None or not self.decoder.same_prompt(recorded.tokens, again.tokens):
+            raise UncheckedError(f"on the CPU, the {role} did not make the prompt that it made during the run")
+        return again._replace(reply=recorded.reply)
+
+
+class _Tally:
+    """The counts and the differences of the turns that have been checked so far."""
+
+    def __init__(self, episode: Episode) -> None:
+        self.unchecked: Counter[str] = Counter()
+        self.details: list[TurnDetail] = []
+        self._episode = episode
+        self._counts: Counter[str] = Counter()
+        self._differences: dict[tuple[Role | None, str, str | None], Difference] = {}
+
+    def add(self, number: int, turn: TurnCheck, found: Sequence[Found], whole: Readings, streamed: Readings) -> None:
+        self._counts.update({"checked", *(each.part for each in found)})
+        self._counts["same"] += not found
+        as_asked = streamed if turn.request.streamed else whole
+        self._counts["with settings"] += all(
+            each.tokens and each.tokens.settings is not None for each in as_asked.values()
+        )
+        for _, arm, fault in found:
+            first = Difference(fault=fault.name, kind=fault.kind or "", detail=fault.detail, arm=arm, turns=())
+            earlier = self._differences.get((arm, fault.name, fault.kind), first)
+            turns = tuple(sorted({*earlier.turns, number}))
+            self._differences[arm, fault.name, fault.kind] = earlier.model_copy(update={"turns": turns})
+        if any(each.part == "reply" for each in found):
+            self.details.append(
+                TurnDetail(
+                    played_by=self._episode.arm,
+                    turn=number,
+                    written=turn.decoder.decode(turn.recorded.output),
+                    whole={role: each.reply for role, each in whole.items()},
+                    streamed={role: each.reply for role, each in streamed.items() if _differs(each, whole.get(role))},
+                )
+            )
+
+    def result(self, recorded: Sequence[RecordedTurn]) -> EpisodeCheck:
+        outputs = [each.tokens.output.tobytes() for each in recorded if each.tokens]
+        return EpisodeCheck(
+            played_by=self._episode.arm,
+            attempt=self._episode.attempt,
+            turns=self._counts["checked"] + self.unchecked.total(),
+            same=self._counts["same"],
+            prompt_differs=self._counts["prompt"],
+            reply_differs=self._counts["reply"],
+            settings_differ=self._counts["settings"],
+            settings_compared=self._counts["with settings"],
+            unchecked=dict(self.unchecked),
+            conversation=hashlib.sha256(b"".join(outputs)).hexdigest()[:16] if outputs else None,
+            differences=tuple(self._differences.values()),
+        )
+
+
+def _differs(streamed: Reading, whole: Reading | None) -> bool:
+    """Whether a streamed reading says anything that the same arm's whole reading does not."""
+    if whole and isinstance(streamed.reply, Reply) and isinstance(whole.reply, Reply):
+        return bool(differing_parts(streamed.reply, whole.reply))
+    return whole is None or streamed.reply != whole.reply

@@ -1,0 +1,95 @@
+"""A folder through which a run and the engine's side of an arm hand each other the token ids of one request.
+
+A gateway passes the header `x-request-id` on to its engine, and nothing else that could carry ids without changing the
+prompt. So the run puts a ticket into that header, and each side leaves a note under the ticket's name.
+"""
+
+import json
+import os
+import re
+import secrets
+from array import array
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+VARIABLE = "ABGATE_MAILBOX"
+HEADER = "x-request-id"
+CANNOT_READ = 418
+"""The status with which our own frontend declines a recorded output. No real frontend uses it."""
+_TICKET = re.compile("abgate[0-9a-f]{24}")
+_FOR_PROBES = "probe"
+
+
+class Note(NamedTuple):
+    """The ids of one request. A note that tells the engine what to write has no prompt."""
+
+    prompt: "array[int]"
+    output: "array[int]"
+    settings: dict[str, Any] | None = None
+    was_cut: bool = False
+    """Whether the token limit ended the output."""
+
+
+def new_ticket() -> str:
+    return f"abgate{secrets.token_hex(12)}"
+
+
+class Mailbox:
+    """The folder of one arm's notes."""
+
+    def __init__(self, folder: str | Path) -> None:
+        self._folder = Path(folder)
+        self.plays_back = self._path(_FOR_PROBES, "order").exists()
+        """Whether the engine has to write recorded outputs, and not its own."""
+
+    @classmethod
+    def from_environment(cls) -> "Mailbox | None":
+        return cls(os.environ[VARIABLE]) if VARIABLE in os.environ else None
+
+    def start_playback(self, answer_to_probes: "array[int]") -> None:
+        """Make the engine that is started next play recorded outputs back. A request without a ticket gets this one."""
+        self._folder.mkdir(exist_ok=True)
+        self.order(_FOR_PROBES, answer_to_probes, was_cut=False)
+
+    def order(self, ticket: str, output: "array[int]", *, was_cut: bool) -> None:
+        """Tell the engine what to write for the request with this ticket."""
+        self._write(self._path(ticket, "order"), Note(array("I"), output, was_cut=was_cut))
+
+    def ordered(self, request_id: str) -> Note:
+        """Read what the engine has to write for a request."""
+        ticket = _TICKET.search(request_id)
+        note = self._read(self._path(ticket[0], "order")) if ticket else None
+        return note or self._read(self._path(_FOR_PROBES, "order")) or Note(array("I"), array("I"))
+
+    def report(
+        self, request_id: str, prompt: Iterable[int], output: Iterable[int], settings: dict[str, Any] | None
+    ) -> None:
+        """Tell the run what the engine got and wrote. Nobody waits for the note of a request without a ticket."""
+        if ticket := _TICKET.search(request_id):
+            self._write(self._path(ticket[0], "report"), Note(array("I", prompt), array("I", output), settings))
+
+    def collect(self, ticket: str) -> Note | None:
+        """Read the engine's report, if it left one, and clear the ticket's notes away."""
+        note = self._read(self._path(ticket, "report"))
+        for side in ("order", "report"):
+            self._path(ticket, side).unlink(missing_ok=True)
+        return note
+
+    def _path(self, ticket: str, side: str) -> Path:
+        return self._folder / f"{ticket}.{side}"
+
+    def _write(self, path: Path, note: Note) -> None:
+        head = json.dumps([len(note.prompt), note.settings, note.was_cut]).encode()
+        draft = path.with_name(f"{path.name}.draft")
+        draft.write_bytes(b"\n".join([head, (note.prompt + note.output).tobytes()]))
+        draft.replace(path)
+
+    def _read(self, path: Path) -> Note | None:
+        try:
+            head, _, data = path.read_bytes().partition(b"\n")
+        except FileNotFoundError:
+            return None
+        length, settings, was_cut = json.loads(head)
+        ids = array("I", data)
+        return Note(ids[:length], ids[length:], settings, was_cut)

@@ -1,0 +1,31 @@
+"""Reads a leg's `cases` file. Conformance plays its cases, and every exact check obeys its known entries."""
+
+from pathlib import Path
+
+from pytest_abgate.diagnose.catalogue import BUILT_IN_FAULTS
+from pytest_abgate.errors import InputError, suggest
+from pytest_abgate.legs.file import read_toml
+from pytest_abgate.legs.validation import validate
+from pytest_abgate.scripted.families import FAMILIES
+from pytest_abgate.suites.conformance.case import CaseFile, Known
+
+
+def read_cases(path: Path | None) -> CaseFile:
+    if path is None:
+        return CaseFile()
+    table = read_toml(path, str(path))
+    try:
+        file = validate(CaseFile, table, path.parent)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    for families in [case.families for case in file.case] + [known.families for known in file.known]:
+        if unknown := next((name for name in families if name not in FAMILIES), None):
+            raise InputError(f'{path}: family "{unknown}" is unknown. {suggest(unknown, FAMILIES)}')
+    if unknown := next((each.fault for each in file.known if each.fault and each.fault not in BUILT_IN_FAULTS), None):
+        raise InputError(f'{path}: fault "{unknown}" is unknown. {suggest(unknown, BUILT_IN_FAULTS)}')
+    return file
+
+
+def known_for(file: CaseFile, family: str | None) -> list[Known]:
+    """The known entries that hold for a model family."""
+    return [each for each in file.known if not each.families or family in each.families]

@@ -1,0 +1,44 @@
+"""Turns a recorded turn into the table of a conformance case."""
+
+import json
+from collections.abc import Iterable
+from typing import Any
+
+from pytest_abgate.diagnose.cross_check.turn import TurnCheck
+from pytest_abgate.records import Reply
+from pytest_abgate.scripted.cue import MARK
+from pytest_abgate.wire import chat_requests as chat
+from pytest_abgate.wire.json_text import arguments_of
+
+
+def _as_text(value: Any) -> str:
+    """Write a table as JSON text, since TOML has no null. A cue in it would take the place of the case's own."""
+    return json.dumps(value, ensure_ascii=False).replace(MARK, "[an earlier cue] ")
+
+
+def case_table(name: str, turn: TurnCheck, expected: Reply | None, *, compare_prompts: bool) -> dict[str, Any]:
+    """Make the case in which the model writes this turn's output. With no `expected` reply, the case is open."""
+    ids = turn.recorded.output
+    # The scripted model adds the end token of its own vocabulary.
+    output = turn.decoder.decode(ids[:-1] if ids and ids[-1] in turn.decoder.end_ids else ids)
+    history, tools, fields = chat.parts_of(turn.exchange.request)
+    case: dict[str, Any] = {"name": name, "output": output}
+    if turn.written.think_is_open:
+        case["starts_in_reasoning"] = True
+    calls = [(call.name, arguments_of(call)) for call in expected.calls] if expected else []
+    if expected is None or turn.was_cut or any(arguments is None for _, arguments in calls):
+        case["open"] = True
+    else:
+        case |= {"reasoning": expected.reasoning, "text": expected.content}
+        case["calls"] = [{"name": name, "arguments": _as_text(arguments)} for name, arguments in calls]
+    if compare_prompts:
+        case["compare_prompts"] = True
+    if fields:
+        case["request"] = _as_text(fields)
+    return case | {"history": list(map(_as_text, history)), "tools": list(_tool_tables(tools))}
+
+
+def _tool_tables(functions: Iterable[dict[str, Any]]) -> Iterable[dict[str, str]]:
+    for function in functions:
+        table = {"name": function["name"], "description": function.get("description") or ""}
+        yield table | ({"parameters": _as_text(function["parameters"])} if function.get("parameters") else {})
