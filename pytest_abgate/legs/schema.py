@@ -1,7 +1,7 @@
 """The keys of a leg and of its arms. Kinds and suites add their own by subclassing (docs/legs.md)."""
 
 from pathlib import Path
-from typing import Literal
+from typing import ClassVar, Literal
 
 from pydantic import BaseModel, ConfigDict, JsonValue, SerializeAsAny
 
@@ -149,6 +149,8 @@ class Leg(Table):
     A suite with keys of its own subclasses this pydantic model, and names the subclass in `Suite.keys`.
     """
 
+    takes_gpus: ClassVar[bool] = True
+    """Whether a run of this suite can take GPUs. If not, the arms' lists of GPUs need not fit together."""
     name: v.Word
     suite: v.Word
     runner: v.Word | None = None

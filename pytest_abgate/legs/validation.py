@@ -43,7 +43,8 @@ def resolve(raw: Raw, base: Path, kinds: Mapping[str, type[Arm]], suites: Mappin
     in_turn = {"mode": "sequential"} if len(set(exclusive)) < len(exclusive) else {}
     leg = validate(suites[suite], {**raw, "baseline": None, **arms, **in_turn, "suite": suite}, base)
     _check_names(leg)
-    _check_gpus(leg)
+    if leg.takes_gpus:
+        _check_gpus(leg)
     if reserved := next((key for key in leg.sampling if key in _RESERVED_FIELDS), None):
         raise InputError(f"sampling.{reserved} is set by the harness. Leave it out.")
     return leg

@@ -123,11 +123,15 @@ def _merged_table(request: LegRequest, registry: Registry) -> Raw:
         raise InputError(f'{request.label}: no leg is named "{request.name}". {suggest(request.name, legs)}')
     table = legs[request.name]
     written, final = (_suite_of(each, registry) for each in (table, functools.reduce(overlay, layers, table)))
-    if written and final and final is not written and final.own_keys:
-        foreign = written.keys.model_fields.keys() - final.keys.model_fields.keys()
-        table = {key: value for key, value in table.items() if key not in (*foreign, *final.own_keys)}
-    if request.smoke and final:
+    if final is None:
+        return functools.reduce(overlay, layers, table)
+    if request.smoke:
         layers.insert(0, smoke(final.smoke_domain))
+    if final is not written and final.own_keys:
+        table = {key: value for key, value in table.items() if key not in final.own_keys}
+        of_any_suite = {key for suite in registry.suites.values() for key in suite.keys.model_fields}
+        foreign = of_any_suite - final.keys.model_fields.keys()
+        return {key: value for key, value in functools.reduce(overlay, layers, table).items() if key not in foreign}
     return functools.reduce(overlay, layers, table)
 
 

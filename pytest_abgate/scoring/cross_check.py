@@ -12,7 +12,7 @@ from pytest_abgate.scoring.faults import Advice
 from pytest_abgate.stats.verdict import conversations_for
 from pytest_abgate.summary import CheckedDomain, CrossCheckCounts
 
-_SHOWN = 10
+_SHOWN = 5
 _NOT_REACHED = "the cross-check did not get to them. --leg-resume finishes it"
 _LEADS: dict[DefectStatus, str] = {"known": "known: ", "mended": "only the baseline has ", "finding": ""}
 

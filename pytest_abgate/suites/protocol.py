@@ -151,7 +151,7 @@ class Suite(Generic[Keys]):
     own_keys: ClassVar[tuple[str, ...]] = ()
     """The keys that do not carry over when the command line turns a leg of another suite into one of this suite.
 
-    If there are any, the keys that only the other suite has do not carry over either.
+    If there are any, the keys that only other suites have do not carry over either.
     """
 
     def catalog(self, leg: Keys) -> Catalog:

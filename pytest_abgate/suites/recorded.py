@@ -3,7 +3,7 @@
 import functools
 import hashlib
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from pydantic import ValidationInfo, model_validator
 
@@ -20,6 +20,7 @@ from pytest_abgate.suites.protocol import Catalog, Suite, Task
 class RecordedLeg(Leg):
     """A leg of the recorded suite, whose domains and trials are by default the recording's."""
 
+    takes_gpus: ClassVar[bool] = False
     recording: v.Location
 
     @model_validator(mode="before")

@@ -107,16 +107,17 @@ class TurnCheck:
 
     def _compare(self, readings: Readings) -> Iterator[Found]:
         baseline, candidate = (readings[role].tokens for role in ROLES)
-        can_prove = True
+        has_one_grammar = True
         if baseline and candidate:
             yield from (Found("prompt", "candidate", fault) for fault in self._prompt_changes(baseline, candidate))
             if baseline.settings is not None and candidate.settings is not None:
                 changes = settings_changes(baseline.settings, candidate.settings, self.decoder.end_ids)
                 yield from (Found("settings", None, fault) for fault in changes)
-                # A frontend expects the output that its own grammar would have made.
-                can_prove = baseline.settings.get("grammar") == candidate.settings.get("grammar")
+                has_one_grammar = baseline.settings.get("grammar") == candidate.settings.get("grammar")
         for arm, fault in self._reply_differences({role: each.reply for role, each in readings.items()}):
-            yield Found("reply", arm if can_prove else None, fault)
+            # An engine may refuse what another grammar allowed, and a forced call takes the form of its own grammar.
+            rests_on_grammar = fault.name == HTTP_ERROR.name or self.request.tool_choice in ("required", "named")
+            yield Found("reply", arm if has_one_grammar or not rests_on_grammar else None, fault)
 
     def _prompt_changes(self, baseline: TurnTokens, candidate: TurnTokens) -> list[Fault]:
         if self.decoder.same_prompt(baseline, candidate):
