@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 UV := .envs/uv/bin/uv
-HEAVY := $(foreach name,vllm gym lm-eval sglang actionlint,.envs/$(name)/.installed)
+HEAVY := $(foreach name,vllm gym lm-eval sglang actionlint smg-1.12 templates,.envs/$(name)/.installed)
 CONDA := $(firstword $(shell command -v micromamba; command -v mamba; command -v conda; true))
 FROM_CONDA_FORGE = $(CONDA) create -q -y --override-channels -c conda-forge -p
 COMPILE := $(UV) pip compile -q --no-header --no-annotate --python-version
@@ -25,7 +25,7 @@ test-real: .venv/.installed $(HEAVY)
 	$(BIN)/pytest -m "heavy or slow" -n 2 --maxschedchunk 1 $(ARGS)
 
 bench: .venv/.installed .envs/gym/.installed
-	for name in $(or $(ONLY),slots cpu tap rerun scale largest gym); do $(BIN)/python -m benchmarks.$$name || exit; done
+	for name in $(or $(ONLY),slots cpu tap recording cross_check rerun scale largest gym); do $(BIN)/python -m benchmarks.$$name || exit; done
 
 lint: .venv/.installed
 	$(BIN)/ruff check .
@@ -38,6 +38,8 @@ pins: $(UV)
 	$(COMPILE) 3.11 requirements/vllm.in -o requirements/vllm.txt
 	$(COMPILE) 3.11 requirements/lm-eval.in -o requirements/lm-eval.txt
 	$(COMPILE) 3.11 requirements/sglang.in -c requirements/vllm.txt -o requirements/sglang.txt
+	$(COMPILE) 3.11 requirements/smg-1.12.in -o requirements/smg-1.12.txt
+	$(COMPILE) 3.11 --no-deps requirements/templates.in -o requirements/templates.txt
 	$(COMPILE) 3.13.14 requirements/gym.in -o requirements/gym.txt
 
 $(UV):

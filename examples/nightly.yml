@@ -1,6 +1,6 @@
 # Copy this to .github/workflows/ in the repository that holds your gateway and legs.toml, and change what is marked.
 #
-# Each GPU runner has, in the environment that ABGATE_VENV names: pytest-abgate and vllm[grpc], after
+# Each GPU runner has, in the environment that ABGATE_VENV names: pytest-abgate[grpc] and vllm[grpc], after
 # `vllm download-kernels`. It has τ²-bench in the one that TAU2_VENV names.
 # A leg's `runner` is the label of its machines.
 name: abgate
@@ -105,6 +105,55 @@ jobs:
         uses: actions/upload-artifact@v4
         with:
           name: conformance-${{ matrix.name }}
+          path: run
+          overwrite: true
+
+  # The newest night's real turns through this pull request's gateway, against that night's baseline.
+  recorded:
+    if: github.event_name == 'pull_request'
+    needs: [wheel, plan]
+    runs-on: ubuntu-latest
+    timeout-minutes: 40
+    permissions:
+      contents: read
+      actions: read
+    strategy:
+      fail-fast: false
+      matrix: ${{ fromJSON(needs.plan.outputs.matrix) }}
+    env:
+      LEG: ${{ matrix.name }}
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - uses: actions/download-artifact@v4
+        with:
+          name: candidate-wheel
+          path: dist
+      - run: |
+          pip install "pytest-abgate[grpc] @ $ABGATE_SOURCE" dist/*.whl
+      # Only scheduled runs count, since a fork's pull request can upload an artifact of any name.
+      - name: Fetch the newest night
+        id: night
+        if: matrix.suite == 'tau2' && matrix.kind == 'smg'
+        env:
+          GH_TOKEN: ${{ github.token }}
+        run: |
+          nights=$(gh run list --workflow "$GITHUB_WORKFLOW" --event schedule --status completed --json databaseId --jq '.[].databaseId')
+          for night in $nights; do
+            rm -rf night
+            if gh run download "$night" --name "run-$LEG" --dir night && [ -d night/tokens ]; then exit 0; fi
+          done
+          echo "::error::No recent night of $LEG has a recording."
+          exit 1
+      # CHANGE: put what `abgate known` prints for a night into the leg's `cases` file.
+      - if: steps.night.outcome == 'success'
+        run: exec pytest "--leg=$LEG" --leg-from=night --leg-set baseline.kind=recorded --leg-gate --leg-dir=run
+      - if: always()
+        uses: actions/upload-artifact@v4
+        with:
+          name: recorded-${{ matrix.name }}
           path: run
           overwrite: true
 

@@ -41,8 +41,8 @@ def of_pair(key: PairKey, results: Results, if_unscored: Status) -> Outcome:
     details = explanation_with_rerun(pair, results) if case not in (None, "exact") or status != "passed" else []
     if case:
         properties["case"] = case
-        if details:
-            properties["report"] = "\n".join(details)
+    if details and (case or pair.check):
+        properties["report"] = "\n".join(details)
     seconds = max((each.seconds for each in (pair.baseline, pair.candidate, pair.check) if each), default=0.0)
     return Outcome(status, headline(pair, results), details, properties, seconds)
 

@@ -48,6 +48,7 @@ def summarize(results: Results) -> s.Summary:
         )
     shown = sorted({name for each in counts.values() for name in each} & scoring.faults.keys())
     summary = s.Summary(
+        format=manifest.format,
         leg=manifest.leg,
         scoring=scoring.name,
         verdict=verdict.model_copy(update={"findings": tuple(findings)}),

@@ -2,6 +2,7 @@
 
 import dataclasses
 
+from pytest_abgate.diagnose.catalogue import BUILT_IN_FAULTS
 from pytest_abgate.diagnose.cross_check.prompts import PROMPT_CHANGED
 from pytest_abgate.diagnose.failed_requests import HTTP_ERROR, TIMEOUT
 from pytest_abgate.diagnose.pairs import CHOSE_DIFFERENTLY, OVERFLOW, SAMPLED_DIFFERENTLY, Cause, Pair
@@ -39,7 +40,8 @@ class CrossChecked(Checked, Paired):
             return min(own, key=lambda cause: (cause.name == PROMPT_CHANGED.name, cause.turn))
         if pair.check.agrees and seen.name == CHOSE_DIFFERENTLY:
             return Cause(SAMPLED_DIFFERENTLY, seen.turn)
-        if pair.check.agrees and seen.name in self.faults:
+        # A check that the user added may well be about the model itself, so it keeps its name and its advice.
+        if pair.check.agrees and seen.name in BUILT_IN_FAULTS:
             return Cause(SAMPLED_DIFFERENTLY, seen.turn, f"both frontends give {seen.name}: {seen.detail}")
         return seen
 

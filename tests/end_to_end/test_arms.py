@@ -79,7 +79,7 @@ def test_each_nightly_leg_gives_each_process_its_flags_and_gpus(site, programs, 
     weights = site.path / "weights" / leg["model"]
     weights.mkdir(parents=True)
     (weights / "config.json").write_text("{}")
-    assert site.pytest("--leg", name, *programs).counts == {"passed": 4}
+    assert site.pytest("--leg", name, *programs, "--leg-set=record_tokens=false").counts == {"passed": 4}
 
     engine = (
         f"--served-model-name {leg['model']} --host 127.0.0.1 --port P --tensor-parallel-size {leg['tp']} "

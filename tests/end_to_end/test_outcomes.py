@@ -24,7 +24,7 @@ def test_a_healthy_night_passes_and_writes_every_report(site):
     assert re.search(r"overall +6 +pass\^1 +100.0 +100.0 +\+0.0", result.output)
     assert "no regression found" in result.output
     summary = site.summary
-    assert (summary["format"], summary["leg"], summary["verdict"]["state"]) == (1, "night", "inconclusive")
+    assert (summary["format"], summary["leg"], summary["verdict"]["state"]) == (2, "night", "inconclusive")
     assert summary["baseline"]["scores"]["retail"] == {"pass1": 1, "passk": 1, "n_tasks": 3, "n_sims": 6}
     assert summary["baseline"].keys() == summary["candidate"].keys()
     assert summary["per_domain"][0]["n"]["candidate"] == {"tasks": 3, "sims": 6}

@@ -42,7 +42,7 @@ def test_the_scripted_model_solves_every_domain_and_its_wrong_actions_cost_the_r
 
     assert [each["pass1"] for each in summary["baseline"]["scores"].values()] == [1, 1, 1]
     assert (summary["lost"][0]["domain"], summary["lost"][0]["task"]) == ("retail", "0")
-    assert summary["lost"][0]["cause"] == "the arms chose differently"
+    assert summary["lost"][0]["cause"] == "the model sampled differently"
     assert summary["lost"][0]["failed_checks"] == ["DB: the database differs from the expected one"]
 
 

@@ -1,16 +1,28 @@
 """Real τ² on real weights, through real SGLang and real SMG."""
 
+import json
+import shutil
+
 import huggingface_hub
 import pytest
 from huggingface_hub.errors import HfHubHTTPError
 
+from pytest_abgate.store.recording import Recording
 from tests.support.site import environment_of, wait_for
 
 pytestmark = pytest.mark.heavy
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+FRONTENDS = f"""
+[[leg]]
+name = "frontends"
+model = "{MODEL}"
+chat_template = "builtin:hermes"
+baseline = {{ kind = "vllm", tool_parser = "hermes" }}
+candidate = {{ kind = "smg", tool_parser = "qwen" }}
+"""
 
 
-def test_the_real_demo_downloads_its_model_and_ends_with_a_verdict(site):
+def test_the_real_demo_ends_with_a_verdict_and_its_tokens_pass_through_other_frontends(site, vllm_venv):
     try:
         huggingface_hub.get_hf_file_metadata(huggingface_hub.hf_hub_url(MODEL, "model.safetensors"))
     except HfHubHTTPError as error:
@@ -34,3 +46,19 @@ def test_the_real_demo_downloads_its_model_and_ends_with_a_verdict(site):
         assert "http_error" not in summary[role]["faults"]
         # The policy alone is under 2,000 tokens, so only a prompt with the tools is this long.
         assert summary[role]["tokens"]["prompt"] > 2 * 4000
+    assert summary["cross_check"] is None
+
+    recording = Recording.open(site.folder.rename(site.path / "night"))
+    turns = [
+        turn for key in recording.manifest.pairs for each in recording.episodes(key) for turn in recording.turns(each)
+    ]
+    for _, exchange, tokens in turns:
+        usage = json.loads(exchange.response)["usage"]
+        assert (len(tokens.prompt), len(tokens.output)) == (usage["prompt_tokens"], usage["completion_tokens"])
+
+    shutil.rmtree(site.outside / "hub")
+    site.env |= {"HF_HUB_OFFLINE": "1", "PATH": f"{site.env['PATH']}:{vllm_venv / 'bin'}"}
+    site.write("legs.toml", FRONTENDS)
+    result = site.pytest("--leg=frontends", "--leg-from=night", "--leg-dir=run", "--leg-gate")
+    counts = site.summary["cross_check"]
+    assert (result.code, counts["turns"], counts["unchecked"]) == (0, len(turns), 0)

@@ -9,7 +9,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from pytest_abgate.diagnose.cross_check.prompt_json import json_changes
-from pytest_abgate.diagnose.cross_check.prompt_pieces import OwnWords, is_json, pieces_of
+from pytest_abgate.diagnose.cross_check.prompt_pieces import OWN_TEXT, OwnWords, is_json, pieces_of
 from pytest_abgate.diagnose.fault_type import FaultType
 from pytest_abgate.records import Fault
 
@@ -65,7 +65,10 @@ def _kind(before: Sequence[str], old: range, after: Sequence[str], new: range, o
         change = f"{added} is added" if new else f"{removed} is missing"
     if old.start == 0:
         return f"{change} at the start"
-    return f"{change} after {_shown(own.masked(before, range(old.start - 1, old.start)))}"
+    # The last sign of a sentence of the request's is its own text too.
+    is_after_own_text = own.masked(before, range(max(old.start - 2, 0), old.start)) == OWN_TEXT
+    place = OWN_TEXT if is_after_own_text else own.masked(before, range(old.start - 1, old.start))
+    return f"{change} after {_shown(place)}"
 
 
 def _unescaped(text: str) -> str:

@@ -13,9 +13,12 @@ _TAG = re.compile(r"<[^<>\s]{1,40}>")
 
 def misread_texts(written: Written, ours: Reply, theirs: Reply) -> Iterator[Fault]:
     """Yield the proven fault in the texts of `ours`, if there is one. Both replies have equally many calls."""
-    if written.repeats_a_think_tag or _leftover(written, theirs):
+    if written.repeats_a_think_tag or _leftover(written, theirs) or _adds_the_end_token(written, theirs, ours):
         return
-    if fault := _leftover(written, ours):
+    if _adds_the_end_token(written, ours, theirs):
+        detail = f"the content ends with {written.end_token}"
+        yield Fault(name="markup_in_content", kind="an end token was left in the content", detail=detail)
+    elif fault := _leftover(written, ours):
         # Markup that no frontend took for a call is the model's own.
         if fault.name != "markup_in_content" or (ours.calls and written.has_sound_calls):
             yield fault
@@ -31,15 +34,16 @@ def misread_texts(written: Written, ours: Reply, theirs: Reply) -> Iterator[Faul
         yield from _changed(written, ours, theirs)
 
 
+def _adds_the_end_token(written: Written, reply: Reply, other: Reply) -> bool:
+    return bool(written.end_token) and reply.content == other.content + written.end_token
+
+
 def _leftover(written: Written, reply: Reply) -> Fault | None:
     """Find markup that a reply has left in its content."""
     if seen := checks.reasoning_in_content.seen_in(written.request, reply):
         return Fault(name="reasoning_in_content", kind="reasoning was left in the content", detail=seen)
     if seen := checks.markup_in_content.seen_in(written.request, reply):
         return Fault(name="markup_in_content", kind="markup was left in the content", detail=seen)
-    if found := markup.END_TOKEN.search(reply.content):
-        detail = f"the content holds the end token {found[0]}"
-        return Fault(name="markup_in_content", kind="an end token was left in the content", detail=detail)
     return None
 
 

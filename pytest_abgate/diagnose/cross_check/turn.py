@@ -88,7 +88,8 @@ class TurnCheck:
     @functools.cached_property
     def written(self) -> Written:
         decode = self.decoder.decode
-        return Written.of(decode(self.recorded.output), self.request, decode(self.recorded.prompt[-16:]))
+        end_token = decode([last for last in self.recorded.output[-1:] if last in self.decoder.end_ids])
+        return Written.of(decode(self.recorded.output), self.request, decode(self.recorded.prompt[-16:]), end_token)
 
     def differences(self, whole: Readings, streamed: Readings) -> list[Found]:
         """Find how the frontends differ. An arm that is taken from the recording has only one of the two readings."""

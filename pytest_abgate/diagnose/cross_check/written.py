@@ -23,12 +23,14 @@ class Written:
     request: Request
     think_is_open: bool = False
     """Whether the prompt had opened the reasoning."""
+    end_token: str = ""
+    """The token with which the model ended its turn, if it did."""
 
     @classmethod
-    def of(cls, text: str, request: Request, prompt_end: str) -> "Written":
+    def of(cls, text: str, request: Request, prompt_end: str, end_token: str) -> "Written":
         for stop in request.stop:
             text = text.partition(stop)[0]
-        return cls(text, request, prompt_end.rstrip().endswith(THINK))
+        return cls(text, request, prompt_end.rstrip().endswith(THINK), end_token)
 
     @property
     def ends_within_reasoning(self) -> bool:

@@ -1,0 +1,72 @@
+"""What a night's verdict becomes when its recording or its cross-check holds, fails or is cut short."""
+
+import json
+import re
+
+import pytest
+
+from pytest_abgate import read_run
+from pytest_abgate.run.cross_check.episode import EpisodeChecker
+from pytest_abgate.scripted.mailbox import Mailbox
+from pytest_abgate.store.recording import Recording
+
+SCRIPTED = {"kind": "scripted"}
+LEG = {"model": "scripted-qwen", "baseline": SCRIPTED, "candidate": SCRIPTED, "user": {"model": "scripted"}}
+
+
+def test_equivalence_shows_parity_only_on_enough_conversations_of_equal_engines(night):
+    varied = {"wrong_action": 0.3, "quirks": {"text_before_call": 0.5}}
+    summary = night.run(**LEG, tasks=3, trials=5, tolerance=0.3, script=varied)
+    manifest = json.loads((night.run_folder / "manifest.json").read_text())
+
+    def verdict_with(**changes):
+        (night.run_folder / "manifest.json").write_text(json.dumps(manifest | {"rules": manifest["rules"] | changes}))
+        return read_run(night.run_folder).summary.verdict
+
+    assert (summary.verdict.state, summary.cross_check.equivalent) == ("parity", True)
+    assert 9 <= summary.cross_check.conversations < 15
+    assert verdict_with(cross_check=None).state == "inconclusive"
+    small = verdict_with(tolerance=0.02)
+    assert small.state == "inconclusive"
+    assert re.search(r"equivalent on all 90 turns.* 149 would show parity", str(small.reasons))
+    unequal = verdict_with(cross_check={"engines_differ": "their tp differs"})
+    assert (unequal.state, "since their tp differs" in str(unequal.reasons)) == ("inconclusive", True)
+
+
+def test_a_night_whose_ids_cannot_be_had_goes_on_and_says_so(night, monkeypatch):
+    def broken(mailbox, ticket):
+        raise OSError("the disk is full")
+
+    monkeypatch.setattr(Mailbox, "collect", broken)
+    summary = night.run(**LEG, tasks=2)
+
+    assert (summary.verdict.state, summary.overall.pass1.candidate) == ("inconclusive", 1)
+    assert (summary.cross_check.unchecked, summary.cross_check.equivalent) == (12, False)
+    assert "the token ids of 6 of candidate's 6 turns could not be recorded" in str(summary.verdict.findings)
+
+
+@pytest.mark.parametrize(("mode", "state"), [("concurrent", "inconclusive"), ("shadow", "incomplete")])
+def test_a_cross_check_that_runs_out_of_time_is_finished_by_a_resume(night, monkeypatch, mode, state):
+    async def out_of_time(checker, episode):
+        raise TimeoutError
+
+    with monkeypatch.context() as patch:
+        patch.setattr(EpisodeChecker, "check", out_of_time)
+        cut = night.run(**LEG, tasks=2, mode=mode)
+    played = read_run(night.run_folder).episodes
+    finished = night.resume()
+
+    assert (cut.verdict.state, cut.cross_check.same) == (state, 0)
+    assert "Raise cross_check_timeout" in str(cut.verdict.findings)
+    assert (finished.verdict.state, finished.cross_check.equivalent) == ("inconclusive", True)
+    assert read_run(night.run_folder).episodes == played
+
+
+def test_a_turn_that_holds_a_key_keeps_no_ids(night, monkeypatch):
+    monkeypatch.setenv("SHOP_API_KEY", "everything that was asked for")  # The model says this in its last turn.
+    summary = night.run(**LEG, tasks=1, cross_check=False)
+    recording = Recording.open(night.run_folder)
+    turns = recording.turns(recording.episodes(recording.manifest.pairs[0])[0])
+
+    assert [turn.tokens is not None for turn in turns] == [True, True, False]
+    assert summary.cross_check is None
