@@ -29,6 +29,7 @@ harness_venv = "{GYM}"
 data = "rows.jsonl"
 trials = 1
 replay_turns = 0
+record_tokens = false
 baseline = {{ kind = "scripted" }}
 candidate = {{ kind = "scripted" }}
 """

@@ -6,13 +6,8 @@ from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
+from benchmarks.echo import CONFTEST
 from benchmarks.nightly import new_site, ours
-
-CONFTEST = f"""
-import sys
-sys.path.append({str(Path(__file__).parents[1])!r})
-from benchmarks.echo import pytest_abgate_suites
-"""
 
 
 def seconds_to_open(page: Path) -> float:
@@ -31,7 +26,7 @@ def run(pairs: int) -> float:
     with new_site() as site:
         site.write("conftest.py", CONFTEST)
         arms = {"baseline": {"kind": "scripted"}, "candidate": {"kind": "scripted", "script": {"wrong_action": 0.1}}}
-        site.leg(suite="echo", domains=["all"], tasks=pairs // 2, trials=2, **arms)
+        site.leg(suite="echo", domains=["all"], tasks=pairs // 2, trials=2, record_tokens=False, **arms)
         measured, page = ours(site, memory=True), site.folder / "report.html"
         assert len(site.junit()) == pairs + 1
         figures = f"{measured.wall:.0f} s, {measured.peak['runner'] / 1e6:.0f} MB"

@@ -12,7 +12,7 @@ _TAIL_BYTES = 256 << 10
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 # vLLM starts lines with the process, and then often with the level, time and source.
 _PREFIX = re.compile(r"^(\([\w:-]+ pid=\d+\)\s*)?((ERROR|CRITICAL) [\d-]+ [\d:]+ \[[^\]]+\]\s*)?")
-_CAUSE = re.compile(r"^[\w.]*(Error|Exception)\b.*: |\berror: |\bpanicked at\b|^fatal\b", re.IGNORECASE)
+_CAUSE = re.compile(r"^[\w.]*(Error|Exception)\b.*: |\berror: |\bpanicked at\b|^fatal\b|^Value error, ", re.IGNORECASE)
 _SUSPECT = re.compile(r"\b(error|fatal|critical|failed|out of memory|killed)\b", re.IGNORECASE)
 _ECHO = re.compile(r"see root cause above|see stack trace|Engine core initialization failed|EngineDeadError", re.I)
 

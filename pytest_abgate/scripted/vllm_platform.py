@@ -24,6 +24,8 @@ class ScriptedPlatform(Platform):  # type: ignore[misc]
         executor = "PlaybackExecutor" if Mailbox.from_environment() else "ScriptedExecutor"
         vllm_config.parallel_config.distributed_executor_backend = f"{__package__}.vllm_executor.{executor}"
         vllm_config.cache_config.enable_prefix_caching = False
+        # For a hybrid model, vLLM has by now set this for the prefix cache, and it refuses the one without the other.
+        vllm_config.cache_config.mamba_block_size = None
         scheduler = vllm_config.scheduler_config
         scheduler.async_scheduling = False
         if vllm_config.model_config is not None:

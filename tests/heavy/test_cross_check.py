@@ -1,36 +1,20 @@
 """The cross-check of real vLLM and real SMG on real τ², with real models' chat templates over scripted tokens."""
 
-import json
 import shutil
 
 import pytest
-import tokenizers
 
 from tests.support.site import environment_of
+from tests.support.staging import GLM, QWEN, stage
 
 pytestmark = pytest.mark.heavy
-GLM_TOKENS = ["[gMASK]", "<sop>", "<|system|>", "<|user|>", "<|assistant|>", "<|observation|>"]
 SMALL = ["--leg-scripted", "--leg-set=model_cache=models", "--leg-set=tasks=3", "--leg-set=trials=1"]
 
 
-@pytest.fixture
-def stage(site, vllm_venv, smollm):
-    """Stages a model's real template with SmolLM2's tokenizer, to which it adds the model's special tokens."""
+@pytest.fixture(autouse=True)
+def _starter_legs(site, vllm_venv, smollm):
     site.starter()
     site.env["PATH"] += f":{vllm_venv / 'bin'}"
-    (templates,) = environment_of("templates").glob("lib/*/site-packages/trl/chat_templates")
-
-    def stage(model, template, end, special=()):
-        folder = site.path / "models" / model
-        folder.mkdir(parents=True)
-        source = next(smollm.glob("models--*SmolLM2-135M-Instruct/snapshots/*/tokenizer.json"))
-        tokenizer = tokenizers.Tokenizer.from_file(str(source))
-        tokenizer.add_special_tokens(list(special))
-        tokenizer.save(str(folder / "tokenizer.json"))
-        (folder / "tokenizer_config.json").write_text(json.dumps({"eos_token": end}))
-        shutil.copyfile(templates / template, folder / "chat_template.jinja")
-
-    return stage
 
 
 def checked(site, *arguments):
@@ -39,8 +23,8 @@ def checked(site, *arguments):
     return site.pytest(*arguments, "--leg-from=night", "--leg-dir=run", "--leg-gate").code, site.summary
 
 
-def test_with_qwen_s_template_vllm_and_smg_are_equivalent_on_every_turn(site, stage):
-    stage("Qwen/Qwen3.6-27B", "qwen3_6.jinja", "<|im_end|>")
+def test_with_qwen_s_template_vllm_and_smg_are_equivalent_on_every_turn(site):
+    stage(site.path / "models", QWEN)
     result = site.pytest("--leg=qwen3.6", *SMALL, "--leg-dir=run", "--leg-gate")
     counts = site.summary["cross_check"]
 
@@ -49,8 +33,8 @@ def test_with_qwen_s_template_vllm_and_smg_are_equivalent_on_every_turn(site, st
     assert f"equivalent on all {counts['turns']} turns" in result.output
 
 
-def test_with_glm_s_template_smg_1_13_writes_none_into_the_prompt_and_1_12_does_not(site, stage):
-    stage("zai-org/GLM-5.2-FP8", "glm5_2.jinja", "<|endoftext|>", GLM_TOKENS)
+def test_with_glm_s_template_smg_1_13_writes_none_into_the_prompt_and_1_12_does_not(site):
+    stage(site.path / "models", GLM)
     older = environment_of("smg-1.12") / "bin/smg"
     site.pytest("--leg=glm-5.2", *SMALL, "--leg-set=mode=shadow", "--leg-dir=run")
     night = site.summary
