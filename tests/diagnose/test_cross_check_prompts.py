@@ -43,6 +43,20 @@ def test_each_difference_of_one_prompt_has_its_own_kind_so_that_accepting_one_hi
     assert len(set(kinds(plain, both))) == 2
 
 
+def test_a_part_that_stands_elsewhere_is_one_difference_and_hides_no_other():
+    rules = "\n".join(f"Keep rule {number} of the shop." for number in range(30))
+    tools = "# Tools\n" + "\n".join(f"type tool_{number} = () => any;" for number in range(20))
+    plain, moved = f"<system>{rules}\n\n{tools}<user>Hi", f"<system>{tools}\n\n{rules}<user>Hi"
+    move = 'the part that starts with "# Tools" is moved'
+
+    assert kinds(plain, moved, rules) == [move]
+    assert kinds(plain, moved.replace("any;", "unknown;", 1).replace("<user>", "<user>None "), rules) == [
+        move,
+        '"None " is added after "<user>"',
+        '"any" became "unknown" after " "',
+    ]
+
+
 @pytest.mark.parametrize(
     ("changed", "kind"),
     [

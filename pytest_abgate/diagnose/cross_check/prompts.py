@@ -9,6 +9,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from pytest_abgate.diagnose.cross_check.prompt_json import json_changes
+from pytest_abgate.diagnose.cross_check.prompt_moves import moves, without
 from pytest_abgate.diagnose.cross_check.prompt_pieces import OWN_TEXT, OwnWords, is_json, pieces_of
 from pytest_abgate.diagnose.fault_type import FaultType
 from pytest_abgate.records import Fault
@@ -30,18 +31,30 @@ def without_dates(prompt: str, day: datetime.date, formats: Collection[str]) -> 
 
 def prompt_changes(baseline: str, candidate: str, own_texts: Iterable[str]) -> list[Fault]:
     """Describe the first difference of each kind. `own_texts` are the request's, which no kind repeats."""
-    from rapidfuzz.distance import Levenshtein  # Only a cross-check needs it, and every command would import it.
-
     before, after, own = pieces_of(baseline), pieces_of(candidate), OwnWords(own_texts)
     details: dict[str, str] = {}
+    moved = list(moves(before, after))
+    rest = without(before, [move.old for move in moved]), without(after, [move.new for move in moved])
+    parts = [(before[move.old.start : move.old.stop], after[move.new.start : move.new.stop]) for move in moved]
+    for move in moved:
+        kind = f"the part that starts with {_shown(own.masked(before, move.first_line).strip())} is moved"
+        details.setdefault(kind, _detail(before, move.old, after, move.new))
+    for first, second in [rest, *parts]:
+        for old, new in _edits(first, second):
+            for kind, detail in _changes(first, old, second, new, own):
+                details.setdefault(kind, detail)
+    return [Fault(name=PROMPT_CHANGED.name, kind=kind, detail=detail) for kind, detail in details.items()]
+
+
+def _edits(before: Sequence[str], after: Sequence[str]) -> Iterator[tuple[range, range]]:
+    """Yield each place where some of the baseline's pieces became some of the candidate's."""
+    from rapidfuzz.distance import Levenshtein  # Only a cross-check needs it, and every command would import it.
+
     edits = Levenshtein.opcodes(before, after, score_hint=32)
     for is_equal, run in itertools.groupby(edits, key=lambda edit: edit.tag == "equal"):
         if not is_equal:
             group = list(run)
-            old, new = range(group[0].src_start, group[-1].src_end), range(group[0].dest_start, group[-1].dest_end)
-            for kind, detail in _changes(before, old, after, new, own):
-                details.setdefault(kind, detail)
-    return [Fault(name=PROMPT_CHANGED.name, kind=kind, detail=detail) for kind, detail in details.items()]
+            yield range(group[0].src_start, group[-1].src_end), range(group[0].dest_start, group[-1].dest_end)
 
 
 def _changes(
@@ -51,8 +64,11 @@ def _changes(
     if len(old) == len(new) == 1 and is_json(before[old.start]) and is_json(after[new.start]):
         yield from json_changes(before[old.start], after[new.start], own)
     else:
-        detail = f"the baseline's engine got {_quote(before, old)}, and the candidate's {_quote(after, new)}"
-        yield _kind(before, old, after, new, own), detail
+        yield _kind(before, old, after, new, own), _detail(before, old, after, new)
+
+
+def _detail(before: Sequence[str], old: range, after: Sequence[str], new: range) -> str:
+    return f"the baseline's engine got {_quote(before, old)}, and the candidate's {_quote(after, new)}"
 
 
 def _kind(before: Sequence[str], old: range, after: Sequence[str], new: range, own: OwnWords) -> str:
