@@ -61,6 +61,7 @@ def test_a_download_needs_no_listing_is_tried_three_times_and_goes_under_model_c
     assert weights.on_disk(arm) == folder
 
 
+@pytest.mark.slow
 def test_a_download_that_fails_three_times_quotes_the_error(hub, download):
     hub.refusals = 3
 

@@ -39,6 +39,7 @@ def test_a_request_that_hangs_on_a_live_arm_scores_0_and_is_never_asked_again(si
     assert len(site.candidate.held) == 1
 
 
+@pytest.mark.slow
 def test_a_candidate_that_corrupts_some_calls_is_not_rescued_by_reruns(site):
     site.quiz(tasks=40, concurrency=1)
     site.candidate.set(fault="bad_arguments", every=10)
@@ -63,6 +64,7 @@ def test_rate_limits_are_retried_after_the_time_that_they_name_and_counted(site)
     assert re.search(r"^retries +0 +2$", result.output, re.MULTILINE)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("allowed", "code", "counts"),
     [(0.25, 0, {"passed": 4, "skipped": 1}), (0, 1, {"passed": 3, "error": 1, "failed": 1})],

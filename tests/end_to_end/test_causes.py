@@ -120,6 +120,7 @@ def test_calls_that_stray_from_the_recording_without_a_fault_are_a_finding(site)
     assert "differ from the recorded ones 16 times, and the control's 0" in verdict["findings"][0]
 
 
+@pytest.mark.slow
 def test_a_parser_fix_is_checked_from_the_saved_run_without_the_simulator(site):
     site.quiz(tasks=10, user={"model": "sim", "url": site.user.serve()})
     site.candidate.set(fault="call_in_reasoning")

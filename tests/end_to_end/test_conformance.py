@@ -66,6 +66,7 @@ def test_every_family_runs_on_real_smg_and_its_defects_are_named(site, family):
     }
 
 
+@pytest.mark.slow
 def test_an_arm_against_itself_shows_no_difference_and_what_both_fail_is_shown_as_that(site):
     site.starter()
     same = ("baseline.kind=smg", "baseline.tool_parser=qwen_xml", "domains=values,schemas,shapes,requests")
@@ -79,6 +80,7 @@ def test_an_arm_against_itself_shows_no_difference_and_what_both_fail_is_shown_a
     assert "prompt_drift" not in result.output
 
 
+@pytest.mark.slow
 def test_a_failure_is_a_bug_report_whose_command_reproduces_it_and_two_runs_agree(site):
     site.starter()
     site.write("cases.toml", CASES)

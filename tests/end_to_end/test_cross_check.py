@@ -65,6 +65,7 @@ def test_a_recording_fails_the_gate_until_its_defect_is_known(later):
     assert later.summary["defects"] == [DEFECT | {"status": "known"}]
 
 
+@pytest.mark.slow
 def test_a_wrong_parser_is_found_against_the_recorded_baseline(later):
     result = later.run(
         "--leg-from=last-night", "--leg-set=baseline.kind=recorded", "--leg-set=candidate.tool_parser=kimik2"
@@ -134,6 +135,7 @@ def test_a_shadow_night_plays_only_the_baseline_and_still_finds_the_defect(site)
     assert "This does not test the candidate's engine" in result.output
 
 
+@pytest.mark.slow
 def test_joined_shards_keep_their_recording_and_their_cross_check(site):
     site.quiz(**LEG, script=SLIPS_ONCE)
     for shard in (1, 2):

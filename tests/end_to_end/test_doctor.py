@@ -3,6 +3,8 @@
 import re
 import signal
 
+import pytest
+
 from tests.support.site import SUPPORT, alive
 
 
@@ -35,6 +37,7 @@ def test_a_missing_key_is_named_and_no_arm_starts(site):
     assert site.baseline.starts == []
 
 
+@pytest.mark.slow
 def test_doctor_passes_the_demo(site):
     site.starter()
     result = site.abgate("doctor", "demo")
@@ -52,6 +55,7 @@ def test_doctor_says_when_no_driver_can_confirm_the_gpus(site):
     assert "GPU numbers are taken on trust" in site.abgate("doctor", "night").output
 
 
+@pytest.mark.slow
 def test_a_run_attaches_to_arms_that_are_up_only_if_their_settings_are_the_same(site):
     site.quiz()
     up = site.start("abgate", "up", "night")

@@ -31,6 +31,7 @@ def is_free(site):
     return True
 
 
+@pytest.mark.slow
 def test_after_sigkill_of_pytest_no_descendant_lives_and_only_then_is_the_lock_free(site):
     run, tree = stubborn_leg(site)
     assert not any("gpu-0.lock" in os.readlink(fd) for fd in os.scandir(f"/proc/{tree[1]}/fd"))
@@ -42,6 +43,7 @@ def test_after_sigkill_of_pytest_no_descendant_lives_and_only_then_is_the_lock_f
     wait_for(lambda: not site.processes())
 
 
+@pytest.mark.slow
 def test_the_next_run_clears_what_a_killed_supervisor_left(site):
     run, tree = stubborn_leg(site)
     supervisor = site.find("sleep 6001").parent()
@@ -71,6 +73,7 @@ def test_x_stops_the_arms_and_writes_the_reports(site, options):
     assert "pytest stopped the session" in site.summary["verdict"]["reasons"][0]
 
 
+@pytest.mark.slow
 def test_a_second_signal_while_the_arms_stop_costs_no_report(site):
     run, _ = stubborn_leg(site)
     run.process.send_signal(signal.SIGINT)
@@ -94,6 +97,7 @@ def test_ctrl_c_while_an_arm_is_loading_stops_it(site):
     assert site.summary["verdict"]["state"] == "incomplete"
 
 
+@pytest.mark.slow
 def test_a_full_disk_stops_the_run_and_leaves_a_folder_that_resumes(site):
     if subprocess.run(["unshare", "-rm", "mount", "-t", "tmpfs", "none", site.outside]).returncode:
         pytest.skip("this needs a mount namespace, for a small file system")

@@ -46,6 +46,7 @@ def test_checks_run_beside_the_pairs_and_nothing_else_does(site):
     assert len(site.baseline.starts) == len(site.candidate.starts) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["concurrent", "sequential"])
 def test_xdist_gives_the_same_outcomes_and_starts_each_arm_once(site, mode):
     leg_with_checks(site, mode=mode)

@@ -77,6 +77,7 @@ def test_auto_passes_over_gpus_that_are_in_use(site, host):
     assert host.given() == ["2", "1"]
 
 
+@pytest.mark.slow
 def test_legs_on_other_gpus_run_side_by_side_and_on_the_same_ones_queue(site, host):
     elsewhere = {"name": "beside", "baseline": site.baseline.arm(gpus=[2]), "candidate": site.baseline.arm(gpus=[3])}
     host.leg([0], [1], elsewhere, {"name": "queued"})
@@ -96,6 +97,7 @@ def test_legs_on_other_gpus_run_side_by_side_and_on_the_same_ones_queue(site, ho
     assert (first.finish().code, queued.finish().code) == (2, 0)
 
 
+@pytest.mark.slow
 def test_a_sequential_leg_waits_for_the_memory_and_keeps_the_lock_across_the_gap(site, host):
     host.leg([0], [0], {"name": "rival", "lock_timeout": 1}, mode="sequential")
     site.baseline.set(hold=True)

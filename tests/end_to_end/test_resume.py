@@ -43,6 +43,7 @@ def test_an_interrupted_run_is_incomplete_and_resumes_with_only_what_is_missing(
     assert site.summary["overall"]["n"] == {"baseline": 4, "candidate": 4}
 
 
+@pytest.mark.slow
 def test_a_finished_folder_is_refused_and_resuming_it_starts_nothing(site):
     site.quiz()
     site.run()
@@ -57,6 +58,7 @@ def test_a_finished_folder_is_refused_and_resuming_it_starts_nothing(site):
     assert len(site.candidate.starts) == 1
 
 
+@pytest.mark.slow
 def test_resume_finds_the_latest_run_and_keeps_its_selection(site):
     site.quiz(domains=["retail", "airline"])
     assert site.pytest("--leg", "night", "--leg-resume").code == 4
@@ -68,6 +70,7 @@ def test_resume_finds_the_latest_run_and_keeps_its_selection(site):
     assert len(list((site.path / "abgate-runs/night").glob("2*"))) == 1
 
 
+@pytest.mark.slow
 def test_resume_refuses_naming_each_difference_and_changes_nothing(site):
     site.quiz()
     site.run()
@@ -105,6 +108,7 @@ def test_resume_refuses_another_version_of_a_program(site):
     assert "the candidate's smg was version 1.13.0 and is now 1.14.0" in result.output
 
 
+@pytest.mark.slow
 def test_deleted_lines_are_played_again_and_so_is_an_episode_whose_file_is_missing(site):
     site.quiz(replay_turns=9)
     site.run()
@@ -132,6 +136,7 @@ def test_two_runs_cannot_write_one_folder(site):
     assert "another run is writing" in second.output
 
 
+@pytest.mark.slow
 def test_resuming_the_second_half_of_a_sequential_leg_leaves_the_baseline_down(site):
     interrupted(site, mode="sequential", replay_turns=6)
 

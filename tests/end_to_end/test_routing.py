@@ -113,6 +113,7 @@ def test_one_dead_model_is_an_outage_although_another_answers_the_probe(site, de
     assert "a model behind the router gave no answer" in site.summary["incomplete"]["routed"]
 
 
+@pytest.mark.slow
 def test_an_endpoint_that_dies_behind_the_router_stops_the_run(site):
     router = Router(site)
     router.strong.set(exit=1, after=4)

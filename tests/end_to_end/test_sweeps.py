@@ -16,6 +16,7 @@ def night(site, name="night.json"):
     return {each["leg"]: each for each in json.loads((site.path / name).read_text())["legs"]}
 
 
+@pytest.mark.slow
 def test_a_failure_cancels_no_sibling_and_a_resume_redoes_only_what_is_unfinished(site):
     cells = [{"name": "good"}, *({"name": name, "candidate.command": REFUSING} for name in "ab"), {"domains": ["nope"]}]
     site.quiz(matrix=cells, runner="h100", tasks=1)

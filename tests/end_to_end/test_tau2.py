@@ -79,6 +79,7 @@ def test_a_bad_reply_scores_0_after_one_request_and_keeps_its_transcript(site, f
     assert len(json.loads((site.folder / "transcripts/candidate/retail/task-0.t0.json").read_text())["turns"]) == 2
 
 
+@pytest.mark.slow
 def test_a_reply_that_shows_no_fault_but_breaks_the_harness_is_the_cause_of_its_loss(site):
     site.leg(**SCRIPTED | {"candidate": site.candidate.arm()}, model="m", domains="retail", tasks=1)
     site.candidate.set(fault="content_in_parts", after=1)
@@ -97,6 +98,7 @@ def test_half_a_character_in_an_argument_is_scored_like_any_other_mistake(site):
     assert len(site.episodes) == 2
 
 
+@pytest.mark.slow
 def test_a_real_model_on_nvidias_tasks_is_warned_about(site):
     site.user.set(say="###STOP###")
     arms = {"baseline": site.baseline.arm(), "candidate": site.candidate.arm()}

@@ -10,7 +10,7 @@ from pytest_abgate.cli.main import main
 from pytest_abgate.records import PairKey
 
 RUNS = sorted(path.parent for path in Path(__file__).parents[1].glob("runs/*/manifest.json"))
-COMPLETE = [folder for folder in RUNS if "incomplete" not in folder.name]
+WITH_TWO_SCORED_ARMS = [folder for folder in RUNS if not folder.name.endswith(("incomplete", "shadow", "recorded"))]
 
 
 def within(old, new):
@@ -38,6 +38,7 @@ def test_it_is_collected_and_reported_again(folder, tmp_path):
     (copy / "summary.json").unlink()
     assert main(["report", str(copy)]) == (2 if incomplete else 0)
     assert within(saved, summary_of(copy)) == saved
+    assert summary_of(copy)["cross_check"] == saved.get("cross_check")
     assert (copy / "report.html").exists()
 
 
@@ -49,10 +50,20 @@ def test_each_of_its_pairs_is_shown(folder, capsys):
         assert capsys.readouterr().out.startswith(f"{key}: ")
 
 
-@pytest.mark.parametrize("folder", COMPLETE, ids=lambda folder: folder.name)
+@pytest.mark.parametrize("folder", WITH_TWO_SCORED_ARMS, ids=lambda folder: folder.name)
 def test_its_two_arms_compare_as_they_did_in_the_run(folder, tmp_path):
     main(["compare", f"{folder}:baseline", f"{folder}:candidate", "--json", str(tmp_path / "summary.json")])
     saved, compared = summary_of(folder), summary_of(tmp_path)
 
     for key in ("baseline", "candidate", "per_domain", "overall", "lost", "replay", "verdict"):
         assert within(saved[key], compared[key]) == saved[key]
+
+
+def test_a_released_recording_is_checked_again(site):
+    smg = {"kind": "smg", "tool_parser": "glm47_moe", "reasoning_parser": "glm45"}
+    site.leg(model="scripted-glm", baseline={"kind": "scripted"}, candidate=smg)
+    (night,) = [folder for folder in RUNS if folder.name == "format-2"]
+    site.run(f"--leg-from={night}")
+
+    assert site.summary["cross_check"] == summary_of(night)["cross_check"]
+    assert site.summary["defects"] == summary_of(night)["defects"] != []

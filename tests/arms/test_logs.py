@@ -1,0 +1,11 @@
+"""Which line of a server's log is quoted when it fails."""
+
+from pytest_abgate.arms.logs import fatal_line
+
+
+def test_a_setting_that_vllm_refuses_is_quoted_and_not_the_count_of_its_errors(tmp_path):
+    refusal = "Value error, --mamba-block-size can only be set with --enable-prefix-caching"
+    lines = ["pydantic_core._pydantic_core.ValidationError: 1 validation error for VllmConfig", f"  {refusal}", "bye"]
+    (tmp_path / "log").write_text("".join(f"(APIServer pid=7) {line}\n" for line in lines))
+
+    assert fatal_line(tmp_path / "log") == refusal
