@@ -37,9 +37,15 @@ def test_vllm_streams_every_step_as_a_chunk_however_busy_it_is(site, run):
     assert max(len(each or "") for each in thoughts) <= 2
 
 
-def test_harmony_plays_tau2_on_both_real_arms(site, run):
-    assert run(*LEGS["harmony"], "--leg-smoke", "--leg-scripted").counts == {"passed": 4}
-    assert site.summary["overall"]["pass1"]["baseline"] == 1
+def test_harmony_plays_tau2_on_both_real_arms_which_differ_only_in_their_prompts(site, run):
+    assert run(*LEGS["harmony"], "--leg-smoke", "--leg-scripted").counts == {"passed": 3, "xfailed": 1}
+    summary = site.summary
+
+    assert [summary["overall"]["pass1"][arm] for arm in ("baseline", "candidate")] == [1, 1]
+    assert summary["cross_check"]["reply_differs"] == 0
+    # SMG puts the system prompt after the tools, and vLLM before them.
+    assert summary["defects"][0]["kind"].endswith("is moved")
+    assert [each["fault"] for each in summary["defects"]] == ["prompt_changed"] * 5
 
 
 def test_a_real_chat_template_shows_a_difference_that_the_generated_one_cannot(site, run, smollm):

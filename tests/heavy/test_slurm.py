@@ -24,9 +24,9 @@ def sweep(site, cluster):
 
 
 def test_four_scripted_cells_run_although_smg_rejects_the_flag_of_one(site, sweep):
-    smg = {"kind": "smg", "tool_parser": "qwen_xml", "reasoning_parser": "qwen3"}
+    smg = {"kind": "smg", "tool_parser": "glm47_moe", "reasoning_parser": "glm45"}
     cells = {"concurrency": [1, 2, 4], "include": [{"name": "old", "candidate.gateway_args": "--enable-gone"}]}
-    site.quiz(model="scripted-qwen", baseline={"kind": "scripted"}, candidate=smg, matrix=cells)
+    site.quiz(model="scripted-glm", baseline={"kind": "scripted"}, candidate=smg, matrix=cells)
     result = sweep().finish()
     collected = site.abgate("collect", "abgate-runs")
 
