@@ -43,13 +43,15 @@ def moves(before: Sequence[str], after: Sequence[str]) -> Iterator[Move]:
                 yield Move(_span(old), _span(new), first_line=old[0].places)
 
 
-def without(pieces: Sequence[str], parts: Sequence[range]) -> list[str]:
+def without_parts(pieces: Sequence[str], parts: Sequence[range]) -> list[str]:
     """Take these parts out, each with the space that set it off from its neighbour."""
     taken: set[int] = set()
     for part in parts:
         taken.update(part)
-        beside = [place for place in (part.stop, part.start - 1) if 0 <= place < len(pieces)]
-        taken.update([place for place in beside if pieces[place].isspace()][:1])
+        if part.stop < len(pieces) and pieces[part.stop].isspace():
+            taken.add(part.stop)
+        elif part.start > 0 and pieces[part.start - 1].isspace():
+            taken.add(part.start - 1)
     return [piece for place, piece in enumerate(pieces) if place not in taken]
 
 

@@ -9,7 +9,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from pytest_abgate.diagnose.cross_check.prompt_json import json_changes
-from pytest_abgate.diagnose.cross_check.prompt_moves import moves, without
+from pytest_abgate.diagnose.cross_check.prompt_moves import moves, without_parts
 from pytest_abgate.diagnose.cross_check.prompt_pieces import OWN_TEXT, OwnWords, is_json, pieces_of
 from pytest_abgate.diagnose.fault_type import FaultType
 from pytest_abgate.records import Fault
@@ -34,7 +34,7 @@ def prompt_changes(baseline: str, candidate: str, own_texts: Iterable[str]) -> l
     before, after, own = pieces_of(baseline), pieces_of(candidate), OwnWords(own_texts)
     details: dict[str, str] = {}
     moved = list(moves(before, after))
-    rest = without(before, [move.old for move in moved]), without(after, [move.new for move in moved])
+    rest = without_parts(before, [move.old for move in moved]), without_parts(after, [move.new for move in moved])
     parts = [(before[move.old.start : move.old.stop], after[move.new.start : move.new.stop]) for move in moved]
     for move in moved:
         kind = f"the part that starts with {_shown(own.masked(before, move.first_line).strip())} is moved"
