@@ -146,6 +146,8 @@ class Coverage(Record):
     unscored: tuple[Unscored, ...] = ()
     allowed: bool = True
     """Whether the unscored pairs, if any, leave the run complete."""
+    skipped: int = 0
+    """The conformance tests that the scripted model cannot play. `pairs` leaves them out."""
 
 
 class Loss(Record):
@@ -190,6 +192,8 @@ class CaseCounts(Record):
     agree: int
     differ: int
     """`agree` and `differ` count the tests in which no one answer is right."""
+    flaky: int = 0
+    skipped: int = 0
 
 
 class CrossCheckCounts(Record):
@@ -217,6 +221,15 @@ class Defect(Record):
     tests: int
     status: Literal["new", "known", "mended", "shared"]
     """`mended` is a defect that only the baseline has, and `shared` is one that both arms have in the same test."""
+
+
+class DefectExample(Record):
+    """The smallest test that shows a defect."""
+
+    defect: Defect
+    test: str
+    detail: str
+    rerun: str
 
 
 class CheckedDomain(Record):
@@ -272,6 +285,8 @@ class Summary(Record):
     cross_check_by_domain: dict[str, CheckedDomain] | None = None
     defects: tuple[Defect, ...] | None = None
     """The defects that exact evidence proves. It is None in a run that has no such evidence."""
+    defect_examples: tuple[DefectExample, ...] | None = None
+    """In conformance, an example of each of `defects`."""
     throughput: tuple[Level, ...] | None = None
     min_score: dict[str, float] = {}
     fault_meanings: dict[str, str] = {}

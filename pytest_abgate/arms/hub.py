@@ -33,6 +33,7 @@ _USUAL_FILES = (
     "tokenizer.json",
     "tokenizer_config.json",
     "tokenizer.model",
+    "tiktoken.model",
     "special_tokens_map.json",
     "added_tokens.json",
     "vocab.json",
@@ -76,24 +77,28 @@ def list_files(model: str) -> dict[str, int]:
     return sizes
 
 
-def _fetch(model: str, names: Collection[str], cache: str | None) -> Path:
+def fetch(model: str, names: Collection[str], cache: str | None) -> Path:
     """Download these files, all from one commit, and return the folder that holds them."""
     import huggingface_hub
 
     first = min(names, key=lambda name: name not in CONFIGS)
     folder = Path(huggingface_hub.hf_hub_download(model, first, cache_dir=cache).removesuffix(first))
 
-    def fetch(name: str) -> object:
+    def fetch_one(name: str) -> object:
         return huggingface_hub.hf_hub_download(model, name, cache_dir=cache, revision=folder.name)
 
     # The weights come last, so a folder that has them all is whole.
     weights = {name for name in names if name.endswith(WEIGHT_SUFFIXES)}
     with ThreadPoolExecutor(8) as pool:
-        list(pool.map(fetch, set(names) - weights - {first}))
+        list(pool.map(fetch_one, set(names) - weights - {first}))
         if INDEX in names:
             weights |= set(json.loads((folder / INDEX).read_bytes())["weight_map"].values())
-        list(pool.map(fetch, weights))
+        list(pool.map(fetch_one, weights))
     return folder
+
+
+def first_line(error: Exception) -> str:
+    return (str(error).strip() or type(error).__name__).splitlines()[0]
 
 
 def main(model: str, cache: str) -> int:
@@ -103,7 +108,7 @@ def main(model: str, cache: str) -> int:
         time.sleep(_PAUSE_SECONDS * attempt**2)
         try:
             names = names or list_files(model)
-            print(f"\n{DONE}{_fetch(model, names, cache or None)}")
+            print(f"\n{DONE}{fetch(model, names, cache or None)}")
         except Exception:  # The hub's client raises its HTTP library's errors as well as its own.
             traceback.print_exc()
         else:

@@ -1,4 +1,4 @@
-"""The scripted model that stands in for an arm's weights: its family, and its tokenizer and chat template."""
+"""The scripted model that stands in for an arm's weights: its folder, and the variables that it runs with."""
 
 import functools
 import importlib.util
@@ -6,16 +6,20 @@ import json
 from pathlib import Path
 from typing import NamedTuple
 
-from pytest_abgate.arms import weights
+from pytest_abgate.arms.family_choice import family_for, template_of
+from pytest_abgate.arms.flags import flag, value_in
 from pytest_abgate.arms.kind import Launch, Place, Step, grpc_url, own_program
-from pytest_abgate.errors import InputError, suggest
+from pytest_abgate.arms.model_files import small_files, trusts_code
+from pytest_abgate.arms.real_files import RealFiles, real_files
+from pytest_abgate.errors import InputError
 from pytest_abgate.host.places import cache_dir
 from pytest_abgate.legs.schema import Arm
 from pytest_abgate.scripted import mailbox, o200k
 from pytest_abgate.scripted.agent import SETTINGS_VARIABLE
-from pytest_abgate.scripted.families import FAMILIES, family_of, harmony
+from pytest_abgate.scripted.card_making import UnusableError, generated_card, real_card
+from pytest_abgate.scripted.families import HARMONY
 from pytest_abgate.scripted.family import Family
-from pytest_abgate.scripted.folder import UnusableError, generated_card, model_folder, real_card
+from pytest_abgate.scripted.folder import model_folder
 
 
 class StandIn(NamedTuple):
@@ -26,51 +30,38 @@ class StandIn(NamedTuple):
     """What the reports should say about the folder's tokenizer and chat template, if anything."""
 
 
-def family_for(arm: Arm) -> Family:
-    """The family whose markup the scripted model writes: `script.family`, or else a guess from the model's id."""
-    if (name := arm.script.family) is not None:
-        if name not in FAMILIES:
-            raise InputError(f'script.family "{name}" is unknown. {suggest(name, FAMILIES)}')
-        return FAMILIES[name]
-    if family := family_of(arm.model):
-        return family
-    # No parser reads a scripted arm's markup, so any family will do for a model that has none.
-    if arm.kind == "scripted":
-        return FAMILIES["qwen"]
-    raise InputError(f'the scripted model has no markup for "{arm.model}". Set script.family: {", ".join(FAMILIES)}.')
-
-
 def stand_in(arm: Arm) -> StandIn:
-    """Write the arm's stand-in folder, or reuse it. It has the model's real tokenizer where that can be used."""
+    """Write the arm's stand-in folder, or reuse it. It has the model's real small files where those can be used."""
     family = family_for(arm)
-    real = None
-    if arm.script.tokenizer == "auto" and family is not harmony.FAMILY:
-        real = weights.tokenizer_folder(arm)
+    real = RealFiles() if family is HARMONY else real_files(arm)
     try:
-        return _stand_in(family, real, arm.template_text)
+        return _stand_in(family, real, arm.template_text, cache_dir(), with_code=trusts_code(arm))
     except UnusableError as error:
-        raise InputError(f"{error}.") from None
+        raise InputError(f"{arm.model}: {error}.") from None
     except OSError as error:
         raise InputError(f"cannot write the scripted model to {cache_dir()}: {error}. Set XDG_CACHE_HOME.") from None
 
 
 @functools.cache
-def _stand_in(family: Family, real: Path | None, template: str | None) -> StandIn:
-    """Build the stand-in, from the tokenizer in the folder `real` if there is one.
-
-    `template` is the arm's own `chat_template`, which takes the place of the real or the generated template.
-    """
-    parts = "tokenizer" if template else "tokenizer and chat template"
-    notice = None
-    if real:
+def _stand_in(family: Family, real: RealFiles, own: str | None, cache: Path, *, with_code: bool) -> StandIn:
+    """Build the stand-in. `own` is the arm's `chat_template`, which takes the place of the real or generated one."""
+    template = template_of(own, real.folder)
+    parts, notice = "tokenizer and chat template" if template and not own else "tokenizer", None
+    if real.folder:
+        files = {name: data for name, data in small_files(real.folder).items() if with_code or name[-3:] != ".py"}
         try:
-            folder = model_folder(cache_dir(), family, real_card(family, real, template), real)
-        except UnusableError as error:
-            notice = f"A generated {parts} had to stand in for what {real} holds: {error}."
+            folder = model_folder(cache, family, real_card(family, real.folder, template), files)
+        except (UnusableError, ValueError) as error:
+            # A family that comes from the real template needs that template's prompts.
+            template = template if "template" in (family.origin or ()) else own
+            parts = "tokenizer" if template else "tokenizer and chat template"
+            notice = f"A generated {parts} had to stand in for what {real.folder} holds: {error}."
         else:
-            verb = "is the real one" if template else "are the real ones"
-            return StandIn(folder, f"The {parts} {verb}, from {real}.")
-    return StandIn(model_folder(cache_dir(), family, generated_card(family, template)), notice)
+            verb = "is the real one" if parts == "tokenizer" else "are the real ones"
+            return StandIn(folder, f"The {parts} {verb}, from {real.folder}.")
+    elif real.problem:
+        notice = f"Generated files stand in for the model's own, since {real.problem}."
+    return StandIn(model_folder(cache, family, generated_card(family, template)), notice)
 
 
 def script_environment(arm: Arm, place: Place) -> dict[str, str]:
@@ -93,6 +84,7 @@ def builtin_worker(arm: Arm, place: Place) -> Launch:
     """Plan the launch of the scripted model as a small gRPC worker, which starts far sooner than an engine."""
     port = place.new_port()
     argv = own_program("scripted.grpc_worker", place.source, "--served-model-name", arm.model, "--port", str(port))
+    argv += flag("--reasoning-parser", value_in(arm.engine_args, "--reasoning-parser"))
     return Launch(grpc_url(port), (Step("worker", argv, port, script_environment(arm, place)),))
 
 

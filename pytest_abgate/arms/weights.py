@@ -28,7 +28,7 @@ def on_disk(arm: Arm) -> Path | None:
 
 def tokenizer_folder(arm: Arm) -> Path | None:
     """The folder that holds the model's tokenizer. The weights need not be there."""
-    return staged(arm) or next(_snapshots(arm, "tokenizer.json"), None)
+    return staged(arm) or next(_snapshots(arm, "tokenizer.json", "tiktoken.model"), None)
 
 
 def _snapshots(arm: Arm, *files: str) -> Iterator[Path]:
@@ -86,7 +86,7 @@ def problem(arm: Arm) -> str | None:
     except Exception as error:  # The hub's client raises its HTTP library's errors as well as its own.
         if _without_the_hub(arm):
             return None
-        reason = (str(error).strip() or type(error).__name__).splitlines()[0]
+        reason = hub.first_line(error)
         return f"{arm.model} is {where}, and the hub did not give it ({reason}). Stage it, or check HF_TOKEN."
     cache = _download_cache(arm) or hub.usual_cache()
     blobs = cache / f"models--{arm.model.replace('/', '--')}" / "blobs"

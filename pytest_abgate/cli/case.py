@@ -1,19 +1,27 @@
-"""`abgate case RUN NODE_ID [--turn N]` prints a recorded turn as a conformance case."""
+"""`abgate case RUN NODE_ID [--turn N] [--shrink]` prints a recorded turn as a conformance case."""
 
 import argparse
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
+from pytest_abgate.cli import leg
+from pytest_abgate.cli.output import remark
 from pytest_abgate.cli.saved_pair import find_pair, open_results
 from pytest_abgate.diagnose.cross_check.prompts import PROMPT_CHANGED
 from pytest_abgate.diagnose.cross_check.turn import TurnCheck
 from pytest_abgate.diagnose.pairs import Pair
 from pytest_abgate.errors import InputError
-from pytest_abgate.records import Difference, Episode, Reply, Role, TurnDetail, other, slug
+from pytest_abgate.records import Difference, Episode, Manifest, Reply, Role, TurnDetail, other, slug
 from pytest_abgate.report.toml import as_toml
+from pytest_abgate.resolve.request import LegRequest
+from pytest_abgate.run.case_runner import CaseRunner, Defect, with_arms
 from pytest_abgate.run.cross_check.decoder import decoder_for
 from pytest_abgate.store.recording import Recording
-from pytest_abgate.suites.conformance.from_turn import case_table
+from pytest_abgate.store.writer import RUNS, new_folder
+from pytest_abgate.suites.conformance.case import Case
+from pytest_abgate.suites.conformance.from_turn import case_table, table_of
+from pytest_abgate.suites.conformance.preparation import UnplayableError
 
 _LONGEST_NAME = 31
 
@@ -34,9 +42,43 @@ def run(arguments: argparse.Namespace) -> int:
     expected = _right_reply(turn, episode.arm, differences, details)
     ending = f"-t{pair.key.trial}-turn{number}"
     name = slug(f"{pair.key.domain}-{pair.key.task}")[: _LONGEST_NAME - len(ending)] + ending
-    compare_prompts = any(each.fault == PROMPT_CHANGED.name for each in differences)
-    print(as_toml("case", case_table(name, turn, expected, compare_prompts=compare_prompts)))
+    table = case_table(name, turn, expected)
+    if arguments.shrink:
+        table = _shrunk(table, _request(arguments, results.manifest), differences)
+    print(as_toml("case", table))
     return 0
+
+
+def _request(arguments: argparse.Namespace, manifest: Manifest) -> LegRequest:
+    """The run's own leg, with what this command line changes."""
+    own = LegRequest.of_rerun(manifest.rerun)
+    file = Path(arguments.legs_file).expanduser().absolute() if arguments.legs_file else own.file
+    return LegRequest(file, own.name, (*own.overrides, *arguments.leg_set))
+
+
+def _shrunk(table: dict[str, Any], request: LegRequest, differences: Sequence[Difference]) -> dict[str, Any]:
+    """Shrink a case on the leg's arms as they are now. Of several defects, it keeps one that the run saw."""
+    resolved, case = leg.load_for_cases(request), Case.model_validate(table)
+    seen = {(each.arm, each.fault) for each in differences}
+
+    def rank(defect: Defect) -> tuple[bool, ...]:
+        return (defect.arm, defect.fault) not in seen, defect.fault == PROMPT_CHANGED.name, defect.arm != "candidate"
+
+    async def shrink(runner: CaseRunner) -> None:
+        nonlocal table
+        try:
+            defects = await runner.defects(case)
+        except UnplayableError as error:
+            raise InputError(f"the turn cannot be shrunk, since {error}. Leave --shrink out.") from None
+        if not defects:
+            remark("the arms show no defect on this turn, so its case is left as it is")
+            return
+        defect = min(defects, key=rank)
+        remark(f"shrinking the {defect.arm}'s {defect}")
+        table = table_of(await runner.shrink(case, defect))
+
+    leg.run_until_signal(with_arms(resolved, new_folder(Path.cwd() / RUNS / request.name / "shrink"), remark, shrink))
+    return table
 
 
 def _differences(pair: Pair, played_by: Role) -> list[Difference]:

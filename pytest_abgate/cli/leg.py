@@ -29,6 +29,18 @@ def load(arguments: argparse.Namespace) -> ResolvedLeg:
     return ResolvedLeg.load(request(arguments, arguments.name))
 
 
+def load_for_cases(requested: LegRequest) -> ResolvedLeg:
+    """Resolve any leg as a conformance leg, whose arms are up together over the scripted model."""
+    overrides = (
+        *requested.overrides,
+        "suite=conformance",
+        "mode=concurrent",
+        "record_tokens=false",
+        "cross_check=false",
+    )
+    return ResolvedLeg.load(dataclasses.replace(requested, overrides=overrides))
+
+
 def load_all(arguments: argparse.Namespace, words: Sequence[str]) -> list[ResolvedLeg]:
     """Resolve the legs that these names, matrices or patterns stand for. Without any, resolve all of the file's."""
     requested = request(arguments, "")

@@ -1,5 +1,6 @@
 """How the subcommands print, save and exit."""
 
+import sys
 from collections.abc import Callable
 from pathlib import Path
 
@@ -12,6 +13,11 @@ from pytest_abgate.summary import Summary
 
 def say(line: str) -> None:
     print(one_line(line), flush=True)
+
+
+def remark(line: str) -> None:
+    """Say something beside a command's output, which may be on its way into a file."""
+    print(one_line(line), file=sys.stderr, flush=True)
 
 
 def save_json(path: str | None, record: Record) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable
 
-from pytest_abgate.diagnose import checks, contrast, failed_requests, replay
+from pytest_abgate.diagnose import checks, contrast, failed_requests, protocol, replay
 from pytest_abgate.diagnose.cross_check import prompts, settings, turn
 from pytest_abgate.diagnose.fault_type import REASONING_PARSER, TOOL_PARSER, FaultType
 from pytest_abgate.errors import RunError
@@ -55,7 +55,7 @@ class FaultCatalogue(dict[str, FaultType]):
 
 BUILT_IN_FAULTS = FaultCatalogue(
     (value.name, value)
-    for module in (checks, contrast, failed_requests, replay, prompts, settings, turn)
+    for module in (checks, contrast, failed_requests, protocol, replay, prompts, settings, turn)
     for value in vars(module).values()
     if isinstance(value, FaultType)
 )

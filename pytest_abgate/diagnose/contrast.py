@@ -121,7 +121,9 @@ def prompt_gap(baseline: Reply | None, candidate: Reply | None) -> int | None:
 
 
 def prompt_drift(baseline: Turn, candidate: Turn) -> Fault | None:
-    """Find whether one request became two prompts: from their texts if both are known, else from their lengths."""
+    """Find whether one request became two prompts, where nothing more exact is going to compare them."""
+    if all(turn.engine and turn.engine.prompt is not None for turn in (baseline, candidate)):
+        return None
     if baseline.prompt is None or candidate.prompt is None:
         gap = prompt_gap(baseline.reply, candidate.reply)
         if not gap:

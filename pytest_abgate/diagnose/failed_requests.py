@@ -5,6 +5,7 @@ import re
 from pytest_abgate.diagnose.checks import excerpt
 from pytest_abgate.diagnose.fault_type import FaultType
 from pytest_abgate.records import Exchange, Fault
+from pytest_abgate.wire import WIRES
 
 HTTP_ERROR = FaultType(
     "http_error",
@@ -42,4 +43,6 @@ def failure_faults(exchange: Exchange) -> tuple[Fault, ...]:
     if is_overflow(exchange):
         return ()
     detail = exchange.error or f"HTTP 200 without a completion: {excerpt(exchange.response)}"
+    if not exchange.error and (event := WIRES[exchange.wire].stream_error(exchange.response)):
+        detail = f"the stream has the error event {event[:300]}"
     return (Fault(name=TIMEOUT.name if exchange.timed_out else HTTP_ERROR.name, detail=detail),)

@@ -9,7 +9,7 @@ from pytest_abgate.diagnose.contrast import contrast, prompt_drift, same_reply
 from pytest_abgate.diagnose.signs import Signs, signs_of
 from pytest_abgate.records import ROLES, Episode, Fault, PairCheck, PairKey, Role, Turn
 
-Outcome = Literal["even", "both 0", "won", "lost", "unscored", "scored", "scored 0"]
+Outcome = Literal["even", "both 0", "won", "lost", "unscored", "skipped", "scored", "scored 0"]
 """How a pair ended for the candidate. `scored` and `scored 0` are for a leg without a baseline."""
 CHOSE_DIFFERENTLY = "the arms chose differently"
 SAMPLED_DIFFERENTLY = "the model sampled differently"
@@ -18,7 +18,7 @@ NO_DIFFERENCE = "no difference on the wire"
 OVERFLOW = "context overflow"
 UNUSABLE = "the harness could not use its reply"
 DAMAGED = "a transcript is missing or damaged"
-SAY_NOTHING_OF_THE_REPLY = ("prompt_drift", "connection_error")
+SAY_NOTHING_OF_THE_REPLY = ("prompt_drift", "settings_differ", "connection_error")
 """The faults that a turn can show although its reply is flawless."""
 
 
@@ -159,9 +159,13 @@ def diagnose(
     sightings = dict(zip(ROLES, map(faults_in, (left, right)), strict=True))
     lost = Pair(baseline.key, baseline, candidate).outcome == "lost"
     cause = _cause(candidate, right, sightings, divergence, harmless) if lost else None
-    has_prompts = all(side and side[0].prompt is not None for side in turns)
+    has_prompts = all(side and _has_prompt(side[0]) for side in turns)
     signs = dict(zip(ROLES, map(signs_of, turns), strict=True))
     return Pair(baseline.key, baseline, candidate, sightings, divergence, cause, has_prompts, signs=signs)
+
+
+def _has_prompt(turn: Turn) -> bool:
+    return (turn.engine.prompt if turn.engine else turn.prompt) is not None
 
 
 def _cause(

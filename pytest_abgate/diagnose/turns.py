@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pytest_abgate.diagnose.catalogue import BUILT_IN_FAULTS, FaultCatalogue
 from pytest_abgate.diagnose.checks import once_each
 from pytest_abgate.diagnose.failed_requests import CONNECTION_ERROR, failure_faults, is_overflow
+from pytest_abgate.diagnose.protocol import PROTOCOL_VIOLATION
 from pytest_abgate.records import Exchange, Fault, Party, Reply, Turn, Usage
 from pytest_abgate.wire import WIRES
 
@@ -22,6 +23,8 @@ def read_turn(exchange: Exchange, catalogue: FaultCatalogue = BUILT_IN_FAULTS) -
     read = wire.read_stream if request.streamed else wire.read_reply
     if not exchange.error and (reply := read(exchange.response)):
         faults = catalogue.shown_by(request, reply)
+        if breach := next(wire.breaches(exchange.request, exchange.response, thorough=False), None):
+            faults += (Fault(name=PROTOCOL_VIOLATION.name, detail=breach.detail),)
         offered = bool(request.tools)
         return Turn(incoming=incoming, reply=reply, faults=faults, served_by=exchange.served_by, offered_tools=offered)
     faults = failure_faults(exchange)

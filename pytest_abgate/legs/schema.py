@@ -37,7 +37,7 @@ class Script(Table):
     wrong_action: v.Share = 0.0
     quirks: Quirks = Quirks()
     delay: v.Seconds = 0.0
-    family: v.Word | None = None
+    family: v.FamilyName | None = None
     tokenizer: Literal["auto", "generated"] = "auto"
     models: dict[str, ModelScript] = {}
 
@@ -197,6 +197,8 @@ class Leg(Table):
     """Test files to run beside the pairs."""
     cases: v.Location | None = None
     """A file of the user's own conformance cases, and of known failures and differences."""
+    strict: bool | None = None
+    """Whether, in the exact suites, a defect that both arms have fails too. By default only a lone candidate is."""
     lock_timeout: v.Seconds = 9000
     host_lock: v.Location | None = None
     clear_gpus: bool = False
@@ -215,6 +217,10 @@ class Leg(Table):
         if self.baseline:
             return {"baseline": self.baseline, "candidate": self.candidate}
         return {"candidate": self.candidate}
+
+    @property
+    def is_strict(self) -> bool:
+        return self.baseline is None if self.strict is None else self.strict
 
     @property
     def slots(self) -> int:

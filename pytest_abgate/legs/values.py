@@ -92,6 +92,18 @@ def _template_file(value: Any, info: ValidationInfo) -> Any:
     return located(value, info)
 
 
+def _family(value: str, info: ValidationInfo) -> str:
+    return located(value, info) if value.endswith(".toml") else value
+
+
+def _edit(pair: tuple[str, str]) -> tuple[str, str]:
+    try:
+        re.sub(*pair, "")
+    except (re.error, IndexError) as error:
+        raise ValueError(f"is no regular expression with its replacement: {error}") from None
+    return pair
+
+
 def _lower(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
 
@@ -141,6 +153,9 @@ Arguments = Annotated[tuple[Text, ...], BeforeValidator(_arguments), AfterValida
 Location = Annotated[Path, BeforeValidator(located)]
 Locations = Annotated[tuple[Location, ...], BeforeValidator(commas)]
 ChatTemplate = Annotated[Path, BeforeValidator(_template_file), AfterValidator(checked_template)]
+FamilyName = Annotated[Word, AfterValidator(_family)]
+"""The name of a built-in family, or the path of a family's file."""
+Edit = Annotated[tuple[str, str], AfterValidator(_edit)]
 Device = Annotated[Literal["gpu", "cpu"], BeforeValidator(_lower)]
 Origin = Annotated[Word, AfterValidator(_origin)]
 Url = Annotated[Origin, AfterValidator(_url)]

@@ -12,7 +12,17 @@ from pytest_abgate.records.base import (
     other,
     slug,
 )
-from pytest_abgate.records.conversation import Call, Exchange, Fault, Message, Reply, Request, Transcript, Turn
+from pytest_abgate.records.conversation import (
+    Call,
+    EngineInput,
+    Exchange,
+    Fault,
+    Message,
+    Reply,
+    Request,
+    Transcript,
+    Turn,
+)
 from pytest_abgate.records.manifest import (
     FORMAT,
     ArmRecord,
@@ -56,6 +66,7 @@ __all__ = [
     "CrossCheckRules",
     "Difference",
     "Ending",
+    "EngineInput",
     "Episode",
     "EpisodeCheck",
     "Exchange",

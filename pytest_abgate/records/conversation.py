@@ -65,6 +65,11 @@ class Request:
     model: str | None = None
     stop: tuple[str, ...] = ()
     """The texts at which the output has to end."""
+    has_format: bool = False
+    """Whether the answer has to be JSON."""
+    choices: int = 1
+    logprobs: int | None = None
+    """The number of likeliest tokens to list at each place, or None if no log-probabilities are asked for."""
     _looked_up: dict[str, bool] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @property
@@ -108,6 +113,19 @@ class Fault(Record):
     """What was done wrong, in words that fit every instance, so that failures can be grouped."""
 
 
+class EngineInput(Record):
+    """What a scripted engine was given for a conformance case."""
+
+    prompt: str | None
+    """The decoded prompt, without its cue and the current date. It is None where the arm renders none."""
+    prompt_ids: str | None = None
+    """A hash of the prompt's ids, if a real frontend made them."""
+    own_texts: tuple[str, ...] = ()
+    """The texts that the request put into the conversation and the tools."""
+    grammar: str | None = None
+    """Whether a grammar applied, and from where, in words. It is None for an arm without an engine."""
+
+
 class Turn(Record):
     """One request to the arm: what was new in it, and what came back."""
 
@@ -118,7 +136,8 @@ class Turn(Record):
     """Why the request got no usable reply, if it got none."""
     faults: tuple[Fault, ...] = ()
     prompt: str | None = None
-    """The prompt that the engine was given. It is known only if a scripted engine was asked for it."""
+    """The prompt that the engine was given. Only runs in which a changed prompt was a mere finding have it."""
+    engine: EngineInput | None = None
     exact: bool = False
     """Whether the faults come from a comparison with the known output, so that the other arm's reply can add none."""
     served_by: str | None = None

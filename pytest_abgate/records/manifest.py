@@ -96,6 +96,8 @@ class CrossCheckRules(Record):
     as_recorded: tuple[Role, ...] = ()
     """The arms whose frontends are not started. Their prompts and replies are taken from the recording."""
     streams: bool = True
+    strict: bool = False
+    """Whether to look for defects that both frontends have, too."""
     prompts_may_differ: bool = False
     """Whether the arms differ on purpose in model, tokenizer or chat template."""
     engines_differ: str | None = None
@@ -111,6 +113,8 @@ class Cases(Record):
     known: tuple[KnownFailure, ...] = ()
     with_prompts: tuple[str, ...] = ()
     """The cases in which the prompts that the two engines get are compared too."""
+    prompts_may_differ: bool = False
+    """Whether the arms differ on purpose in model, tokenizer or chat template."""
     plainest: str = "one-call-whole"
     """The case that any frontend passes if it has the right parser."""
 
@@ -140,6 +144,8 @@ class Rules(Record):
     all_zero_from: int | None = None
     """The number of tasks from which rewards of 0 throughout, on both arms, mean a broken set-up."""
     cases: Cases | None = None
+    strict: bool = False
+    """Whether a proven defect of the candidate fails even if the baseline has it too."""
     tapped: bool = True
     """Whether the harness's model calls pass through the tap."""
     speed: bool = False

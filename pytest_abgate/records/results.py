@@ -51,11 +51,11 @@ class RouterCounts(Record):
     routing: Routing
 
 
-Blame = Literal["arm", "outage", "user", "judge", "harness", "deadline", "load", "damage"]
+Blame = Literal["arm", "outage", "user", "judge", "harness", "deadline", "load", "damage", "skipped"]
 """Who ended an episode early. Only `arm`, a live arm that answered badly, leads to a score.
 
 `load` is a live arm that failed too many requests for its speed to count. `damage` is an episode whose files a resume
-could not read.
+could not read. `skipped` is a conformance case that the scripted model cannot play, which is nobody's fault.
 """
 
 
@@ -98,6 +98,13 @@ class Episode(Keyed):
     """In the throughput suite, the figures of each run of the load generator."""
     unrecorded: int | None = None
     """The number of answered turns whose token ids were not kept. It is None if the arm's tokens are not recorded."""
+    flaky: Fault | None = None
+    """What was wrong with the first try of a conformance case that then passed."""
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether nothing is left to play: the episode has a reward, or cannot be played at all."""
+        return self.reward is not None or self.blame == "skipped"
 
 
 ReplayMode = Literal["whole", "stream", "reasoning"]

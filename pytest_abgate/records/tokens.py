@@ -32,6 +32,8 @@ class Difference(Record):
     arm: Role | None
     """The arm that is proven to be at fault, or None for a finding."""
     turns: tuple[int, ...]
+    shared: bool = False
+    """Whether the baseline has this fault of the candidate too. Only a strict run looks for those."""
 
 
 class EpisodeCheck(Record):

@@ -34,7 +34,8 @@ class ReportContent:
     meanings: list[str]
     """What each fault that was seen means."""
     lost: list[tuple[str, str]]
-    """Each lost pair's description and rerun command."""
+    """Each lost pair's description and rerun command. In conformance, each defect's takes their place."""
+    lost_title: str
 
 
 def content_of(summary: Summary) -> ReportContent:
@@ -58,7 +59,8 @@ def content_of(summary: Summary) -> ReportContent:
         spending=spending.table(arms) if spent else [],
         details=[*prices, *_details(summary, with_faults=has_scores and scoring.shows_faults), *harness],
         meanings=[f"{name}: {meaning}" for name, meaning in summary.fault_meanings.items()],
-        lost=[(_loss(loss), loss.rerun) for loss in summary.lost],
+        lost=_lost(summary),
+        lost_title="lost pairs" if summary.defect_examples is None else "defects",
     )
 
 
@@ -90,6 +92,7 @@ def _legend(summary: Summary) -> dict[str, str]:
         "won": better.format(names[-1]),
         "both 0": "both scored 0",
         "unscored": "unscored",
+        "skipped": "skipped",
         "scored": "passed" if summary.binary else "scored",
         "scored 0": "scored 0",
     }
@@ -100,6 +103,8 @@ def _coverage(summary: Summary, done: str) -> list[str]:
         return []
     left_out = "; the others are left out of both arms' figures" if coverage.scored < coverage.pairs else ""
     lines = [f"{coverage.scored} of {coverage.pairs} pairs {done}{left_out}"]
+    if coverage.skipped:
+        lines[0] += f"; {coverage.skipped} more are skipped, since the scripted model cannot play them"
     lines += [f"unscored on {each.arm}: {each.episodes}, {each.cause}" for each in coverage.unscored[:_UNSCORED_SHOWN]]
     if more := coverage.unscored[_UNSCORED_SHOWN:]:
         lines.append(f"unscored for other causes: {sum(each.episodes for each in more)}, listed in summary.json")
@@ -140,6 +145,15 @@ def _details(summary: Summary, *, with_faults: bool) -> list[str]:
             f"{summary.candidate.name}, {replay.changed['baseline']} on {summary.baseline.name} (the control)"
         )
     return lines
+
+
+def _lost(summary: Summary) -> list[tuple[str, str]]:
+    if summary.defect_examples is None:
+        return [(_loss(loss), loss.rerun) for loss in summary.lost]
+    return [
+        (f"{each.defect.status}: {each.defect.fault} in {each.defect.tests} test(s): {each.detail}", each.rerun)
+        for each in summary.defect_examples
+    ]
 
 
 def _loss(loss: Loss) -> str:

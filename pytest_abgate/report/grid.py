@@ -8,7 +8,16 @@ from pytest_abgate.diagnose.pairs import Pair
 from pytest_abgate.records import PairKey, slug
 from pytest_abgate.results.pairs import Results
 
-MARKS = {"even": "=", "lost": "▼", "won": "▲", "both 0": "0", "unscored": "?", "scored": "✓", "scored 0": "0"}
+MARKS = {
+    "even": "=",
+    "lost": "▼",
+    "won": "▲",
+    "both 0": "0",
+    "unscored": "?",
+    "skipped": "-",
+    "scored": "✓",
+    "scored 0": "0",
+}
 _MOST_CELLS = 6_000
 
 
@@ -40,7 +49,7 @@ def grid(results: Results) -> Grid:
     for (domain, task), keys in results.records.trials().items():
         columns, pairs = domains.setdefault(domain, []), [results.pair(key) for key in keys]
         places[domain] += 1
-        telling = any(pair.outcome not in ("even", "both 0", "scored") for pair in pairs)
+        telling = any(pair.outcome not in ("even", "both 0", "scored", "skipped") for pair in pairs)
         if not large or (telling and shown < _MOST_CELLS):
             columns.append(Column(task if len(task) <= 7 else f"#{places[domain]}", pairs))
             shown += len(pairs)

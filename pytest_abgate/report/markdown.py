@@ -39,5 +39,5 @@ def render(summary: Summary) -> str:
     if parts.meanings:
         blocks += ["### What the faults mean", bullets(parts.meanings)]
     if lost:
-        blocks += ["### Lost pairs", "\n".join(lost)]
+        blocks += [f"### {parts.lost_title.capitalize()}", "\n".join(lost)]
     return "\n\n".join(blocks) + "\n"

@@ -30,6 +30,8 @@ def of_pair(key: PairKey, results: Results, if_unscored: Status) -> Outcome:
     status: Status = "xfailed" if pair.outcome == "lost" else "passed"
     if pair.outcome == "unscored":
         status = if_unscored
+    if pair.outcome == "skipped":
+        status = "skipped"
     properties: dict[str, object] = {f"{role}_reward": reward_text(pair.reward(role)) for role in manifest.players}
     properties |= {f"{role}_reward": "none" for role in manifest.rules.idle}
     properties["outcome"] = pair.outcome

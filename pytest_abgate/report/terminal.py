@@ -16,7 +16,7 @@ def _lines(summary: Summary) -> Iterator[Line]:
     parts = content_of(summary)
     yield from ((line, None) for line in parts.coverage)
     if parts.lost:
-        yield "lost pairs:", None
+        yield f"{parts.lost_title}:", None
         for description, rerun in parts.lost[:_LOST_SHOWN]:
             yield f"  {description}", None
             if rerun:

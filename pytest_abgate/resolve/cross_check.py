@@ -1,12 +1,14 @@
 """Works out the rules of a run's cross-check, which the manifest records."""
 
+import contextlib
 from collections.abc import Iterator, Sequence
 
+from pytest_abgate.arms.family_choice import family_for
+from pytest_abgate.errors import InputError
 from pytest_abgate.records import ROLES, CrossCheckRules, KnownDifference, PairKey, Role
 from pytest_abgate.resolve import launches
 from pytest_abgate.resolve.leg import ResolvedLeg
 from pytest_abgate.resolve.tokens import prompts_may_differ
-from pytest_abgate.scripted.families import family_of
 from pytest_abgate.suites.conformance.case_file import known_for, read_cases
 
 
@@ -19,6 +21,7 @@ def cross_check_rules(resolved: ResolvedLeg, pairs: Sequence[PairKey], *, judged
     rules = CrossCheckRules(
         as_recorded=as_recorded,
         streams=leg.cross_check_streams,
+        strict=leg.is_strict and not resolved.players,
         prompts_may_differ=prompts_may_differ(leg),
         known=_known_differences(resolved),
     )
@@ -29,10 +32,14 @@ def cross_check_rules(resolved: ResolvedLeg, pairs: Sequence[PairKey], *, judged
 
 
 def _known_differences(resolved: ResolvedLeg) -> tuple[KnownDifference, ...]:
-    arm = resolved.leg.candidate
-    guessed = family_of(arm.model)
     with resolved.request.placing_errors():
-        entries = known_for(read_cases(resolved.leg.cases), arm.script.family or (guessed.name if guessed else None))
+        file = read_cases(resolved.leg.cases)
+    family = None
+    # A night on real weights needs no family, unless an entry is meant for one.
+    if any(each.families for each in file.known):
+        with contextlib.suppress(InputError):
+            family = family_for(resolved.leg.candidate).name
+    entries = known_for(file, family)
     return tuple(KnownDifference(patterns=each.patterns, fault=each.fault, kind=each.kind) for each in entries)
 
 

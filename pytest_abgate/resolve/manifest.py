@@ -9,6 +9,7 @@ from pytest_abgate.records import ROLES, SIMULATORS, Manifest, PairKey, Role, Ru
 from pytest_abgate.resolve import launches
 from pytest_abgate.resolve.cross_check import cross_check_rules
 from pytest_abgate.resolve.leg import ResolvedLeg
+from pytest_abgate.resolve.tokens import prompts_may_differ
 from pytest_abgate.suites import sample
 
 SCRIPTED_NOTICE = "This run used the scripted model: no real model was scored."
@@ -47,7 +48,8 @@ def describe_run(
             replay_turns=leg.replay_turns if judged and paired and catalog.tapped else 0,
             episode_timeout=episode_timeout,
             all_zero_from=resolved.suite.all_zero_from,
-            cases=catalog.cases,
+            cases=catalog.cases and catalog.cases.model_copy(update={"prompts_may_differ": prompts_may_differ(leg)}),
+            strict=leg.is_strict and bool(catalog.cases or not resolved.players),
             speed=catalog.rewards_are_speeds,
             floors=leg.floors if "candidate" in resolved.players else {},
             tapped=catalog.tapped,

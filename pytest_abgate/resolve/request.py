@@ -1,6 +1,7 @@
 """What the command line says about the leg to run."""
 
 import contextlib
+import itertools
 import os
 import shlex
 from collections.abc import Iterator
@@ -47,6 +48,14 @@ class LegRequest:
             options += ["--leg-from", _from_here(self.recording)]
         options += self._set_options()
         return " ".join(["pytest", f"{shlex.quote(self.label)}::{self.name}::{{node}}", *map(shlex.quote, options)])
+
+    @classmethod
+    def of_rerun(cls, template: str) -> "LegRequest":
+        """Read a `rerun_template` back, as far as it says which leg ran with which keys."""
+        _, node, *options = shlex.split(template)
+        label, name, _ = node.rsplit("::", 2)
+        overrides = (value for option, value in itertools.pairwise(options) if option == "--leg-set")
+        return cls(Path(os.path.abspath(label)), name, tuple(overrides))
 
     def check_command(self, recording: Path, *overrides: str) -> str:
         """The command that puts a recording through this leg's frontends."""

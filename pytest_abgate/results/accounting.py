@@ -21,6 +21,7 @@ _WHY_DROPPED: dict[Blame | None, str] = {
     "load": "too many of its requests failed",
     "damage": "its files were missing or damaged",
     "arm": "the run had measured nothing",
+    "skipped": "it had been skipped",
     None: "it was played again",
 }
 
@@ -66,7 +67,9 @@ def dropped_attempts(records: RunRecords, role: Role) -> dict[str, int] | None:
     """Count by cause the attempts that another attempt replaced, or return None if that is unknown."""
     if role not in records.dropped:
         return None
-    return dict(Counter(_WHY_DROPPED[each.blame] for each in records.dropped[role]).most_common())
+    causes = [_WHY_DROPPED[each.blame] for each in records.dropped[role]]
+    causes += ["the case was flaky" for each in records.episodes.values() if each.arm == role and each.flaky]
+    return dict(Counter(causes).most_common())
 
 
 def summed(usages: Sequence[Usage]) -> Usage:

@@ -19,7 +19,8 @@ def allowance(records: RunRecords) -> int:
 
 def unscored_causes(pair: Pair, records: RunRecords) -> dict[Role, str]:
     """Say, for each arm that has no score in this pair, why it has none."""
-    episodes = {role: pair.episode(role) for role in records.manifest.players if pair.reward(role) is None}
+    unsettled = [role for role in records.manifest.players if not records.is_settled(role, pair.key)]
+    episodes = {role: pair.episode(role) for role in unsettled}
     if episodes or records.is_complete(pair.key):
         return {role: (episode.cause if episode else None) or NOT_RUN for role, episode in episodes.items()}
     return {"candidate": f"a turn was not checked: {pair.check.why_unchecked}" if pair.check else NOT_RUN}
@@ -56,7 +57,11 @@ def coverage(records: RunRecords, pairs: Sequence[Pair]) -> tuple[Coverage, list
     unscored = [
         Unscored(arm=manifest.arm(role).name, cause=cause, episodes=n) for (role, cause), n in counts.most_common()
     ]
-    summary = Coverage(pairs=len(pairs), scored=len(pairs) - len(by_pair), unscored=tuple(unscored), allowed=not gaps)
+    skipped = sum(pair.outcome == "skipped" for pair in pairs)
+    playable = len(pairs) - skipped
+    summary = Coverage(
+        pairs=playable, scored=playable - len(by_pair), unscored=tuple(unscored), allowed=not gaps, skipped=skipped
+    )
     return summary, gaps, {manifest.arm(role).name: reason for role, reason in blamed.items()}
 
 

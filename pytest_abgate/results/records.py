@@ -74,11 +74,16 @@ class RunRecords:
         episode = self.episodes.get((role, key))
         return episode if episode and episode.reward is not None else None
 
+    def is_settled(self, role: Role, key: PairKey) -> bool:
+        """Whether an arm's episode has a reward, or was skipped."""
+        episode = self.episodes.get((role, key))
+        return episode is not None and episode.is_settled
+
     def missing(self, role: Role) -> list[PairKey]:
         """List the pairs in which an arm has no score yet."""
         if role not in self.manifest.players:
             return []
-        return [key for key in self.manifest.pairs if not self.scored(role, key)]
+        return [key for key in self.manifest.pairs if not self.is_settled(role, key)]
 
     def check(self, key: PairKey) -> PairCheck | None:
         """Return a pair's cross-check, unless it has none or an episode has been played again since."""
@@ -100,7 +105,7 @@ class RunRecords:
 
     def is_complete(self, key: PairKey) -> bool:
         """Whether a pair can be judged: each arm has a score or, if it plays no episodes, is checked on every turn."""
-        is_scored = all(self.scored(role, key) for role in self.manifest.players)
+        is_scored = all(self.is_settled(role, key) for role in self.manifest.players)
         return is_scored and not (self.manifest.rules.idle and self.awaits_cross_check(key))
 
     def unreplayed(self, role: Role) -> list[Sample]:

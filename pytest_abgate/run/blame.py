@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from pytest_abgate.diagnose.catalogue import BUILT_IN_FAULTS, FaultCatalogue
 from pytest_abgate.diagnose.pairs import UNUSABLE
+from pytest_abgate.diagnose.protocol import PROTOCOL_VIOLATION
 from pytest_abgate.diagnose.turns import read_turn, read_turns
 from pytest_abgate.records import SIMULATORS, Blame, Exchange, Turn
 from pytest_abgate.suites.endings import EpisodeResult, HarnessFailed, Unmeasured, UnusableReply
@@ -96,6 +97,7 @@ def _unusable_reply(last: Exchange, turns: Sequence[Turn], error: str) -> Blamed
 
 
 def _bad_answer(turns: Sequence[Turn]) -> str | None:
-    """Describe the last turn's first fault, or else its error."""
+    """Describe the last turn's first fault, or else its error. A breach of the protocol says less than the harness."""
     last = turns[-1]
-    return f"{last.faults[0].name} at turn {len(turns)}: {last.faults[0].detail}" if last.faults else last.error
+    fault = next((each for each in last.faults if each.name != PROTOCOL_VIOLATION.name), None)
+    return f"{fault.name} at turn {len(turns)}: {fault.detail}" if fault else last.error

@@ -37,7 +37,7 @@ from pytest_abgate.run.simulators import Simulators
 from pytest_abgate.store.saver import EpisodeSaver
 from pytest_abgate.store.secrets import MASK
 from pytest_abgate.store.writer import Attempt
-from pytest_abgate.suites.endings import EpisodeResult, HarnessFailed, Scored, UnusableReply
+from pytest_abgate.suites.endings import EpisodeResult, HarnessFailed, Scored, Skipped, UnusableReply
 from pytest_abgate.suites.protocol import EpisodeRequest
 from pytest_abgate.tap.channel import EpisodeChannel
 from pytest_abgate.tap.client import Client
@@ -109,9 +109,9 @@ class EpisodeRunner:
         for attempts_left in reversed(range(ATTEMPTS)):
             attempt = await self._attempt(key)
             episode = attempt.episode
-            if episode.reward is not None:
+            if episode.is_settled:
                 self._unscored_in_a_row = 0
-            if episode.reward is not None or episode.blame in ("deadline", "load") or not attempts_left:
+            if episode.is_settled or episode.blame in ("deadline", "load") or not attempts_left:
                 break
             await self._slots.acquire()
         self._progress.done += 1
@@ -120,7 +120,7 @@ class EpisodeRunner:
         error = signs_of(attempt.transcript.turns).failed_request
         if self._refusals and episode.blame == "arm" and error:
             self._refusals.failed(key, error)
-        if episode.reward is None and episode.blame not in ("deadline", "load"):
+        if not episode.is_settled and episode.blame not in ("deadline", "load"):
             self._unscored_in_a_row += 1
             if self._unscored_in_a_row >= _MAX_UNSCORED_IN_A_ROW:
                 raise RunError(
@@ -149,7 +149,7 @@ class EpisodeRunner:
             blamed = await self._confirm(blamed, channel.last_asked)
         record = functools.partial(self._record, key, result or EpisodeResult(), blamed, channel, seconds)
         # A failure may be about to end the run, so its record is saved at once.
-        return await services.saver.save(record, at_once=blamed is not None)
+        return await services.saver.save(record, at_once=bool(blamed and blamed.blame != "skipped"))
 
     async def _blame(self, key: PairKey, result: EpisodeResult | None, channel: EpisodeChannel) -> Blamed | None:
         """Say who ended the episode, or return None if its reward stands."""
@@ -158,7 +158,13 @@ class EpisodeRunner:
             return Blamed("deadline", f"{key.domain} ran out of time (domain_timeout)")
         if channel.refusal:
             return Blamed("harness", channel.refusal)
+        if isinstance(result, Skipped) and not channel.failed:
+            return Blamed("skipped", result.reason)
         if isinstance(result, Scored) and not channel.failed:
+            # A player that judges the arm's errors itself cannot tell whether the arm was alive.
+            if not result.reward and (error := signs_of(result.turns or ()).failed_request):
+                await require_alive(self._parties["agent"], self._services.resolved, self._role)
+                return Blamed("arm", error)
             if manifest.rules.tapped and not any(each.party == "agent" for each in channel.exchanges):
                 return Blamed("harness", "the episode is mismatched: it has a reward, but never called the arm")
             return None
@@ -196,6 +202,7 @@ class EpisodeRunner:
             judge=usage_of(exchanges, "judge"),
             latencies=tuple(each.seconds for each in asked if not each.error),
             repeats=scored.repeats,
+            flaky=scored.flaky,
             unrecorded=_unrecorded(asked, channel.tokens) if self._is_recorded else None,
         )
         transcript = Transcript(turns=turns, harness=clipped(result.record), evidence=dict(result.evidence))
@@ -221,6 +228,7 @@ class EpisodeRunner:
             services.records.manifest.rules.episode_timeout,
             services.simulators.headers(task),
             self._token_source,
+            passes_refusals_on=services.records.manifest.rules.cases is not None,
         )
 
     async def _play(self, key: PairKey, channel: EpisodeChannel) -> EpisodeResult | None:

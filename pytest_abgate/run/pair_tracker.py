@@ -15,7 +15,7 @@ class PairTracker:
             (role, key)
             for role in records.manifest.roles
             for key in records.manifest.pairs
-            if records.scored(role, key)
+            if records.is_settled(role, key)
         }
         self._early_stop = EarlyStop(rules.tolerance)
         # Tasks are counted in the leg's order and not as they finish, so that timing cannot change the result.

@@ -14,7 +14,7 @@ from pytest_abgate.errors import AbgateError, RunError
 from pytest_abgate.host.places import lock_dir
 from pytest_abgate.records import Exchange, PairKey, Role
 from pytest_abgate.resolve.leg import ResolvedLeg
-from pytest_abgate.suites.endings import EpisodeResult, HarnessFailed, Scored, Unmeasured, UnusableReply
+from pytest_abgate.suites.endings import EpisodeResult, HarnessFailed, Scored, Skipped, Unmeasured, UnusableReply
 from pytest_abgate.suites.protocol import EpisodeRequest, PlayerContext, SharedWorker
 from pytest_abgate.suites.suite import Played
 
@@ -75,7 +75,7 @@ class GuardedPlayer:
             return HarnessFailed(described, raised=True)
         if isinstance(result, Played):
             result = result.as_ending()
-        if not isinstance(result, Scored | UnusableReply | HarnessFailed | Unmeasured):
+        if not isinstance(result, Scored | UnusableReply | HarnessFailed | Unmeasured | Skipped):
             return HarnessFailed(f"its player returned {result!r:.80}, and not an ending such as Scored(1.0)")
         if isinstance(result, Scored) and not _is_finite(result.reward):
             return Unmeasured(f"the suite gave the reward {result.reward!r:.80}, which is not a finite number")

@@ -11,7 +11,7 @@ from pytest_abgate.scoring.shadow import Shadow
 from pytest_abgate.scoring.speed import Speed
 from pytest_abgate.summary import Summary
 
-_SCORINGS: tuple[type[Scoring], ...] = (Recorded, Shadow, CrossChecked, Speed, Floor, Exact, Paired)
+_SCORINGS: tuple[type[Scoring], ...] = (Recorded, Shadow, CrossChecked, Speed, Exact, Floor, Paired)
 """The first that applies to a run judges it."""
 
 

@@ -12,6 +12,8 @@ from pytest_abgate.scoring.faults import Advice
 from pytest_abgate.stats.verdict import conversations_for
 from pytest_abgate.summary import CheckedDomain, CrossCheckCounts
 
+FAILING: tuple[DefectStatus, ...] = ("new", "shared")
+"""The statuses that make a regression. Only a strict run has shared defects."""
 _SHOWN = 5
 _NOT_REACHED = "the cross-check did not get to them. --leg-resume finishes it"
 _LEADS: dict[DefectStatus, str] = {"known": "known: ", "mended": "only the baseline has ", "finding": ""}
@@ -23,7 +25,9 @@ def status_of(difference: Difference, key: PairKey, manifest: Manifest) -> Defec
         return "mended" if difference.arm else "finding"
     known = manifest.rules.cross_check.known if manifest.rules.cross_check else ()
     is_listed = any(each.matches(key, difference.fault, difference.kind) for each in known)
-    return "known" if is_listed or difference.fault in manifest.rules.known_faults else "new"
+    if is_listed or difference.fault in manifest.rules.known_faults:
+        return "known"
+    return "shared" if difference.shared else "new"
 
 
 class CrossCheckResult:
@@ -50,7 +54,7 @@ class CrossCheckResult:
 
     @property
     def defects(self) -> list[DefectGroup]:
-        return self.with_status("new", "known", "mended")
+        return self.with_status(*FAILING, "known", "mended")
 
     @functools.cached_property
     def unchecked(self) -> Counter[str]:
@@ -98,14 +102,14 @@ class CrossCheckResult:
         """The number of turns in which an arm shows each proven fault."""
         turns: dict[str, set[object]] = {}
         for group in self.defects:
-            if group.arm == role:
+            if group.arm == role or group.status == "shared":
                 places = {(each.key, each.played_by, turn) for each in group.instances for turn in each.turns}
                 turns.setdefault(group.fault, set()).update(places)
         return {name: len(places) for name, places in sorted(turns.items())}
 
     def proof(self) -> str | None:
         """The reason for a regression, if the candidate has a new defect."""
-        if not (new := self.with_status("new")):
+        if not (new := self.with_status(*FAILING)):
             return None
         tests = {key for group in new for key in group.tests}
         return f"the cross-check proves {len(new)} new defect(s) of the candidate, in {len(tests)} test(s)"
@@ -113,7 +117,7 @@ class CrossCheckResult:
     def causes(self, advice: Advice) -> list[tuple[str, str]]:
         """The name and the sentence of each new defect."""
         causes = []
-        for group in self.with_status("new")[:_SHOWN]:
+        for group in self.with_status(*FAILING)[:_SHOWN]:
             check = advice(group.fault) or "its log"
             causes.append((group.fault, f"{group} ({group.instances[0].detail}); check {check}"))
         return causes
@@ -121,7 +125,7 @@ class CrossCheckResult:
     def findings(self) -> Iterator[str]:
         for status, lead in _LEADS.items():
             yield from (f"{lead}{group} ({group.instances[0].detail})" for group in self.with_status(status)[:_SHOWN])
-        if more := sum(len(self.with_status(status)[_SHOWN:]) for status in ("new", *_LEADS)):
+        if more := sum(len(self.with_status(status)[_SHOWN:]) for status in (*FAILING, *_LEADS)):
             yield f"the cross-check found {more} more kinds of difference, which failures.md lists"
         for reason, turns in self.unchecked.most_common(_SHOWN):
             yield f"the cross-check left {turns:,} turn(s) unchecked: {reason}"

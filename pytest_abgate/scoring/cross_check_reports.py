@@ -12,6 +12,7 @@ from pytest_abgate.scoring.protocol import BugReports, Details
 _TITLES: dict[DefectStatus, str] = {
     "new": "New defect of the candidate",
     "known": "Known defect of the candidate",
+    "shared": "Defect of both frontends",
     "mended": "Defect of the baseline",
     "finding": "Finding",
 }
@@ -24,7 +25,7 @@ def explain_check(pair: Pair, manifest: Manifest, details: Details) -> Iterator[
     """Yield the lines that say how the frontends differ on a pair's turns, or that they do not."""
     if pair.check is None:
         return
-    if pair.check.agrees:
+    if pair.check.agrees and not any(each.differences for each in pair.check.episodes):
         yield f"cross-check: both frontends agree on all {pair.check.turns} turns, so they are not at fault"
         return
     result, turns = CrossCheckResult(manifest, [pair]), details.details_of(pair.key)

@@ -1,58 +1,87 @@
-"""The scoring of a suite whose outputs are known. It needs no statistics: one new failure is a regression."""
+"""The scoring of a suite whose outputs are known. It needs no statistics: one new defect is a regression."""
 
 import dataclasses
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from pytest_abgate.diagnose.cross_check.prompts import PROMPT_CHANGED
+from pytest_abgate.diagnose.engine_inputs import TEXT_IS_MISSING, input_differences
 from pytest_abgate.diagnose.failed_requests import CONNECTION_ERROR
-from pytest_abgate.diagnose.pairs import SAY_NOTHING_OF_THE_REPLY, Cause, FaultAtTurn, Pair
-from pytest_abgate.records import ROLES, Cases, Episode, Manifest, Role
+from pytest_abgate.diagnose.pairs import DAMAGED, SAY_NOTHING_OF_THE_REPLY, Cause, FaultAtTurn, Pair
+from pytest_abgate.records import ROLES, Cases, Fault, Manifest, Role, Turn, Usage
+from pytest_abgate.scoring import exact_findings, exact_reports
 from pytest_abgate.scoring.defects import DefectGroup, DefectGroups, DefectStatus, Instance
 from pytest_abgate.scoring.faults import FaultsSeen
 from pytest_abgate.scoring.protocol import BugReports, Details, Evidence, Scoring, Table, TurnsOf
 from pytest_abgate.stats.faults import Excess, excess_faults
+from pytest_abgate.stats.figures import Domains
+from pytest_abgate.stats.scores import Comparison
 from pytest_abgate.stats.verdict import State, describe_excess
 from pytest_abgate.summary import CaseCounts, Summary, VerdictSummary
 
 NEW, KNOWN, BOTH_FAIL, BASELINE_FAILS = "new", "known", "both fail", "only the baseline fails"
-AGREE, DIFFER, EXACT = "arms agree", "arms differ", "exact"
-_FAILURE_TITLES = {
-    NEW: "Only the candidate fails",
-    KNOWN: "Known failures",
-    BOTH_FAIL: "Both arms fail",
-    BASELINE_FAILS: "Only the baseline fails",
-}
-_DRIFTS_SHOWN = 5
+AGREE, DIFFER, EXACT, FLAKY, SKIPPED = "arms agree", "arms differ", "exact", "flaky", "skipped"
 
 Defect = tuple[str, str | None]
 """A fault's name, and its kind."""
 
 
 class Exact(Scoring):
-    """The scoring in which a regression is any case that only the candidate fails, unless it is listed as known."""
+    """The scoring in which a regression is any defect that only the candidate has, unless it is listed as known."""
 
     name = "exact"
     shows_spending = shows_differences = False
 
     @staticmethod
     def applies_to(manifest: Manifest) -> bool:
-        return manifest.rules.cases is not None
+        rules = manifest.rules
+        return rules.cases is not None and (manifest.baseline is not None or rules.strict)
 
     @property
     def _cases(self) -> Cases:
         return self.rules.cases or Cases()
 
-    def judge(self, baseline: Episode | None, candidate: Episode, turns_of: TurnsOf) -> Pair:
+    def compare(self, rewards: Domains) -> Comparison:
+        comparison = super().compare(rewards)
+        return comparison if self.manifest.baseline else comparison.only_for("candidate")
+
+    def judge_pair(self, pair: Pair, turns_of: TurnsOf) -> Pair:
         """Let the candidate lose a case to any defect that the baseline does not show, even if both fail the case."""
-        pair = super().judge(baseline, candidate, turns_of)
-        excused = _defects_of(pair, "baseline")
-        own = [each for defect, each in _defects_of(pair, "candidate").items() if defect not in excused]
-        if not own or candidate.reward:
-            return pair
+        baseline, candidate = pair.baseline, pair.candidate
+        assert candidate is not None
+        if baseline and baseline.blame == "skipped":
+            # The candidate's engine may have been free to write what the baseline's grammar forbids.
+            baseline = None
+            if candidate.reward:
+                return dataclasses.replace(pair, ruling="skipped")
+        if candidate.blame == "skipped":
+            return dataclasses.replace(pair, ruling="skipped")
+        judged = dataclasses.replace(self.judge(baseline, candidate, turns_of), baseline=pair.baseline)
+        if baseline and not judged.damaged:
+            judged = _with_input_differences(judged, turns_of(baseline) or (), turns_of(candidate) or ())
+        excused = {} if self.rules.strict else self._defects_of(judged, "baseline")
+        own = [each for defect, each in self._defects_of(judged, "candidate").items() if defect not in excused]
+        if not own and (candidate.reward or baseline):
+            return judged
+        if not own:
+            # A lone candidate's score of 0 has a fault behind it, unless its transcript is lost.
+            return dataclasses.replace(judged, ruling="lost", cause=Cause(DAMAGED))
         # A known defect must not hide a new one in the same reply.
-        first = next((each for each in own if not self._is_known(pair, each.fault.name, each.fault.kind)), own[0])
-        return dataclasses.replace(pair, cause=Cause.of(first), ruling="lost")
+        first = next((each for each in own if not self._is_known(judged, each.fault.name, each.fault.kind)), own[0])
+        return dataclasses.replace(judged, cause=Cause.of(first), ruling="lost")
+
+    def _is_a_finding(self, fault: Fault) -> bool:
+        is_another_prompt = fault.name == PROMPT_CHANGED.name and fault.kind != TEXT_IS_MISSING
+        return fault.name in SAY_NOTHING_OF_THE_REPLY or (is_another_prompt and self._cases.prompts_may_differ)
+
+    def _defects_of(self, pair: Pair, role: Role) -> dict[Defect, FaultAtTurn]:
+        """The first sighting of each defect in an arm's reply."""
+        found: dict[Defect, FaultAtTurn] = {}
+        for each in pair.sightings[role]:
+            if not self._is_a_finding(each.fault):
+                found.setdefault((each.fault.name, each.fault.kind), each)
+        return found
 
     def _is_known(self, pair: Pair, fault: str, kind: str | None) -> bool:
         if pair.damaged:
@@ -62,67 +91,78 @@ class Exact(Scoring):
         return is_listed or fault in self.rules.known_faults
 
     def defects(self, pairs: Sequence[Pair]) -> list[DefectGroup]:
+        """Group the defects. Each group has its smallest test first."""
         groups = DefectGroups()
-        for pair in pairs:
-            seen = {role: _defects_of(pair, role) if pair.reward(role) == 0 else {} for role in ROLES}
-            for (name, kind), each in (seen["baseline"] | seen["candidate"]).items():
+        for pair in sorted(pairs, key=_size):
+            baseline, candidate = (self._defects_of(pair, role) for role in ROLES)
+            for (name, kind), each in (baseline | candidate).items():
                 status: DefectStatus = "known" if self._is_known(pair, name, kind) else "new"
-                if (name, kind) in seen["baseline"]:
-                    status = "shared" if (name, kind) in seen["candidate"] else "mended"
+                if (name, kind) not in candidate:
+                    status = "mended"
+                elif (name, kind) in baseline and not (self.rules.strict and status == "known"):
+                    status = "shared"
                 groups.add(name, kind, status, Instance(pair.key, None, (each.turn,), each.fault.detail))
+            if pair.cause and not candidate:
+                status = "known" if self._is_known(pair, pair.cause.name, None) else "new"
+                groups.add(pair.cause.name, None, status, Instance(pair.key, None, (1,), pair.cause.detail))
         return groups.in_order()
 
     def status(self, pair: Pair) -> str | None:
-        if pair.outcome == "unscored":
-            return None
+        if pair.outcome in ("unscored", "skipped"):
+            return SKIPPED if pair.outcome == "skipped" else None
         if pair.cause:
             return KNOWN if self._is_known(pair, pair.cause.name, pair.cause.kind) else NEW
-        if pair.outcome != "even":
+        if pair.outcome in ("both 0", "won"):
             return BOTH_FAIL if pair.outcome == "both 0" else BASELINE_FAILS
+        if any(each and each.flaky for each in (pair.baseline, pair.candidate)):
+            return FLAKY
         if pair.key.task in self._cases.open:
             return DIFFER if pair.divergence else AGREE
         return EXACT
 
-    def _by_defect(self, pairs: Sequence[Pair], status: str) -> dict[Defect, list[Pair]]:
-        """The pairs of one status, grouped by what the failing arm did wrong. The largest group comes first."""
-        groups: dict[Defect, list[Pair]] = {}
-        for pair in pairs:
-            if self.status(pair) == status:
-                seen = pair.sightings["baseline" if status == BASELINE_FAILS else "candidate"]
-                cause = pair.cause or (seen[0].fault if seen else None)
-                defect = (cause.name, cause.kind) if cause else ("no reply", None)
-                groups.setdefault(defect, []).append(pair)
-        return dict(sorted(groups.items(), key=lambda group: -len(group[1])))
+    def headline(self, pair: Pair) -> str | None:
+        return exact_findings.why_skipped(pair, self.manifest) if pair.outcome == "skipped" else None
 
     def verdict(self, evidence: Evidence) -> VerdictSummary:
-        pairs = evidence.pairs
-        new, counts = self._by_defect(pairs, NEW), Counter(map(self.status, pairs))
-        state: State = "parity"
-        found = "no new test fails on the candidate alone"
-        if new:
-            state, found = "regression", f"only the candidate fails {counts[NEW]} of {len(pairs)} tests"
-        if counts[KNOWN]:
-            found += f", besides {counts[KNOWN]} known failure(s)"
-        reasons = [found]
+        pairs, defects = evidence.pairs, self.defects(evidence.pairs)
+        failing = [each for each in defects if each.status in self.failing_statuses]
+        state: State = "regression" if failing else "parity"
+        reasons = [self._count(defects, failing)]
         causes = [
-            (defect[0], f"{_described(defect, group)}; check {self.advice(defect[0]) or 'its log'}")
-            for defect, group in new.items()
+            (each.fault, f"{exact_reports.described(each)}; check {self.advice(each.fault) or 'its log'}")
+            for each in failing
         ]
         for excess in self._excess_connection_errors(evidence.faults):
             state, reasons = "regression", [describe_excess(excess), *reasons]
             causes.append((excess.fault, evidence.faults.example(excess.fault)))
+        gaps = list(evidence.gaps)
+        if all(pair.outcome == "skipped" for pair in pairs):
+            gaps.append("nothing was measured: every test was skipped")
+        findings = [
+            f"{exact_reports.TITLES[each.status].lower()}: {exact_reports.described(each)}"
+            for each in defects
+            if each.status in ("shared", "mended") and each not in failing
+        ]
         return VerdictSummary(
-            state="incomplete" if evidence.gaps else state,
-            reasons=(*evidence.gaps, *reasons),
+            state="incomplete" if gaps else state,
+            reasons=(*gaps, *reasons),
             causes=tuple(sentence for _, sentence in causes),
             cause_names=tuple(name for name, _ in causes),
-            findings=(
-                *_mended(pairs, self._cases),
-                *self._findings(pairs),
-                *_drifts(pairs),
-                *_uncompared(pairs, self._cases),
-            ),
+            findings=(*exact_findings.of_known_entries(pairs, self._cases), *findings, *self._findings(pairs)),
         )
+
+    def _count(self, defects: Sequence[DefectGroup], failing: Sequence[DefectGroup]) -> str:
+        """Count the distinct defects in one sentence, which gives a fix its credit."""
+        tests = len({key for each in failing for key in each.tests})
+        which = "defect(s)" if self.rules.strict else "new defect(s)"
+        sentence = f"the candidate has {_distinct(failing)} {which}, in {tests} test(s)"
+        if not failing:
+            sentence = "the candidate has no new defect"
+        if known := [each for each in defects if each.status == "known"]:
+            sentence += f", besides {_distinct(known)} known one(s)"
+        if mended := [each for each in defects if each.status == "mended"]:
+            sentence += f"; it mends {_distinct(mended)} of the baseline's"
+        return sentence
 
     def _excess_connection_errors(self, faults: FaultsSeen) -> list[Excess]:
         """Test the one fault that fails no case, because the request is sent again."""
@@ -131,13 +171,12 @@ class Exact(Scoring):
         return excess_faults(baseline, candidate, self.rules.known_faults)
 
     def _findings(self, pairs: Sequence[Pair]) -> Iterator[str]:
-        if set(map(self.status, pairs)) == {BOTH_FAIL}:
+        if set(map(self.status, pairs)) - {SKIPPED} == {BOTH_FAIL}:
             yield "both arms fail every test, so this gate shows nothing. Check their parsers and script.family"
-        for status in (BOTH_FAIL, BASELINE_FAILS):
-            for defect, group in self._by_defect(pairs, status).items():
-                yield f"{status}: {_described(defect, group)}"
         if differing := [pair.key.task.rpartition("-")[0] for pair in pairs if self.status(pair) == DIFFER]:
             yield f"the arms differ where no one answer is right: {', '.join(dict.fromkeys(differing))}"
+        yield from exact_findings.of_inputs(pairs, self._is_a_finding)
+        yield from exact_findings.of_gaps(pairs, self.manifest)
 
     def own_figures(self, evidence: Evidence) -> dict[str, Any]:
         groups: dict[str, Counter[str | None]] = {}
@@ -153,24 +192,19 @@ class Exact(Scoring):
                 baseline_fails=counts[BASELINE_FAILS],
                 agree=counts[AGREE],
                 differ=counts[DIFFER],
+                flaky=counts[FLAKY],
+                skipped=counts[SKIPPED],
             )
             for name, counts in groups.items()
         }
-        return {"cases": cases, "defects": tuple(each.summary() for each in self.defects(evidence.pairs))}
+        defects = self.defects(evidence.pairs)
+        examples = tuple(exact_reports.example(each, self.manifest) for each in defects)
+        return {"cases": cases, "defects": tuple(each.summary() for each in defects), "defect_examples": examples}
 
     @staticmethod
     def table(summary: Summary) -> Table:
-        header = [
-            "group",
-            "tests",
-            "both exact",
-            "new",
-            "known",
-            "both fail",
-            "baseline fails",
-            "open: agree",
-            "differ",
-        ]
+        header = ["group", "tests", "both exact" if summary.baseline else "exact", "new", "known", "both fail"]
+        header += ["baseline fails", "open: agree", "differ", "flaky", "skipped"]
         rows = {name: list(dict(counts).values()) for name, counts in (summary.cases or {}).items()}
         rows["all"] = [sum(column) for column in zip(*rows.values(), strict=True)]
         return [header, *([name, *map(str, row)] for name, row in rows.items())]
@@ -179,87 +213,30 @@ class Exact(Scoring):
         status = self.status(pair)
         if status is None:
             return super().explanation(pair, details)
-        if status == EXACT:
+        if status in (EXACT, SKIPPED):
             return []
-        return [f"{label}: {text}" for label, text in self._bug_report(pair, details)]
+        return [f"{label}: {text}" for label, text in exact_reports.of_pair(pair, self.manifest, details)]
 
     def bug_reports(self, pairs: Sequence[Pair], details: Details) -> BugReports | None:
-        reports: BugReports = {}
-        for status, title in _FAILURE_TITLES.items():
-            for defect, group in self._by_defect(pairs, status).items():
-                heading = f"{title}: {_described(defect, group)}"
-                reports[heading] = {pair.key: self._bug_report(pair, details) for pair in group}
-        return reports
-
-    def _bug_report(self, pair: Pair, details: Details) -> list[tuple[str, str]]:
-        """All that a parser's author needs to know of one case, as labelled texts."""
-        entries = list(details.transcript("candidate", pair.key).evidence.items())
-        versions = []
-        for role in ROLES:
-            arm, transcript = self.manifest.arm(role), details.transcript(role, pair.key)
-            for label, text in transcript.evidence.items():
-                if label != "request" and (label, text) not in entries:
-                    entries.append((f"{label}, on {arm.name}", text))
-            for turn in transcript.turns[:1]:
-                shown = {"reasoning", "content", "calls", "finish"}
-                reply = turn.reply.model_dump_json(include=shown) if turn.reply else str(turn.error)
-                entries.append((f"{arm.name} gave", reply))
-            for seen in pair.sightings[role]:
-                entries.append((f"{arm.name}'s fault", f"{seen.fault.name}: {seen.fault.detail}"))
-            versions += [f"{arm.name}: {program.name} {program.version}" for program in arm.programs if program.version]
-        entries.append(("versions", "; ".join(versions) or "unknown"))
-        return entries
+        return exact_reports.of_defects(self.defects(pairs), pairs, self.manifest, details)
 
     def instead_of_a_plan(self) -> str | None:
         return f"{len(self.manifest.pairs)} tests. One failure decides, and it needs no GPU or simulator."
 
 
-def _defects_of(pair: Pair, role: Role) -> dict[Defect, FaultAtTurn]:
-    """The first sighting of each defect in an arm's reply."""
-    found: dict[Defect, FaultAtTurn] = {}
-    for each in pair.sightings[role]:
-        if each.fault.name not in SAY_NOTHING_OF_THE_REPLY:
-            found.setdefault((each.fault.name, each.fault.kind), each)
-    return found
+def _with_input_differences(pair: Pair, baseline: Sequence[Turn], candidate: Sequence[Turn]) -> Pair:
+    """Book each difference in what the two engines got to the candidate."""
+    sightings = list(pair.sightings["candidate"])
+    for turns in zip(baseline, candidate, strict=False):
+        sightings += [FaultAtTurn(1, fault) for fault in input_differences(*turns)]
+    return dataclasses.replace(pair, sightings={**pair.sightings, "candidate": tuple(sightings)})
 
 
-def _described(defect: Defect, pairs: Sequence[Pair]) -> str:
-    name, kind = defect
-    where = f"{len(pairs)} test(s); first at {pairs[0].key}"
-    return f"{name}: {kind}, in {where}" if kind else f"{name}: {where}"
+def _size(pair: Pair) -> tuple[int, bool]:
+    """Order the tests from the smallest. One without usage has no reply, and so its request is all that there is."""
+    usage = pair.candidate.agent if pair.candidate else Usage()
+    return (usage.prompt or 0) // 64 + (usage.completion or 0), not pair.key.task.endswith("-whole")
 
 
-def _drifts(pairs: Sequence[Pair]) -> Iterator[str]:
-    """Describe the commonest differences between the prompts that the two engines got."""
-    drifts = [
-        (pair, each.fault)
-        for pair in pairs
-        for each in pair.sightings["candidate"]
-        if each.fault.name == "prompt_drift"
-    ]
-    # The prompts themselves say more than their lengths do.
-    drifts = [(pair, fault) for pair, fault in drifts if fault.kind] or drifts
-    for detail, count in Counter(fault.detail for _, fault in drifts).most_common(_DRIFTS_SHOWN):
-        first = next(pair for pair, fault in drifts if fault.detail == detail)
-        yield f"prompt_drift: {count} test(s); first at {first.key}: {detail}"
-
-
-def _uncompared(pairs: Sequence[Pair], cases: Cases) -> Iterator[str]:
-    """Report the tests whose prompts should have been compared, but were not."""
-    if blind := [pair for pair in pairs if pair.key.task in cases.with_prompts and not pair.has_prompts]:
-        yield f"prompts were not compared in {len(blind)} test(s), where an arm gave none; first at {blind[0].key}"
-
-
-def _mended(pairs: Sequence[Pair], cases: Cases) -> Iterator[str]:
-    """Report the known failures that pass now, or that match no test."""
-    differing = {pair.key.task for pair in pairs if pair.key.task in cases.open and pair.divergence}
-    passed = {pair.key.task for pair in pairs if pair.reward("candidate") == 1} - differing
-    # An entry that names no case may be meant for the cross-check, which reads the same file.
-    for known in (each for each in cases.known if each.pattern):
-        passing = [case for case in known.cases if case in passed]
-        if not known.cases:
-            yield f'the known failure "{known.pattern}" matches no test. Correct it, or remove it'
-        elif len(passing) == len(known.cases):
-            yield f'mended: the known failure "{known.pattern}" passes now. Remove it'
-        elif passing:
-            yield f'mended in part: of the known failure "{known.pattern}", these pass: {", ".join(passing)}'
+def _distinct(groups: Sequence[DefectGroup]) -> int:
+    return len({(each.fault, each.kind) for each in groups})

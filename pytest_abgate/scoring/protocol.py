@@ -9,7 +9,7 @@ from pytest_abgate.diagnose.catalogue import catalogue_of
 from pytest_abgate.diagnose.pairs import Pair, diagnose, diagnose_alone, without_detail
 from pytest_abgate.errors import InputError
 from pytest_abgate.records import Episode, Manifest, PairKey, Role, Transcript, Turn, TurnDetail
-from pytest_abgate.scoring.defects import DefectGroup
+from pytest_abgate.scoring.defects import DefectGroup, DefectStatus
 from pytest_abgate.scoring.explanation import explain_conversation
 from pytest_abgate.scoring.faults import FaultsSeen
 from pytest_abgate.stats.figures import Domains
@@ -134,6 +134,11 @@ class Scoring:
     def defects(self, pairs: Sequence[Pair]) -> list[DefectGroup] | None:
         """The distinct defects that are proven, or None where this scoring has no exact evidence."""
         return None
+
+    @property
+    def failing_statuses(self) -> tuple[DefectStatus, ...]:
+        """The statuses of the defects that make a regression."""
+        return ("new", "shared") if self.rules.strict else ("new",)
 
     def advice(self, fault: str) -> str | None:
         """What to check on this run's candidate, or None if `fault` is no fault's name."""

@@ -5,7 +5,7 @@ import dataclasses
 from pytest_abgate.diagnose.pairs import Pair
 from pytest_abgate.records import Manifest
 from pytest_abgate.scoring.checked import Checked
-from pytest_abgate.scoring.cross_check import CrossCheckResult
+from pytest_abgate.scoring.cross_check import FAILING, CrossCheckResult
 from pytest_abgate.scoring.protocol import Evidence, Table, TurnsOf
 from pytest_abgate.stats.verdict import State
 from pytest_abgate.summary import CheckedDomain, Summary, VerdictSummary
@@ -24,7 +24,7 @@ class Recorded(Checked):
 
     def judge_pair(self, pair: Pair, turns_of: TurnsOf) -> Pair:
         # A known defect must not hide a new one in the same pair.
-        causes = sorted(self.proven_causes(pair), key=lambda each: (each[1] != "new", each[2].turn))
+        causes = sorted(self.proven_causes(pair), key=lambda each: (each[1] not in FAILING, each[2].turn))
         if causes:
             return dataclasses.replace(pair, ruling="lost", cause=causes[0][2])
         return dataclasses.replace(pair, ruling="even")
@@ -33,7 +33,7 @@ class Recorded(Checked):
         if pair.check is None or pair.outcome == "unscored":
             return None
         if pair.cause:
-            return "new" if any(status == "new" for _, status, _ in self.proven_causes(pair)) else "known"
+            return "new" if any(status in FAILING for _, status, _ in self.proven_causes(pair)) else "known"
         return "exact" if pair.check.agrees else "arms differ"
 
     def headline(self, pair: Pair) -> str | None:

@@ -1,6 +1,8 @@
 """How a request tells the scripted agent what to write, so that the agent needs no state."""
 
+import dataclasses
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,6 +39,20 @@ class Output:
     """The exact text to write, for a case that spells out its own markup."""
     starts_in_reasoning: bool = False
     """Whether `verbatim` lacks the tag that opens the reasoning, because a prompt held that."""
+    between: str = ""
+    """Reasoning that follows the first call."""
+    edits: Sequence[Sequence[str]] = ()
+    """Regular expressions with their replacements, which respell the text and the calls."""
+    end: str = ""
+    """The token that ends the output, where that is not the usual one."""
+
+    def until(self, stops: Sequence[str]) -> "Output":
+        """The part that comes before the first stop string in the reasoning or the text."""
+        if found := [self.reasoning.index(stop) for stop in stops if stop in self.reasoning]:
+            return Output(reasoning=self.reasoning[: min(found)])
+        if found := [self.text.index(stop) for stop in stops if stop in self.text]:
+            return Output(reasoning=self.reasoning, text=self.text[: min(found)])
+        return self
 
 
 @dataclass(frozen=True)
@@ -55,15 +71,24 @@ class Cue:
     """What to say in place of `say` when the model makes a mistake."""
     recall: bool = False
     """Whether to answer with the prompt and the output of the last cue with this id, which no frontend shows."""
+    first_chunk: int = 0
+    """The number of tokens in the engine's first step, where that is not `chunk`."""
+    bare_json: bool = True
+    """Whether a grammar may have the calls written as bare JSON, as frontends do for a forced tool choice."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.calls, tuple | list):
             raise TypeError("a Cue's calls have to be a tuple. Write a single call as (call,)")
 
     def __str__(self) -> str:
-        fields = {name: value for name, value in vars(self).items() if name == "id" or value != getattr(Cue, name)}
         # With "<" escaped, a cue never looks like markup to a template, a tokenizer or a wire check.
-        return MARK + json.dumps(fields, default=vars).replace("<", r"\u003c")
+        return MARK + json.dumps(self, default=_without_defaults).replace("<", r"\u003c")
+
+
+def _without_defaults(value: Any) -> dict[str, Any]:
+    fields = {field.name: field.default for field in dataclasses.fields(value)}
+    # A call keeps all its fields, since recorded prompts hold them.
+    return {name: each for name, each in vars(value).items() if isinstance(value, ToolCall) or each != fields[name]}
 
 
 def _with_calls(fields: dict[str, Any]) -> dict[str, Any]:

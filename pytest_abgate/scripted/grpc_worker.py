@@ -2,7 +2,6 @@
 
 import argparse
 import asyncio
-import json
 from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,24 +10,29 @@ import grpc
 from smg_grpc_proto import vllm_engine_pb2 as messages
 from smg_grpc_proto import vllm_engine_pb2_grpc as service
 
-from . import model_facts, sampling
+from . import logprobs, model_facts, sampling
+from .generation import Generation
+from .grammar import UnknownGrammarError, accepts
 from .mailbox import Mailbox
-from .model import Grammar, Model
+from .model import Model
 
 
 class Written(NamedTuple):
-    """The output for one request, before its token limit is applied."""
+    """The output for one request, in the engine's steps."""
 
-    ids: Sequence[int]
-    chunk: int = 1
-    was_cut: bool = False
+    steps: Sequence[Sequence[int]]
+    finish: str = "stop"
+    matched: int | str | None = None
+    """The request's stop token or stop string that ended the output, if one did."""
 
 
 class Worker(service.VllmEngineServicer):  # type: ignore[misc]
     """The gRPC service that answers SMG's requests with the tokens that a subclass chooses."""
 
-    def __init__(self, folder: str, name: str) -> None:
+    def __init__(self, folder: str, name: str, reasoning_parser: str) -> None:
         self._info: dict[str, Any] = {"model_path": folder, "served_model_name": name, "is_generation": True}
+        self._info |= model_facts.for_a_gateway(Path(folder))
+        self._reasoning_parser = reasoning_parser
 
     async def write(self, request: Any) -> Written:
         raise NotImplementedError
@@ -39,63 +43,114 @@ class Worker(service.VllmEngineServicer):  # type: ignore[misc]
     async def GetModelInfo(self, request: Any, context: Any) -> Any:
         return messages.GetModelInfoResponse(**self._info)
 
+    async def GetServerInfo(self, request: Any, context: Any) -> Any:
+        # SMG shapes the grammar of a forced call by where the engine will start to apply it.
+        start = "after_reasoning" if self._reasoning_parser else "first_token"
+        parser = self._reasoning_parser
+        return messages.GetServerInfoResponse(engine_reasoning_parser=parser, constrained_decoding_start=start)
+
     async def Abort(self, request: Any, context: Any) -> Any:
         return messages.AbortResponse()
 
     async def Generate(self, request: Any, context: Any) -> AsyncIterator[Any]:
-        prompt = request.tokenized.input_ids
-        whole, size, was_cut = await self.write(request)
-        output = whole[: request.sampling_params.max_tokens or None]
-        if request.stream:
-            for start in range(0, len(output), size):
-                ids = output[start : start + size]
-                chunk = messages.GenerateStreamChunk(
-                    token_ids=ids, prompt_tokens=len(prompt), completion_tokens=start + len(ids)
-                )
+        asked, prompt_tokens = request.sampling_params, len(request.tokenized.input_ids)
+        steps, finish, matched = await self.write(request)
+        choices, output = range(asked.n or 1), [token for step in steps for token in step]
+        for ids in steps if request.stream else ():
+            for index in choices:
+                counts = {"prompt_tokens": prompt_tokens, "completion_tokens": len(ids), "index": index}
+                chunk = messages.GenerateStreamChunk(token_ids=ids, output_logprobs=_logprobs(ids, asked), **counts)
                 yield messages.GenerateResponse(chunk=chunk)
-        complete = messages.GenerateComplete(
-            output_ids=output,
-            finish_reason="stop" if output == whole and not was_cut else "length",
-            prompt_tokens=len(prompt),
-            completion_tokens=len(output),
-        )
-        yield messages.GenerateResponse(complete=complete)
+        # As vLLM's worker does, a stream ends by repeating only its last step.
+        last = steps[-1] if request.stream and steps else output
+        for index in choices:
+            complete = messages.GenerateComplete(
+                output_ids=last,
+                output_logprobs=_logprobs(last, asked),
+                finish_reason=finish,
+                prompt_tokens=prompt_tokens,
+                completion_tokens=len(last),
+                index=index,
+                matched_token_id=matched if isinstance(matched, int) else None,
+                matched_stop_str=matched if isinstance(matched, str) else None,
+            )
+            yield messages.GenerateResponse(complete=complete)
+
+
+def _logprobs(ids: Sequence[int], asked: Any) -> Any:
+    if not asked.HasField("logprobs"):
+        return None
+    tops = [dict(logprobs.likeliest(token, asked.logprobs)) for token in ids] if asked.logprobs else []
+    return messages.OutputLogProbs(
+        token_ids=ids,
+        token_logprobs=[logprobs.CHOSEN] * len(ids),
+        top_logprobs=[messages.TopLogProbs(token_ids=top.keys(), values=top.values()) for top in tops],
+    )
 
 
 class ScriptedWorker(Worker):
     """The worker that answers with the scripted model's tokens."""
 
-    def __init__(self, folder: str, name: str) -> None:
-        super().__init__(folder, name)
+    def __init__(self, folder: str, name: str, reasoning_parser: str) -> None:
+        super().__init__(folder, name, reasoning_parser)
         self._model = Model.load(folder)
+        self._end_ids = model_facts.end_ids(Path(folder))
 
     async def write(self, request: Any) -> Written:
-        asked, grammar = request.sampling_params, None
-        if asked.WhichOneof("constraint"):
-            grammar = Grammar(json.loads(asked.json_schema or "null"), asked.grammar_from_first_token)
-        ids, chunk = self._model.generate(request.tokenized.input_ids, grammar)
+        asked = request.sampling_params
+        grammar = sampling.of_grpc(asked).get("grammar")
+        generation = self._model.generate(request.tokenized.input_ids, has_grammar=grammar is not None)
+        if grammar:
+            waits = bool(self._reasoning_parser) and not asked.grammar_from_first_token
+            try:
+                generation.choose(lambda ids: self._accepts(grammar, ids), after_reasoning=waits)
+            except UnknownGrammarError as error:
+                generation.give_up(f"the built-in worker cannot apply {error}; scripted_worker = 'vllm' can")
         await asyncio.sleep(self._model.settings.delay)
-        return Written(ids, chunk)
+        return self._until_it_stops(generation, asked)
+
+    def _accepts(self, grammar: dict[str, Any], ids: Sequence[int]) -> bool:
+        # A grammar may spell the end token out, as harmony's do.
+        return any(accepts(grammar, self._model.vocabulary.decode(each)) for each in (ids[:-1], ids))
+
+    def _until_it_stops(self, generation: Generation, asked: Any) -> Written:
+        """Take steps until a token, a string or the limit ends the output. A stop string does not shorten its step."""
+        steps: list[list[int]] = []
+        output: list[int] = []
+        while generation.left:
+            steps.append([])
+            for token in generation.step():
+                steps[-1].append(token)
+                output.append(token)
+                if token in asked.stop_token_ids and token not in self._end_ids:
+                    return Written(steps, matched=token)
+                if len(output) == asked.max_tokens and token not in self._end_ids:
+                    return Written(steps, "length")
+            text = self._model.vocabulary.decode(output) if asked.stop else ""
+            if found := [stop for stop in asked.stop if stop in text]:
+                return Written(steps, matched=min(found, key=text.index))
+        return Written(steps)
 
 
 class PlaybackWorker(Worker):
     """The worker that answers with recorded tokens, and reports the prompt and the settings that it got."""
 
-    def __init__(self, folder: str, name: str, mailbox: Mailbox) -> None:
-        super().__init__(folder, name)
-        self._info |= model_facts.for_a_gateway(Path(folder))
+    def __init__(self, folder: str, name: str, reasoning_parser: str, mailbox: Mailbox) -> None:
+        super().__init__(folder, name, reasoning_parser)
         self._mailbox = mailbox
 
     async def write(self, request: Any) -> Written:
         note, settings = self._mailbox.ordered(request.request_id), sampling.of_grpc(request.sampling_params)
         self._mailbox.report(request.request_id, request.tokenized.input_ids, note.output, settings)
-        return Written(note.output.tolist(), was_cut=note.was_cut)
+        output = note.output[: request.sampling_params.max_tokens or None]
+        was_cut = note.was_cut or output != note.output
+        return Written([[token] for token in output], "length" if was_cut else "stop")
 
 
-async def _serve(folder: str, name: str, port: int) -> None:
+async def _serve(folder: str, name: str, port: int, parser: str) -> None:
     server = grpc.aio.server(options=[("grpc.max_receive_message_length", -1), ("grpc.so_reuseport", 0)])
     mailbox = Mailbox.from_environment()
-    worker = PlaybackWorker(folder, name, mailbox) if mailbox else ScriptedWorker(folder, name)
+    worker = PlaybackWorker(folder, name, parser, mailbox) if mailbox else ScriptedWorker(folder, name, parser)
     service.add_VllmEngineServicer_to_server(worker, server)
     server.add_insecure_port(f"127.0.0.1:{port}")
     await server.start()
@@ -107,5 +162,6 @@ if __name__ == "__main__":
     parser.add_argument("folder")
     parser.add_argument("--served-model-name", required=True)
     parser.add_argument("--port", type=int, required=True)
+    parser.add_argument("--reasoning-parser", default="")
     arguments = parser.parse_args()
-    asyncio.run(_serve(arguments.folder, arguments.served_model_name, arguments.port))
+    asyncio.run(_serve(arguments.folder, arguments.served_model_name, arguments.port, arguments.reasoning_parser))

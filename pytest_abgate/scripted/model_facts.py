@@ -18,6 +18,12 @@ def _text_config(folder: Path) -> dict[str, Any]:
     return dict(config.get("text_config") or {}) | {key: each for key, each in config.items() if each is not None}
 
 
+def without_quantization(config: dict[str, Any]) -> dict[str, Any]:
+    """Quantised weights need a GPU's kernels, and mean nothing to a frontend."""
+    kept = {key: value for key, value in config.items() if key != "quantization_config"}
+    return kept | {"text_config": without_quantization(kept["text_config"])} if kept.get("text_config") else kept
+
+
 def _ids(value: Any) -> list[int]:
     return [each for each in (value if isinstance(value, list) else [value]) if isinstance(each, int)]
 
@@ -39,3 +45,22 @@ def for_a_gateway(folder: Path) -> dict[str, Any]:
         "eos_token_ids": _ids(config.get("eos_token_id")),
         "default_sampling_params_json": json.dumps(defaults) if defaults else "",
     }
+
+
+def special_tokens(folder: Path) -> dict[str, str]:
+    """The tokens that a chat template knows by name, such as `eos_token`."""
+    config = read_config(folder, "tokenizer_config.json")
+    tokens = {name: each for name, each in config.items() if name.endswith("_token") and isinstance(each, str | dict)}
+    return {name: each if isinstance(each, str) else each["content"] for name, each in tokens.items()}
+
+
+def chat_template_in(folder: Path) -> str | None:
+    """The model's Jinja chat template. Of several, it is the one for tools."""
+    if (folder / "chat_template.jinja").exists():
+        return (folder / "chat_template.jinja").read_text(encoding="utf-8")
+    config = read_config(folder, "chat_template.json") | read_config(folder, "tokenizer_config.json")
+    given = config.get("chat_template")
+    if isinstance(given, list):
+        named = {each["name"]: each["template"] for each in given}
+        given = named.get("tool_use") or named.get("default")
+    return given if isinstance(given, str) else None

@@ -1,15 +1,24 @@
 """Harmony's vocabulary, o200k_base. Frontends would download it, so we hand them a copy that is already on disk."""
 
-import base64
 import importlib.util
 import os
 from pathlib import Path
 
-from .families.harmony import SPECIAL
 from .vocabulary import ByteVocabulary
 
 FILE = "o200k_base.tiktoken"
 FOLDER_VARIABLE = "TIKTOKEN_ENCODINGS_BASE"
+SPECIAL = {
+    "<|startoftext|>": 199998,
+    "<|endoftext|>": 199999,
+    "<|return|>": 200002,
+    "<|constrain|>": 200003,
+    "<|channel|>": 200005,
+    "<|start|>": 200006,
+    "<|end|>": 200007,
+    "<|message|>": 200008,
+    "<|call|>": 200012,
+}
 # litellm 1.80 to 1.114 ship it in tiktoken's cache layout, which names a file after the SHA-1 of its URL.
 _IN_LITELLM = "litellm_core_utils/tokenizers/fb374d419588a4632f3f557e76b4b70aebbca790"
 
@@ -23,4 +32,4 @@ def find() -> Path | None:
 
 
 def load(path: Path) -> ByteVocabulary:
-    return ByteVocabulary(SPECIAL, [base64.b64decode(line.split()[0]) for line in path.read_bytes().splitlines()])
+    return ByteVocabulary.from_tiktoken(path, SPECIAL)

@@ -8,13 +8,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import jinja2
 from aiohttp import web
 
-from . import customer, frontend, routed
+from . import completions, customer, frontend, routed
+from .card_making import generated_card
 from .cue import TASK_HEADER
 from .families import FAMILIES
-from .folder import generated_card
 from .mailbox import CANNOT_READ, HEADER, Mailbox
 from .model import Model
 
@@ -38,7 +37,7 @@ def application(name: str, model: Model, playbooks: Mapping[str, Any]) -> web.Ap
         else:
             turns_taken = sum(message["role"] == "assistant" for message in request["messages"])
             output = customer.user_turn(playbooks[task], f"{task}/{request.get('seed')}", turns_taken)
-        return frontend.completion(request, output, model, frontend.prompt_of(request, model))
+        return completions.completion(request, output, model, frontend.prompt_of(request, model))
 
     async def complete(http: web.Request) -> web.Response:
         try:
@@ -46,13 +45,13 @@ def application(name: str, model: Model, playbooks: Mapping[str, Any]) -> web.Ap
             whole = answer(request, http.match_info.get("party"), http.headers)
         except frontend.UnreadableError as error:
             return web.json_response({"error": {"message": str(error)}}, status=CANNOT_READ)
-        except (ValueError, LookupError, TypeError, jinja2.TemplateError) as error:
+        except (ValueError, LookupError, TypeError, AttributeError) as error:
             return web.json_response({"error": {"message": f"not a usable request: {error!r}"}}, status=400)
         await asyncio.sleep(model.settings.delay)
         if routed.suffers("errors", request, model.settings):
             return web.json_response({"error": {"message": "a scripted failure"}}, status=500)
         if request.get("stream"):
-            return web.Response(text="".join(frontend.events(whole)), content_type="text/event-stream")
+            return web.Response(text="".join(completions.events(whole)), content_type="text/event-stream")
         return web.json_response(whole)
 
     async def models(http: web.Request) -> web.Response:

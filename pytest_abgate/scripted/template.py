@@ -1,50 +1,82 @@
-"""Renders chat templates as frontends do."""
+"""Renders a request's prompt as frontends do."""
 
 import functools
 import json
-import time
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
-import jinja2
-import jinja2.sandbox
+from .card import ModelCard
+from .family import Family
+from .rendering import TemplateError, render_own, render_real
 
-from .family import THINK, Family
+_SWITCH = """\
+{{% if enable_thinking is not defined %}}{{% set enable_thinking = {default} %}}{{{{ {unasked} }}}}
+{{%- elif enable_thinking %}}{{{{ {opened} }}}}
+{{%- else %}}{{{{ {closed} }}}}{{% endif %}}"""
 
 
 def generated(family: Family) -> str:
-    """Return our own chat template, fitted to a family."""
+    """Return our own chat template, fitted to a family.
+
+    As real ones do, it opens or closes the think block as the request asks. It states its default, since gateways read
+    a template's source to learn whether an output starts inside the reasoning.
+    """
     text = Path(__file__).with_name("chat_template.jinja").read_text()
-    return text.replace("{# opening #}", f"{THINK}\n" if family.think_in_prompt else "")
+    if not family.has_think_block:
+        return text.replace("{# opening #}", "")
+    opened, closed = json.dumps(f"{family.think[0].strip()}\n"), json.dumps(family.thought(""))
+    default, unasked = ("true", opened) if family.think_in_prompt else ("false", '""')
+    return text.replace("{# opening #}", _SWITCH.format(default=default, unasked=unasked, opened=opened, closed=closed))
 
 
-def _refuse(message: str) -> NoReturn:
-    raise jinja2.TemplateError(message)
+def render(card: ModelCard, request: Mapping[str, Any]) -> str | None:
+    """Render a request's prompt, or return None for a model without a template. Raises `TemplateError`."""
+    if card.template is None:
+        return None
+    keeps_parts = not card.template_is_ours and _reads_parts(card.template)
+    messages = [_for_template(message, keeps_parts=keeps_parts) for message in request["messages"]]
+    if "developer" not in card.template and any(message["role"] == "developer" for message in messages):
+        messages = _as_one_system_message(messages)
+    variables = {
+        **(request.get("chat_template_kwargs") or {}),
+        **card.template_variables,
+        "tools": request.get("tools") or None,
+        "add_generation_prompt": True,
+    }
+    if card.template_is_ours:
+        return render_own(card.template, {**variables, "messages": messages})
+    return render_real(card.template, messages, variables)
+
+
+def _as_one_system_message(messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Join the system's and the developer's messages, for a template that does not know the developer."""
+    rules = [each["content"] for each in messages if each["role"] in ("system", "developer")]
+    others = [each for each in messages if each["role"] not in ("system", "developer")]
+    return [{"role": "system", "content": "\n\n".join(map(_as_text, rules))}, *others]
+
+
+def _as_text(content: str | list[dict[str, str]]) -> str:
+    return content if isinstance(content, str) else "\n".join(part["text"] for part in content)
 
 
 @functools.cache
-def _compiled(template: str) -> jinja2.Template:
-    # A real template is somebody else's code.
-    environment = jinja2.sandbox.ImmutableSandboxedEnvironment(
-        trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
-    )
-    environment.filters["tojson"] = functools.partial(json.dumps, ensure_ascii=False)
-    return environment.from_string(template, globals={"raise_exception": _refuse, "strftime_now": time.strftime})
+def _reads_parts(template: str) -> bool:
+    """Whether a template takes a message's content as a list of parts."""
+    question = {"role": "user", "content": [{"type": "text", "text": "probe question"}]}
+    try:
+        prompt = render_real(template, [question], {"bos_token": "", "eos_token": ""})
+    except TemplateError:
+        return False
+    return "probe question" in prompt and "'type'" not in prompt
 
 
-def render(template: str, request: Mapping[str, Any], variables: Mapping[str, Any], *, ask: bool = True) -> str:
-    """Render a request's prompt. With `ask`, the prompt ends by opening the assistant's turn."""
-    messages = [_for_template(message) for message in request["messages"]]
-    return _compiled(template).render(
-        variables, messages=messages, tools=request.get("tools"), add_generation_prompt=ask
-    )
-
-
-def _for_template(message: Mapping[str, Any]) -> dict[str, Any]:
-    """Convert a message to what templates expect: text as its content, and parsed arguments in its calls."""
+def _for_template(message: Mapping[str, Any], *, keeps_parts: bool) -> dict[str, Any]:
+    """Convert a message to what templates expect: no null as its content, and parsed arguments in its calls."""
     content = message.get("content") or ""
-    shown = {**message, "content": content if isinstance(content, str) else "\n".join(part["text"] for part in content)}
+    if not keeps_parts or message["role"] == "tool":
+        content = _as_text(content)
+    shown: dict[str, Any] = {key: value for key, value in message.items() if value is not None} | {"content": content}
     if calls := shown.pop("tool_calls", None):
         shown["tool_calls"] = [
             {**call, "function": {**call["function"], "arguments": json.loads(call["function"]["arguments"] or "{}")}}

@@ -8,6 +8,6 @@ def platform() -> str:
 def chunks() -> None:
     from vllm.v1.engine import async_llm
 
-    from .vllm_chunks import UnmergedCollector
+    from .vllm_chunks import CuedCollector
 
-    async_llm.RequestOutputCollector = UnmergedCollector
+    async_llm.RequestOutputCollector = CuedCollector

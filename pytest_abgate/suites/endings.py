@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from pydantic import JsonValue
 
-from pytest_abgate.records import Turn, Usage
+from pytest_abgate.records import Fault, Turn, Usage
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +31,8 @@ class Scored(EpisodeResult):
     """One sentence for each check that cost the episode reward."""
     repeats: tuple[dict[str, JsonValue], ...] = ()
     """The figures of each run of a load generator."""
+    flaky: Fault | None = None
+    """What was wrong with a first try, if the player tried again and then succeeded."""
 
     def __post_init__(self) -> None:
         if isinstance(self.failed_checks, str) or not all(isinstance(each, str) for each in self.failed_checks):
@@ -60,3 +62,10 @@ class Unmeasured(EpisodeResult):
     reason: str
     final: bool = False
     """Whether the arm caused it. The episode is then not played again, which would only look for a better result."""
+
+
+@dataclass(frozen=True)
+class Skipped(EpisodeResult):
+    """The scripted model cannot play this case. That says nothing of the arm, and leaves no gap in the run."""
+
+    reason: str

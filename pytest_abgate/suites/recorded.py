@@ -30,13 +30,15 @@ class RecordedLeg(Leg):
             raise InputError("recording is missing. Name a run's folder there, or with --leg-from.")
         recording = Recording.open((info.context or {})["base"] / Path(table["recording"]).expanduser())
         manifest = recording.manifest
-        defaults = {
+        defaults: dict[str, Any] = {
             "domains": list(dict.fromkeys(key.domain for key in manifest.pairs)),
             "trials": manifest.rules.trials,
         }
         fixed = {"recording": str(recording.folder.path), "mode": "concurrent", "max_unscored": 0, "min_score": None}
         # A lone candidate has only its own recording to be compared with.
         baseline = table["baseline"] or RecordedArm(kind="recorded", name="recorded", model=table["candidate"].model)
+        if not table["baseline"]:
+            defaults["strict"] = True
         return defaults | table | fixed | {"baseline": baseline}
 
     @functools.cached_property

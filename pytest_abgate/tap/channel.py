@@ -9,7 +9,7 @@ from pytest_abgate.records import Exchange, Party, Role, TurnTokens
 from pytest_abgate.tap.client import Client
 from pytest_abgate.tap.endpoint import Answer
 from pytest_abgate.tap.health import Health
-from pytest_abgate.tap.retries import FOR_SIMULATORS
+from pytest_abgate.tap.retries import FOR_ARMS, FOR_SIMULATORS
 from pytest_abgate.tap.sharing import SharedTurns
 from pytest_abgate.tap.tokens import TokenSource, ask_with_tokens
 from pytest_abgate.wire.protocol import Wire
@@ -29,6 +29,8 @@ class EpisodeChannel:
     simulator_headers: Mapping[str, str] = field(default_factory=dict)
     token_source: TokenSource | None = None
     """How to get the arm's token ids, or None if they are not recorded."""
+    passes_refusals_on: bool = False
+    """Whether the arm's own errors go on to a player that judges them. Otherwise they end the episode."""
     exchanges: list[Exchange] = field(default_factory=list)
     tokens: list[TurnTokens | None] = field(default_factory=list)
     """The ids of each call to the arm, if they are recorded."""
@@ -62,9 +64,13 @@ class EpisodeChannel:
             # The ids would spell out a key that the record masks.
             holds_a_key = self.client.holds_a_key(body) or self.client.holds_a_key(answer.body)
             self.tokens.append(None if holds_a_key else tokens)
-        if not answer.ok:
+        if not answer.ok and not self.passes_on(answer):
             self.failed = self.failed or exchange
         return answer
+
+    def passes_on(self, answer: Answer) -> bool:
+        """Whether this error goes to the player as it is. A failed connection, or a busy server, never does."""
+        return self.passes_refusals_on and answer.status not in (None, 401, 403, *FOR_ARMS.statuses)
 
     async def _call_arm(self, health: Health, wire: Wire, body: bytes) -> tuple[Answer, TurnTokens | None]:
         """Call the arm, within the request's timeout and within the time that the episode has left."""

@@ -93,10 +93,12 @@ class Tap:
         except HostError as error:
             channel.refusal = str(error)
             return _refusal(400, channel.refusal)
-        if not answer.ok:
+        if not answer.ok and not channel.passes_on(answer):
             # The real answer is on record. This status is one that no client retries or sleeps on.
             return _refusal(400, f"the {party} failed: {answer.error}")
-        return web.Response(body=answer.body, headers={"Content-Type": answer.content_type})
+        return web.Response(
+            status=answer.status or 200, body=answer.body, headers={"Content-Type": answer.content_type}
+        )
 
 
 def _refusal(status: int, message: str) -> web.Response:

@@ -8,7 +8,10 @@ from typing import Any
 from pydantic import JsonValue
 
 from pytest_abgate.records import Call, Message, Reply, Request
+from pytest_abgate.wire import chat_contract, chat_stream
 from pytest_abgate.wire.json_text import Json, clipped, loads
+from pytest_abgate.wire.loose import as_count, as_table, as_tables, as_text, as_texts
+from pytest_abgate.wire.protocol import Breach, ScoredToken
 from pytest_abgate.wire.sse import decode_events
 
 HARNESS_FIELDS = ("model", "messages", "tools", "stream", "seed")
@@ -41,7 +44,7 @@ class ChatCompletions:
             return None
         text = body.decode(errors="replace")
         documents = [text, *(event.data for event in decode_events(text))]
-        for error in (_table(_table(loads(each)).get("error")) for each in documents):
+        for error in (as_table(as_table(loads(each)).get("error")) for each in documents):
             for code in (str(clipped(error.get(key))) for key in ("code", "status", "type")):
                 if re.fullmatch("[45][0-9][0-9]", code):
                     return int(code)
@@ -50,35 +53,47 @@ class ChatCompletions:
         return None
 
     def read_request(self, body: str) -> Request:
-        request = _table(loads(body))
-        functions = [_table(tool.get("function")) for tool in _tables(request.get("tools"))]
+        request = as_table(loads(body))
+        functions = [as_table(tool.get("function")) for tool in as_tables(request.get("tools"))]
         choice = request.get("tool_choice")
         return Request(
             messages=read_messages(request.get("messages")),
-            tools={_text(function.get("name")): function.get("parameters") for function in functions},
-            tool_choice="named" if isinstance(choice, dict) else _text(choice) or None,
-            named_tool=_text(_table(_table(choice).get("function")).get("name")) or None,
+            tools={as_text(function.get("name")): function.get("parameters") for function in functions},
+            tool_choice="named" if isinstance(choice, dict) else as_text(choice) or None,
+            named_tool=as_text(as_table(as_table(choice).get("function")).get("name")) or None,
             parallel_calls=request.get("parallel_tool_calls") is not False,
-            max_tokens=_count(request.get("max_completion_tokens") or request.get("max_tokens")),
+            max_tokens=as_count(request.get("max_completion_tokens") or request.get("max_tokens")),
             streamed=bool(request.get("stream")),
-            model=_text(request.get("model")) or None,
-            stop=_texts(request.get("stop")),
+            model=as_text(request.get("model")) or None,
+            stop=as_texts(request.get("stop")),
+            has_format=as_table(request.get("response_format")).get("type") in ("json_object", "json_schema"),
+            choices=as_count(request.get("n")) or 1,
+            logprobs=(as_count(request.get("top_logprobs")) or 0) if request.get("logprobs") else None,
         )
 
     def read_reply(self, body: str) -> Reply | None:
-        completion = _table(clipped(loads(body)))
-        choices = _tables(completion.get("choices"))
-        return read_choice(choices[0], completion.get("usage")) if choices else None
+        return _first_reply(self.document(body, streamed=False))
 
     def read_stream(self, body: str) -> Reply | None:
-        chunks = [_table(clipped(loads(event.data))) for event in decode_events(body)]
-        choices = [choice for chunk in chunks for choice in _tables(chunk.get("choices"))]
-        if not choices or any(chunk.get("error") for chunk in chunks):
-            return None
-        message = _joined([_table(choice.get("delta")) for choice in choices])
-        finish = next((choice["finish_reason"] for choice in reversed(choices) if choice.get("finish_reason")), None)
-        usage = next((chunk["usage"] for chunk in reversed(chunks) if chunk.get("usage")), None)
-        return read_choice({"message": message, "finish_reason": finish}, usage)
+        return _first_reply(self.document(body, streamed=True))
+
+    def document(self, body: str, *, streamed: bool) -> Json:
+        return chat_stream.completion_of(body) if streamed else as_table(clipped(loads(body)))
+
+    def replies_in(self, document: Json) -> list[Reply]:
+        replies = (read_choice(choice, document.get("usage")) for choice in as_tables(document.get("choices")))
+        return [reply for reply in replies if reply]
+
+    def scored_tokens_in(self, document: Json) -> list[ScoredToken]:
+        choice = (as_tables(document.get("choices")) or [{}])[0]
+        entries = as_tables(as_table(choice.get("logprobs")).get("content"))
+        return [ScoredToken(as_text(each.get("token")), len(as_tables(each.get("top_logprobs")))) for each in entries]
+
+    def stream_error(self, body: str) -> str | None:
+        return chat_stream.error_event(body)
+
+    def breaches(self, request: str, response: str, *, thorough: bool) -> Iterator[Breach]:
+        yield from chat_contract.breaches(as_table(loads(request)), response, thorough=thorough)
 
     def canonical(self, body: bytes) -> bytes:
         try:
@@ -100,7 +115,7 @@ class ChatCompletions:
         return json.dumps({key: each for key, each in loads(body).items() if key not in ("stream", "stream_options")})
 
     def own_texts(self, body: str) -> list[str]:
-        request = _table(clipped(loads(body)))
+        request = as_table(clipped(loads(body)))
         return list(_own_texts([request.get("messages"), request.get("tools")], keys_too=False))
 
     def with_reasoning(self, body: str, reasoning: Sequence[str]) -> str:
@@ -118,8 +133,8 @@ CHAT = ChatCompletions()
 def read_messages(messages: Any) -> tuple[Message, ...]:
     """Read a conversation. Some harnesses also save theirs in this form."""
     return tuple(
-        Message(role=_text(each.get("role")), content=_text(each.get("content")), calls=_calls(each))
-        for each in _tables(messages)
+        Message(role=as_text(each.get("role")), content=as_text(each.get("content")), calls=_calls(each))
+        for each in as_tables(messages)
     )
 
 
@@ -129,19 +144,24 @@ def read_choice(choice: Mapping[str, Any], usage: Any = None) -> Reply | None:
     if not isinstance(message, dict):
         return None
     return Reply(
-        content=_text(message.get("content")).strip(),
+        content=as_text(message.get("content")).strip(),
         reasoning=_reasoning(message).strip(),
         calls=_calls(message),
-        finish=_text(choice.get("finish_reason")) or None,
-        prompt_tokens=_count(_table(usage).get("prompt_tokens")),
-        completion_tokens=_count(_table(usage).get("completion_tokens")),
+        finish=as_text(choice.get("finish_reason")) or None,
+        prompt_tokens=as_count(as_table(usage).get("prompt_tokens")),
+        completion_tokens=as_count(as_table(usage).get("completion_tokens")),
     )
+
+
+def _first_reply(completion: Json) -> Reply | None:
+    choices = as_tables(completion.get("choices"))
+    return read_choice(choices[0], completion.get("usage")) if choices else None
 
 
 def read_saved_completion(saved: Mapping[str, Any]) -> Reply:
     """Read what a harness kept of a completion, which may be all of it or only its first choice."""
-    choice = (_tables(saved.get("choices")) or [dict(saved)])[0]
-    return read_choice({**choice, "message": _table(choice.get("message"))}) or Reply()
+    choice = (as_tables(saved.get("choices")) or [dict(saved)])[0]
+    return read_choice({**choice, "message": as_table(choice.get("message"))}) or Reply()
 
 
 def _own_texts(value: Any, *, keys_too: bool) -> Iterator[str]:
@@ -158,67 +178,20 @@ def _own_texts(value: Any, *, keys_too: bool) -> Iterator[str]:
             if keys_too or key not in ("role", "type"):
                 yield from _own_texts(each, keys_too=key == "properties")
     elif value is not None:
-        yield _text(value)
-
-
-def _joined(deltas: Sequence[Json]) -> Json:
-    """The message that a stream's deltas add up to."""
-    parts_by_index: dict[str, list[Json]] = {}
-    for delta in deltas:
-        for part in _tables(delta.get("tool_calls")):
-            parts_by_index.setdefault(_text(part.get("index")), []).append(part)
-    return {
-        "content": "".join(_text(delta.get("content")) for delta in deltas),
-        "reasoning": "".join(map(_reasoning, deltas)),
-        "tool_calls": [_joined_call(parts) for parts in parts_by_index.values()],
-    }
-
-
-def _joined_call(parts: Sequence[Json]) -> Json:
-    functions = [_table(part.get("function")) for part in parts]
-    return {
-        "id": next((part["id"] for part in parts if part.get("id")), None),
-        "function": {key: "".join(_text(each.get(key)) for each in functions) for key in ("name", "arguments")},
-    }
+        yield as_text(value)
 
 
 def _reasoning(message: Json) -> str:
     """Read a message's reasoning, from a field that vLLM and SMG name differently."""
-    return _text(message.get("reasoning") or message.get("reasoning_content"))
-
-
-def _table(value: Any) -> Json:
-    return value if isinstance(value, dict) else {}
-
-
-def _tables(value: Any) -> list[Json]:
-    return [_table(each) for each in value] if isinstance(value, list) else []
-
-
-def _text(value: Any) -> str:
-    """Read any value as text: a string as it is, content parts joined, None as empty, and the rest as JSON."""
-    if isinstance(value, list):
-        return "".join(_text(part.get("text")) for part in _tables(value))
-    if value is None:
-        return ""
-    return value if isinstance(value, str) else json.dumps(value)
-
-
-def _texts(value: Any) -> tuple[str, ...]:
-    """Read a field that holds one text or a list of them."""
-    return tuple(each for each in (value if isinstance(value, list) else [value]) if each and isinstance(each, str))
-
-
-def _count(value: Any) -> int | None:
-    return value if isinstance(value, int) else None
+    return as_text(message.get("reasoning") or message.get("reasoning_content"))
 
 
 def _calls(message: Json) -> tuple[Call, ...]:
     calls = []
-    for call in _tables(message.get("tool_calls")):
-        function = _table(call.get("function"))
+    for call in as_tables(message.get("tool_calls")):
+        function = as_table(call.get("function"))
         given = function.get("arguments")
         # Anything but a string is already a fault; its kind is all that has to survive.
         arguments: JsonValue = given if isinstance(given, str) or len(json.dumps(given)) < 200 else [json.dumps(given)]
-        calls.append(Call(name=_text(function.get("name")), arguments=arguments, id=_text(call.get("id")) or None))
+        calls.append(Call(name=as_text(function.get("name")), arguments=arguments, id=as_text(call.get("id")) or None))
     return tuple(calls)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from pytest_abgate.records import Call
 from pytest_abgate.wire.json_text import Json, loads
+from pytest_abgate.wire.loose import as_table, as_tables, as_text
 
 
 def request(model: str, messages: Sequence[Json], tools: Sequence[Json] = (), **fields: object) -> Json:
@@ -48,6 +49,23 @@ def tool_choice(choice: str) -> Json:
 def named_choice(name: str) -> Json:
     """The field that forces a call of this tool."""
     return {"tool_choice": tool({"name": name})}
+
+
+def thinking(*, is_on: bool) -> Json:
+    """The field that switches thinking on or off, under both the names that chat templates read."""
+    return {"chat_template_kwargs": {"enable_thinking": is_on, "thinking": is_on}}
+
+
+def switches_thinking_off(request: Json) -> bool:
+    given = as_table(request.get("chat_template_kwargs"))
+    return given.get("enable_thinking") is False or given.get("thinking") is False
+
+
+def texts_for_the_model(request: Json) -> list[str]:
+    """The text of each part of each message, except the assistant's own, which templates may leave out."""
+    contents = [each.get("content") for each in as_tables(request.get("messages")) if each.get("role") != "assistant"]
+    parts = [part for each in contents for part in (each if isinstance(each, list) else [{"text": each}])]
+    return [text for part in parts if (text := as_text(as_table(part).get("text")).strip())]
 
 
 def token_limit(tokens: int) -> Json:

@@ -1,9 +1,25 @@
 """What the tap, the checks and the replay need to know of an API."""
 
-from collections.abc import Sequence
-from typing import Protocol
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, Protocol
 
 from pytest_abgate.records import Reply, Request
+from pytest_abgate.wire.json_text import Json
+
+
+class Breach(NamedTuple):
+    """One way in which a reply breaks its API's contract."""
+
+    kind: str
+    """The rule that was broken, in words that fit every instance."""
+    detail: str
+
+
+class ScoredToken(NamedTuple):
+    """A token that a reply gives a log-probability for, and the number of likeliest tokens that it lists beside it."""
+
+    text: str
+    likeliest: int
 
 
 class Wire(Protocol):
@@ -36,6 +52,21 @@ class Wire(Protocol):
 
     def read_stream(self, body: str) -> Reply | None:
         """The reply that a client would rebuild from a stream, or None if it holds none or ends in an error."""
+
+    def document(self, body: str, *, streamed: bool) -> Json:
+        """A whole body as JSON, or what a stream adds up to, in the same form."""
+
+    def replies_in(self, document: Json) -> list[Reply]:
+        """Each reply of a document, for a request that asked for several."""
+
+    def scored_tokens_in(self, document: Json) -> list[ScoredToken]:
+        """The tokens of a document's first reply that have log-probabilities."""
+
+    def stream_error(self, body: str) -> str | None:
+        """The error event that a stream holds, as it was sent, or None."""
+
+    def breaches(self, request: str, response: str, *, thorough: bool) -> Iterator[Breach]:
+        """The breaches of the API's contract that would harm a client. `thorough` adds all others, and takes longer."""
 
     def canonical(self, body: bytes) -> bytes:
         """Normalise a request, so that layout and whitespace around what was said make no difference."""

@@ -29,12 +29,13 @@ CALL_MARKUP = {
 
 
 def call(arguments, name="f", id="1"):
-    return {"id": id, "function": {"name": name, "arguments": arguments}}
+    return {"id": id, "type": "function", "function": {"name": name, "arguments": arguments}}
 
 
 def faults(finish=None, said="Hi", request=(), **message):
     tools = [{"type": "function", "function": {"name": "f", "parameters": SCHEMA}}]
     body = {"messages": [{"role": "user", "content": said}], "tools": tools, **dict(request)}
+    message = {"role": "assistant", **message}
     choice = {"message": message, "finish_reason": finish or ("tool_calls" if message.get("tool_calls") else "stop")}
     exchange = Exchange(party="agent", request=json.dumps(body), status=200, response=json.dumps({"choices": [choice]}))
     return [fault.name for fault in read_turn(exchange).faults]
@@ -142,7 +143,9 @@ anything = st.recursive(
 
 @given(anything, anything, anything)
 def test_whatever_a_server_sends_can_be_read_and_stored(message, finish, usage):
-    response = json.dumps({"choices": [{"message": message, "finish_reason": finish}], "usage": usage})
+    response = json.dumps(
+        {"choices": [{"message": {"role": "assistant", **message}, "finish_reason": finish}], "usage": usage}
+    )
     turn = read_turn(Exchange(party="agent", request="{}", status=200, response=response))
 
     assert type(turn).model_validate_json(turn.model_dump_json()) == turn

@@ -33,7 +33,8 @@ candidate = {{ kind = "url", url = "{candidate}" }}
 
 
 def reply(content="Yes."):
-    return web.json_response({"choices": [{"message": {"content": content}, "finish_reason": "stop"}]})
+    message = {"role": "assistant", "content": content}
+    return web.json_response({"choices": [{"message": message, "finish_reason": "stop"}]})
 
 
 async def ask(episode, path="chat/completions"):

@@ -13,7 +13,7 @@ from aiohttp import test_utils, web
 from pytest_abgate.cli.main import main
 from pytest_abgate.resolve.leg import ResolvedLeg
 from pytest_abgate.resolve.request import LegRequest
-from pytest_abgate.scripted import frontend
+from pytest_abgate.scripted import completions, frontend
 from tests.support import faults, standin
 from tests.support.in_process import run_resolved
 from tests.support.site import SUPPORT, toml
@@ -79,13 +79,13 @@ class Server:
     async def complete(self, http):
         request = await http.json()
         prompt = frontend.prompt_of(request, standin.MODEL)
-        reply = frontend.completion({**request, "max_tokens": None}, standin.answer(request), standin.MODEL, prompt)
+        reply = completions.completion({**request, "max_tokens": None}, standin.answer(request), standin.MODEL, prompt)
         if "Reply with the word OK" not in str(request["messages"][0]):
             self.requests += 1
             if (response := self.behaviour(Call(http, request, reply, self.requests - 1))) is not None:
                 return response
         if request.get("stream"):
-            return web.Response(text="".join(frontend.events(reply)), content_type="text/event-stream")
+            return web.Response(text="".join(completions.events(reply)), content_type="text/event-stream")
         return web.json_response(reply)
 
 

@@ -28,7 +28,7 @@ from pathlib import Path
 
 from aiohttp import web
 
-from pytest_abgate.scripted import customer, frontend, routed
+from pytest_abgate.scripted import completions, customer, frontend, routed
 from pytest_abgate.scripted.cue import Output
 from pytest_abgate.scripted.server import plain_model
 
@@ -111,11 +111,13 @@ class Standin:
             body = {"error": {"message": rules.get("body", "no")}}
             return web.json_response(body, status=rules["status"], headers=rules.get("headers"))
         output = Output(text=rules["say"]) if "say" in rules else answer(request)
-        whole = frontend.completion({**request, "max_tokens": None}, output, MODEL, frontend.prompt_of(request, MODEL))
+        whole = completions.completion(
+            {**request, "max_tokens": None}, output, MODEL, frontend.prompt_of(request, MODEL)
+        )
         for fault in rules.get("fault", "").split("+"):
             faults.inject(fault, request, whole)
         if request.get("stream"):
-            return web.Response(text="".join(frontend.events(whole)), content_type="text/event-stream")
+            return web.Response(text="".join(completions.events(whole)), content_type="text/event-stream")
         return web.json_response(whole)
 
 

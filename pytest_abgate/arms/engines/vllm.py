@@ -10,6 +10,7 @@ from pytest_abgate.arms.kind import Launch, Node, Place, Step, grpc_url, local_u
 from pytest_abgate.arms.model_files import is_scripted
 from pytest_abgate.arms.scripting import frontend_environment, script_environment
 from pytest_abgate.host.ports import LOOPBACK
+from pytest_abgate.scripted.card import ModelCard
 from pytest_abgate.scripted.folder import PLUGIN
 from pytest_abgate.wire.vllm_ids import VllmIds
 
@@ -60,13 +61,18 @@ def _command(arm: EngineArm, place: Place, port: int, *mode: str) -> tuple[tuple
     argv += ["--served-model-name", arm.model, "--host", LOOPBACK, "--port", str(port)]
     dropped = []
     for group in split_flags([*_sizes(arm, place), *_spanning(arm, place.node), *arm.engine_args]):
-        # A real model's recorded files can be read in the mode that made its prompts.
-        is_kept = name_of(group) == "--tokenizer-mode" and place.playback and not is_scripted(Path(place.source))
+        is_kept = name_of(group) == "--tokenizer-mode" and place.scripted and _has_real_tokenizer(place)
         if place.scripted and _NEEDS_GPU_OR_WEIGHTS.match(name_of(group)) and not is_kept:
             dropped.append(" ".join(group))
         else:
             argv += group
     return tuple(argv), tuple(dropped)
+
+
+def _has_real_tokenizer(place: Place) -> bool:
+    """Whether the folder has a real model's files, which can be read in the mode that makes its real prompts."""
+    folder = Path(place.source)
+    return ModelCard.read(folder).vocabulary == "real" if is_scripted(folder) else place.playback
 
 
 def _sizes(arm: EngineArm, place: Place) -> list[str]:

@@ -1,12 +1,13 @@
 """The `scripted` kind: the built-in stand-in model, behind a faultless frontend."""
 
+from pytest_abgate.arms.family_choice import family_for
 from pytest_abgate.arms.kind import Kind, Launch, Place, Step, local_url, own_program
-from pytest_abgate.arms.scripting import family_for, script_environment
+from pytest_abgate.arms.scripting import script_environment
 from pytest_abgate.arms.tickets import through_mailbox
 from pytest_abgate.legs import values as v
 from pytest_abgate.legs.schema import Arm
 from pytest_abgate.scripted import mailbox
-from pytest_abgate.scripted.families import harmony
+from pytest_abgate.scripted.families import HARMONY
 
 
 class ScriptedArm(Arm):
@@ -33,7 +34,7 @@ class Scripted(Kind[ScriptedArm]):
         return Launch(local_url(port), (step,), tokens=through_mailbox(place.mailbox))
 
     def cannot_record(self, arm: ScriptedArm) -> str | None:
-        return "a scripted arm cannot render harmony's prompts" if family_for(arm) is harmony.FAMILY else None
+        return "a scripted arm cannot render harmony's prompts" if family_for(arm) is HARMONY else None
 
     def cannot_play_back(self, arm: ScriptedArm) -> str | None:
         return self.cannot_record(arm)

@@ -75,7 +75,7 @@ def _change(written: Written, tool: str, key: str, ours: Json, theirs: Json) -> 
         return None if written.holds(key) else "an argument was added"
     if typed(ours[key]) == typed(theirs[key]):
         return None
-    ours_fits, theirs_fits = (_fits(written, tool, key, each[key]) for each in (ours, theirs))
+    ours_fits, theirs_fits = (fits_its_schema(written, tool, key, each[key]) for each in (ours, theirs))
     literals = [typed(value) for value in written.json_values(key)]
     if typed(ours[key]) in literals or (ours_fits and not theirs_fits):
         # A parser that mends a value to fit the schema is not plainly wrong.
@@ -86,7 +86,7 @@ def _change(written: Written, tool: str, key: str, ours: Json, theirs: Json) -> 
     return None
 
 
-def _fits(written: Written, tool: str, key: str, value: Any) -> bool:
+def fits_its_schema(written: Written, tool: str, key: str, value: Any) -> bool:
     """Whether a value fits the schema of this one argument."""
     from pytest_abgate.diagnose import schemas  # Importing jsonschema would slow every command down.
 

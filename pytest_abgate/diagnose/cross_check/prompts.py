@@ -22,6 +22,12 @@ PROMPT_CHANGED = FaultType(
 _CONTEXT, _LONGEST_QUOTE, _LONGEST_KIND = 6, 120, 100
 
 
+def date_formats(templates: Iterable[str]) -> list[str]:
+    """The formats in which these chat templates, or harmony's renderers, write the current date."""
+    called = re.findall(r"""strftime_now\(\s*["']([^"']+)["']""", "\n".join(templates))
+    return sorted({"Current date: %Y-%m-%d", *called}, key=len, reverse=True)
+
+
 def without_dates(prompt: str, day: datetime.date, formats: Collection[str]) -> str:
     """Blank out the day on which a prompt was rendered. The days around it allow for a frontend's time zone."""
     for offset, form in itertools.product((0, -1, 1), formats):

@@ -30,10 +30,10 @@ def misreadings(written: Written, ours: Reply, theirs: Reply) -> Iterator[Fault]
     if len(ours.calls) != len(theirs.calls):
         return
     yield from misread_texts(written, ours, theirs)
-    if _has_a_wrong_finish(written, ours) and not _has_a_wrong_finish(written, theirs):
+    if has_a_wrong_finish(written, ours) and not has_a_wrong_finish(written, theirs):
         detail = f"finish_reason is {ours.finish}, with {len(ours.calls)} call(s)"
         yield Fault(name="finish_mismatch", kind="the finish reason is wrong", detail=detail)
 
 
-def _has_a_wrong_finish(written: Written, reply: Reply) -> bool:
+def has_a_wrong_finish(written: Written, reply: Reply) -> bool:
     return reply.finish not in ("stop", "tool_calls") or bool(checks.finish_mismatch.seen_in(written.request, reply))

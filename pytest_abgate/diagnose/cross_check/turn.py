@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from pytest_abgate.diagnose import checks
+from pytest_abgate.diagnose.cross_check.alone import plain_misreadings
 from pytest_abgate.diagnose.cross_check.prompts import PROMPT_CHANGED, prompt_changes, without_dates
 from pytest_abgate.diagnose.cross_check.replies import differing_parts, misreadings
 from pytest_abgate.diagnose.cross_check.settings import settings_changes
@@ -62,6 +63,8 @@ class Found(NamedTuple):
     part: Literal["prompt", "settings", "reply"]
     arm: Role | None
     fault: Fault
+    is_shared: bool = False
+    """Whether both frontends have this fault."""
 
 
 @dataclass
@@ -100,11 +103,29 @@ class TurnCheck:
             # A stream and a whole reply may differ by right, so across the two nothing is proven.
             is_like_for_like = second.keys() == first.keys()
             suffix = _STREAMED if second is streamed else ""
-            for part, arm, fault in self._compare({**first, **second}):
+            for part, arm, fault, _ in self._compare({**first, **second}):
                 if (fault.name, fault.kind) not in seen:
                     fault = fault.model_copy(update={"kind": f"{fault.kind}{suffix}"})
                     found.append(Found(part, arm if is_like_for_like else None, fault))
         return found
+
+    def shared_faults(self, whole: Readings, streamed: Readings) -> Iterator[Found]:
+        """Find the faults that both frontends plainly have, which no comparison shows."""
+        seen = set()
+        for readings, suffix in ((whole, ""), (streamed, _STREAMED)):
+            replies = [readings[role].reply for role in ROLES if role in readings]
+            answered = [reply for reply in replies if isinstance(reply, Reply)]
+            if len(answered) < len(ROLES) or self.was_cut:
+                continue
+            baseline, candidate = (
+                {each.kind: each for each in plain_misreadings(self.written, reply)} for reply in answered
+            )
+            for kind, fault in candidate.items():
+                if kind in baseline and kind not in seen:
+                    seen.add(kind)
+                    yield Found(
+                        "reply", "candidate", fault.model_copy(update={"kind": f"{kind}{suffix}"}), is_shared=True
+                    )
 
     def _compare(self, readings: Readings) -> Iterator[Found]:
         baseline, candidate = (readings[role].tokens for role in ROLES)

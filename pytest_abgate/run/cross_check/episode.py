@@ -44,6 +44,8 @@ class EpisodeChecker:
                 tally.unchecked[str(reason)] += 1
             else:
                 found = [self._as_judged(one) for one in turn.differences(whole, streamed)]
+                if self.rules.strict:
+                    found += turn.shared_faults(whole, streamed)
                 tally.add(each.number, turn, found, whole, streamed)
         return tally.result(recorded or ()), tally.details
 
@@ -97,20 +99,23 @@ class _Tally:
         self.details: list[TurnDetail] = []
         self._episode = episode
         self._counts: Counter[str] = Counter()
-        self._differences: dict[tuple[Role | None, str, str | None], Difference] = {}
+        self._differences: dict[tuple[Role | None, str, str | None, bool], Difference] = {}
 
     def add(self, number: int, turn: TurnCheck, found: Sequence[Found], whole: Readings, streamed: Readings) -> None:
-        self._counts.update({"checked", *(each.part for each in found)})
-        self._counts["same"] += not found
+        differing = {each.part for each in found if not each.is_shared}
+        self._counts.update({"checked", *differing})
+        self._counts["same"] += not differing
         as_asked = streamed if turn.request.streamed else whole
         self._counts["with settings"] += all(
             each.tokens and each.tokens.settings is not None for each in as_asked.values()
         )
-        for _, arm, fault in found:
-            first = Difference(fault=fault.name, kind=fault.kind or "", detail=fault.detail, arm=arm, turns=())
-            earlier = self._differences.get((arm, fault.name, fault.kind), first)
-            turns = tuple(sorted({*earlier.turns, number}))
-            self._differences[arm, fault.name, fault.kind] = earlier.model_copy(update={"turns": turns})
+        for _, arm, fault, is_shared in found:
+            first = Difference(
+                fault=fault.name, kind=fault.kind or "", detail=fault.detail, arm=arm, turns=(), shared=is_shared
+            )
+            key = (arm, fault.name, fault.kind, is_shared)
+            earlier = self._differences.get(key, first)
+            self._differences[key] = earlier.model_copy(update={"turns": tuple(sorted({*earlier.turns, number}))})
         if any(each.part == "reply" for each in found):
             self.details.append(
                 TurnDetail(

@@ -1,6 +1,7 @@
 """A case, as users write one and as ours are built (docs/conformance.md)."""
 
 import json
+import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, JsonValue, model_validator
@@ -20,6 +21,16 @@ def _from_json(value: Any) -> Any:
 
 
 Object = Annotated[dict[str, JsonValue], BeforeValidator(_from_json)]
+
+
+def _statuses(value: Any) -> Any:
+    statuses = [str(each).lower() for each in (value if isinstance(value, list | tuple) else [value])]
+    if not statuses or not all(re.fullmatch("[2-5]([0-9]{2}|xx)", each) for each in statuses):
+        raise ValueError('must be an HTTP status such as 400 or "4xx", or a list of them')
+    return statuses
+
+
+Statuses = Annotated[tuple[str, ...], BeforeValidator(_statuses)]
 
 
 class Tool(Table):
@@ -46,11 +57,19 @@ class Case(Table):
     """More request fields, such as `tool_choice`."""
     history: tuple[Object, ...] = ()
     """The messages after the user's."""
+    opening: tuple[Object, ...] | None = None
+    """The messages before the user's. By default that is one system message."""
     reasoning: str = "Let me think."
     text: str = ""
     calls: tuple[CaseCall, ...] = ()
     after: str = ""
+    between: str = ""
+    """Reasoning that follows the first call."""
     closes_think: bool = True
+    respell: tuple[v.Edit, ...] = ()
+    """Regular expressions with their replacements, which change the markup of the text and the calls."""
+    other_end: bool = False
+    """Whether the model ends with another of its end tokens than the usual one."""
     output: str | None = None
     """The model's text, verbatim. `reasoning`, `text` and `calls` then only say what it must become."""
     starts_in_reasoning: bool = False
@@ -60,7 +79,15 @@ class Case(Table):
     open: bool = False
     """True if no one reply is right, so that the arms are only compared with each other."""
     compare_prompts: bool = False
-    """Whether the prompts that the two engines got are compared too."""
+    """This has no effect, since prompts are always compared."""
+    status: Statuses = ("200",)
+    """The HTTP statuses that are right. `4xx` stands for a hundred of them."""
+    fields: Object = Field(default={})
+    """The values that the reply must have, by their dotted paths."""
+    chunks: tuple[v.Positive, ...] = (1, 5, 64)
+    """The case has one test without streaming, and one for each of these numbers of tokens in a chunk."""
+    every_cut: bool = False
+    """Whether one more test streams the output in two chunks, once for each place at which it can be cut."""
     families: v.Words = ()
     """The model families that the case is for. Empty means all of them."""
 
@@ -68,6 +95,14 @@ class Case(Table):
     @classmethod
     def _no_reasoning_unless_written(cls, table: Any) -> Any:
         return {"reasoning": "", **table} if isinstance(table, dict) and table.get("output") is not None else table
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.between and len(self.calls) < 2:
+            raise ValueError("has between, which needs two calls")
+        if len(set(self.chunks)) < len(self.chunks):
+            raise ValueError("lists a number twice in chunks")
+        return self
 
     @property
     def is_open(self) -> bool:
@@ -79,8 +114,19 @@ class Case(Table):
         earlier = sum(len(message.calls) for message in read_messages(list(self.history)))
         calls = tuple(ToolCall(call.name, call.arguments, earlier) for call in self.calls)
         return Output(
-            self.reasoning, self.text, calls, self.closes_think, self.after, self.output, self.starts_in_reasoning
+            reasoning=self.reasoning,
+            text=self.text,
+            calls=calls,
+            closes_think=self.closes_think,
+            after=self.after,
+            verbatim=self.output,
+            starts_in_reasoning=self.starts_in_reasoning,
+            between=self.between,
+            edits=self.respell,
         )
+
+    def allows(self, status: int) -> bool:
+        return str(status) in self.status or f"{status // 100}xx" in self.status
 
 
 class Known(Table):

@@ -6,6 +6,7 @@ from pytest_abgate.diagnose.catalogue import BUILT_IN_FAULTS
 from pytest_abgate.errors import InputError, suggest
 from pytest_abgate.legs.file import read_toml
 from pytest_abgate.legs.validation import validate
+from pytest_abgate.scripted.derivation import DERIVED
 from pytest_abgate.scripted.families import FAMILIES
 from pytest_abgate.suites.conformance.case import CaseFile, Known
 
@@ -19,11 +20,19 @@ def read_cases(path: Path | None) -> CaseFile:
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     for families in [case.families for case in file.case] + [known.families for known in file.known]:
-        if unknown := next((name for name in families if name not in FAMILIES), None):
-            raise InputError(f'{path}: family "{unknown}" is unknown. {suggest(unknown, FAMILIES)}')
+        if unknown := next((name for name in families if not _is_a_family(name)), None):
+            remedy = suggest(
+                unknown, FAMILIES, f"Write the name of your own .toml file, or one of {', '.join(FAMILIES)}."
+            )
+            raise InputError(f'{path}: family "{unknown}" is unknown. {remedy}')
     if unknown := next((each.fault for each in file.known if each.fault and each.fault not in BUILT_IN_FAULTS), None):
         raise InputError(f'{path}: fault "{unknown}" is unknown. {suggest(unknown, BUILT_IN_FAULTS)}')
     return file
+
+
+def _is_a_family(name: str) -> bool:
+    """Whether this can be a family's name. The file may serve other legs too, whose families we do not see."""
+    return name in FAMILIES or name.startswith(DERIVED) or name.endswith(".toml")
 
 
 def known_for(file: CaseFile, family: str | None) -> list[Known]:

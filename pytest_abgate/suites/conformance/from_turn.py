@@ -1,4 +1,4 @@
-"""Turns a recorded turn into the table of a conformance case."""
+"""Writes the table of a conformance case, from a recorded turn or from a case."""
 
 import json
 from collections.abc import Iterable
@@ -7,6 +7,7 @@ from typing import Any
 from pytest_abgate.diagnose.cross_check.turn import TurnCheck
 from pytest_abgate.records import Reply
 from pytest_abgate.scripted.cue import MARK
+from pytest_abgate.suites.conformance.case import Case
 from pytest_abgate.wire import chat_requests as chat
 from pytest_abgate.wire.json_text import arguments_of
 
@@ -16,7 +17,7 @@ def _as_text(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False).replace(MARK, "[an earlier cue] ")
 
 
-def case_table(name: str, turn: TurnCheck, expected: Reply | None, *, compare_prompts: bool) -> dict[str, Any]:
+def case_table(name: str, turn: TurnCheck, expected: Reply | None) -> dict[str, Any]:
     """Make the case in which the model writes this turn's output. With no `expected` reply, the case is open."""
     ids = turn.recorded.output
     # The scripted model adds the end token of its own vocabulary.
@@ -31,11 +32,22 @@ def case_table(name: str, turn: TurnCheck, expected: Reply | None, *, compare_pr
     else:
         case |= {"reasoning": expected.reasoning, "text": expected.content}
         case["calls"] = [{"name": name, "arguments": _as_text(arguments)} for name, arguments in calls]
-    if compare_prompts:
-        case["compare_prompts"] = True
     if fields:
         case["request"] = _as_text(fields)
     return case | {"history": list(map(_as_text, history)), "tools": list(_tool_tables(tools))}
+
+
+def table_of(case: Case) -> dict[str, Any]:
+    """Make the table that reads back as this case."""
+    table = case.model_dump(mode="json", exclude_defaults=True) | {"reasoning": case.reasoning}
+    for key in table.keys() & {"request", "fields"}:
+        table[key] = _as_text(table[key])
+    for key in table.keys() & {"history", "opening"}:
+        table[key] = list(map(_as_text, table[key]))
+    for each in (*table.get("tools", ()), *table.get("calls", ())):
+        for key in each.keys() & {"parameters", "arguments"}:
+            each[key] = _as_text(each[key])
+    return table
 
 
 def _tool_tables(functions: Iterable[dict[str, Any]]) -> Iterable[dict[str, str]]:

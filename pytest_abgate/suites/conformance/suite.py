@@ -3,27 +3,27 @@
 import fnmatch
 import hashlib
 from collections import Counter
+from collections.abc import Collection
 from typing import Any
 
 from pydantic import field_validator, model_validator
 
-from pytest_abgate.arms.scripting import family_for
+from pytest_abgate.arms.family_choice import family_for
 from pytest_abgate.errors import InputError, suggest
 from pytest_abgate.legs import values as v
 from pytest_abgate.legs.schema import Leg
 from pytest_abgate.records import Cases, Harness, KnownFailure, PairKey
 from pytest_abgate.scripted.family import Family
-from pytest_abgate.suites.conformance import builtin, tau2_cases
+from pytest_abgate.suites.conformance import tau2_cases
+from pytest_abgate.suites.conformance.builtin import BUILT_IN, GIVE_WAY
 from pytest_abgate.suites.conformance.case import Case
 from pytest_abgate.suites.conformance.case_file import known_for, read_cases
-from pytest_abgate.suites.conformance.player import CasePlayer, Test
+from pytest_abgate.suites.conformance.player import EVERY_CUT, CasePlayer, Test
 from pytest_abgate.suites.protocol import Catalog, Player, PlayerContext, Suite, Task
 from pytest_abgate.suites.tau2.install import locate
 
 CUSTOM = "custom"
-GROUPS = ("values", "schemas", "shapes", "requests", *tau2_cases.DOMAINS, CUSTOM)
-_CHUNKS = {"whole": None, "stream1": 1, "stream5": 5, "stream64": 64}
-_TAU2_CHUNKS = ("whole", "stream5")
+GROUPS = (*BUILT_IN, *tau2_cases.DOMAINS, CUSTOM)
 
 
 class ConformanceLeg(Leg):
@@ -54,12 +54,13 @@ class Conformance(Suite[ConformanceLeg]):
     always_scripted = True
     smoke_domain = "retail"
     records_tokens = False
+    needs_a_floor_alone = False
 
     def catalog(self, leg: ConformanceLeg) -> Catalog:
         if unknown := next((domain for domain in leg.domains if domain not in GROUPS), None):
             raise InputError(f'domain "{unknown}" is unknown. {suggest(unknown, GROUPS)}')
         family, own = family_for(leg.candidate), read_cases(leg.cases)
-        groups = builtin.groups(family) | {CUSTOM: list(own.case)}
+        groups = {name: cases(family) for name, cases in BUILT_IN.items()} | {CUSTOM: list(own.case)}
         notices: tuple[str, ...] = ()
         if wanted := [domain for domain in tau2_cases.DOMAINS if domain in leg.domains]:
             try:
@@ -68,6 +69,7 @@ class Conformance(Suite[ConformanceLeg]):
                 if leg.harness_venv:
                     raise
                 notices = (f"The cases of τ²'s own tools are left out: {error}",)
+        groups = _giving_way(groups, {case.name for case in own.case})
         names = Counter(case.name for cases in groups.values() for case in cases)
         if twice := next((case.name for case in own.case if names[case.name] > 1), None):
             raise InputError(f'{leg.cases}: there is already a case named "{twice}". Rename yours.')
@@ -85,7 +87,7 @@ class Conformance(Suite[ConformanceLeg]):
             notices=notices,
             cases=Cases(
                 open=tuple(task.id for each in tasks.values() for task in each if task.data.case.is_open),
-                with_prompts=tuple(task.id for task in all_tasks if task.data.case.compare_prompts),
+                with_prompts=tuple(task.id for task in all_tasks if task.data.case.status == ("200",)),
                 known=tuple(
                     KnownFailure(pattern=pattern, cases=_matching(pattern, all_tasks), fault=each.fault, kind=each.kind)
                     for each in known_for(own, family.name)
@@ -95,17 +97,25 @@ class Conformance(Suite[ConformanceLeg]):
         )
 
     def player(self, leg: ConformanceLeg, context: PlayerContext) -> Player:
-        return CasePlayer(leg, context.environment, context.log)
+        return CasePlayer(leg, context)
+
+
+def _giving_way(groups: dict[str, list[Case]], taken: Collection[str]) -> dict[str, list[Case]]:
+    """Leave out the built-in cases whose names a user's file has had since before those cases were added."""
+    return {
+        group: [case for case in cases if group not in GIVE_WAY or case.name not in taken]
+        for group, cases in groups.items()
+    }
 
 
 def _tasks(group: str, cases: list[Case], family: Family) -> list[Task]:
-    modes = _TAU2_CHUNKS if group in tau2_cases.DOMAINS else tuple(_CHUNKS)
-    return [
-        Task(group, f"{case.name}-{mode}", data=Test(case, _CHUNKS[mode]))
-        for case in cases
-        if family.can_write(case.meaning) and (not case.families or family.name in case.families)
-        for mode in modes
-    ]
+    tasks = []
+    for case in (each for each in cases if not each.families or family.name in each.families):
+        tests = {"whole": Test(case, None)} | {f"stream{size}": Test(case, size) for size in case.chunks}
+        if case.every_cut:
+            tests[EVERY_CUT] = Test(case, EVERY_CUT)
+        tasks += [Task(group, f"{case.name}-{mode}", data=test) for mode, test in tests.items()]
+    return tasks
 
 
 def _matching(pattern: str | None, tasks: list[Task]) -> tuple[str, ...]:

@@ -31,7 +31,11 @@ def cases(install: Install, domain: str) -> list[Case]:
     ]
     longest = {each["name"]: each for each in sorted(actions, key=lambda each: len(json.dumps(each["arguments"])))}
     return [
-        Case(name=slug(f"{domain[0]}-{name}")[:31], calls=(CaseCall(name=name, arguments=action["arguments"]),))
+        Case(
+            name=slug(f"{domain[0]}-{name}")[:31],
+            calls=(CaseCall(name=name, arguments=action["arguments"]),),
+            chunks=(5,),
+        )
         for name, action in sorted(longest.items())
     ]
 

@@ -1,0 +1,118 @@
+"""Plays single conformance cases on a leg's arms, outside any run, and shrinks those that fail."""
+
+import asyncio
+import functools
+from collections.abc import Awaitable, Callable, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from pytest_abgate.diagnose.cross_check.prompts import PROMPT_CHANGED
+from pytest_abgate.diagnose.engine_inputs import input_differences
+from pytest_abgate.errors import RunError
+from pytest_abgate.records import Fault, Role, Turn
+from pytest_abgate.resolve.leg import ResolvedLeg
+from pytest_abgate.resolve.tokens import prompts_may_differ
+from pytest_abgate.run import held_arms
+from pytest_abgate.run.concurrency import first_of
+from pytest_abgate.run.episodes import require_alive
+from pytest_abgate.run.standalone_arms import reserved_pool
+from pytest_abgate.suites.conformance.builtin.parts import with_a_call
+from pytest_abgate.suites.conformance.case import Case
+from pytest_abgate.suites.conformance.examiner import examine
+from pytest_abgate.suites.conformance.player import model_of
+from pytest_abgate.suites.conformance.preparation import UnplayableError, prepare
+from pytest_abgate.suites.conformance.shrinking import shrink
+from pytest_abgate.tap.health import Health
+from pytest_abgate.wire.chat import CHAT
+
+
+class Defect(NamedTuple):
+    """What has to stay the same while a case shrinks."""
+
+    arm: Role
+    fault: str
+    kind: str | None
+
+    def __str__(self) -> str:
+        return f"{self.fault}: {self.kind}"
+
+
+class CaseRunner:
+    """Finds the defects that a leg's running arms show on a case."""
+
+    def __init__(self, resolved: ResolvedLeg, arms: Mapping[Role, Health]) -> None:
+        self._resolved = resolved
+        self._arms = arms
+        self._models = {role: model_of(resolved.leg, role) for role in arms}
+
+    async def defects(self, case: Case) -> dict[Defect, str]:
+        """Play a case whole and streamed. Return each defect with what was seen, or raise `UnplayableError`."""
+        found: dict[Defect, str] = {}
+        for chunk in (None, *case.chunks):
+            turns = await asyncio.gather(*(self._play(role, case, chunk) for role in self._arms))
+            for role, fault in self._own_faults(dict(zip(self._arms, turns, strict=True))):
+                found.setdefault(Defect(role, fault.name, fault.kind), self._resolved.secrets.redact(fault.detail))
+        return found
+
+    async def require_a_plain_call(self) -> None:
+        """Raise `RunError` if every arm fails the plainest call, since any other failure would then mean nothing."""
+        case = with_a_call("one-call")
+        turns = [await self._play(role, case, None) for role in self._arms]
+        if all(turn.faults for turn in turns):
+            raise RunError(
+                f"nothing was measured: every arm fails the plainest call ({turns[-1].faults[0].detail}). "
+                "Check the parsers and script.family"
+            )
+
+    async def shows(self, defect: Defect, case: Case) -> bool:
+        try:
+            return defect in await self.defects(case)
+        except UnplayableError:
+            return False
+
+    async def shrink(self, case: Case, defect: Defect) -> Case:
+        return await shrink(case, functools.partial(self.shows, defect))
+
+    def _own_faults(self, turns: Mapping[Role, Turn]) -> list[tuple[Role, Fault]]:
+        """The faults that only one arm has. In a strict leg, the candidate has no excuse."""
+        leg, candidate, baseline = self._resolved.leg, turns["candidate"], turns.get("baseline")
+        if baseline is None:
+            return [("candidate", fault) for fault in candidate.faults]
+        shared = set.intersection(*({(each.name, each.kind) for each in turn.faults} for turn in turns.values()))
+        own = [each for each in candidate.faults if leg.is_strict or (each.name, each.kind) not in shared]
+        if not prompts_may_differ(leg):
+            own += [each for each in input_differences(baseline, candidate) if each.name == PROMPT_CHANGED.name]
+        found: list[tuple[Role, Fault]] = [("candidate", each) for each in own]
+        return found + [("baseline", each) for each in baseline.faults if (each.name, each.kind) not in shared]
+
+    async def _play(self, role: Role, case: Case, chunk: int | None) -> Turn:
+        prepared = prepare(case, self._models[role], self._resolved.leg.arm(role).model)
+        return (await examine(prepared, functools.partial(self._post, role), case.name, chunk)).turn
+
+    async def _post(self, role: Role, body: str) -> tuple[int, str]:
+        """Send a request. An error counts as the arm's answer only if the arm is alive."""
+        arm = self._arms[role]
+        answer = await arm.ask(body.encode(), self._resolved.leg.request_timeout or None, CHAT)
+        if answer.status is None or answer.status >= 500:
+            await require_alive(arm, self._resolved, role)
+        if answer.status is None:
+            raise RunError(f"{self._resolved.leg.title(role)} gave no answer to a case: {answer.error}", arm=role)
+        return answer.status, answer.body.decode(errors="replace")
+
+
+async def with_arms(
+    resolved: ResolvedLeg, logs: Path, note: Callable[[str], None], work: Callable[[CaseRunner], Awaitable[None]]
+) -> None:
+    """Start a conformance leg's arms, or attach to them, and do some work with them. Raises `RunError` if one dies."""
+    attached, notice = held_arms.find(resolved)
+    if notice:
+        note(notice)
+    async with reserved_pool(resolved, resolved.roles, logs, note, attached) as (pool, _):
+        async with asyncio.TaskGroup() as group:
+            starting = {role: group.create_task(pool.start(role)) for role in resolved.roles}
+        runner = CaseRunner(resolved, {role: task.result().health for role, task in starting.items()})
+
+        async def do_the_work() -> None:
+            await work(runner)
+
+        await first_of(do_the_work(), *map(pool.watch, resolved.roles))

@@ -1,0 +1,133 @@
+"""Checks that an arm kept what a request asked of it beyond the reply's text: each function is one such promise."""
+
+import dataclasses
+import json
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from pytest_abgate.diagnose.checks import excerpt
+from pytest_abgate.diagnose.engine_inputs import TEXT_IS_MISSING
+from pytest_abgate.diagnose.values import typed
+from pytest_abgate.records import Fault, Reply
+from pytest_abgate.scripted.cue import Output
+from pytest_abgate.scripted.engine_report import EngineReport
+from pytest_abgate.suites.conformance.preparation import CUE, Prepared
+from pytest_abgate.wire import chat_requests as chat
+from pytest_abgate.wire.chat import CHAT
+from pytest_abgate.wire.json_text import Json
+
+_ABSENT = object()
+
+
+@dataclass(frozen=True)
+class Answered:
+    """A case that an arm has answered with a completion."""
+
+    prepared: Prepared
+    document: Json
+    replies: list[Reply]
+    report: EngineReport | None
+    """What the engine got and did, or None if it could not be asked."""
+
+    @property
+    def meant(self) -> Output:
+        """What the reply has to hold: the case's output, as far as the engine wrote it."""
+        prepared, meaning = self.prepared, self.prepared.meaning
+        if self.report is None:
+            meaning = prepared.model.within_the_switch(meaning, prepared.prompt)
+        elif meaning.verbatim is None and not self.report.reasoned:
+            meaning = dataclasses.replace(meaning, reasoning="")
+        return meaning.until(prepared.stops)
+
+
+def _texts_reach_the_prompt(answered: Answered) -> Iterator[Fault]:
+    prepared, prompt = answered.prepared, answered.report.prompt if answered.report else None
+    for text in chat.texts_for_the_model(prepared.request) if prompt else ():
+        # A template may leave a text out by right, or write it as JSON.
+        is_due = text != CUE and (prepared.prompt is None or text in prepared.prompt)
+        if is_due and prompt and text not in prompt and json.dumps(text, ensure_ascii=False)[1:-1] not in prompt:
+            yield Fault(name="prompt_changed", kind=TEXT_IS_MISSING, detail=f"{TEXT_IS_MISSING}: {excerpt(text)}")
+
+
+def _thinking_is_off(answered: Answered) -> Iterator[Fault]:
+    if chat.switches_thinking_off(answered.prepared.request) and answered.report and answered.report.may_reason:
+        kind = "thinking was not switched off"
+        end = json.dumps((answered.report.prompt or "")[-60:], ensure_ascii=False)
+        yield Fault(name="ignored_control", kind=kind, detail=f"{kind}: the prompt ends with {end}")
+
+
+def _grammar_is_in_force(answered: Answered) -> Iterator[Fault]:
+    """A real model would be free to write anything else, so the right reply would only be luck."""
+    prepared, report = answered.prepared, answered.report
+    if report and report.answer_was_free and (prepared.forces_a_call or prepared.read.has_format):
+        wanted = "a forced call" if prepared.forces_a_call else "structured output"
+        when = "never applied" if report.grammar_from is None else f"applied only from token {report.grammar_from}"
+        kind = f"no grammar enforced {wanted}"
+        yield Fault(name="ignored_control", kind=kind, detail=f"{kind}: in the engine, one {when}")
+
+
+def _choices_are_counted(answered: Answered) -> Iterator[Fault]:
+    if len(answered.replies) != (wanted := answered.prepared.read.choices):
+        detail = f"n is {wanted}, and {len(answered.replies)} choice(s) came back"
+        yield Fault(name="ignored_control", kind="the number of choices is wrong", detail=detail)
+
+
+def _tokens_have_logprobs(answered: Answered) -> Iterator[Fault]:
+    if (wanted := answered.prepared.read.logprobs) is None:
+        return
+    scored, meant = CHAT.scored_tokens_in(answered.document), answered.meant
+    spelt = "".join(token.text for token in scored)
+    parts = {"the text": [meant.text.strip()], "a call": [call.name for call in meant.calls]}
+    for part, texts in parts.items():
+        if not all(text in spelt for text in texts if text.isascii()):
+            total = answered.report.output_tokens if answered.report else "the"
+            detail = f"logprobs cover {len(scored)} of {total} tokens, which spell {excerpt(spelt)}"
+            yield Fault(name="ignored_control", kind=f"logprobs leave out tokens of {part}", detail=detail)
+    if short := next((token for token in scored if token.likeliest != wanted), None):
+        detail = f"top_logprobs is {wanted}, and {excerpt(short.text)} has {short.likeliest}"
+        yield Fault(name="ignored_control", kind="the number of top logprobs is wrong", detail=detail)
+
+
+def _usage_is_true(answered: Answered) -> Iterator[Fault]:
+    prepared, report, reply = answered.prepared, answered.report, answered.replies[0]
+    if report is None:
+        return
+    if reply.prompt_tokens and report.prompt_tokens and reply.prompt_tokens != report.prompt_tokens:
+        detail = f"usage has {reply.prompt_tokens} prompt tokens, and the engine got {report.prompt_tokens}"
+        yield Fault(name="protocol_violation", kind="usage miscounts the prompt", detail=detail)
+    choices = len(answered.replies)
+    total = min(report.output_tokens, prepared.read.max_tokens or report.output_tokens) * choices
+    # A frontend may leave the end token out, and a stop string leaves open how far the engine got.
+    if reply.completion_tokens and not prepared.stops and not total - choices <= reply.completion_tokens <= total:
+        detail = f"usage has {reply.completion_tokens} completion tokens, and the engine wrote {total}"
+        yield Fault(name="protocol_violation", kind="usage miscounts the completion", detail=detail)
+
+
+def fields_are_as_expected(fields: Json, document: Json) -> Iterator[Fault]:
+    for path, expected in fields.items():
+        value = _at(document, path)
+        if value is _ABSENT and expected is None:
+            continue
+        if value is _ABSENT or typed(value) != typed(expected):
+            got = "missing" if value is _ABSENT else typed(value)[:120]
+            detail = f"{path} is {got}, not {typed(expected)[:120]}"
+            yield Fault(name="altered_value", kind=f"{path} is not as expected", detail=detail)
+
+
+def _at(value: Any, path: str) -> Any:
+    for name in path.split("."):
+        if isinstance(value, list):
+            value = {str(index): each for index, each in enumerate(value)}
+        value = value.get(name, _ABSENT) if isinstance(value, dict) else _ABSENT
+    return value
+
+
+PROMISES: tuple[Callable[[Answered], Iterator[Fault]], ...] = (
+    _texts_reach_the_prompt,
+    _thinking_is_off,
+    _grammar_is_in_force,
+    _choices_are_counted,
+    _tokens_have_logprobs,
+    _usage_is_true,
+)
