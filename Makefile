@@ -25,7 +25,7 @@ test-real: .venv/.installed $(HEAVY)
 	$(BIN)/pytest -m "heavy or slow" -n 2 --maxschedchunk 1 $(ARGS)
 
 bench: .venv/.installed $(foreach name,gym vllm templates,.envs/$(name)/.installed)
-	for name in $(or $(ONLY),slots cpu tap recording cross_check rerun scale largest gym); do $(BIN)/python -m benchmarks.$$name || exit; done
+	for name in $(or $(ONLY),slots cpu tap recording cross_check rerun scale largest gym markups); do $(BIN)/python -m benchmarks.$$name || exit; done
 
 lint: .venv/.installed
 	$(BIN)/ruff check .

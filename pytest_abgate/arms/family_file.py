@@ -37,11 +37,13 @@ class FamilyTable(Table):
     think: tuple[Token, Token] | None = None
     after_think: str = ""
     think_in_prompt: bool = False
+    always_thinks: bool = False
     tokens: tuple[Token, ...] = ()
     ends: Annotated[tuple[Token, ...], Field(max_length=2)] = ()
     turn_marker: str = ""
     spellings: Edits = {}
     slips: Edits = {}
+    json_spellings: Edits = {}
     matches: v.Text = ""
     markup: MarkupTable = MarkupTable()
 

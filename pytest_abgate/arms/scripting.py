@@ -14,7 +14,7 @@ from pytest_abgate.arms.real_files import RealFiles, real_files
 from pytest_abgate.errors import InputError
 from pytest_abgate.host.places import cache_dir
 from pytest_abgate.legs.schema import Arm
-from pytest_abgate.scripted import mailbox, o200k
+from pytest_abgate.scripted import mailbox
 from pytest_abgate.scripted.agent import SETTINGS_VARIABLE
 from pytest_abgate.scripted.card_making import UnusableError, generated_card, real_card
 from pytest_abgate.scripted.families import HARMONY
@@ -69,15 +69,6 @@ def script_environment(arm: Arm, place: Place) -> dict[str, str]:
     if place.playback:
         return {**arm.env, mailbox.VARIABLE: place.mailbox or ""}
     return {**arm.env, SETTINGS_VARIABLE: json.dumps(arm.script.model_dump(exclude={"family", "tokenizer"}))}
-
-
-def frontend_environment(place: Place) -> dict[str, str]:
-    """The variables that make a frontend read harmony's vocabulary from the generated folder.
-
-    A scripted run downloads nothing, so the frontend must not fetch that file. Other runs need no variables.
-    """
-    has_vocabulary = place.scripted and Path(place.source, o200k.FILE).exists()
-    return {o200k.FOLDER_VARIABLE: place.source} if has_vocabulary else {}
 
 
 def builtin_worker(arm: Arm, place: Place) -> Launch:

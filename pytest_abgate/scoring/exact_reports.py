@@ -42,7 +42,8 @@ def of_defects(
         if others:
             more = f", and {len(others) - _TESTS_LISTED} more" if others[_TESTS_LISTED:] else ""
             entries.append(("also in", ", ".join(key.task for key in others[:_TESTS_LISTED]) + more))
-        reports[f"{TITLES[defect.status]}: {described(defect)}"] = {smallest: entries}
+        title = "The candidate fails" if defect.status == "new" and not manifest.baseline else TITLES[defect.status]
+        reports[f"{title}: {described(defect)}"] = {smallest: entries}
     return reports
 
 

@@ -137,7 +137,8 @@ def _family(probe: Probe) -> Family:
 
     tokens = [each for each in _tokens("".join([*frame.think, text_body, call_body])) if each not in ends]
     prompt, without_thinking = (probe.render(ask=True, thinking=each) for each in (True, False))
-    in_prompts = [*_SPECIAL.findall(prompt), *TAG.findall(frame.head), *probe.variables.values()]
+    special = _SPECIAL.findall(prompt + _after_a_result(probe))
+    in_prompts = [*special, *TAG.findall(frame.head), *probe.variables.values()]
     switches = [tag for tag in _SPECIAL.findall(prompt) if tag not in without_thinking and tag not in tokens]
     return Family(
         name="",
@@ -152,6 +153,14 @@ def _family(probe: Probe) -> Family:
         prompt_tokens=tuple(each for each in dict.fromkeys(in_prompts) if each not in (*tokens, *ends)),
         origin={"template": probe.template, "variables": dict(probe.variables)},
     )
+
+
+def _after_a_result(probe: Probe) -> str:
+    """Render a tool's result. Some parsers look up the tokens that only such a message holds."""
+    try:
+        return probe.after_question(probe.call_and_result(), ask=True)
+    except TemplateError:
+        return ""
 
 
 def _tokens(written: str) -> Iterator[str]:

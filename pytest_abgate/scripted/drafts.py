@@ -46,6 +46,8 @@ def _bodies(output: Output, family: Family, *, bare_json: bool) -> Iterator[str]
     if output.edits:
         return
     if not output.calls:
+        for edits in family.json_spellings.values():
+            yield family.body(dataclasses.replace(output, edits=edits))
         yield output.text
     elif bare_json:
         yield from (family.body(dataclasses.replace(output, edits=edits)) for edits in family.spellings.values())

@@ -45,6 +45,8 @@ class Family:
     after_think: str = ""
     think_in_prompt: bool = False
     """Whether the family's chat template opens the reasoning, so that its parsers expect no opening tag."""
+    always_thinks: bool = False
+    """Whether the family's chat template has no switch for thinking."""
     markup: Markup = field(default_factory=Markup)
     think: tuple[str, ...] = (THINK, END_THINK)
     """The texts that open and close the reasoning. A family that does not reason has none."""
@@ -62,6 +64,8 @@ class Family:
     """The other ways of writing calls that the format allows, by name."""
     slips: Mapping[str, Edits] = field(default_factory=dict)
     """The mistakes that its models are known to make in calls, by name."""
+    json_spellings: Mapping[str, Edits] = field(default_factory=dict)
+    """The other ways of writing a text that is JSON, one of which a grammar may demand."""
     origin: Mapping[str, Any] | None = None
     """What another process needs to build this family again. A built-in family needs only its name."""
 

@@ -26,6 +26,7 @@ def family_from(name: str, table: Mapping[str, Any], *, is_built_in: bool = Fals
         calls=calls,
         after_think=table.get("after_think", ""),
         think_in_prompt=table.get("think_in_prompt", False),
+        always_thinks=table.get("always_thinks", False),
         markup=Markup(**markup),
         think=tuple(table.get("think", ())),
         answer=answer if table.get("answer") else None,
@@ -33,5 +34,6 @@ def family_from(name: str, table: Mapping[str, Any], *, is_built_in: bool = Fals
         turn_marker=table.get("turn_marker", ""),
         spellings=table.get("spellings", {}),
         slips=table.get("slips", {}),
+        json_spellings=table.get("json_spellings", {}),
         origin=None if is_built_in else {"table": table},
     )

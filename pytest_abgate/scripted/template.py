@@ -27,6 +27,8 @@ def generated(family: Family) -> str:
         return text.replace("{# opening #}", "")
     opened, closed = json.dumps(f"{family.think[0].strip()}\n"), json.dumps(family.thought(""))
     default, unasked = ("true", opened) if family.think_in_prompt else ("false", '""')
+    if family.always_thinks:
+        opened = closed = unasked
     return text.replace("{# opening #}", _SWITCH.format(default=default, unasked=unasked, opened=opened, closed=closed))
 
 

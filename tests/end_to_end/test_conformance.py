@@ -8,6 +8,7 @@ import pytest
 from pytest_abgate.scripted import o200k
 from pytest_abgate.scripted.cue import Output, ToolCall
 from pytest_abgate.scripted.families import FAMILIES
+from pytest_abgate.suites.conformance.builtin import BUILT_IN
 from tests.support.families import HERMES, LEGS, SMG_DEFECTS, defects
 
 CONFORMANCE = ("--leg-set", "suite=conformance", "--leg-set", "baseline.kind=scripted", "--leg-dir=run")
@@ -43,20 +44,20 @@ case = "one-call"
 """
 
 
-@pytest.mark.parametrize(
-    "family", [pytest.param(each, marks=[pytest.mark.slow] * (each != "qwen")) for each in FAMILIES]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("family", FAMILIES)
 def test_every_family_runs_on_real_smg_and_its_defects_are_named(site, family):
     site.starter()
     result = site.pytest(*LEGS[family], *CONFORMANCE)
     summary = site.summary
 
     assert result.code == 0
-    assert summary["coverage"]["scored"] == summary["coverage"]["pairs"] >= 150
+    assert summary["coverage"]["scored"] >= 450
+    assert summary["verdict"]["state"] == "regression"
     assert summary["baseline"]["faults"] == {}
     # Frontends render harmony's prompt with code of their own, which the scripted arm lacks.
-    assert ("prompts were not compared in 44" in result.output) == (family == "harmony")
-    assert set(summary["cases"]) == {"values", "schemas", "shapes", "requests", "retail", "airline", "telecom"}
+    assert ("prompts were not compared in" in result.output) == (family == "harmony")
+    assert set(summary["cases"]) == {*BUILT_IN, "retail", "airline", "telecom"}
     assert defects(summary).items() >= SMG_DEFECTS[family].items()
     assert not defects(summary).keys() & {
         "one-call-whole",
@@ -77,7 +78,7 @@ def test_an_arm_against_itself_shows_no_difference_and_what_both_fail_is_shown_a
     assert sum(each["new"] + each["baseline_fails"] + each["differ"] for each in counts) == 0
     assert "task-unclosed-think-whole.t0 PASSED (both fail)" in result.output
     assert "task-own-markup-whole.t0 PASSED (arms agree)" in result.output
-    assert "prompt_drift" not in result.output
+    assert "prompt_changed" not in result.output
 
 
 @pytest.mark.slow
@@ -88,7 +89,7 @@ def test_a_failure_is_a_bug_report_whose_command_reproduces_it_and_two_runs_agre
     report = (site.folder / "failures.md").read_text().partition("### custom task-sku-whole.t0")[2].partition("#")[0]
 
     assert result.code == 1
-    assert "altered_value: text became a number, in 4 test(s); first at custom task-sku-whole.t0" in result.output
+    assert "altered_value: text became a number, in 4 test(s); smallest at custom task-sku-whole.t0" in result.output
     assert site.summary["cases"]["custom"].items() >= {"tests": 8, "exact": 4, "new": 4}.items()
     for part in (r"<parameter=sku>\n7\n", '"enum": ["7", "8"]', '{"sku": "7"}', r"{\"sku\":7}", "smg 1.13.0"):
         assert part in report
@@ -118,37 +119,24 @@ def test_a_tau2_legs_domains_leave_the_parser_cases_in_and_the_other_commands_wo
     options = (*CONFORMANCE[:4], "--leg-set", "domains=retail")
     collected = site.pytest("--leg", "qwen3.6", *options, "--collect-only", "-q").output
 
-    assert {line.split("::")[2] for line in collected.splitlines() if "::task-" in line} == {
-        "values",
-        "schemas",
-        "shapes",
-        "requests",
-        "retail",
-    }
+    assert {line.split("::")[2] for line in collected.splitlines() if "::task-" in line} == {*BUILT_IN, "retail"}
     assert site.abgate("doctor", "qwen3.6", *options).code == 0
     assert "needs no GPU or simulator" in site.abgate("plan", "qwen3.6", *options).output
 
 
-def test_the_prompts_that_the_engines_get_are_compared(site):
+@pytest.mark.parametrize(
+    ("setting", "state"), [("candidate.chat_template=own.jinja", "parity"), ("chat_template=both.jinja", "regression")]
+)
+def test_a_changed_prompt_fails_unless_the_arms_were_given_different_templates(site, setting, state):
+    own = "{% for m in messages %}{{ m.content or '' }}\n{% endfor %}<|im_start|>assistant\n"
+    site.write("own.jinja", own)
+    # Only this one shows what the frontend hands to the template: SMG a null, and the scripted arm an empty text.
+    site.write("both.jinja", own.replace("m.content or ''", "m.content"))
     site.starter()
-    template = (
-        site.path / "t.jinja",
-        "{% for m in messages %}{{ m.content or '' }}\n{% endfor %}<|im_start|>assistant\n",
-    )
-    site.write(*template)
-    result = site.pytest(
-        "--leg",
-        "qwen3.6",
-        *CONFORMANCE,
-        "-k",
-        "history-call",
-        f"--leg-set=candidate.gateway_args=--chat-template {template[0]}",
-    )
+    result = site.pytest("--leg", "qwen3.6", *CONFORMANCE, "-k", "history-call", f"--leg-set={setting}")
 
-    assert site.summary["verdict"]["state"] == "parity"
-    assert re.search(
-        r"prompt_drift: 4 test.*baseline's engine got \"<\|im_start\|>tools.*candidate's \"You are", result.output
-    )
+    assert site.summary["verdict"]["state"] == state
+    assert ("finding: prompt_changed" in result.output) == (state == "parity")
 
 
 @pytest.mark.parametrize(
@@ -181,7 +169,7 @@ def test_a_real_tokenizer_and_template_are_used_where_they_are_on_disk(site, smo
 
     assert "The tokenizer and chat template are the real ones" in result.output
     assert site.summary["lost"] == []
-    assert "prompt_drift" not in site.summary["candidate"]["faults"]
+    assert "prompt_changed" not in site.summary["candidate"]["faults"]
     assert turn["reply"]["completion_tokens"] < 60
 
 
@@ -208,3 +196,14 @@ def test_harmony_without_its_vocabulary_names_the_remedy(site):
 )
 def test_each_family_writes_its_own_markup(family, markup):
     assert markup in FAMILIES[family].write(Output("Hm.", calls=(ToolCall("f", {"id": "0042"}, earlier=3),)))
+
+
+def test_a_case_that_fails_once_is_flaky_and_one_that_fails_twice_is_a_defect(site):
+    states = []
+    for times in (1, 2):
+        site.candidate.set(match="one-call-whole", say="No.", after=0, times=times * 2 - 1)
+        site.leg(suite="conformance", model="scripted-qwen", domains="shapes", candidate=site.candidate.arm())
+        result = site.run("-k", "one-call-whole", f"--leg-dir=run-{times}")
+        states.append(("finding: flaky" in result.output, "verdict: regression" in result.output))
+
+    assert states == [(True, False), (False, True)]

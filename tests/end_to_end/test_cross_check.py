@@ -86,6 +86,28 @@ def test_a_recorded_turn_becomes_a_conformance_case_that_shows_the_same_defect(l
     assert [(each["fault"], each["status"]) for each in later.summary["defects"]] == [("call_in_reasoning", "new")]
 
 
+def test_a_recorded_turn_shrinks_while_it_shows_the_same_defect(later):
+    text = later.abgate("case", "last-night", PAIR, "--shrink").output
+    (case,) = tomllib.loads(text[text.index("[[case]]") :])["case"]
+
+    assert "shrinking the candidate's call_in_reasoning" in text
+    assert (len(case["tools"]), len(case["calls"]), case.get("history", [])) == (1, 1, [])
+
+
+@pytest.mark.slow
+def test_a_misreading_that_both_arms_share_fails_only_a_strict_leg(later):
+    wrong = SMG | {"tool_parser": "kimik2"}
+    later.leg(**LEG | {"baseline": wrong, "candidate": wrong})
+    states = []
+    for strict in ("false", "true"):
+        shutil.rmtree(later.folder, ignore_errors=True)
+        later.run("--leg-from=last-night", f"--leg-set=strict={strict}")
+        states.append(later.summary["verdict"]["state"])
+
+    assert states == ["parity", "regression"]
+    assert later.summary["defects"][0]["kind"] == "a call was left in the content"
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

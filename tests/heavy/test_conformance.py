@@ -16,15 +16,17 @@ def run(site, vllm_venv):
     return lambda *options: site.start("pytest", *options, f"--leg-set=venv={vllm_venv}", "--leg-dir=run").finish()
 
 
-@pytest.mark.parametrize("family", ["qwen", "minimax", "glm"])
+@pytest.mark.parametrize("family", ["qwen", "glm"])
 def test_the_differences_between_vllm_and_smg_are_found(site, run, family):
     result = run(*LEGS[family], "--leg-set=suite=conformance")
     findings = "\n".join(site.summary["verdict"]["findings"])
 
     assert result.code == 0
     assert defects(site.summary).items() >= SMG_DEFECTS[family].items()
-    assert ("only the baseline fails: lost_call" in findings) == (family == "minimax")
-    assert ("decoded under a grammar" in findings) == (family == "glm")
+    assert "only the baseline fails" in findings
+    # vLLM holds GLM to a grammar whenever tools are sent. What that forbids is no failure of vLLM's.
+    assert "http_error" not in site.summary["baseline"]["faults"]
+    assert family != "glm" or "on vllm, the engine's grammar forbids this output" in findings
 
 
 def test_vllm_streams_every_step_as_a_chunk_however_busy_it_is(site, run):

@@ -22,14 +22,16 @@ SMG_DEFECTS = {
     "qwen": _GUESSED
     | {
         "padded-whole": "altered_value",
+        "json-schema-on-whole": "empty_reply",
+        "logprobs-of-a-call-whole": "ignored_control",
         "unclosed-think-whole": "call_in_reasoning",
         "unknown-tool-stream1": "markup_in_content",
     },
     "deepseek": {"unknown-tool-stream1": "lost_call"},
     "minimax": _GUESSED | {"entities-whole": "altered_value"},
-    "kimi": {"unknown-tool-stream1": "lost_call"},
+    "kimi": {"unknown-tool-stream1": "lost_call", "switched-off-text-whole": "empty_reply"},
     "glm": _GUESSED,
-    "harmony": {"one-call-stream64": "lost_call"},
+    "harmony": {"one-call-stream64": "lost_call", "json-and-required-whole": "http_error"},
     "hermes": {"unknown-tool-stream1": "markup_in_content"},
 }
 

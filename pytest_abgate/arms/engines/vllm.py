@@ -4,11 +4,12 @@ import os
 import re
 from pathlib import Path
 
+from pytest_abgate.arms import harmony_vocabulary
 from pytest_abgate.arms.engines.engine import EngineArm
 from pytest_abgate.arms.flags import flag, name_of, size_in, split_flags
 from pytest_abgate.arms.kind import Launch, Node, Place, Step, grpc_url, local_url
 from pytest_abgate.arms.model_files import is_scripted
-from pytest_abgate.arms.scripting import frontend_environment, script_environment
+from pytest_abgate.arms.scripting import script_environment
 from pytest_abgate.host.ports import LOOPBACK
 from pytest_abgate.scripted.card import ModelCard
 from pytest_abgate.scripted.folder import PLUGIN
@@ -102,7 +103,7 @@ def _environment(arm: EngineArm, place: Place) -> dict[str, str]:
     environment |= arm.env
     if place.scripted:
         search_path = os.pathsep.join(filter(None, (f"{place.source}/{PLUGIN}", arm.env.get("PYTHONPATH"))))
-        environment |= script_environment(arm, place) | frontend_environment(place)
+        environment |= script_environment(arm, place) | harmony_vocabulary.from_the_model(place)
         environment |= {"PYTHONPATH": search_path, "GLOO_SOCKET_IFNAME": "lo", "HF_HUB_OFFLINE": "1"}
         # With no accelerator to upset, the engine's process need not import vLLM a second time.
         environment.setdefault("VLLM_WORKER_MULTIPROC_METHOD", "fork")

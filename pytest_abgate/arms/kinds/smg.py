@@ -7,12 +7,13 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
+from pytest_abgate.arms import harmony_vocabulary
 from pytest_abgate.arms.engines import ENGINES
 from pytest_abgate.arms.engines.engine import ENGINE_KEYS
 from pytest_abgate.arms.engines.sglang import SglangArm
 from pytest_abgate.arms.flags import flag
 from pytest_abgate.arms.kind import Kind, Launch, Place, Step, grpc_url, local_url, own_program
-from pytest_abgate.arms.scripting import builtin_worker, frontend_environment, has_builtin_worker
+from pytest_abgate.arms.scripting import builtin_worker, has_builtin_worker
 from pytest_abgate.arms.tickets import through_mailbox
 from pytest_abgate.host.ports import LOOPBACK
 from pytest_abgate.host.programs import Installed
@@ -67,9 +68,8 @@ class Smg(Kind[SmgArm]):
         argv += ("--shutdown-grace-period-secs", "0", *arm.gateway_args)
         # SMG answers /health before it has a worker. It notices a late worker only after 30 s, so it starts second.
         package = "smg" if Path(command[0]).name == "smg" else None
-        gateway = Step(
-            "smg", argv, port, arm.env | frontend_environment(place), ready_path="/readiness", package=package
-        )
+        environment = harmony_vocabulary.from_anywhere(place) | arm.env
+        gateway = Step("smg", argv, port, environment, ready_path="/readiness", package=package)
         return Launch(local_url(port), (*worker.steps, gateway), worker.dropped, through_mailbox(place.mailbox))
 
     def cannot_record(self, arm: SmgArm) -> str | None:
