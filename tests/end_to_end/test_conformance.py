@@ -128,7 +128,8 @@ def test_a_tau2_legs_domains_leave_the_parser_cases_in_and_the_other_commands_wo
     ("setting", "state"), [("candidate.chat_template=own.jinja", "parity"), ("chat_template=both.jinja", "regression")]
 )
 def test_a_changed_prompt_fails_unless_the_arms_were_given_different_templates(site, setting, state):
-    own = "{% for m in messages %}{{ m.content or '' }}\n{% endfor %}<|im_start|>assistant\n"
+    own = "{% for m in messages %}{{ m.content or '' }}\n{% endfor %}"
+    own += "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
     site.write("own.jinja", own)
     # Only this one shows what the frontend hands to the template: SMG a null, and the scripted arm an empty text.
     site.write("both.jinja", own.replace("m.content or ''", "m.content"))
@@ -201,9 +202,9 @@ def test_each_family_writes_its_own_markup(family, markup):
 def test_a_case_that_fails_once_is_flaky_and_one_that_fails_twice_is_a_defect(site):
     states = []
     for times in (1, 2):
-        site.candidate.set(match="one-call-whole", say="No.", after=0, times=times * 2 - 1)
+        site.candidate.set(match="parallel-whole", say="No.", after=0, times=times * 2 - 1)
         site.leg(suite="conformance", model="scripted-qwen", domains="shapes", candidate=site.candidate.arm())
-        result = site.run("-k", "one-call-whole", f"--leg-dir=run-{times}")
+        result = site.run("-k", "task-parallel-whole", f"--leg-dir=run-{times}")
         states.append(("finding: flaky" in result.output, "verdict: regression" in result.output))
 
     assert states == [(True, False), (False, True)]
