@@ -2,12 +2,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 UV := .envs/uv/bin/uv
-HEAVY := $(foreach name,vllm gym lm-eval sglang actionlint smg-1.12 templates,.envs/$(name)/.installed)
+HEAVY := $(foreach name,vllm gym lm-eval sglang dynamo actionlint smg-1.12 templates,.envs/$(name)/.installed)
 CONDA := $(firstword $(shell command -v micromamba; command -v mamba; command -v conda; true))
 FROM_CONDA_FORGE = $(CONDA) create -q -y --override-channels -c conda-forge -p
 COMPILE := $(UV) pip compile -q --no-header --no-annotate --python-version
 
-.PHONY: demo demo-real demo-routing test test-real bench lint pins
+.PHONY: demo demo-real demo-routing test test-real bench stacks lint pins
 
 demo: .venv/.installed
 	$(BIN)/pytest --leg demo
@@ -27,6 +27,9 @@ test-real: .venv/.installed $(HEAVY)
 bench: .venv/.installed $(foreach name,gym vllm templates,.envs/$(name)/.installed)
 	for name in $(or $(ONLY),slots cpu tap recording cross_check rerun scale largest gym markups); do $(BIN)/python -m benchmarks.$$name || exit; done
 
+stacks: .venv/.installed $(foreach name,vllm sglang dynamo litellm,.envs/$(name)/.installed)
+	$(BIN)/python -m benchmarks.stacks
+
 lint: .venv/.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -38,6 +41,8 @@ pins: $(UV)
 	$(COMPILE) 3.11 requirements/vllm.in -o requirements/vllm.txt
 	$(COMPILE) 3.11 requirements/lm-eval.in -o requirements/lm-eval.txt
 	$(COMPILE) 3.11 requirements/sglang.in -c requirements/vllm.txt -o requirements/sglang.txt
+	$(COMPILE) 3.11 requirements/litellm.in -o requirements/litellm.txt
+	$(COMPILE) 3.11 requirements/dynamo.in -o requirements/dynamo.txt
 	$(COMPILE) 3.11 requirements/smg-1.12.in -o requirements/smg-1.12.txt
 	$(COMPILE) 3.11 --no-deps requirements/templates.in -o requirements/templates.txt
 	$(COMPILE) 3.13.14 requirements/gym.in -o requirements/gym.txt
@@ -72,6 +77,12 @@ $(UV):
 	$(UV) pip sync -q --python $(@D) $<
 	$(UV) pip install -q --python $(@D) --no-deps sglang==0.5.21
 	echo $(abspath .envs/vllm)/lib/*/site-packages > $$(echo $(@D)/lib/*/site-packages)/vllm.pth
+	touch $@
+
+.envs/dynamo/.installed: requirements/dynamo.txt | $(UV)
+	$(UV) venv -q --allow-existing --python .envs/uv/bin/python $(@D)
+	$(UV) pip sync -q --python $(@D) $<
+	$(UV) pip install -q --python $(@D) --no-deps ai-dynamo==1.6.1 ai-dynamo-runtime==1.6.1
 	touch $@
 
 .envs/actionlint/.installed:

@@ -32,3 +32,8 @@ def expand(settings: Mapping[str, str]) -> dict[str, str]:
         return os.environ[found[1]]
 
     return {name: re.sub(r"\$\{(\w+)\}", value_of, value) for name, value in settings.items()}
+
+
+def python_path(table: Mapping[str, str]) -> str:
+    """The PYTHONPATH of a process that has these variables of its own."""
+    return os.path.expandvars(table.get("PYTHONPATH", os.environ.get("PYTHONPATH", "")))

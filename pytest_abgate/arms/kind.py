@@ -4,7 +4,7 @@ import shlex
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import ClassVar, Generic, NamedTuple, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from pytest_abgate.host.ports import LOOPBACK
 from pytest_abgate.host.programs import Installed
@@ -78,6 +78,8 @@ class Step:
     """Another distribution that has to be installed beside `package`."""
     relays: tuple[str, str] | None = None
     """For a relay of ours, its own address and the one behind it. Reports show the arm's commands without it."""
+    is_gateway: bool = False
+    """Whether the process holds no weights, so that `abgate up` may restart it alone once it has been rebuilt."""
 
     def __post_init__(self) -> None:
         # A kind's author easily leaves a port as a number, or a file as a path.
@@ -160,6 +162,10 @@ class Kind(Generic[Keys]):
     """
     stats_paths: ClassVar[tuple[str, ...]] = ()
     """A router serves its counts at these paths, and other kinds have none. A router has to answer `/health` too."""
+
+    def for_arm(self, arm: Keys) -> "Kind[Any]":
+        """Return the kind that serves this arm. It is another one if the arm's keys change the attributes above."""
+        return self
 
     def can_be_scripted(self, arm: Keys) -> bool:
         """Whether the scripted model can take the place of this arm's real model."""

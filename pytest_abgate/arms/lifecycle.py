@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
@@ -66,9 +66,19 @@ class RunningArm:
 
     async def start(self, timeout: float) -> None:
         """Start the steps in order, and return once a real completion has come back. A timeout of 0 is no limit."""
+        await self._start(self.launch.steps, timeout)
+
+    async def restart_gateway(self, timeout: float) -> None:
+        """Stop the last step, and start it again on the same port."""
+        gateway = self.launch.steps[-1]
+        if self._processes and self._processes[-1].step is gateway:
+            await self._processes.pop().server.stop()
+        await self._start([gateway], timeout)
+
+    async def _start(self, steps: Sequence[Step], timeout: float) -> None:
         try:
             async with asyncio.timeout(timeout or None):
-                for step in self.launch.steps:
+                for step in steps:
                     await self._spawn(step)
                     if step.port:
                         await self._until_listening(step, step.port)

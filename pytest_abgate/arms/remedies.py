@@ -4,6 +4,8 @@ import re
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
+from pytest_abgate.scripted.own_limit import CANNOT_DRIVE
+
 
 class Remedy(NamedTuple):
     """The advice for one kind of failure."""
@@ -15,7 +17,14 @@ class Remedy(NamedTuple):
     """Further advice, by arm key. Each piece is offered only to an arm whose kind uses that key."""
 
 
+OWN_LIMIT = (
+    "That is a limit of our scripted engine, and no failure of that program. Run it on real weights, or use a version "
+    "that docs/scripted-model.md lists."
+)
 _KNOWN = {
+    rf"{CANNOT_DRIVE}|abgate_scripted|(?:Scripted|Playback)(?:Executor|Platform)|CuedCollector": Remedy(
+        "the scripted engine does not fit this version", OWN_LIMIT
+    ),
     r"(?:unrecognized arguments:|unexpected argument|no such option:?|ambiguous option:) '?(--?[\w-]+)": Remedy(
         "the flag {} is unknown",
         "This version has no such flag: remove it from the arm's arguments, or find its new name with --help.",

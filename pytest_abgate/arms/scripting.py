@@ -3,9 +3,11 @@
 import functools
 import importlib.util
 import json
+import os
 from pathlib import Path
 from typing import NamedTuple
 
+from pytest_abgate.arms import harmony_vocabulary
 from pytest_abgate.arms.family_choice import family_for, template_of
 from pytest_abgate.arms.flags import flag, value_in
 from pytest_abgate.arms.kind import Launch, Place, Step, grpc_url, own_program
@@ -19,7 +21,7 @@ from pytest_abgate.scripted.agent import SETTINGS_VARIABLE
 from pytest_abgate.scripted.card_making import UnusableError, generated_card, real_card
 from pytest_abgate.scripted.families import HARMONY
 from pytest_abgate.scripted.family import Family
-from pytest_abgate.scripted.folder import model_folder
+from pytest_abgate.scripted.folder import PLUGIN, model_folder
 
 
 class StandIn(NamedTuple):
@@ -69,6 +71,13 @@ def script_environment(arm: Arm, place: Place) -> dict[str, str]:
     if place.playback:
         return {**arm.env, mailbox.VARIABLE: place.mailbox or ""}
     return {**arm.env, SETTINGS_VARIABLE: json.dumps(arm.script.model_dump(exclude={"family", "tokenizer"}))}
+
+
+def plugin_environment(arm: Arm, place: Place) -> dict[str, str]:
+    """The variables with which a program in another environment imports the scripted model from the model's folder."""
+    search_path = os.pathsep.join(filter(None, (f"{place.source}/{PLUGIN}", arm.env.get("PYTHONPATH"))))
+    own = {"PYTHONPATH": search_path, "GLOO_SOCKET_IFNAME": "lo", "HF_HUB_OFFLINE": "1"}
+    return harmony_vocabulary.from_the_model(place) | script_environment(arm, place) | own
 
 
 def builtin_worker(arm: Arm, place: Place) -> Launch:

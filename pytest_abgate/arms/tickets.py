@@ -7,6 +7,8 @@ from pytest_abgate.records import TurnTokens
 from pytest_abgate.scripted.mailbox import HEADER, Mailbox, new_ticket
 from pytest_abgate.tap.tokens import TokenSource
 
+_SGLANG_HEADER = "x-override-rid"
+
 
 class TicketRequest:
     """The `TokenRequest` that carries a ticket, under which the engine's side leaves the ids."""
@@ -16,7 +18,7 @@ class TicketRequest:
         self.ticket = new_ticket()
         self.body = body
         # SMG makes the reply's id from this header, so it starts as such an id does.
-        self.headers: Mapping[str, str] = {HEADER: f"chatcmpl-{self.ticket}"}
+        self.headers: Mapping[str, str] = dict.fromkeys((HEADER, _SGLANG_HEADER), f"chatcmpl-{self.ticket}")
 
     def take(self, answer: bytes) -> tuple[bytes, TurnTokens | None]:
         note = self._mailbox.collect(self.ticket)

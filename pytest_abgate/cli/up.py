@@ -10,7 +10,7 @@ from pytest_abgate.cli.output import say
 from pytest_abgate.errors import AbgateError, InputError
 from pytest_abgate.resolve.leg import ResolvedLeg
 from pytest_abgate.run import held_arms
-from pytest_abgate.run.concurrency import first_of
+from pytest_abgate.run.edit_loop import EditLoop
 from pytest_abgate.run.players import GuardedPlayer, player_context
 from pytest_abgate.run.standalone_arms import reserved_pool
 from pytest_abgate.store.writer import RUNS, new_folder
@@ -47,6 +47,7 @@ async def _start_shared_worker(resolved: ResolvedLeg, logs: Path, cleanup: conte
 
 async def _hold(resolved: ResolvedLeg, logs: Path) -> None:
     say(f"logs: {logs}")
+    held = held_arms.HeldArms.about_to_start(resolved)
     async with (
         reserved_pool(resolved, resolved.players, logs, say) as (pool, _),
         contextlib.AsyncExitStack() as cleanup,
@@ -57,8 +58,10 @@ async def _hold(resolved: ResolvedLeg, logs: Path) -> None:
             starting = {role: group.create_task(pool.start(role)) for role in resolved.players}
         urls = {role: task.result().launch.url for role, task in starting.items()}
         described = {role: await pool.describe(role) for role in resolved.players}
-        with held_arms.announce(resolved, urls, described, pool.mailboxes):
-            for role, url in urls.items():
-                say(f"{resolved.leg.title(role)} is ready at {url}")
-            say(f"`pytest --leg {resolved.leg.name}` with the same arm settings now attaches. Ctrl-C stops both arms.")
-            await first_of(*map(pool.watch, resolved.players))
+        held = held.model_copy(update={"urls": urls, "arms": described, "mailboxes": pool.mailboxes})
+        cleanup.callback(held.withdraw)
+        held.announce(resolved)
+        for role, url in urls.items():
+            say(f"{resolved.leg.title(role)} is ready at {url}")
+        say(f"`pytest --leg {resolved.leg.name}` with the same arm settings now attaches. Ctrl-C stops both arms.")
+        await EditLoop(resolved, pool, held, say).run()

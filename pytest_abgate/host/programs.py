@@ -1,5 +1,6 @@
 """Finds programs and the packages behind them, without paying for their start-up."""
 
+import contextlib
 import functools
 import importlib.metadata
 import os
@@ -10,6 +11,15 @@ import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+
+_LONGEST_LAUNCHER = 2000
+_SHEBANG = re.compile(r"#!(?:/usr/bin/env )?(\S*python[\d.]*)\s|#!/bin/sh\n.{3}exec. ['\"]?(.+?python[\d.]*)['\" ]")
+"""A launcher names its interpreter on its first line, or on its second if the path is long."""
+_FIND_PACKAGE = """
+import importlib.util, sys
+spec = importlib.util.find_spec(sys.argv[1])
+print([*(spec.submodule_search_locations or ()), spec.origin][0])
+"""
 
 
 def search_path(venv: Path | None) -> str:
@@ -50,9 +60,41 @@ class Installed:
         module = name.replace("-", "_")
         return python.ask("-P", "-c", f"import importlib.util as u; assert u.find_spec({module!r})") is None
 
+    @property
+    def python(self) -> Path | None:
+        """The interpreter that this program is, or that its launcher names. It is None for any other program."""
+        if self.path.name.startswith("python"):
+            return self.path
+        found = _SHEBANG.match(self.head)
+        return find(found[1] or found[2], None) if found else None
+
+    @property
+    def head(self) -> str:
+        """The start of the program's file, which holds the whole of a launcher."""
+        with contextlib.suppress(OSError), self.path.open("rb") as file:
+            return file.read(_LONGEST_LAUNCHER).decode(errors="replace")
+        return ""
+
+    def package_folder(self, module: str, search_path: str) -> Path | None:
+        """Find where this program would import a package or module from, which may be the user's own checkout."""
+        if self.python is None:
+            return None
+        python = Installed(self.python, {**self.environment, "PYTHONPATH": search_path})
+        found = python.ask("-P", "-c", _FIND_PACKAGE, module)
+        return Path(found.strip()) if found else None
+
     def ask(self, *arguments: str) -> str | None:
         """Run the program with quick, harmless arguments. Return its output, or None if it fails or takes long."""
-        return _output((str(self.path), *arguments), tuple(self.environment.items()))
+        try:
+            changed = self.path.stat().st_ctime_ns
+        except OSError:
+            return None
+        return _output((str(self.path), *arguments), tuple(self.environment.items()), changed)
+
+    def version_in_metadata(self) -> str | None:
+        """Find the version of the distribution that is named like this program, without running the program."""
+        installed = self.distribution(self.path.name)
+        return installed.version if installed else None
 
     def version(self, package: str) -> str | None:
         """Find the program's version. The package's metadata comes first, as `vllm --version` takes many seconds."""
@@ -65,7 +107,8 @@ class Installed:
 
 
 @functools.cache
-def _output(argv: tuple[str, ...], environment: tuple[tuple[str, str], ...]) -> str | None:
+def _output(argv: tuple[str, ...], environment: tuple[tuple[str, str], ...], changed: int) -> str | None:
+    """Run a program. `changed` is the time of its file, so that a rebuilt program is asked again."""
     try:
         answer = subprocess.run(argv, env=dict(environment), stdin=subprocess.DEVNULL, capture_output=True, timeout=30)
     except (OSError, subprocess.TimeoutExpired):

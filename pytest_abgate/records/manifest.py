@@ -26,6 +26,8 @@ class Program(Record):
     name: str
     command: str
     version: str | None = None
+    build: str | None = None
+    """A hash of the program's executable, or of its package's code. It is None if that is unknown."""
 
 
 class Gpu(NamedTuple):
@@ -113,6 +115,8 @@ class Cases(Record):
     known: tuple[KnownFailure, ...] = ()
     with_prompts: tuple[str, ...] = ()
     """The cases in which the prompts that the two engines get are compared too."""
+    in_other_apis: tuple[str, ...] = ()
+    """The cases that go through another API than chat. Each arm's prompt is then held against its own chat prompt."""
     prompts_may_differ: bool = False
     """Whether the arms differ on purpose in model, tokenizer or chat template."""
     plainest: str = "one-call-whole"

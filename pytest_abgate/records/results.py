@@ -100,6 +100,8 @@ class Episode(Keyed):
     """The number of answered turns whose token ids were not kept. It is None if the arm's tokens are not recorded."""
     flaky: Fault | None = None
     """What was wrong with the first try of a conformance case that then passed."""
+    skips_its_pair: bool = False
+    """Whether this skipped episode leaves nothing to compare the other arm with, as when an API is not served."""
 
     @property
     def is_settled(self) -> bool:

@@ -57,12 +57,14 @@ def changed_leg(old: Manifest, resolved: ResolvedLeg) -> list[str]:
 
 
 def changed_versions(role: Role, old: ArmRecord, new: ArmRecord) -> Iterator[str]:
-    """Describe each change in the versions of an arm's programs, or in its chat template."""
-    versions = {program.name: program.version for program in new.programs}
-    for program in old.programs:
-        version = versions.get(program.name)
-        if program.version and version and version != program.version:
-            yield f"the {role}'s {program.name} was version {program.version} and is now {version}"
+    """Describe each change in an arm's programs, or in its chat template. What is unknown has not changed."""
+    programs = {program.name: program for program in new.programs}
+    for was in old.programs:
+        now = programs.get(was.name, was)
+        if was.version and now.version and was.version != now.version:
+            yield f"the {role}'s {was.name} was version {was.version} and is now {now.version}"
+        elif was.build and now.build and was.build != now.build:
+            yield f"the {role}'s {was.name} has been rebuilt: it was build {was.build} and is now {now.build}"
     if old.hashes.get("chat_template") != new.hashes.get("chat_template"):
         yield f"the text of the {role}'s chat_template has changed"
 

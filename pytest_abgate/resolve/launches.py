@@ -8,9 +8,10 @@ import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-from pytest_abgate.arms.environment import inherited
+from pytest_abgate.arms.environment import inherited, python_path
 from pytest_abgate.arms.kind import Launch, Node, Place, Step
 from pytest_abgate.host import programs, slurm
+from pytest_abgate.host.builds import build_of, find_code
 from pytest_abgate.host.gpus import cuda_environment
 from pytest_abgate.records import ArmRecord, Gpu, Program, Role, other
 from pytest_abgate.resolve.arm_plan import ArmPlan, WantedGpus
@@ -136,14 +137,24 @@ def _without_relays(steps: Sequence[Step]) -> list[Step]:
     return [dataclasses.replace(step, argv=tuple(behind.get(word, word) for word in step.argv)) for step in kept]
 
 
+def program(resolved: ResolvedLeg, role: Role, step: Step) -> Program:
+    """The record of a step's program, as it is on disk now."""
+    found = installed(resolved, role, step)
+    version = None
+    if found:
+        version = found.version(step.package) if step.package else found.version_in_metadata()
+    code = code_of(resolved, role, step)
+    return Program(name=step.name, command=step.shell(), version=version, build=build_of(code) if code else None)
+
+
+def code_of(resolved: ResolvedLeg, role: Role, step: Step) -> Path | None:
+    """Find the executable, the script or the package that a step runs."""
+    found = installed(resolved, role, step)
+    return find_code(found, step.argv[1:], python_path(step.env)) if found else None
+
+
 def describe(resolved: ResolvedLeg, role: Role, launched: Launch | None = None, gpus: Sequence[Gpu] = ()) -> ArmRecord:
     """The manifest's record of an arm: as it was `launched`, or else as it would be."""
-
-    def program(step: Step) -> Program:
-        found = installed(resolved, role, step)
-        version = found.version(step.package) if found and step.package else None
-        return Program(name=step.name, command=step.shell(), version=version)
-
     arm, kind, steps = resolved.leg.arm(role), resolved.plans[role].kind, (launched or preview(resolved, role)).steps
     hashes = dict(kind.hashes(arm))
     if template := arm.template_text:
@@ -151,7 +162,7 @@ def describe(resolved: ResolvedLeg, role: Role, launched: Launch | None = None, 
     return ArmRecord(
         name=arm.name,
         kind=arm.kind,
-        programs=tuple(map(program, _without_relays(steps))),
+        programs=tuple(program(resolved, role, step) for step in _without_relays(steps)),
         gpus=tuple(gpus),
         model=arm.model,
         hashes=hashes,

@@ -34,7 +34,7 @@ class ResolvedLeg:
         self.request = request
         self.suite: Suite[Any] = registry.suites[self.leg.suite]
         self.faults = registry.faults
-        kinds = {role: registry.kinds[arm.kind] for role, arm in self.leg.arms.items()}
+        kinds = {role: registry.kinds[arm.kind].for_arm(arm) for role, arm in self.leg.arms.items()}
         self.scripting = decide_scripting(self.leg, self.suite, kinds.values(), asked=request.scripted)
         with request.placing_errors():
             self.tokens = plan_tokens(self.leg, self.suite, kinds)

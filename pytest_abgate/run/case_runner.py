@@ -23,7 +23,7 @@ from pytest_abgate.suites.conformance.player import model_of
 from pytest_abgate.suites.conformance.preparation import UnplayableError, prepare
 from pytest_abgate.suites.conformance.shrinking import shrink
 from pytest_abgate.tap.health import Health
-from pytest_abgate.wire.chat import CHAT
+from pytest_abgate.wire.protocol import Wire
 
 
 class Defect(NamedTuple):
@@ -89,10 +89,10 @@ class CaseRunner:
         prepared = prepare(case, self._models[role], self._resolved.leg.arm(role).model)
         return (await examine(prepared, functools.partial(self._post, role), case.name, chunk)).turn
 
-    async def _post(self, role: Role, body: str) -> tuple[int, str]:
+    async def _post(self, role: Role, wire: Wire, body: str) -> tuple[int, str]:
         """Send a request. An error counts as the arm's answer only if the arm is alive."""
         arm = self._arms[role]
-        answer = await arm.ask(body.encode(), self._resolved.leg.request_timeout or None, CHAT)
+        answer = await arm.ask(body.encode(), self._resolved.leg.request_timeout or None, wire)
         if answer.status is None or answer.status >= 500:
             await require_alive(arm, self._resolved, role)
         if answer.status is None:
@@ -104,9 +104,7 @@ async def with_arms(
     resolved: ResolvedLeg, logs: Path, note: Callable[[str], None], work: Callable[[CaseRunner], Awaitable[None]]
 ) -> None:
     """Start a conformance leg's arms, or attach to them, and do some work with them. Raises `RunError` if one dies."""
-    attached, notice = held_arms.find(resolved)
-    if notice:
-        note(notice)
+    attached = await held_arms.attach(resolved, note)
     async with reserved_pool(resolved, resolved.roles, logs, note, attached) as (pool, _):
         async with asyncio.TaskGroup() as group:
             starting = {role: group.create_task(pool.start(role)) for role in resolved.roles}

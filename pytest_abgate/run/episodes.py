@@ -203,6 +203,7 @@ class EpisodeRunner:
             latencies=tuple(each.seconds for each in asked if not each.error),
             repeats=scored.repeats,
             flaky=scored.flaky,
+            skips_its_pair=isinstance(result, Skipped) and result.for_both_arms,
             unrecorded=_unrecorded(asked, channel.tokens) if self._is_recorded else None,
         )
         transcript = Transcript(turns=turns, harness=clipped(result.record), evidence=dict(result.evidence))

@@ -1,13 +1,16 @@
 """Arms that `abgate up` holds, so that runs of the same leg can attach to them."""
 
+import asyncio
 import contextlib
+import fcntl
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from pydantic import JsonValue
 
+from pytest_abgate.errors import RunError
 from pytest_abgate.files import write_atomically
 from pytest_abgate.host.places import state_dir
 from pytest_abgate.host.process_records import Identity, identify
@@ -17,6 +20,9 @@ from pytest_abgate.resolve.changes import changed_settings
 from pytest_abgate.resolve.leg import ResolvedLeg
 from pytest_abgate.resolve.manifest import settings_of
 
+Builds = dict[Role, str]
+"""The version and the build of each arm's gateway."""
+
 
 class HeldArms(Record):
     """The record that `abgate up` leaves on disk of the arms that it holds."""
@@ -25,50 +31,85 @@ class HeldArms(Record):
     """The process of `abgate up`."""
     leg: str
     settings: dict[str, JsonValue]
-    urls: dict[Role, str]
-    arms: dict[Role, ArmRecord]
+    urls: dict[Role, str] = {}
+    arms: dict[Role, ArmRecord] = {}
     mailboxes: dict[Role, Path] = {}
+    gateways: Builds = {}
+    broken: str | None = None
+    """Why these builds of the gateways did not start, if they did not."""
+
+    @classmethod
+    def about_to_start(cls, resolved: ResolvedLeg) -> "HeldArms":
+        """Begin the record before anything starts, so that a rebuild in the meantime is noticed."""
+        me = identify(os.getpid())
+        assert me is not None
+        return cls(owner=me, leg=resolved.leg.name, settings=_arm_settings(resolved), gateways=gateways_of(resolved))
+
+    @property
+    def path(self) -> Path:
+        return state_dir("up") / f"{self.owner.pid}-{self.owner.started}.json"
+
+    def announce(self, resolved: ResolvedLeg) -> None:
+        """Offer these arms to other runs of the leg."""
+        write_atomically(self.path, resolved.secrets.masked_json(self).encode())
+
+    def withdraw(self) -> None:
+        for path in (self.path, self.path.with_suffix(".lock")):
+            path.unlink(missing_ok=True)
+
+    def lock(self, mode: int) -> IO[bytes] | None:
+        """Lock the arms until the returned file is closed, or return None if someone else's lock is in the way.
+
+        Each attached run shares the lock, so that no gateway is restarted under it.
+        """
+        file = self.path.with_suffix(".lock").open("ab")
+        try:
+            fcntl.flock(file, mode | fcntl.LOCK_NB)
+        except BlockingIOError:
+            file.close()
+            return None
+        return file
+
+
+def gateways_of(resolved: ResolvedLeg) -> Builds:
+    builds = {}
+    for role in resolved.roles:
+        steps = launches.preview(resolved, role).steps
+        if steps and steps[-1].is_gateway:
+            program = launches.program(resolved, role, steps[-1])
+            builds[role] = f"{program.version} {program.build}"
+    return builds
 
 
 def _arm_settings(resolved: ResolvedLeg) -> dict[str, Any]:
     """Return the settings that a run must match to attach.
 
-    They include the programs' versions, so that a run after an upgrade does not test the old build.
+    They include the engines' versions and builds, so that a run after a change does not test the old code.
     """
     settings = settings_of(resolved)
     for role in resolved.roles:
-        described = launches.describe(resolved, role)
-        settings[role]["versions"] = {program.name: program.version for program in described.programs}
-        settings[role]["hashes"] = described.hashes
+        all_steps = launches.preview(resolved, role).steps
+        programs = [launches.program(resolved, role, step) for step in all_steps if not step.is_gateway]
+        settings[role]["versions"] = {program.name: program.version for program in programs}
+        settings[role]["builds"] = {program.name: program.build for program in programs}
+        # `abgate up` watches the gateway that its own search paths lead to, and a run may have others.
+        settings[role]["gateway"] = [
+            str(launches.code_of(resolved, role, step)) for step in all_steps if step.is_gateway
+        ]
+        settings[role]["hashes"] = launches.describe(resolved, role).hashes
     return {key: settings[key] for key in (*ROLES, "scripted")}
 
 
-@contextlib.contextmanager
-def announce(
-    resolved: ResolvedLeg, urls: dict[Role, str], arms: dict[Role, ArmRecord], mailboxes: dict[Role, Path]
-) -> Iterator[None]:
-    """Offer these arms to other runs of the leg for as long as the block lasts."""
-    me = identify(os.getpid())
-    assert me is not None
-    held = HeldArms(
-        owner=me, leg=resolved.leg.name, settings=_arm_settings(resolved), urls=urls, arms=arms, mailboxes=mailboxes
-    )
-    path = state_dir("up") / f"{me.pid}-{me.started}.json"
-    write_atomically(path, resolved.secrets.masked_json(held).encode())
-    try:
-        yield
-    finally:
-        path.unlink(missing_ok=True)
+def _records() -> Iterator[HeldArms]:
+    for path in sorted(state_dir("up").glob("*.json")):
+        with contextlib.suppress(OSError, ValueError):
+            yield HeldArms.model_validate_json(path.read_bytes())
 
 
 def find(resolved: ResolvedLeg) -> tuple[HeldArms | None, str | None]:
-    """Return the held arms that this leg can attach to, if any, and a notice for the user."""
+    """Return the held arms that match this leg but for their gateways' builds, if any, and a notice for the user."""
     notice = None
-    for path in sorted(state_dir("up").glob("*.json")):
-        try:
-            held = HeldArms.model_validate_json(path.read_bytes())
-        except (OSError, ValueError):
-            continue
+    for held in _records():
         if held.leg == resolved.leg.name and held.owner.alive and held.urls.keys() >= set(resolved.players):
             holder = f"the arms that `abgate up` holds (pid {held.owner.pid})"
             changes = changed_settings(held.settings, _arm_settings(resolved), ("startup_timeout",))
@@ -76,3 +117,22 @@ def find(resolved: ResolvedLeg) -> tuple[HeldArms | None, str | None]:
                 return held, f"attached to {holder}"
             notice = f"not using {holder}: {'; '.join(changes)}"
     return None, notice
+
+
+async def attach(resolved: ResolvedLeg, note: Callable[[str], None]) -> HeldArms | None:
+    """Return the held arms that this leg can use, once `abgate up` has restarted any gateway that was rebuilt."""
+    has_waited = False
+    while True:
+        held, notice = await asyncio.to_thread(find, resolved)
+        builds = await asyncio.to_thread(gateways_of, resolved) if held else {}
+        if held is None or all(builds.get(role) == build for role, build in held.gateways.items()):
+            break
+        if not has_waited:
+            note("a gateway has been rebuilt, so `abgate up` restarts it once no other run is attached")
+        has_waited = True
+        await asyncio.sleep(0.3)
+    if held and held.broken:
+        raise RunError(f"{held.broken.rstrip('.')}. `abgate up` keeps the engines, and waits for the next build")
+    if notice:
+        note(notice)
+    return held

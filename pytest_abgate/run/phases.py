@@ -167,9 +167,7 @@ class LegRunner:
         missing = {role: self._records.missing(role) for role in self._roles_with_work}
         for role, keys in missing.items():
             self.progress.arms[role].begin("waiting", len(self._records.manifest.pairs), self._count_done(keys))
-        attached, notice = await asyncio.to_thread(held_arms.find, resolved)
-        if notice:
-            note(notice)
+        attached = await held_arms.attach(resolved, note)
 
         client, tap = Client(resolved.secrets), Tap()
         cleanup.push_async_callback(client.close)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import fcntl
 import os
 import tempfile
 from array import array
@@ -67,6 +68,7 @@ class ArmPool:
         self._logs = logs
         self._note = note
         self._held = held
+        self._attachment = held.lock(fcntl.LOCK_SH) if held else None
         self._ports = Ports()
         self._reservation = GpuReservation(f'abgate leg "{resolved.leg.name}"', resolved.leg.lock_timeout, note)
         self._scratch = tempfile.TemporaryDirectory(prefix="abgate-")
@@ -181,6 +183,11 @@ class ArmPool:
             await running.start(arm.startup_timeout)
         return running
 
+    async def restart_gateway(self, role: Role) -> None:
+        """Start the arm's gateway anew, and leave the processes behind it running."""
+        with naming_arm(self._resolved, role):
+            await self._running[role].restart_gateway(self._resolved.leg.arm(role).startup_timeout)
+
     async def watch(self, role: Role) -> None:
         """Wait for as long as the arm lives, and raise `RunError` when it dies."""
         with naming_arm(self._resolved, role):
@@ -212,3 +219,5 @@ class ArmPool:
         self._reservation.release()
         self._ports.release()
         self._scratch.cleanup()
+        if self._attachment:
+            self._attachment.close()

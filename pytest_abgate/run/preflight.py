@@ -1,15 +1,15 @@
 """Every check that needs no GPU time. They run together, and all their problems are reported together."""
 
 import asyncio
-import os
 import shutil
 from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_abgate.arms import weights
+from pytest_abgate.arms.engines.internals import own_limits
 from pytest_abgate.arms.engines.vllm_install import cpu_build_problems
-from pytest_abgate.arms.environment import expand
+from pytest_abgate.arms.environment import expand, python_path
 from pytest_abgate.arms.scripting import has_builtin_worker
 from pytest_abgate.errors import RunError, suggest
 from pytest_abgate.host import gpus, open_files, slurm
@@ -148,22 +148,23 @@ class Preflight:
             yield str(error)
         for step in steps:
             if "pytest_abgate.scripted.grpc_worker" in step.argv and not has_builtin_worker():
-                yield "the scripted worker needs smg-grpc-proto. Install our demo extra."
+                yield "the scripted worker needs smg-grpc-proto. Install our grpc extra."
             if (program := launches.installed(self.resolved, role, step)) is None:
                 where = f"in {arm.venv}/bin or on PATH" if arm.venv else "on PATH"
                 yield f"{step.argv[0]} was not found {where}. Install it, or set {role}.venv to its environment."
                 continue
             if step.package and program.path.name.startswith("python") and not program.version(step.package):
                 yield f"{step.package} is not installed for {program.path}. Install it, or set {role}.venv."
-            if step.package and step.also_needs and program.distribution(step.package):
-                search_path = step.env.get("PYTHONPATH", os.environ.get("PYTHONPATH", ""))
-                if program.lacks(step.also_needs, search_path):
-                    yield (
-                        f"{program.path} cannot be a gRPC worker without {step.also_needs}. "
-                        f'Install that beside it; for vLLM, `pip install "vllm[grpc]"` does.'
-                    )
+            extra = step.also_needs if step.package and program.distribution(step.package) else None
+            if extra and program.lacks(extra, python_path(step.env)):
+                yield (
+                    f"{program.path} cannot be a gRPC worker without {extra}. "
+                    f'Install that beside it; for vLLM, `pip install "vllm[grpc]"` does.'
+                )
             if arm.device == "cpu" and self.resolved.plans[role].backend == "weights":
                 yield from cpu_build_problems(step, program)
+            if self.resolved.plans[role].backend in ("scripted", "playback"):
+                yield from own_limits(step, program)
             for key, valid in self.resolved.plans[role].kind.parsers(step, program).items():
                 if (name := getattr(arm, key)) and name not in valid:
                     yield f'{role}.{key} is "{name}", which {step.name} does not know. {suggest(name, valid)}'

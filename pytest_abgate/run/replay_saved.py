@@ -51,8 +51,8 @@ async def replay_saved(
     async def answered(replayed: Replayed) -> None:
         answers[replayed.arm, replayed.sample] = replayed
 
-    attached, notice = held_arms.find(resolved)
-    note(notice or f"replaying {len(samples)} requests on both arms")
+    attached = await held_arms.attach(resolved, note)
+    note(f"replaying {len(samples)} requests on both arms")
     async with reserved_pool(resolved, ROLES, logs(), note, attached) as (pool, client):
 
         async def serve(role: Role) -> None:

@@ -1,6 +1,7 @@
 """The scoring of a suite whose outputs are known. It needs no statistics: one new defect is a regression."""
 
 import dataclasses
+import functools
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -42,6 +43,10 @@ class Exact(Scoring):
     def _cases(self) -> Cases:
         return self.rules.cases or Cases()
 
+    @functools.cached_property
+    def _in_other_apis(self) -> frozenset[str]:
+        return frozenset(self._cases.in_other_apis)
+
     def compare(self, rewards: Domains) -> Comparison:
         comparison = super().compare(rewards)
         return comparison if self.manifest.baseline else comparison.only_for("candidate")
@@ -52,13 +57,13 @@ class Exact(Scoring):
         assert candidate is not None
         if baseline and baseline.blame == "skipped":
             # The candidate's engine may have been free to write what the baseline's grammar forbids.
-            baseline = None
-            if candidate.reward:
+            if candidate.reward or baseline.skips_its_pair:
                 return dataclasses.replace(pair, ruling="skipped")
+            baseline = None
         if candidate.blame == "skipped":
             return dataclasses.replace(pair, ruling="skipped")
         judged = dataclasses.replace(self.judge(baseline, candidate, turns_of), baseline=pair.baseline)
-        if baseline and not judged.damaged:
+        if baseline and not judged.damaged and pair.key.task not in self._in_other_apis:
             judged = _with_input_differences(judged, turns_of(baseline) or (), turns_of(candidate) or ())
         excused = {} if self.rules.strict else self._defects_of(judged, "baseline")
         own = [each for defect, each in self._defects_of(judged, "candidate").items() if defect not in excused]
@@ -71,7 +76,9 @@ class Exact(Scoring):
         first = next((each for each in own if not self._is_known(judged, each.fault.name, each.fault.kind)), own[0])
         return dataclasses.replace(judged, cause=Cause.of(first), ruling="lost")
 
-    def _is_a_finding(self, fault: Fault) -> bool:
+    def _is_a_finding(self, pair: Pair, fault: Fault) -> bool:
+        if pair.key.task in self._in_other_apis:
+            return fault.name in SAY_NOTHING_OF_THE_REPLY
         is_another_prompt = fault.name == PROMPT_CHANGED.name and fault.kind != TEXT_IS_MISSING
         return fault.name in SAY_NOTHING_OF_THE_REPLY or (is_another_prompt and self._cases.prompts_may_differ)
 
@@ -79,7 +86,7 @@ class Exact(Scoring):
         """The first sighting of each defect in an arm's reply."""
         found: dict[Defect, FaultAtTurn] = {}
         for each in pair.sightings[role]:
-            if not self._is_a_finding(each.fault):
+            if not self._is_a_finding(pair, each.fault):
                 found.setdefault((each.fault.name, each.fault.kind), each)
         return found
 

@@ -24,12 +24,12 @@ def of_known_entries(pairs: Sequence[Pair], cases: Cases) -> Iterator[str]:
             yield f'mended in part: of the known failure "{known.pattern}", these pass: {", ".join(passing)}'
 
 
-def of_inputs(pairs: Sequence[Pair], is_a_finding: Callable[[Fault], bool]) -> Iterator[str]:
+def of_inputs(pairs: Sequence[Pair], is_a_finding: Callable[[Pair, Fault], bool]) -> Iterator[str]:
     """Describe the commonest differences in what the two engines got, where those are no defects."""
     groups: dict[tuple[str, str | None], list[tuple[Pair, Fault]]] = {}
     for pair in pairs:
         for fault in (each.fault for each in pair.sightings["candidate"]):
-            if is_a_finding(fault) and fault.name != CONNECTION_ERROR.name:
+            if is_a_finding(pair, fault) and fault.name != CONNECTION_ERROR.name:
                 groups.setdefault((fault.name, fault.kind), []).append((pair, fault))
     for seen in sorted(groups.values(), key=len, reverse=True)[:_SHOWN]:
         pair, fault = seen[0]

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from pytest_abgate.diagnose.engine_inputs import TEXT_IS_MISSING, prompt_differences
 from pytest_abgate.diagnose.pairs import Pair
-from pytest_abgate.records import Manifest, Role, Transcript
+from pytest_abgate.records import Manifest, Program, Role, Transcript
 from pytest_abgate.scoring.defects import DefectGroup, DefectStatus
 from pytest_abgate.scoring.protocol import BugReports, Details
 from pytest_abgate.summary import DefectExample
@@ -80,9 +80,15 @@ def _set_up(manifest: Manifest) -> Iterator[Entry]:
     versions = []
     for role in manifest.roles:
         arm, keys = manifest.arm(role), as_table(manifest.settings.get(role))
-        versions += [f"{arm.name}: {program.name} {program.version}" for program in arm.programs if program.version]
+        versions += [f"{arm.name}: {_release(program)}" for program in arm.programs if program.version or program.build]
         used = [key for key in ("tool_parser", "reasoning_parser") if key in arm.uses and keys.get(key)]
         if parsers := [f"{key} = {keys[key]}" for key in used]:
             yield f"{arm.name}'s parsers", ", ".join(parsers)
-        yield from ((f"{arm.name}'s {each.name} ran as", each.command) for each in arm.programs if each.version)
+        yield from (
+            (f"{arm.name}'s {each.name} ran as", each.command) for each in arm.programs if each.version or each.build
+        )
     yield "versions", "; ".join(versions) or "unknown"
+
+
+def _release(program: Program) -> str:
+    return " ".join(filter(None, (program.name, program.version, program.build and f"(build {program.build})")))

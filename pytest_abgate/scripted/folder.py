@@ -14,12 +14,12 @@ from .card import CARD_FILE, ModelCard
 from .card_making import UnusableError
 from .family import Family
 from .model import CONTEXT_LENGTH, generated_vocabulary, special_tokens_of
-from .model_facts import without_quantization
+from .model_facts import SMALL_LLAMA, without_quantization
 from .vocabulary import TIKTOKEN_FILE
 
 PLUGIN = "vllm-plugin"
-"""The subfolder that goes on vLLM's PYTHONPATH. Nothing is installed, so real runs never see the plugin."""
-_PACKAGE = "abgate_scripted"
+"""The subfolder that goes on an engine's PYTHONPATH. Nothing is installed, so real runs never see the plugin."""
+PACKAGE = "abgate_scripted"
 _HERE = Path(__file__).parent
 _TEMPLATE_FILES = ("chat_template.jinja", "chat_template.json")
 Json = dict[str, Any]
@@ -67,19 +67,8 @@ def _config(card: ModelCard, real: Files, size: int, end: int) -> Json:
     is_harmony = card.vocabulary == "o200k"
     config = without_quantization(_document(real, "config.json"))
     if not {"hidden_size", "text_config"} & config.keys():
-        config = {
-            "architectures": ["GptOssForCausalLM" if is_harmony else "LlamaForCausalLM"],
-            "model_type": "gpt_oss" if is_harmony else "llama",
-            "hidden_size": 64,
-            "intermediate_size": 64,
-            "num_attention_heads": 1,
-            "num_key_value_heads": 1,
-            "num_hidden_layers": 1,
-            "rope_parameters": {"rope_type": "default", "rope_theta": 10000.0},
-            "bos_token_id": None,
-            "eos_token_id": end,
-            "dtype": "float32",
-        } | config
+        harmony = {"architectures": ["GptOssForCausalLM"], "model_type": "gpt_oss"} if is_harmony else {}
+        config = SMALL_LLAMA | harmony | {"eos_token_id": end} | config
     language_model = config.get("text_config") or config
     language_model["vocab_size"] = max(language_model.get("vocab_size") or 0, size)
     # A cue can be longer than a small model's context.
@@ -106,16 +95,17 @@ def _documents(card: ModelCard, family: Family, real: Files) -> dict[str, Json]:
 
 
 def plugin_files() -> dict[str, str]:
-    """The files of our vLLM plugin, by their paths within a model's folder."""
-    info = f"{PLUGIN}/{_PACKAGE}-0.dist-info"
+    """The files of our plugin for vLLM and SGLang, by their paths within a model's folder."""
+    info = f"{PLUGIN}/{PACKAGE}-0.dist-info"
     sources = sorted([*_HERE.rglob("*.py"), *_HERE.rglob("*.toml")])
     return {
-        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {_PACKAGE}\nVersion: 0\n",
+        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {PACKAGE}\nVersion: 0\n",
         f"{info}/entry_points.txt": (
-            f"[vllm.platform_plugins]\n{_PACKAGE} = {_PACKAGE}.vllm_entry:platform\n"
-            f"[vllm.general_plugins]\n{_PACKAGE} = {_PACKAGE}.vllm_entry:chunks\n"
+            f"[vllm.platform_plugins]\n{PACKAGE} = {PACKAGE}.vllm_entry:platform\n"
+            f"[vllm.general_plugins]\n{PACKAGE} = {PACKAGE}.vllm_entry:chunks\n"
+            f"[sglang.srt.plugins]\n{PACKAGE} = {PACKAGE}.sglang_entry:register\n"
         ),
-        **{f"{PLUGIN}/{_PACKAGE}/{each.relative_to(_HERE)}": each.read_text(encoding="utf-8") for each in sources},
+        **{f"{PLUGIN}/{PACKAGE}/{each.relative_to(_HERE)}": each.read_text(encoding="utf-8") for each in sources},
     }
 
 

@@ -37,6 +37,8 @@ class Generation:
     def __init__(self, ways: Sequence[Encoded], chunking: Chunking, report: EngineReport, end: int) -> None:
         self.chunking = chunking
         self.report = report
+        self.is_recall = False
+        """Whether the output is the report on an earlier request."""
         self._end = end
         self._written = 0
         self._keep(ways)
@@ -55,9 +57,9 @@ class Generation:
     def left(self) -> int:
         return max(len(self.ids) - self._written, 0)
 
-    def step(self) -> list[int]:
-        """Write one step's tokens. After its last token, the model only repeats its end token."""
-        ids = self.ids[self._written : self._written + self.chunking.after(self._written)]
+    def step(self, size: int = 0) -> list[int]:
+        """Write one chunk's tokens, or `size` of them. After its last token, the model only repeats its end token."""
+        ids = self.ids[self._written : self._written + (size or self.chunking.after(self._written))]
         self._written += len(ids)
         return list(ids) or [self._end]
 

@@ -4,26 +4,15 @@ import argparse
 import asyncio
 from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import grpc
 from smg_grpc_proto import vllm_engine_pb2 as messages
 from smg_grpc_proto import vllm_engine_pb2_grpc as service
 
 from . import logprobs, model_facts, sampling
-from .generation import Generation
-from .grammar import UnknownGrammarError, accepts
 from .mailbox import Mailbox
-from .model import Model
-
-
-class Written(NamedTuple):
-    """The output for one request, in the engine's steps."""
-
-    steps: Sequence[Sequence[int]]
-    finish: str = "stop"
-    matched: int | str | None = None
-    """The request's stop token or stop string that ended the output, if one did."""
+from .small_engine import Asked, SmallEngine, Written
 
 
 class Worker(service.VllmEngineServicer):  # type: ignore[misc]
@@ -93,43 +82,20 @@ class ScriptedWorker(Worker):
 
     def __init__(self, folder: str, name: str, reasoning_parser: str) -> None:
         super().__init__(folder, name, reasoning_parser)
-        self._model = Model.load(folder)
-        self._end_ids = model_facts.end_ids(Path(folder))
+        self._engine = SmallEngine(folder)
 
     async def write(self, request: Any) -> Written:
-        asked = request.sampling_params
-        grammar = sampling.of_grpc(asked).get("grammar")
-        generation = self._model.generate(request.tokenized.input_ids, has_grammar=grammar is not None)
-        if grammar:
-            waits = bool(self._reasoning_parser) and not asked.grammar_from_first_token
-            try:
-                generation.choose(lambda ids: self._accepts(grammar, ids), after_reasoning=waits)
-            except UnknownGrammarError as error:
-                generation.give_up(f"the built-in worker cannot apply {error}; scripted_worker = 'vllm' can")
-        await asyncio.sleep(self._model.settings.delay)
-        return self._until_it_stops(generation, asked)
-
-    def _accepts(self, grammar: dict[str, Any], ids: Sequence[int]) -> bool:
-        # A grammar may spell the end token out, as harmony's do.
-        return any(accepts(grammar, self._model.vocabulary.decode(each)) for each in (ids[:-1], ids))
-
-    def _until_it_stops(self, generation: Generation, asked: Any) -> Written:
-        """Take steps until a token, a string or the limit ends the output. A stop string does not shorten its step."""
-        steps: list[list[int]] = []
-        output: list[int] = []
-        while generation.left:
-            steps.append([])
-            for token in generation.step():
-                steps[-1].append(token)
-                output.append(token)
-                if token in asked.stop_token_ids and token not in self._end_ids:
-                    return Written(steps, matched=token)
-                if len(output) == asked.max_tokens and token not in self._end_ids:
-                    return Written(steps, "length")
-            text = self._model.vocabulary.decode(output) if asked.stop else ""
-            if found := [stop for stop in asked.stop if stop in text]:
-                return Written(steps, matched=min(found, key=text.index))
-        return Written(steps)
+        given = request.sampling_params
+        asked = Asked(
+            prompt=request.tokenized.input_ids,
+            grammar=sampling.of_grpc(given).get("grammar"),
+            grammar_waits=bool(self._reasoning_parser) and not given.grammar_from_first_token,
+            max_tokens=given.max_tokens,
+            stop_token_ids=given.stop_token_ids,
+            stop=given.stop,
+        )
+        await asyncio.sleep(self._engine.model.settings.delay)
+        return self._engine.write(asked)
 
 
 class PlaybackWorker(Worker):

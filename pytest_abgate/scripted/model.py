@@ -101,7 +101,9 @@ class Model:
         else:
             text = self.write(output, prompt)
             ways = [Encoded(text, self.vocabulary.encode(text), reasons=bool(output.reasoning))]
-        return Generation(ways, chunking_of(cue), report, self.end)
+        generation = Generation(ways, chunking_of(cue), report, self.end)
+        generation.is_recall = bool(cue and cue.recall)
+        return generation
 
     def _encoded(self, draft: Draft, output: Output) -> Encoded:
         """Encode a draft. No token spans the end of the reasoning, where a grammar may start."""

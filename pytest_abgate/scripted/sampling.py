@@ -19,6 +19,13 @@ _DEFAULTS = {
     "ignore_eos": False,
 }
 _VLLM_GRAMMARS = ("json", "json_object", "regex", "grammar", "structural_tag", "choice")
+_SGLANG_GRAMMARS = {"json": "json_schema", "regex": "regex", "grammar": "ebnf", "structural_tag": "structural_tag"}
+_SGLANG_NAMES = {
+    "max_tokens": "max_new_tokens",
+    "min_tokens": "min_new_tokens",
+    "seed": "sampling_seed",
+    "stop": "stop_strs",
+}
 
 
 def _settings(read: Callable[[str], Any], **others: Any) -> dict[str, Any]:
@@ -60,6 +67,25 @@ def of_grpc(message: Any) -> dict[str, Any]:
         text = list(message.choice.choices) if kind == "choice" else given[kind]
         grammar = _grammar("json" if kind == "json_schema" else kind, text)
     return _settings(given.get, grammar=grammar)
+
+
+def grammar_of_dynamo(guided: Mapping[str, Any]) -> dict[str, Any] | None:
+    """The grammar in the `guided_decoding` that Dynamo's frontend sends a worker."""
+    return next((_grammar(kind, guided[kind]) for kind in _VLLM_GRAMMARS if guided.get(kind)), None)
+
+
+def of_sglang(parameters: Any, room: int) -> dict[str, Any]:
+    """The settings that SGLang's scheduler got. `room` is the number of tokens that the context has left."""
+    given = {ours: getattr(parameters, theirs, None) for ours, theirs in _SGLANG_NAMES.items()}
+    # SGLang writes a temperature of 0 as a top_k of 1, and no top_k as a very large one.
+    if parameters.top_k == 1:
+        given["temperature"] = 0.0
+    given["top_k"] = parameters.top_k if 1 < parameters.top_k < 1 << 30 else None
+    if given["max_tokens"] and given["max_tokens"] >= room:
+        given["max_tokens"] = None
+    texts = {ours: getattr(parameters, theirs, None) for ours, theirs in _SGLANG_GRAMMARS.items()}
+    grammar = next((_grammar(kind, text) for kind, text in texts.items() if text), None)
+    return _settings(lambda name: given.get(name, getattr(parameters, name, None)), grammar=grammar)
 
 
 def of_vllm(parameters: Any, room: int) -> dict[str, Any]:

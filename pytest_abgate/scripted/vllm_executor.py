@@ -1,4 +1,4 @@
-"""Takes the place of vLLM's forward pass, and of nothing else. It reaches into vLLM 0.35; tests/heavy/ runs it."""
+"""Takes the place of vLLM's forward pass, and of nothing else. It reaches into vLLM 0.27.1 to 0.35."""
 
 import itertools
 import time
@@ -15,6 +15,7 @@ from . import logprobs, model_facts, sampling
 from .generation import Generation
 from .mailbox import Mailbox
 from .model import Model
+from .own_limit import driving
 
 _ANSWERS: dict[str, Any] = {
     "get_kv_cache_spec": {},
@@ -39,6 +40,7 @@ class _Request:
 class ScriptedExecutor(Executor):  # type: ignore[misc]
     """A vLLM executor that takes each step's tokens from the scripted model."""
 
+    @driving("vLLM")
     def _init_executor(self) -> None:
         self._requests: dict[str, _Request] = {}
         self._scheduled: list[str] = []
@@ -64,6 +66,7 @@ class ScriptedExecutor(Executor):  # type: ignore[misc]
     def collective_rpc(self, method: Any, *_: Any, non_block: bool = False, **__: Any) -> Any:
         return _deliver([_ANSWERS.get(method)], non_block)
 
+    @driving("vLLM")
     def execute_model(self, scheduler_output: Any, non_block: bool = False) -> Any:
         """Read the prompts. Since this gives no output, vLLM then calls `sample_tokens` with its grammars' masks."""
         for finished in scheduler_output.finished_req_ids:
@@ -83,6 +86,7 @@ class ScriptedExecutor(Executor):  # type: ignore[misc]
         self._scheduled = list(scheduler_output.num_scheduled_tokens)
         return _deliver(None if self._scheduled else self.sample_tokens(None), non_block)
 
+    @driving("vLLM")
     def sample_tokens(self, grammar_output: Any, non_block: bool = False) -> Any:
         masks = {}
         if grammar_output is not None:
@@ -95,7 +99,10 @@ class ScriptedExecutor(Executor):  # type: ignore[misc]
             for name, request in zip(self._scheduled, requests, strict=True)
         ]
         table = _logprobs(tokens, [request.logprobs for request in requests])
-        return _deliver(ModelRunnerOutput(req_ids=self._scheduled, sampled_token_ids=tokens, logprobs=table), non_block)
+        fields = {"req_ids": self._scheduled, "sampled_token_ids": tokens, "logprobs": table}
+        if "req_id_to_index" in ModelRunnerOutput.__dataclass_fields__:
+            fields["req_id_to_index"] = {name: index for index, name in enumerate(self._scheduled)}
+        return _deliver(ModelRunnerOutput(**fields), non_block)
 
     def _step(self, generation: Generation, mask: Any) -> list[int]:
         """Write one step. A mask has one bit for each token of the vocabulary, and holds for a single token."""
@@ -134,7 +141,9 @@ def _logprobs(tokens: list[list[int]], wanted: list[int | None]) -> Any:
     rows = [[(token, logprobs.CHOSEN), *logprobs.likeliest(token, max(counts))] for step in tokens for token in step]
     table = np.array(rows).reshape(len(rows), max(*counts, 0) + 1, 2)
     starts = [0, *itertools.accumulate(map(len, tokens))]
-    return LogprobsLists(table[..., 0].astype(int), table[..., 1], np.ones(len(rows), dtype=int), starts)
+    return LogprobsLists(
+        table[..., 0].astype(int), table[..., 1].astype(np.float32), np.ones(len(rows), dtype=int), starts
+    )
 
 
 def _deliver(value: Any, non_block: bool) -> Any:

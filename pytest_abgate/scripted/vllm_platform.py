@@ -1,10 +1,11 @@
-"""An out-of-tree vLLM platform without a device. It reaches into vLLM 0.35; tests/heavy/ runs it."""
+"""An out-of-tree vLLM platform without a device. It reaches into vLLM 0.27.1 to 0.35."""
 
 from typing import Any
 
 from vllm.platforms.interface import Platform, PlatformEnum
 
 from .mailbox import Mailbox
+from .own_limit import driving
 
 
 class ScriptedPlatform(Platform):  # type: ignore[misc]
@@ -20,6 +21,7 @@ class ScriptedPlatform(Platform):  # type: ignore[misc]
         """Do nothing, since this platform has no kernels."""
 
     @classmethod
+    @driving("vLLM")
     def check_and_update_config(cls, vllm_config: Any) -> None:
         executor = "PlaybackExecutor" if Mailbox.from_environment() else "ScriptedExecutor"
         vllm_config.parallel_config.distributed_executor_backend = f"{__package__}.vllm_executor.{executor}"

@@ -69,3 +69,5 @@ class Skipped(EpisodeResult):
     """The scripted model cannot play this case. That says nothing of the arm, and leaves no gap in the run."""
 
     reason: str
+    for_both_arms: bool = False
+    """Whether the other arm's result does not count either. Otherwise a candidate is judged by itself."""

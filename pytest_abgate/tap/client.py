@@ -65,7 +65,9 @@ class Client:
         started = now()
         try:
             async with asyncio.timeout(timeout):
-                if endpoint.through_litellm:
+                if endpoint.through_litellm and wire is not endpoint.wire:
+                    answer = Answer(trouble=f"this provider can only be called at /v1/{endpoint.wire.path}")
+                elif endpoint.through_litellm:
                     answer = await providers.complete(endpoint, body)
                 else:
                     answer = await self._post(endpoint, wire, body)

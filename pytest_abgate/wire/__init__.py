@@ -1,9 +1,11 @@
 """The APIs that a harness may speak to a model, one file each. No other package knows the keys of their bodies."""
 
 from pytest_abgate.wire.chat import CHAT
+from pytest_abgate.wire.messages import MESSAGES
 from pytest_abgate.wire.protocol import Wire
+from pytest_abgate.wire.responses import RESPONSES
 
-WIRES: dict[str, Wire] = {wire.name: wire for wire in (CHAT,)}
+WIRES: dict[str, Wire] = {wire.name: wire for wire in (CHAT, RESPONSES, MESSAGES)}
 
 
 def wire_at(path: str) -> Wire | None:

@@ -1,7 +1,6 @@
 """OpenAI's Chat Completions API."""
 
 import json
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -10,9 +9,9 @@ from pydantic import JsonValue
 from pytest_abgate.records import Call, Message, Reply, Request
 from pytest_abgate.wire import chat_contract, chat_stream
 from pytest_abgate.wire.json_text import Json, clipped, loads
+from pytest_abgate.wire.json_wire import PROBE, JsonWire
 from pytest_abgate.wire.loose import as_count, as_table, as_tables, as_text, as_texts
-from pytest_abgate.wire.protocol import Breach, ScoredToken
-from pytest_abgate.wire.sse import decode_events
+from pytest_abgate.wire.protocol import Breach, Layout, ScoredToken
 
 HARNESS_FIELDS = ("model", "messages", "tools", "stream", "seed")
 """The request fields that a harness sets, and that a leg's `sampling` may therefore not."""
@@ -21,36 +20,21 @@ HARNESS_FIELDS = ("model", "messages", "tools", "stream", "seed")
 _PROBE_LIMITS: tuple[Json, ...] = ({"max_tokens": 16}, {"max_completion_tokens": 16}, {})
 
 
-class ChatCompletions:
+class ChatCompletions(JsonWire):
     """The `Wire` for Chat Completions."""
 
     name = "chat"
     path = "chat/completions"
     own_words = "messages assistant function arguments tool_calls reasoning_content finish_reason completion_tokens"
-
-    def auth_headers(self, key: str) -> dict[str, str]:
-        return {"Authorization": f"Bearer {key}"}
+    conversation_keys = ("messages", "tools")
 
     def probes(self, model: str, *, limit_tokens: bool) -> Sequence[bytes]:
-        request = {"model": model, "messages": [{"role": "user", "content": "Reply with the word OK."}]}
+        request = {"model": model, "messages": [{"role": "user", "content": PROBE}]}
         limits = _PROBE_LIMITS if limit_tokens else _PROBE_LIMITS[-1:]
         return [json.dumps(request | limit).encode() for limit in limits]
 
     def looks_answered(self, body: bytes) -> bool:
         return b'"choices"' in body
-
-    def status_within(self, body: bytes) -> int | None:
-        if b'"error"' not in body:
-            return None
-        text = body.decode(errors="replace")
-        documents = [text, *(event.data for event in decode_events(text))]
-        for error in (as_table(as_table(loads(each)).get("error")) for each in documents):
-            for code in (str(clipped(error.get(key))) for key in ("code", "status", "type")):
-                if re.fullmatch("[45][0-9][0-9]", code):
-                    return int(code)
-                if code.startswith("rate_limit"):
-                    return 429
-        return None
 
     def read_request(self, body: str) -> Request:
         request = as_table(loads(body))
@@ -89,8 +73,14 @@ class ChatCompletions:
         entries = as_tables(as_table(choice.get("logprobs")).get("content"))
         return [ScoredToken(as_text(each.get("token")), len(as_tables(each.get("top_logprobs")))) for each in entries]
 
-    def stream_error(self, body: str) -> str | None:
-        return chat_stream.error_event(body)
+    def layout_of(self, document: Json) -> Layout:
+        return Layout()
+
+    def from_chat(self, request: Json) -> Json:
+        return request
+
+    def owes_reasoning(self, request: Json) -> bool:
+        return True
 
     def breaches(self, request: str, response: str, *, thorough: bool) -> Iterator[Breach]:
         yield from chat_contract.breaches(as_table(loads(request)), response, thorough=thorough)
@@ -105,18 +95,8 @@ class ChatCompletions:
             return body
         return json.dumps(request, sort_keys=True).encode()
 
-    def for_model(self, body: str, model: str) -> str:
-        return json.dumps({**loads(body), "model": model})
-
     def streamed(self, body: str) -> str:
         return json.dumps({**loads(body), "stream": True, "stream_options": {"include_usage": True}})
-
-    def whole(self, body: str) -> str:
-        return json.dumps({key: each for key, each in loads(body).items() if key not in ("stream", "stream_options")})
-
-    def own_texts(self, body: str) -> list[str]:
-        request = as_table(clipped(loads(body)))
-        return list(_own_texts([request.get("messages"), request.get("tools")], keys_too=False))
 
     def with_reasoning(self, body: str, reasoning: Sequence[str]) -> str:
         request = loads(body)
@@ -162,23 +142,6 @@ def read_saved_completion(saved: Mapping[str, Any]) -> Reply:
     """Read what a harness kept of a completion, which may be all of it or only its first choice."""
     choice = (as_tables(saved.get("choices")) or [dict(saved)])[0]
     return read_choice({**choice, "message": as_table(choice.get("message"))}) or Reply()
-
-
-def _own_texts(value: Any, *, keys_too: bool) -> Iterator[str]:
-    """Yield the texts that a client chose: all values but the API's own, and the names of properties and arguments."""
-    if isinstance(value, list):
-        for each in value:
-            yield from _own_texts(each, keys_too=keys_too)
-    elif isinstance(value, dict):
-        for key, each in value.items():
-            if keys_too:
-                yield key
-            if key == "arguments" and isinstance(each, str):
-                yield from _own_texts(clipped(loads(each)), keys_too=True)
-            if keys_too or key not in ("role", "type"):
-                yield from _own_texts(each, keys_too=key == "properties")
-    elif value is not None:
-        yield as_text(value)
 
 
 def _reasoning(message: Json) -> str:

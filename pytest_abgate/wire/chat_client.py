@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -17,9 +18,9 @@ def complaints(parts: Sequence[Json], *, streamed: bool) -> Iterator[Breach]:
     """Yield what the client objects to in a whole reply, or in the chunks of a stream."""
     try:
         if not streamed:
-            ChatCompletion.model_validate(parts[0], strict=True)
+            ChatCompletion.model_validate(_frame(parts[0]), strict=True)
             return
-        chunks = [ChatCompletionChunk.model_validate(chunk, strict=True) for chunk in _thinned(parts)]
+        chunks = [ChatCompletionChunk.model_validate(_frame(chunk), strict=True) for chunk in _thinned(parts)]
     except ValidationError as error:
         problem = error.errors()[0]
         field = ".".join(str(name) for name in problem["loc"] if not isinstance(name, int))
@@ -28,12 +29,18 @@ def complaints(parts: Sequence[Json], *, streamed: bool) -> Iterator[Breach]:
         return
     reader: ChatCompletionStreamState[Any] = ChatCompletionStreamState()
     try:
-        for chunk in chunks:
+        # The reader needs the first choice first, which the API does not promise.
+        for chunk in sorted(chunks, key=lambda chunk: chunk.choices[0].index if chunk.choices else math.inf):
             reader.handle_chunk(chunk)
     except Exception as error:  # The reader raises whatever its bookkeeping runs into.
         yield Breach(
             "the official client cannot read the stream", f"the official client's reader raises {error!r:.160}"
         )
+
+
+def _frame(part: Json) -> Json:
+    """Leave out a reply's optional fields, such as `metadata`, in which servers put extensions that harm no client."""
+    return {key: part[key] for key in ("id", "object", "created", "model", "choices", "usage") if key in part}
 
 
 def _thinned(chunks: Sequence[Json]) -> Iterator[Json]:

@@ -4,16 +4,10 @@ from collections.abc import Iterable, Sequence
 
 from pytest_abgate.wire.json_text import Json, clipped, loads
 from pytest_abgate.wire.loose import as_table, as_tables, as_text
-from pytest_abgate.wire.sse import decode_events
+from pytest_abgate.wire.sse import decode_events, error_event
 
 DONE = "[DONE]"
 _TEXTS = ("content", "reasoning", "reasoning_content")
-
-
-def error_event(body: str) -> str | None:
-    """The data of the stream's first error event, if it has one."""
-    events = (event for event in decode_events(body) if "error" in event.data or event.name == "error")
-    return next((each.data for each in events if each.name == "error" or as_table(loads(each.data)).get("error")), None)
 
 
 def completion_of(body: str) -> Json:

@@ -1,7 +1,8 @@
 """What the tap, the checks and the replay need to know of an API."""
 
+import json
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from pytest_abgate.records import Reply, Request
 from pytest_abgate.wire.json_text import Json
@@ -14,12 +15,31 @@ class Breach(NamedTuple):
     """The rule that was broken, in words that fit every instance."""
     detail: str
 
+    @classmethod
+    def at(cls, kind: str, part: Any) -> "Breach":
+        """The breach of a rule by this part of a reply."""
+        return cls(kind, f"{kind}: {json.dumps(part, ensure_ascii=False)[:160]}")
+
 
 class ScoredToken(NamedTuple):
     """A token that a reply gives a log-probability for, and the number of likeliest tokens that it lists beside it."""
 
     text: str
     likeliest: int
+
+
+class Layout(NamedTuple):
+    """What a reply says beyond its texts and calls. A part is None where the API has no way of saying it."""
+
+    text_before_calls: str | None = None
+    names_a_stop_string: bool | None = None
+    """Whether the reply says that a stop string ended it."""
+    finished_calls: int | None = None
+    """The number of calls that are marked as complete."""
+
+
+class InexpressibleError(Exception):
+    """An API has no equivalent of a part of a request. The message names that part."""
 
 
 class Wire(Protocol):
@@ -61,6 +81,15 @@ class Wire(Protocol):
 
     def scored_tokens_in(self, document: Json) -> list[ScoredToken]:
         """The tokens of a document's first reply that have log-probabilities."""
+
+    def layout_of(self, document: Json) -> Layout:
+        """How a document's first reply is laid out."""
+
+    def from_chat(self, request: Json) -> Json:
+        """A Chat Completions request in this API's words. Raises `InexpressibleError` if that would change it."""
+
+    def owes_reasoning(self, request: Json) -> bool:
+        """Whether the reply to a request has to show the model's reasoning."""
 
     def stream_error(self, body: str) -> str | None:
         """The error event that a stream holds, as it was sent, or None."""

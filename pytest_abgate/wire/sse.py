@@ -4,6 +4,9 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from pytest_abgate.wire.json_text import loads
+from pytest_abgate.wire.loose import as_table
+
 
 class Event(NamedTuple):
     """One server-sent event."""
@@ -27,3 +30,13 @@ def decode_events(stream: str) -> Iterator[Event]:
             data.append(value.removeprefix(" "))
         elif field == "event":
             name = value.removeprefix(" ")
+
+
+def error_event(stream: str) -> str | None:
+    """The data of the stream's first error event, if it has one."""
+    for event in decode_events(stream):
+        if "error" in event.data or event.name == "error":
+            data = as_table(loads(event.data))
+            if event.name == "error" or data.get("error") or data.get("type") in ("error", "response.failed"):
+                return event.data
+    return None

@@ -1,6 +1,6 @@
 """Which line of a server's log is quoted when it fails."""
 
-from pytest_abgate.arms.logs import fatal_line
+from pytest_abgate.arms.logs import explained, fatal_line
 
 
 def test_a_setting_that_vllm_refuses_is_quoted_and_not_the_count_of_its_errors(tmp_path):
@@ -9,3 +9,9 @@ def test_a_setting_that_vllm_refuses_is_quoted_and_not_the_count_of_its_errors(t
     (tmp_path / "log").write_text("".join(f"(APIServer pid=7) {line}\n" for line in lines))
 
     assert fatal_line(tmp_path / "log") == refusal
+
+
+def test_a_crash_of_our_scripted_engine_is_named_as_our_limit():
+    line = "AttributeError: 'ScriptedExecutor' object has no attribute 'warm_up'"
+
+    assert "a limit of our scripted engine, and no failure of that program" in str(explained(line, line))

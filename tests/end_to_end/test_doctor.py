@@ -2,6 +2,7 @@
 
 import re
 import signal
+import sys
 
 import pytest
 
@@ -108,3 +109,14 @@ def test_doctor_says_what_an_installed_vllm_lacks(site):
     assert re.search(r"^FAIL  candidate: .*vllm\[grpc\]", lacking.output, re.MULTILINE)
     assert "needs a CPU build of vLLM" in on_cpu.output
     assert "download-kernels" not in on_cpu.output + whole.output
+
+
+def test_a_vllm_that_the_scripted_engine_cannot_drive_is_named_as_our_limit_before_it_starts(site):
+    site.write("engine/bin/vllm", f"#!{sys.executable}\n").chmod(0o755)
+    site.write("checkout/vllm/__init__.py", "")
+    old = {"kind": "vllm", "venv": "engine", "env": {"PYTHONPATH": str(site.path / "checkout")}}
+    site.quiz(model="scripted-qwen", baseline=old)
+    result = site.abgate("doctor", "night", "--scripted")
+
+    assert result.code == 1
+    assert re.search("cannot drive this vllm.*no failure of that program", result.output)

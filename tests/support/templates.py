@@ -32,7 +32,7 @@ MARKUPS = {
     "Mistral Medium 3.5": Markup("mistral_medium_3_5", "vllm", "mistral", "mistral"),
     "Muse": Markup("muse_glimmer", "vllm", "muse_glimmer", "muse_glimmer"),
     "OLMo 3": Markup("olmo3_instruct", "vllm", "olmo3"),
-    "Qwen3": Markup("qwen3", "smg", "qwen", "qwen3"),
+    "Qwen3": Markup("qwen3", "vllm", "hermes", "qwen3"),
     "Qwen3.6": Markup("qwen3_6", "smg", "qwen_xml", "qwen3"),
 }
 

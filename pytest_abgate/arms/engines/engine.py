@@ -1,6 +1,7 @@
 """What an inference engine provides, so that a kind can start it alone or put a gateway in front of it."""
 
-from typing import Protocol, TypeVar
+from collections.abc import Mapping
+from typing import NamedTuple, Protocol, TypeVar
 
 from pydantic import field_validator
 
@@ -26,6 +27,13 @@ class EngineArm(Arm):
         return gpus
 
 
+class Library(NamedTuple):
+    """The flags and variables of an engine that another program runs within its own process."""
+
+    flags: tuple[str, ...]
+    environment: Mapping[str, str]
+
+
 Keys = TypeVar("Keys", bound=EngineArm, contravariant=True)
 
 
@@ -40,3 +48,6 @@ class Engine(Protocol[Keys]):
 
     def grpc_worker(self, arm: Keys, place: Place) -> Launch:
         """Plan the launch of the engine as a gateway's worker. The launch's `url` is its gRPC address."""
+
+    def as_a_library(self, arm: Keys, place: Place) -> Library:
+        """Plan the engine on real weights, for a worker that takes the engine's own flags."""

@@ -1,24 +1,38 @@
 """SGLang 0.5's keys, flags and environment."""
 
 import dataclasses
+import json
+import re
 from pathlib import Path
 from typing import Self
 
 from pydantic import model_validator
 
-from pytest_abgate.arms.engines.engine import EngineArm
-from pytest_abgate.arms.flags import flag, size_in
+from pytest_abgate.arms.engines.engine import EngineArm, Library
+from pytest_abgate.arms.flags import flag, name_of, size_in, split_flags
 from pytest_abgate.arms.kind import Launch, Place, Step, grpc_url, local_url
-from pytest_abgate.arms.scripting import builtin_worker
-from pytest_abgate.errors import InputError
+from pytest_abgate.arms.scripting import plugin_environment
 from pytest_abgate.host.places import cached_file
 from pytest_abgate.host.ports import LOOPBACK
 from pytest_abgate.legs import values as v
+from pytest_abgate.scripted import sglang_entry
+from pytest_abgate.scripted.folder import PACKAGE
 from pytest_abgate.wire.sglang_ids import SglangIds
 
 _DP_ATTENTION_PORTS = (13, *range(233, 240))
 """With DP attention, SGLang also binds the ports that lie this far above its own."""
+_PROGRAM = ("sglang", "serve")
 _CPU_CACHE_TOKENS = 16_384
+_SCRIPTED_CACHE_TOKENS = 1 << 20
+_SCRIPTED_FLAGS = (
+    *("--load-format", "dummy", "--disable-radix-cache", "--skip-server-warmup", "--mem-fraction-static", "0.9"),
+    *("--chunked-prefill-size", "-1", "--max-prefill-tokens", str(_SCRIPTED_CACHE_TOKENS)),
+)
+_OF_THE_FRONTEND = re.compile(
+    r"--([\w-]*(template|parser|grammar|constrained|stream|thinking|reasoning|api-key|sampling-(defaults|params))[\w-]*"
+    r"|log-[\w-]+|trust-remote-code|context-length|allow-auto-truncate|enable-cache-report|enable-metrics)$"
+)
+"""The flags that a scripted run keeps. Most of SGLang's others need a GPU or weights."""
 
 
 class SglangArm(EngineArm):
@@ -55,25 +69,24 @@ class Sglang:
         return tensor * pipeline if _has_dp_attention(arm) else tensor * pipeline * data
 
     def server(self, arm: SglangArm, place: Place) -> Launch:
-        if place.scripted:
-            raise InputError(
-                'SGLang has no scripted engine. Give it a small model with device = "cpu", '
-                'or try the rest of the leg with kind = "scripted".'
-            )
         port = _new_port(arm, place)
         frontend = flag("--tool-call-parser", arm.tool_parser) + flag("--reasoning-parser", arm.reasoning_parser)
         frontend += flag("--chat-template", _named_jinja(arm.chat_template))
-        step = _step("sglang", arm, place, port, *frontend)
-        return Launch(local_url(port), (dataclasses.replace(step, ready_path="/health"),), tokens=SglangIds)
+        step, dropped = _step("sglang", arm, place, port, *frontend)
+        return Launch(local_url(port), (dataclasses.replace(step, ready_path="/health"),), dropped, SglangIds)
 
     def grpc_worker(self, arm: SglangArm, place: Place) -> Launch:
-        if place.scripted:
-            return builtin_worker(arm, place)
         port = _new_port(arm, place)
         # The sidecar would take the next port, which may be someone else's.
-        step = _step("worker", arm, place, port, "--smg-grpc-mode", "--smg-http-sidecar-port", str(place.new_port()))
+        mode = ("--smg-grpc-mode", "--smg-http-sidecar-port", str(place.new_port()))
+        step, dropped = _step("worker", arm, place, port, *mode)
         environment = {"SMG_SGLANG_SERVICER_WARMUP": "off", **step.env}
-        return Launch(grpc_url(port), (dataclasses.replace(step, env=environment, also_needs="smg-grpc-servicer"),))
+        worker = dataclasses.replace(step, env=environment, also_needs="smg-grpc-servicer")
+        return Launch(grpc_url(port), (worker,), dropped)
+
+    def as_a_library(self, arm: SglangArm, place: Place) -> Library:
+        step, _ = _step("worker", arm, place, _new_port(arm, place))
+        return Library(step.argv[len(_PROGRAM) :], step.env)
 
 
 def _has_dp_attention(arm: SglangArm) -> bool:
@@ -91,11 +104,21 @@ def _named_jinja(template: Path | None) -> Path | None:
     return cached_file("templates", ".jinja", template.read_text(encoding="utf-8"))
 
 
-def _step(name: str, arm: SglangArm, place: Place, port: int, *mode: str) -> Step:
-    """Build the `sglang serve` process. `mode` holds the flags that make it a whole server or a gRPC worker."""
-    argv = ["sglang", "serve", "--model-path", place.source, "--served-model-name", arm.model]
+def _step(name: str, arm: SglangArm, place: Place, port: int, *mode: str) -> tuple[Step, tuple[str, ...]]:
+    """Build the `sglang serve` process, and list the flags that a scripted run drops from it.
+
+    `mode` holds the flags that make it a whole server or a gRPC worker.
+    """
+    argv = [*_PROGRAM, "--model-path", place.source, "--served-model-name", arm.model]
     argv += ["--host", LOOPBACK, "--port", str(port)]
-    argv += _cpu_flags(arm) if arm.device == "cpu" else _gpu_flags(arm)
+    own_flags, dropped = arm.engine_args, []
+    if place.scripted:
+        argv += [*_cpu_flags(arm, _SCRIPTED_CACHE_TOKENS), *_SCRIPTED_FLAGS]
+        groups = split_flags([*_gpu_flags(arm), *arm.engine_args])
+        own_flags = tuple(word for group in groups if _OF_THE_FRONTEND.match(name_of(group)) for word in group)
+        dropped = [group for group in groups if not _OF_THE_FRONTEND.match(name_of(group))]
+    else:
+        argv += _cpu_flags(arm, _CPU_CACHE_TOKENS) if arm.device == "cpu" else _gpu_flags(arm)
     if arm.max_model_len != "auto":
         argv += ["--context-length", arm.max_model_len]
     node = place.node
@@ -107,7 +130,7 @@ def _step(name: str, arm: SglangArm, place: Place, port: int, *mode: str) -> Ste
 
     # Without SGLANG_HOST_IP, SGLang finds its own address by connecting to a public one.
     environment = {"SGLANG_HOST_IP": node.address, "DO_NOT_TRACK": "1"}
-    if arm.device == "cpu":
+    if arm.device == "cpu" or place.scripted:
         environment |= {
             "GLOO_SOCKET_IFNAME": "lo",
             # Ranks that meet in a file need no TCP store, which would listen on every interface.
@@ -115,7 +138,22 @@ def _step(name: str, arm: SglangArm, place: Place, port: int, *mode: str) -> Ste
             # /health would otherwise generate a token, and report a failure during each long prompt.
             "SGLANG_ENABLE_HEALTH_ENDPOINT_GENERATION": "0",
         }
-    return Step(name, (*argv, *mode, *arm.engine_args), port, environment | arm.env, package="sglang")
+    environment |= arm.env
+    if place.scripted:
+        environment |= _scripted_environment(arm, place, port, dropped)
+    step = Step(name, (*argv, *mode, *own_flags), port, environment, package="sglang")
+    return step, tuple(" ".join(group) for group in dropped)
+
+
+def _scripted_environment(arm: SglangArm, place: Place, port: int, dropped: list[list[str]]) -> dict[str, str]:
+    return plugin_environment(arm, place) | {
+        "SGLANG_EXTERNAL_MODEL_PACKAGE": f"{PACKAGE}.sglang_models",
+        # The cross-check's ticket reaches the scheduler as the request's id.
+        "SGLANG_ENABLE_REQUEST_HEADER_OVERRIDES": "1",
+        "OMP_NUM_THREADS": "1",
+        sglang_entry.CONFIG_VARIABLE: f"{place.scratch}/sglang-{port}-model",
+        sglang_entry.DROPPED_VARIABLE: json.dumps([word for group in dropped for word in group]),
+    }
 
 
 def _gpu_flags(arm: SglangArm) -> list[str]:
@@ -130,11 +168,11 @@ def _gpu_flags(arm: SglangArm) -> list[str]:
     return flags
 
 
-def _cpu_flags(arm: SglangArm) -> list[str]:
+def _cpu_flags(arm: SglangArm, cache_tokens: int) -> list[str]:
     """Flags that work on any CPU, with SGLang's usual build. Its cache would otherwise fill most of the host's RAM."""
     context = int(arm.max_model_len) if arm.max_model_len.isdecimal() else 0
     flags = ["--device", "cpu", "--dtype", "float32", "--attention-backend", "torch_native"]
-    flags += ["--max-total-tokens", str(max(context, _CPU_CACHE_TOKENS)), "--max-running-requests", "16"]
+    flags += ["--max-total-tokens", str(max(context, cache_tokens)), "--max-running-requests", "16"]
     flags += ["--disable-overlap-schedule", "--sleep-on-idle"]
     return flags
 

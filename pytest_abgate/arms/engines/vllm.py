@@ -1,18 +1,15 @@
 """vLLM's flags and environment, which both arms of a leg must share."""
 
-import os
 import re
 from pathlib import Path
 
-from pytest_abgate.arms import harmony_vocabulary
-from pytest_abgate.arms.engines.engine import EngineArm
+from pytest_abgate.arms.engines.engine import EngineArm, Library
 from pytest_abgate.arms.flags import flag, name_of, size_in, split_flags
 from pytest_abgate.arms.kind import Launch, Node, Place, Step, grpc_url, local_url
 from pytest_abgate.arms.model_files import is_scripted
-from pytest_abgate.arms.scripting import script_environment
+from pytest_abgate.arms.scripting import plugin_environment
 from pytest_abgate.host.ports import LOOPBACK
 from pytest_abgate.scripted.card import ModelCard
-from pytest_abgate.scripted.folder import PLUGIN
 from pytest_abgate.wire.vllm_ids import VllmIds
 
 _NEEDS_GPU_OR_WEIGHTS = re.compile(
@@ -54,6 +51,10 @@ class Vllm:
         }
         step = Step("worker", argv, port, environment, package="vllm", also_needs="smg-grpc-servicer")
         return Launch(grpc_url(port), (step,), dropped)
+
+    def as_a_library(self, arm: EngineArm, place: Place) -> Library:
+        flags = ("--model", place.source, "--served-model-name", arm.model, *_sizes(arm, place), *arm.engine_args)
+        return Library(flags, _environment(arm, place))
 
 
 def _command(arm: EngineArm, place: Place, port: int, *mode: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
@@ -102,9 +103,7 @@ def _environment(arm: EngineArm, place: Place) -> dict[str, str]:
         environment |= {"VLLM_CPU_OMP_THREADS_BIND": "nobind", "GLOO_SOCKET_IFNAME": "lo"}
     environment |= arm.env
     if place.scripted:
-        search_path = os.pathsep.join(filter(None, (f"{place.source}/{PLUGIN}", arm.env.get("PYTHONPATH"))))
-        environment |= script_environment(arm, place) | harmony_vocabulary.from_the_model(place)
-        environment |= {"PYTHONPATH": search_path, "GLOO_SOCKET_IFNAME": "lo", "HF_HUB_OFFLINE": "1"}
+        environment |= plugin_environment(arm, place)
         # With no accelerator to upset, the engine's process need not import vLLM a second time.
         environment.setdefault("VLLM_WORKER_MULTIPROC_METHOD", "fork")
     return environment

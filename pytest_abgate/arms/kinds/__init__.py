@@ -3,7 +3,7 @@
 from typing import Any
 
 from pytest_abgate.arms.kind import Kind
-from pytest_abgate.arms.kinds import command, recorded, scripted, sglang, smg, switchyard, url, vllm
+from pytest_abgate.arms.kinds import command, dynamo, recorded, scripted, sglang, smg, switchyard, url, vllm
 
 
 def pytest_abgate_arm_kinds() -> list[Kind[Any]]:
@@ -11,6 +11,7 @@ def pytest_abgate_arm_kinds() -> list[Kind[Any]]:
         vllm.Vllm(),
         smg.Smg(),
         sglang.Sglang(),
+        dynamo.Dynamo(),
         switchyard.Switchyard(),
         command.Command(),
         url.Url(),

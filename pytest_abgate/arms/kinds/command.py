@@ -1,13 +1,24 @@
 """The `command` kind: any server that speaks Chat Completions at `/v1` on the port that it is given."""
 
+import dataclasses
 import re
-from typing import Self
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal, Self
 
 from pydantic import field_validator, model_validator
 
+from pytest_abgate.arms import harmony_vocabulary
+from pytest_abgate.arms.engines import ENGINES
+from pytest_abgate.arms.engines.engine import ENGINE_KEYS
+from pytest_abgate.arms.engines.sglang import SglangArm
 from pytest_abgate.arms.kind import Kind, Launch, Place, Step, local_url
+from pytest_abgate.arms.kinds.scripted import Scripted, ScriptedArm
 from pytest_abgate.legs import values as v
 from pytest_abgate.legs.schema import Arm
+
+_PLACEHOLDER = re.compile(r"(?<!\$)\{(\w+)\}")
+_ENGINE_PLACEHOLDERS = ("{engine_url}", "{engine_port}")
 
 
 class CommandArm(Arm):
@@ -17,6 +28,13 @@ class CommandArm(Arm):
     ready_path: v.Word | None = None
     stop_command: v.Arguments = ()
     chat_template: v.ChatTemplate | None = None
+    engine: Literal["vllm", "sglang", "scripted"] | None = None
+    """A server that we start first, and in front of which the command stands."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _an_engine_needs_gpus(cls, table: Any) -> Any:
+        return {"gpus": "auto", **table} if isinstance(table, dict) and table.get("engine") in list(ENGINES) else table
 
     @field_validator("command")
     @classmethod
@@ -26,11 +44,28 @@ class CommandArm(Arm):
         return command
 
     @model_validator(mode="after")
-    def _template_is_passed_on(self) -> Self:
-        placed = any("{chat_template}" in text for text in (*self.command, *self.env.values()))
-        if self.chat_template and not placed:
+    def _placeholders_fit(self) -> Self:
+        texts = " ".join((*self.command, *self.env.values()))
+        names_the_engine = any(each in texts for each in _ENGINE_PLACEHOLDERS)
+        if self.engine and not names_the_engine:
+            raise ValueError("has an engine that its server would never find. Put {engine_url} in its command or env")
+        if names_the_engine and not self.engine:
+            raise ValueError('names an engine in its command, but has none. Add engine = "vllm"')
+        if self.chat_template and not self.engine and "{chat_template}" not in texts:
             raise ValueError("has a chat_template that its server would never get. Put {chat_template} in its command")
         return self
+
+    @property
+    def gpus_needed(self) -> int:
+        if self.engine in ENGINES:
+            return ENGINES[self.engine].gpus_needed(self.keys_for(SglangArm))
+        return super().gpus_needed
+
+    def keys_for(self, table: type[Arm]) -> Any:
+        """The keys for the engine behind the command. The variables that hold placeholders are the command's alone."""
+        given = {key: getattr(self, key) for key in self.model_fields_set & table.model_fields.keys()}
+        given["env"] = {name: value for name, value in self.env.items() if not _PLACEHOLDER.search(value)}
+        return table.model_construct(**given)
 
 
 class Command(Kind[CommandArm]):
@@ -40,23 +75,60 @@ class Command(Kind[CommandArm]):
     keys = CommandArm
     spans_nodes = True
 
+    def for_arm(self, arm: CommandArm) -> Kind[Any]:
+        if arm.engine is None:
+            return self
+        return BeforeTheScriptedModel() if arm.engine == "scripted" else BeforeAnEngine()
+
     def launch(self, arm: CommandArm, place: Place) -> Launch:
-        port, node = place.new_port(), place.node
-        values = {"port": str(port), "model": arm.model, "gpus": ",".join(place.gpus), "tp": str(arm.tp)}
-        values |= {"device": arm.device, "chat_template": str(arm.chat_template or "")}
-        values |= {"nodes": str(arm.nodes), "node_rank": str(node.rank), "node_addr": node.address}
-        values |= {"head_addr": node.head_address, "head_port": str(node.head_port or place.new_port())}
+        return _launch(arm, place, {}, is_gateway=not place.gpus and arm.device != "cpu" and arm.nodes == 1)
 
-        def fill(text: str) -> str:
-            # Not str.format: arguments often hold JSON.
-            return re.sub(r"(?<!\$)\{(\w+)\}", lambda found: values.get(found[1], found[0]), text)
 
-        step = Step(
-            name="command",
-            argv=tuple(map(fill, arm.command)),
-            port=port,
-            env={name: fill(value) for name, value in arm.env.items()},
-            ready_path=f"/{arm.ready_path.lstrip('/')}" if arm.ready_path else None,
-            stop_command=tuple(map(fill, arm.stop_command)),
-        )
-        return Launch(local_url(port), (step,))
+class BeforeAnEngine(Command):
+    """A command in front of vLLM's or SGLang's own HTTP server, which gets the arm's parsers."""
+
+    uses = ENGINE_KEYS
+    loads_weights = True
+
+    def launch(self, arm: CommandArm, place: Place) -> Launch:
+        return _in_front_of(ENGINES[str(arm.engine)].server(arm.keys_for(SglangArm), place), arm, place)
+
+
+class BeforeTheScriptedModel(Command):
+    """A command in front of the scripted model's faultless frontend."""
+
+    always_scripted = True
+
+    def launch(self, arm: CommandArm, place: Place) -> Launch:
+        return _in_front_of(Scripted().launch(arm.keys_for(ScriptedArm), place), arm, place)
+
+
+def _in_front_of(engine: Launch, arm: CommandArm, place: Place) -> Launch:
+    values = {"engine_url": engine.url, "engine_port": str(engine.steps[-1].port)}
+    own = _launch(arm, place, values, is_gateway=True)
+    return dataclasses.replace(own, steps=(*engine.steps, *own.steps), dropped=engine.dropped)
+
+
+def _launch(arm: CommandArm, place: Place, more: Mapping[str, str], *, is_gateway: bool) -> Launch:
+    port, node = place.new_port(), place.node
+    values = {"port": str(port), "model": arm.model, "gpus": ",".join(place.gpus), "tp": str(arm.tp), **more}
+    values |= {"device": arm.device, "chat_template": str(arm.chat_template or "")}
+    values |= {"nodes": str(arm.nodes), "node_rank": str(node.rank), "node_addr": node.address}
+    values |= {"head_addr": node.head_address, "head_port": str(node.head_port or place.new_port())}
+    values["spare_port"] = str(place.new_port())
+
+    def fill(text: str) -> str:
+        # Not str.format: arguments often hold JSON.
+        return _PLACEHOLDER.sub(lambda found: values.get(found[1], found[0]), text)
+
+    harmony = harmony_vocabulary.from_anywhere(place) if Path(arm.command[0]).name == "smg" else {}
+    step = Step(
+        name="command",
+        argv=tuple(map(fill, arm.command)),
+        port=port,
+        env=harmony | {name: fill(value) for name, value in arm.env.items()},
+        ready_path=f"/{arm.ready_path.lstrip('/')}" if arm.ready_path else None,
+        stop_command=tuple(map(fill, arm.stop_command)),
+        is_gateway=is_gateway,
+    )
+    return Launch(local_url(port), (step,))

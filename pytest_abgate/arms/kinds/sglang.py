@@ -19,3 +19,6 @@ class Sglang(Kind[SglangArm]):
 
     def cannot_record(self, arm: SglangArm) -> str | None:
         return None
+
+    def cannot_play_back(self, arm: SglangArm) -> str | None:
+        return None

@@ -3,18 +3,19 @@
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Literal, Self
+from typing import Literal
 
-from pydantic import Field, model_validator
+from pydantic import Field
 
 from pytest_abgate.arms import harmony_vocabulary
 from pytest_abgate.arms.engines import ENGINES
+from pytest_abgate.arms.engines.choice import AnyEngineArm
 from pytest_abgate.arms.engines.engine import ENGINE_KEYS
-from pytest_abgate.arms.engines.sglang import SglangArm
 from pytest_abgate.arms.flags import flag
 from pytest_abgate.arms.kind import Kind, Launch, Place, Step, grpc_url, local_url, own_program
 from pytest_abgate.arms.scripting import builtin_worker, has_builtin_worker
 from pytest_abgate.arms.tickets import through_mailbox
+from pytest_abgate.host import programs
 from pytest_abgate.host.ports import LOOPBACK
 from pytest_abgate.host.programs import Installed
 from pytest_abgate.legs import values as v
@@ -22,23 +23,12 @@ from pytest_abgate.legs import values as v
 _PARSER_FLAGS = {"tool_parser": "--tool-call-parser", "reasoning_parser": "--reasoning-parser"}
 
 
-class SmgArm(SglangArm):
-    """The keys of an `smg` arm. They include SGLang's, because its `engine` may be SGLang."""
+class SmgArm(AnyEngineArm):
+    """The keys of an `smg` arm."""
 
-    engine: Literal["vllm", "sglang"] = "vllm"
     gateway_args: v.Arguments = ()
     gateway_command: v.Arguments = Field(("smg", "launch"), min_length=1)
-    scripted_worker: Literal["auto", "vllm", "builtin"] = "auto"
-
-    @model_validator(mode="after")
-    def _keys_fit_the_engine(self) -> Self:
-        if self.engine == "vllm" and (self.ep > 1 or self.dp_attention):
-            raise ValueError('has ep or dp_attention, which are SGLang\'s. Add engine = "sglang", or use engine_args')
-        return self
-
-    @property
-    def gpus_needed(self) -> int:
-        return ENGINES[self.engine].gpus_needed(self)
+    scripted_worker: Literal["auto", "vllm", "sglang", "builtin"] = "auto"
 
 
 class Smg(Kind[SmgArm]):
@@ -69,7 +59,7 @@ class Smg(Kind[SmgArm]):
         # SMG answers /health before it has a worker. It notices a late worker only after 30 s, so it starts second.
         package = "smg" if Path(command[0]).name == "smg" else None
         environment = harmony_vocabulary.from_anywhere(place) | arm.env
-        gateway = Step("smg", argv, port, environment, ready_path="/readiness", package=package)
+        gateway = Step("smg", argv, port, environment, ready_path="/readiness", package=package, is_gateway=True)
         return Launch(local_url(port), (*worker.steps, gateway), worker.dropped, through_mailbox(place.mailbox))
 
     def cannot_record(self, arm: SmgArm) -> str | None:
@@ -88,10 +78,16 @@ class Smg(Kind[SmgArm]):
 
 def _worker(arm: SmgArm, place: Place) -> Launch:
     """Plan the worker behind SMG: the arm's engine, or the built-in worker where a scripted run allows that."""
-    builtin = arm.scripted_worker == "builtin" or (arm.scripted_worker == "auto" and place.frontend_only)
-    if place.playback or (place.scripted and builtin):
+    if place.playback or (place.scripted and _takes_the_builtin_worker(arm, place)):
         return builtin_worker(arm, place)
     return ENGINES[arm.engine].grpc_worker(arm, place)
+
+
+def _takes_the_builtin_worker(arm: SmgArm, place: Place) -> bool:
+    if arm.scripted_worker != "auto":
+        return arm.scripted_worker == "builtin"
+    # A scripted run of a leg with SGLang behind SMG has never needed SGLang to be installed.
+    return place.frontend_only or (arm.engine == "sglang" and not programs.find("sglang", arm.venv))
 
 
 def _behind_relay(worker: Launch, port: int, mailbox: str) -> Launch:

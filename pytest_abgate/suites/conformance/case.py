@@ -109,6 +109,11 @@ class Case(Table):
         return self.open or self.cut is not None
 
     @property
+    def is_invalid(self) -> bool:
+        """Whether an arm may refuse the request."""
+        return self.status != ("200",)
+
+    @property
     def meaning(self) -> Output:
         """What the model means to say in this case, before any family's markup."""
         earlier = sum(len(message.calls) for message in read_messages(list(self.history)))

@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from typing import NamedTuple
 
 from pytest_abgate.diagnose.cross_check.prompts import date_formats, without_dates
+from pytest_abgate.diagnose.engine_inputs import TEXT_IS_MISSING
 from pytest_abgate.diagnose.protocol import PROTOCOL_VIOLATION
 from pytest_abgate.diagnose.turns import read_turn
 from pytest_abgate.records import EngineInput, Exchange, Fault, Turn
@@ -14,16 +15,18 @@ from pytest_abgate.scripted.cue import Cue
 from pytest_abgate.scripted.engine_report import EngineReport
 from pytest_abgate.scripted.family import as_json
 from pytest_abgate.suites.conformance import judge
+from pytest_abgate.suites.conformance.own_prompt import changes_from_chat
 from pytest_abgate.suites.conformance.preparation import AT_ONCE, CUE, Prepared, UnplayableError
 from pytest_abgate.suites.conformance.promises import PROMISES, Answered, fields_are_as_expected
 from pytest_abgate.tap.endpoint import Answer
 from pytest_abgate.wire import chat_requests as chat
 from pytest_abgate.wire.chat import CHAT
 from pytest_abgate.wire.json_text import loads
+from pytest_abgate.wire.protocol import Wire
 from pytest_abgate.wire.sse import decode_events
 
-Post = Callable[[str], Awaitable[tuple[int, str]]]
-"""Sends a request's body to the arm, and returns the status and the body of its answer."""
+Post = Callable[[Wire, str], Awaitable[tuple[int, str]]]
+"""Sends a request's body to the arm through an API, and returns the status and the body of its answer."""
 
 
 class Examined(NamedTuple):
@@ -36,20 +39,35 @@ class Examined(NamedTuple):
 async def examine(prepared: Prepared, post: Post, name: str, chunk: int | None) -> Examined:
     """Play a case whole, or streamed in chunks of this size. Raises `UnplayableError` if the engine cannot write it."""
     cue = prepared.cue(name, chunk)
-    exchange = await _ask(post, prepared.body(cue, streamed=chunk is not None))
-    return _examined(prepared, cue, exchange, await _recall(prepared, post, cue))
+    exchange = await _ask(post, prepared.wire, prepared.body(cue, streamed=chunk is not None))
+    examined = _examined(prepared, cue, exchange, await _recall(prepared, post, cue))
+    return examined if prepared.wire is CHAT else await _against_chat(examined, prepared, post, cue)
+
+
+async def _against_chat(examined: Examined, prepared: Prepared, post: Post, cue: Cue) -> Examined:
+    """Hold the prompt of another API against the one that the same arm makes of Chat Completions."""
+    turn, engine = examined.turn, examined.turn.engine
+    if engine is None or prepared.case.is_invalid or any(fault.kind == TEXT_IS_MISSING for fault in turn.faults):
+        return examined
+    twin = dataclasses.replace(prepared, wire=CHAT)
+    await post(CHAT, twin.body(cue, streamed=False))
+    through_chat = _input(twin, cue, await _report_on(twin, post, cue))
+    changes = changes_from_chat(prepared, through_chat, engine) if through_chat else ()
+    return examined._replace(turn=turn.model_copy(update={"faults": (*turn.faults, *changes)}))
 
 
 async def examine_every_cut(prepared: Prepared, post: Post, name: str) -> Examined:
     """Stream a case in two chunks, cut at each place in turn. Return the first that fails, with all the faults."""
     cue = prepared.cue(name, AT_ONCE, first_chunk=1)
-    exchange = await _ask(post, prepared.body(cue, streamed=True))
+    exchange = await _ask(post, prepared.wire, prepared.body(cue, streamed=True))
     report = await _recall(prepared, post, cue)
     results = [_examined(prepared, cue, exchange, report)]
     # The other cuts have other cues, and so their prompts have other lengths.
     uncounted = dataclasses.replace(report, prompt_tokens=None) if report else None
     for place in range(2, report.output_tokens if report else len(prepared.model.encode(prepared.written))):
-        other = await _ask(post, prepared.body(prepared.cue(name, AT_ONCE, first_chunk=place), streamed=True))
+        other = await _ask(
+            post, prepared.wire, prepared.body(prepared.cue(name, AT_ONCE, first_chunk=place), streamed=True)
+        )
         results.append(_examined(prepared, cue, other, uncounted))
     failed = [(place, each) for place, each in enumerate(results, start=1) if each.turn.faults]
     if not failed:
@@ -60,16 +78,20 @@ async def examine_every_cut(prepared: Prepared, post: Post, name: str) -> Examin
     return Examined(turn.model_copy(update={"faults": faults}), evidence | {"fails when cut after token": places})
 
 
-async def _ask(post: Post, body: str) -> Exchange:
-    status, response = await post(body)
+async def _ask(post: Post, wire: Wire, body: str) -> Exchange:
+    status, response = await post(wire, body)
     error = Answer(status, response.encode()).error
-    return Exchange(party="agent", request=body, status=status, response=response, error=error)
+    return Exchange(party="agent", wire=wire.name, request=body, status=status, response=response, error=error)
+
+
+async def _report_on(prepared: Prepared, post: Post, cue: Cue) -> EngineReport | None:
+    question = chat.message("user", str(Cue(cue.id, recall=True, chunk=AT_ONCE)))
+    _, response = await post(CHAT, json.dumps(chat.request(prepared.request.get("model", ""), [question])))
+    return EngineReport.found_in(response)
 
 
 async def _recall(prepared: Prepared, post: Post, cue: Cue) -> EngineReport | None:
-    question = chat.message("user", str(Cue(cue.id, recall=True, chunk=AT_ONCE)))
-    _, response = await post(json.dumps(chat.request(prepared.request.get("model", ""), [question])))
-    report = EngineReport.found_in(response)
+    report = await _report_on(prepared, post, cue)
     if report and report.obstacle:
         raise UnplayableError(report.obstacle)
     return report
@@ -78,8 +100,8 @@ async def _recall(prepared: Prepared, post: Post, cue: Cue) -> EngineReport | No
 def _examined(prepared: Prepared, cue: Cue, exchange: Exchange, report: EngineReport | None) -> Examined:
     case, streamed = prepared.case, bool(loads(exchange.request).get("stream"))
     turn = read_turn(exchange)
-    document = CHAT.document(exchange.response, streamed=streamed and exchange.status == 200)
-    answered = Answered(prepared, document, CHAT.replies_in(document), report)
+    document = prepared.wire.document(exchange.response, streamed=streamed and exchange.status == 200)
+    answered = Answered(prepared, document, prepared.wire.replies_in(document), report)
     faults = list(_status_faults(prepared, exchange, turn))
     if turn.reply and not faults:
         faults += _reply_faults(answered, exchange)
@@ -94,24 +116,25 @@ def _examined(prepared: Prepared, cue: Cue, exchange: Exchange, report: EngineRe
 def _status_faults(prepared: Prepared, exchange: Exchange, turn: Turn) -> Iterator[Fault]:
     status, is_valid = exchange.status or 0, prepared.case.allows(200)
     if status == 200 and not turn.reply:
-        is_event = CHAT.stream_error(exchange.response)
+        is_event = prepared.wire.stream_error(exchange.response)
         kind = "a stream has an error event" if is_event else "the answer holds no completion"
         yield Fault(name="http_error", kind=kind, detail=turn.error or kind)
     elif status == 200 and not is_valid:
         kind = "an invalid request was accepted"
         yield Fault(name=PROTOCOL_VIOLATION.name, kind=kind, detail=f"{kind}: {as_json(prepared.case.request)[:160]}")
     elif not prepared.case.allows(status):
-        kind = f"{'a valid' if prepared.case.status == ('200',) else 'an invalid'} request got the status {status}"
+        kind = f"{'an invalid' if prepared.case.is_invalid else 'a valid'} request got the status {status}"
         yield Fault(name="http_error", kind=kind, detail=exchange.error or kind)
 
 
 def _reply_faults(answered: Answered, exchange: Exchange) -> Iterator[Fault]:
     prepared = answered.prepared
+    owes_reasoning = prepared.wire.owes_reasoning(loads(exchange.request))
     for reply in answered.replies:
-        yield from judge.faults(prepared.read, reply, prepared.case, answered.meant)
+        yield from judge.faults(prepared.read, reply, prepared.case, answered.meant, owes_reasoning=owes_reasoning)
     for promise in PROMISES:
         yield from promise(answered)
-    for breach in CHAT.breaches(exchange.request, exchange.response, thorough=True):
+    for breach in prepared.wire.breaches(exchange.request, exchange.response, thorough=True):
         yield Fault(name=PROTOCOL_VIOLATION.name, kind=breach.kind, detail=breach.detail)
 
 
@@ -157,7 +180,7 @@ def _without_envelope(data: str) -> str:
 
 def _expected(answered: Answered) -> str:
     case, meant = answered.prepared.case, answered.meant
-    if case.status != ("200",):
+    if case.is_invalid:
         return f"the status {' or '.join(case.status)}"
     if case.cut:
         return "finish_reason length; beyond that, no one answer is right"

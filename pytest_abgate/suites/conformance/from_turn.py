@@ -5,10 +5,12 @@ from collections.abc import Iterable
 from typing import Any
 
 from pytest_abgate.diagnose.cross_check.turn import TurnCheck
+from pytest_abgate.errors import InputError
 from pytest_abgate.records import Reply
 from pytest_abgate.scripted.cue import MARK
 from pytest_abgate.suites.conformance.case import Case
 from pytest_abgate.wire import chat_requests as chat
+from pytest_abgate.wire.chat import CHAT
 from pytest_abgate.wire.json_text import arguments_of
 
 
@@ -19,6 +21,8 @@ def _as_text(value: Any) -> str:
 
 def case_table(name: str, turn: TurnCheck, expected: Reply | None) -> dict[str, Any]:
     """Make the case in which the model writes this turn's output. With no `expected` reply, the case is open."""
+    if turn.exchange.wire != CHAT.name:
+        raise InputError(f"this turn spoke the {turn.exchange.wire} API, and a case is written for Chat Completions.")
     ids = turn.recorded.output
     # The scripted model adds the end token of its own vocabulary.
     output = turn.decoder.decode(ids[:-1] if ids and ids[-1] in turn.decoder.end_ids else ids)

@@ -45,7 +45,7 @@ def _call_faults(request: Request, reply: Reply, meant: Output) -> Iterator[Faul
                     yield _fault("altered_value", describe_change(wrote.arguments[key], arguments[key]), detail)
 
 
-def _text_faults(request: Request, reply: Reply, meant: Output) -> Iterator[Fault]:
+def _text_faults(request: Request, reply: Reply, meant: Output, *, owes_reasoning: bool) -> Iterator[Fault]:
     text, reasoning = (meant.text + meant.after).strip(), meant.reasoning.strip()
     content = f"the content is {checks.excerpt(reply.content)}"
     if stop := next((each for each in request.stop if each in reply.content or each in reply.reasoning), None):
@@ -63,6 +63,8 @@ def _text_faults(request: Request, reply: Reply, meant: Output) -> Iterator[Faul
             yield _fault("empty_reply", "the text was dropped", seen)
         else:
             yield _changed("content", text, reply.content)
+    elif not reply.reasoning and not owes_reasoning:
+        return
     elif meant.between:
         # Nothing says what goes between the two pieces.
         if "".join(reply.reasoning.split()) != "".join((reasoning + meant.between).split()):
@@ -102,7 +104,9 @@ def _form_faults(request: Request, reply: Reply) -> Iterator[Fault]:
         yield _fault("bad_call_id", "a call's id is missing or repeated", seen)
 
 
-def faults(request: Request, reply: Reply, case: Case, meant: Output | None = None) -> tuple[Fault, ...]:
+def faults(
+    request: Request, reply: Reply, case: Case, meant: Output | None = None, *, owes_reasoning: bool = True
+) -> tuple[Fault, ...]:
     """Name each kind of defect in the reply's calls, its text and its form.
 
     A call that is lost also shows in the text and in the finish reason, so then only the loss is named. `meant` is
@@ -115,7 +119,7 @@ def faults(request: Request, reply: Reply, case: Case, meant: Output | None = No
     meant = meant or case.meaning
     found = list(_call_faults(request, reply, meant))
     if len(reply.calls) == len(meant.calls):
-        found += [*_text_faults(request, reply, meant), *_form_faults(request, reply)]
+        found += [*_text_faults(request, reply, meant, owes_reasoning=owes_reasoning), *_form_faults(request, reply)]
     return first_of_each_kind(found)
 
 

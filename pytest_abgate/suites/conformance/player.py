@@ -1,5 +1,6 @@
 """Plays one case on one arm, through the tap."""
 
+import dataclasses
 import functools
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
@@ -14,13 +15,16 @@ from pytest_abgate.suites.conformance.preparation import Prepared, UnplayableErr
 from pytest_abgate.suites.endings import EpisodeResult, HarnessFailed, Scored, Skipped
 from pytest_abgate.suites.protocol import EpisodeRequest, PlayerContext
 from pytest_abgate.suites.tau2.install import locate
+from pytest_abgate.wire import WIRES
 from pytest_abgate.wire.chat import CHAT
 from pytest_abgate.wire.json_text import Json
+from pytest_abgate.wire.protocol import InexpressibleError, Wire
 
 if TYPE_CHECKING:
     import aiohttp
 
 EVERY_CUT: Literal["cuts"] = "cuts"
+_NOT_SERVED = (404, 405, 501)
 
 
 class Test(NamedTuple):
@@ -29,6 +33,7 @@ class Test(NamedTuple):
     case: Case
     chunk: int | Literal["cuts"] | None
     """The number of tokens in each streamed chunk, or None for a whole reply."""
+    api: str = CHAT.name
 
 
 class EpisodeEndedError(Exception):
@@ -49,6 +54,7 @@ class CasePlayer:
         self._leg = leg
         self._context = context
         self._tools: dict[str, tau2_cases.Tools] = {}
+        self._served = {CHAT.name: True}
         self._session: aiohttp.ClientSession | None = None
 
     async def start(self) -> None:
@@ -65,17 +71,33 @@ class CasePlayer:
         """Play a case. If it fails, play it once more, to tell a defect from a flaky reply."""
         try:
             prepared = prepare(episode.task.data.case, self._model, episode.models["agent"], await self._offer(episode))
+            # The scripted arm has no frontend to test, and is faultless in any API.
+            if self._leg.arm(self._context.role).kind != "scripted":
+                prepared = dataclasses.replace(prepared, wire=WIRES[episode.task.data.api])
+            if not await self._serves(prepared.wire, episode):
+                return Skipped(f"/v1/{prepared.wire.path} is not served", turns=(), for_both_arms=True)
             first = await self._examine(prepared, episode)
             if not first.turn.faults:
                 return Scored(1.0, turns=(first.turn,), evidence=first.evidence)
             second = await self._examine(prepared, episode)
         except UnplayableError as error:
             return Skipped(str(error), turns=())
+        except InexpressibleError as error:
+            return Skipped(f"its API cannot express {error}", turns=(), for_both_arms=True)
         except EpisodeEndedError as error:
             return HarnessFailed(str(error))
         if second.turn.faults:
             return Scored(0.0, turns=(first.turn,), evidence=first.evidence)
         return Scored(1.0, turns=(second.turn,), evidence=first.evidence, flaky=first.turn.faults[0])
+
+    async def _serves(self, wire: Wire, episode: EpisodeRequest) -> bool:
+        """Whether the arm has an API at all. A plain request tells that from a refusal of the case."""
+        if wire.name not in self._served:
+            status, _ = await self._post(
+                episode, wire, wire.probes(episode.models["agent"], limit_tokens=True)[0].decode()
+            )
+            self._served[wire.name] = status not in _NOT_SERVED
+        return self._served[wire.name]
 
     async def _examine(self, prepared: Prepared, episode: EpisodeRequest) -> Examined:
         post, chunk = functools.partial(self._post, episode), episode.task.data.chunk
@@ -92,9 +114,9 @@ class CasePlayer:
             self._tools = await tau2_cases.tools(install, tau2_cases.DOMAINS, context.environment, context.log)
         return tau2_cases.offered(self._tools[domain], episode.task.data.case)
 
-    async def _post(self, episode: EpisodeRequest, body: str) -> tuple[int, str]:
+    async def _post(self, episode: EpisodeRequest, wire: Wire, body: str) -> tuple[int, str]:
         assert self._session is not None
-        url = f"{episode.urls['agent']}/{CHAT.path}"
+        url = f"{episode.urls['agent']}/{wire.path}"
         async with self._session.post(url, data=body, headers={"Content-Type": "application/json"}) as response:
             text = (await response.read()).decode(errors="replace")
         if response.status != 200 and '"abgate_tap"' in text:

@@ -14,6 +14,7 @@ from pytest_abgate.suites.conformance.case import Case
 from pytest_abgate.wire import chat_requests as chat
 from pytest_abgate.wire.chat import CHAT
 from pytest_abgate.wire.json_text import Json
+from pytest_abgate.wire.protocol import InexpressibleError, Wire
 
 CUE = "[cue]"
 """What stands for the cue in a prompt, so that a difference reads the same in every test that it shows in."""
@@ -39,6 +40,8 @@ class Prepared:
     """The prompt that the chat template makes of the request, or None if the model has no template."""
     meaning: Output
     stops: Sequence[str]
+    wire: Wire = CHAT
+    """The API through which the case is asked. `request` is in the words of Chat Completions all the same."""
 
     @property
     def forces_a_call(self) -> bool:
@@ -55,22 +58,34 @@ class Prepared:
         return Cue(name, output=self.meaning, chunk=size, first_chunk=first_chunk, bare_json=self.forces_a_call)
 
     def body(self, cue: Cue, *, streamed: bool) -> str:
-        placeholder = json.dumps(chat.message("user", CUE))
-        body = json.dumps(self.request).replace(placeholder, json.dumps(chat.message("user", str(cue))), 1)
+        body = json.dumps(self.wire.from_chat(self.request)).replace(json.dumps(CUE), json.dumps(str(cue)), 1)
         if not streamed:
             return body
-        return json.dumps(json.loads(CHAT.streamed(body)) | _own_stream_options(self.request))
+        return json.dumps(json.loads(self.wire.streamed(body)) | _own_stream_options(self.request))
 
 
 def _own_stream_options(request: Json) -> Json:
     return {"stream_options": request["stream_options"]} if "stream_options" in request else {}
 
 
-def prepare(case: Case, model: Model, served_as: str, tools: Sequence[Json] | None = None) -> Prepared:
-    """Prepare a case, or raise `UnplayableError`. `tools` take the place of the case's own."""
+def _request(case: Case, served_as: str, tools: Sequence[Json] | None = None) -> Json:
     tools = [chat.tool(each.model_dump()) for each in case.tools] if tools is None else tools
     messages = [*(_SYSTEM if case.opening is None else case.opening), chat.message("user", CUE), *case.history]
-    request: Json = chat.request(served_as, messages, tools, temperature=0) | case.request
+    return chat.request(served_as, messages, tools, temperature=0) | case.request
+
+
+def can_express(wire: Wire, case: Case) -> bool:
+    """Whether an API can ask what a case asks. A case's `fields` are paths in a reply of Chat Completions."""
+    try:
+        wire.from_chat(_request(case, "any"))
+    except InexpressibleError:
+        return False
+    return not case.fields
+
+
+def prepare(case: Case, model: Model, served_as: str, tools: Sequence[Json] | None = None) -> Prepared:
+    """Prepare a case, or raise `UnplayableError`. `tools` take the place of the case's own."""
+    request = _request(case, served_as, tools)
     stop_tokens = [each for each in request.get("stop_token_ids") or () if isinstance(each, str)]
     if stop_tokens:
         request["stop_token_ids"] = [_token_id(each, model) for each in request["stop_token_ids"]]
@@ -107,7 +122,7 @@ def _prompt(case: Case, request: Json, model: Model) -> str | None:
     try:
         return template.render(model.card, request)
     except (TemplateError, ValueError, LookupError, TypeError, AttributeError) as error:
-        if case.status != ("200",):
+        if case.is_invalid:
             return None
         raise UnplayableError(f"the chat template refuses this request: {error}") from None
 

@@ -99,9 +99,27 @@ def _usage_is_true(answered: Answered) -> Iterator[Fault]:
     choices = len(answered.replies)
     total = min(report.output_tokens, prepared.read.max_tokens or report.output_tokens) * choices
     # A frontend may leave the end token out, and a stop string leaves open how far the engine got.
-    if reply.completion_tokens and not prepared.stops and not total - choices <= reply.completion_tokens <= total:
+    # Some frontends also give the engine a slightly lower limit than the request has.
+    least = 0 if prepared.case.cut else total - choices
+    if reply.completion_tokens and not prepared.stops and not least <= reply.completion_tokens <= total:
         detail = f"usage has {reply.completion_tokens} completion tokens, and the engine wrote {total}"
         yield Fault(name="protocol_violation", kind="usage miscounts the completion", detail=detail)
+
+
+def _layout_is_true(answered: Answered) -> Iterator[Fault]:
+    """Check what only some APIs say of a reply: the order of its parts, what stopped it, and which calls are whole."""
+    prepared, meaning = answered.prepared, answered.prepared.meaning
+    layout, after = prepared.wire.layout_of(answered.document), meaning.after.strip()
+    if after and after not in meaning.text and after in (layout.text_before_calls or ""):
+        kind = "text that followed a call comes before it"
+        yield Fault(name="altered_value", kind=kind, detail=f"{kind}: {excerpt(layout.text_before_calls or '')}")
+    is_stopped = bool(prepared.read.stop) and answered.meant.text != meaning.text
+    if layout.names_a_stop_string is False and is_stopped:
+        kind = "a stop string is not given as the reason"
+        yield Fault(name="finish_mismatch", kind=kind, detail=f"{kind}: {prepared.read.stop[0]} ended the output")
+    if prepared.case.cut == "call" and (layout.finished_calls or 0) >= len(meaning.calls):
+        kind = "a call that the limit cut is marked as complete"
+        yield Fault(name="finish_mismatch", kind=kind, detail=f"{kind}: {answered.replies[0].calls[-1].arguments}")
 
 
 def fields_are_as_expected(fields: Json, document: Json) -> Iterator[Fault]:
@@ -130,4 +148,5 @@ PROMISES: tuple[Callable[[Answered], Iterator[Fault]], ...] = (
     _choices_are_counted,
     _tokens_have_logprobs,
     _usage_is_true,
+    _layout_is_true,
 )

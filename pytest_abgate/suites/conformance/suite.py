@@ -3,7 +3,7 @@
 import fnmatch
 import hashlib
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from pydantic import field_validator, model_validator
@@ -19,10 +19,14 @@ from pytest_abgate.suites.conformance.builtin import BUILT_IN, GIVE_WAY
 from pytest_abgate.suites.conformance.case import Case
 from pytest_abgate.suites.conformance.case_file import known_for, read_cases
 from pytest_abgate.suites.conformance.player import EVERY_CUT, CasePlayer, Test
+from pytest_abgate.suites.conformance.preparation import can_express
 from pytest_abgate.suites.protocol import Catalog, Player, PlayerContext, Suite, Task
 from pytest_abgate.suites.tau2.install import locate
+from pytest_abgate.wire import WIRES
+from pytest_abgate.wire.chat import CHAT
 
 CUSTOM = "custom"
+_USUAL_CHUNK = 5
 GROUPS = (*BUILT_IN, *tau2_cases.DOMAINS, CUSTOM)
 
 
@@ -30,6 +34,16 @@ class ConformanceLeg(Leg):
     """A leg of the conformance suite, whose domains are the groups of cases."""
 
     domains: v.Words = GROUPS
+    apis: v.Words = (CHAT.name,)
+
+    @field_validator("apis")
+    @classmethod
+    def _are_known(cls, apis: tuple[str, ...]) -> tuple[str, ...]:
+        if not apis:
+            raise ValueError(f"is empty. List some of {', '.join(WIRES)}")
+        if unknown := next((api for api in apis if api not in WIRES), None):
+            raise ValueError(f'has "{unknown}", which is unknown. {suggest(unknown, WIRES)}'.rstrip("."))
+        return tuple(dict.fromkeys(apis))
 
     @field_validator("domains")
     @classmethod
@@ -74,9 +88,12 @@ class Conformance(Suite[ConformanceLeg]):
         if twice := next((case.name for case in own.case if names[case.name] > 1), None):
             raise InputError(f'{leg.cases}: there is already a case named "{twice}". Rename yours.')
 
-        every = {group: _tasks(group, cases, family) for group, cases in groups.items()}
+        every = {group: _tasks(group, cases, family, leg.apis) for group, cases in groups.items()}
         tasks = {group: every[group] for group in leg.domains if every.get(group)}
         all_tasks = [task for each in every.values() for task in each]
+        in_chat = [task for task in all_tasks if task.data.api == CHAT.name]
+        if twice := next((name for name, count in Counter(task.id for task in all_tasks).items() if count > 1), None):
+            raise InputError(f'{leg.cases}: two tests would be named "{twice}". Rename your case.')
         return Catalog(
             harness=Harness(name="conformance", version=family.name, fingerprint="1"),
             tasks=tasks,
@@ -87,7 +104,9 @@ class Conformance(Suite[ConformanceLeg]):
             notices=notices,
             cases=Cases(
                 open=tuple(task.id for each in tasks.values() for task in each if task.data.case.is_open),
-                with_prompts=tuple(task.id for task in all_tasks if task.data.case.status == ("200",)),
+                with_prompts=tuple(task.id for task in in_chat if not task.data.case.is_invalid),
+                in_other_apis=tuple(task.id for task in all_tasks if task.data.api != CHAT.name),
+                plainest="one-call-whole" if CHAT.name in leg.apis else f"{leg.apis[0]}-one-call-whole",
                 known=tuple(
                     KnownFailure(pattern=pattern, cases=_matching(pattern, all_tasks), fault=each.fault, kind=each.kind)
                     for each in known_for(own, family.name)
@@ -108,14 +127,21 @@ def _giving_way(groups: dict[str, list[Case]], taken: Collection[str]) -> dict[s
     }
 
 
-def _tasks(group: str, cases: list[Case], family: Family) -> list[Task]:
-    tasks = []
-    for case in (each for each in cases if not each.families or family.name in each.families):
-        tests = {"whole": Test(case, None)} | {f"stream{size}": Test(case, size) for size in case.chunks}
+def _tasks(group: str, cases: list[Case], family: Family, apis: Sequence[str]) -> list[Task]:
+    for_the_family = [case for case in cases if not case.families or family.name in case.families]
+    return [Task(group, name, data=test) for api in apis for case in for_the_family for name, test in _tests(case, api)]
+
+
+def _tests(case: Case, api: str) -> Iterator[tuple[str, Test]]:
+    """Yield a case's tests in one API, with their names. Only chat has a test for each chunking."""
+    if api == CHAT.name:
+        yield f"{case.name}-whole", Test(case, None)
+        yield from ((f"{case.name}-stream{size}", Test(case, size)) for size in case.chunks)
         if case.every_cut:
-            tests[EVERY_CUT] = Test(case, EVERY_CUT)
-        tasks += [Task(group, f"{case.name}-{mode}", data=test) for mode, test in tests.items()]
-    return tasks
+            yield f"{case.name}-{EVERY_CUT}", Test(case, EVERY_CUT)
+    elif can_express(WIRES[api], case):
+        yield f"{api}-{case.name}-whole", Test(case, None, api)
+        yield f"{api}-{case.name}-stream{_USUAL_CHUNK}", Test(case, _USUAL_CHUNK, api)
 
 
 def _matching(pattern: str | None, tasks: list[Task]) -> tuple[str, ...]:
