@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 UV := .envs/uv/bin/uv
-HEAVY := $(foreach name,vllm gym lm-eval sglang dynamo actionlint smg-1.12 templates,.envs/$(name)/.installed)
+HEAVY := $(foreach name,vllm gym lm-eval sglang dynamo bfcl actionlint smg-1.12 templates,.envs/$(name)/.installed)
 CONDA := $(firstword $(shell command -v micromamba; command -v mamba; command -v conda; true))
 FROM_CONDA_FORGE = $(CONDA) create -q -y --override-channels -c conda-forge -p
 COMPILE := $(UV) pip compile -q --no-header --no-annotate --python-version
@@ -24,8 +24,8 @@ test: .venv/.installed
 test-real: .venv/.installed $(HEAVY)
 	$(BIN)/pytest -m "heavy or slow" -n 2 --maxschedchunk 1 $(ARGS)
 
-bench: .venv/.installed $(foreach name,gym vllm templates,.envs/$(name)/.installed)
-	for name in $(or $(ONLY),slots cpu tap recording cross_check rerun scale largest gym markups); do $(BIN)/python -m benchmarks.$$name || exit; done
+bench: .venv/.installed $(foreach name,gym vllm bfcl templates,.envs/$(name)/.installed)
+	for name in $(or $(ONLY),slots cpu tap recording cross_check rerun scale largest gym markups gym_domains bfcl bfcl_calibration); do $(BIN)/python -m benchmarks.$$name || exit; done
 
 stacks: .venv/.installed $(foreach name,vllm sglang dynamo litellm,.envs/$(name)/.installed)
 	$(BIN)/python -m benchmarks.stacks
@@ -42,6 +42,7 @@ pins: $(UV)
 	$(COMPILE) 3.11 requirements/lm-eval.in -o requirements/lm-eval.txt
 	$(COMPILE) 3.11 requirements/sglang.in -c requirements/vllm.txt -o requirements/sglang.txt
 	$(COMPILE) 3.11 requirements/litellm.in -o requirements/litellm.txt
+	$(COMPILE) 3.11 requirements/bfcl.in -o requirements/bfcl.txt
 	$(COMPILE) 3.11 requirements/dynamo.in -o requirements/dynamo.txt
 	$(COMPILE) 3.11 requirements/smg-1.12.in -o requirements/smg-1.12.txt
 	$(COMPILE) 3.11 --no-deps requirements/templates.in -o requirements/templates.txt
@@ -83,6 +84,12 @@ $(UV):
 	$(UV) venv -q --allow-existing --python .envs/uv/bin/python $(@D)
 	$(UV) pip sync -q --python $(@D) $<
 	$(UV) pip install -q --python $(@D) --no-deps ai-dynamo==1.6.1 ai-dynamo-runtime==1.6.1
+	touch $@
+
+.envs/bfcl/.installed: requirements/bfcl.txt | $(UV)
+	$(UV) venv -q --allow-existing --python .envs/uv/bin/python $(@D)
+	$(UV) pip sync -q --compile-bytecode --python $(@D) $<
+	$(UV) pip install -q --compile-bytecode --python $(@D) --no-deps bfcl-eval==2026.3.23
 	touch $@
 
 .envs/actionlint/.installed:

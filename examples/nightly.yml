@@ -1,18 +1,21 @@
 # Copy this to .github/workflows/ in the repository that holds your gateway and legs.toml, and change what is marked.
 #
 # Each GPU runner has, in the environment that ABGATE_VENV names: pytest-abgate[grpc] and vllm[grpc], after
-# `vllm download-kernels`. It has τ²-bench in the one that TAU2_VENV names.
+# `vllm download-kernels`. It has τ²-bench in the one that TAU2_VENV names, and bfcl-eval in that of BFCL_VENV.
 # A leg's `runner` is the label of its machines.
 name: abgate
 
 on:
   schedule:
-    - cron: "17 7 * * 2,4,6"
+    - cron: "17 7 * * 2,4,6" # τ²-bench
+    - cron: "17 7 * * 1,3,5" # BFCL, on the same legs
   pull_request:
   workflow_dispatch:
     inputs:
       leg:
         description: "Legs, with commas between them (default: all that have a runner)"
+      suite:
+        description: "bfcl, in place of a leg's τ²-bench"
       model:
         description: Model id or folder
       domains:
@@ -44,6 +47,8 @@ env:
   ABGATE_SOURCE: git+https://github.com/CHANGE/pytest-abgate
   ABGATE_VENV: /opt/abgate # CHANGE
   TAU2_VENV: /opt/tau2 # CHANGE
+  BFCL_VENV: /opt/bfcl # CHANGE
+  SUITE: ${{ github.event.schedule == '17 7 * * 1,3,5' && 'bfcl' || inputs.suite }}
 
 jobs:
   wheel:
@@ -187,7 +192,8 @@ jobs:
           HF_TOKEN: ${{ secrets.HF_TOKEN }}
           LEG: ${{ matrix.name }}
           OVERRIDES: |
-            harness_venv=${{ matrix.suite == 'tau2' && env.TAU2_VENV || '' }}
+            suite=${{ matrix.suite == 'tau2' && env.SUITE || '' }}
+            harness_venv=${{ matrix.suite == 'tau2' && (env.SUITE == 'bfcl' && env.BFCL_VENV || env.TAU2_VENV) || '' }}
             candidate.gateway_command=${{ matrix.kind == 'smg' && format('{0}/candidate/bin/smg', runner.temp) || '' }}
             candidate.env.PYTHONPATH=${{ matrix.kind == 'smg' && format('{0}/worker', runner.temp) || '' }}
             model=${{ inputs.model }}

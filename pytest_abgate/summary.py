@@ -267,6 +267,8 @@ class Summary(Record):
     """The reason why an arm's results are incomplete, by the arm's name."""
     per_domain: tuple[DomainSummary, ...]
     overall: Overall
+    mean_of_domains: Figures | None = None
+    """The plain mean of the domains, in a suite whose `overall` is the mean of all tasks."""
     k: int | None
     binary: bool
     """Whether every reward is 0 or 1. Otherwise pass1 is the mean reward, and passk is unknown."""

@@ -59,6 +59,7 @@ def parser() -> argparse.ArgumentParser:
     legs.add_argument("names", nargs="*", metavar="NAME")
     legs.add_argument("--github-matrix", action="store_true", help="print a GitHub Actions matrix instead")
     add("doctor", "run every check that needs no GPU time", leg=True).add_argument("name")
+    add("domains", "list what a leg's suite can run here, and what each domain lacks", leg=True).add_argument("name")
     add("up", "hold a leg's arms in the foreground, for pytest runs to attach to", leg=True).add_argument("name")
 
     show = add("show", "print one pair side by side")

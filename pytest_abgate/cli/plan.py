@@ -1,6 +1,7 @@
 """`abgate plan NAME [--from RUN]` says what drop a leg can detect, and what detecting a given drop would cost."""
 
 import argparse
+import dataclasses
 import statistics
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -48,7 +49,8 @@ def run(arguments: argparse.Namespace) -> int:
     basis = _measured(earlier) if earlier else Basis()
     costs = costs_per_pair(resolved, earlier)
     sizes = list(Counter(domain for domain, _ in resolved.tasks.by_key).values())
-    smallest = detectable_drop(sizes, this_leg.trials, this_leg.tolerance, basis.difficulty)
+    difficulty = dataclasses.replace(basis.difficulty, pooled=resolved.suite.pools_domains)
+    smallest = detectable_drop(sizes, this_leg.trials, this_leg.tolerance, difficulty)
     time, *dollars = _time_and_costs(this_leg, sizes, this_leg.trials, basis, costs)
     priced = "".join(f"; {title} {amount}" for title, amount in zip(costs, dollars, strict=True))
     say(f"{this_leg.name}: {sum(sizes)} tasks, {this_leg.trials} trial(s); about {time} after start-up{priced}.")
@@ -56,9 +58,9 @@ def run(arguments: argparse.Namespace) -> int:
     say(f"By its scores, it detects {seen} on {WANTED:.0%} of nights. Faults on the wire often show far sooner.")
     rows = [["drop", "seen now", "tasks per domain", "trials", "pairs", "time", *costs]]
     for drop in arguments.drop or _USUAL_DROPS:
-        chance = power(sizes, this_leg.trials, drop, this_leg.tolerance, basis.difficulty)
+        chance = power(sizes, this_leg.trials, drop, this_leg.tolerance, difficulty)
         row = [f"{points(drop)} points", f"{chance:.0%}"]
-        if design := size_for(drop, available, this_leg.trials, this_leg.tolerance, basis.difficulty):
+        if design := size_for(drop, available, this_leg.trials, this_leg.tolerance, difficulty):
             cap, trials = design
             needed = [min(size, cap) for size in available]
             tasks = "all" if cap == max(available) else str(cap)

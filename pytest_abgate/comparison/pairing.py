@@ -69,6 +69,7 @@ def _rules(runs: Sequence[RunArm], sides: Sequence[Saved], tolerance: float | No
     changes = {
         "trials": min(side.trials for side in sides),
         "tolerance": rules.tolerance if tolerance is None else tolerance,
+        "pools_domains": rules.pools_domains or any(side.pools_domains for side in sides),
         "known_faults": tuple({name for run in runs for name in run.manifest.rules.known_faults}),
         "added_faults": tuple(fault for run in runs for fault in run.manifest.rules.added_faults),
         # Saved results cannot be played again or replayed, so every gap counts, and no request is on record.

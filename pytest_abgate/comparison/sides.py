@@ -17,7 +17,7 @@ from pytest_abgate.store.folder import RunFolder
 from pytest_abgate.suites.protocol import Suite
 from pytest_abgate.suites.saved import Saved, SavedEpisode
 
-_KNOWN = "our runs' folders, the results of τ²-bench, τ-bench, Gym and lm-eval, and the nightly's score files"
+_KNOWN = "our runs' folders, the results of τ²-bench, τ-bench, BFCL, Gym and lm-eval, and the nightly's score files"
 
 
 @dataclass(frozen=True)

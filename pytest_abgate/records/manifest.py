@@ -147,6 +147,8 @@ class Rules(Record):
     """The seconds of its arm's time that one episode may take, as `--timeout` gave them."""
     all_zero_from: int | None = None
     """The number of tasks from which rewards of 0 throughout, on both arms, mean a broken set-up."""
+    pools_domains: bool = False
+    """Whether every task weighs the same in the verdict. Otherwise every domain does."""
     cases: Cases | None = None
     strict: bool = False
     """Whether a proven defect of the candidate fails even if the baseline has it too."""

@@ -48,6 +48,7 @@ def describe_run(
             replay_turns=leg.replay_turns if judged and paired and catalog.tapped else 0,
             episode_timeout=episode_timeout,
             all_zero_from=resolved.suite.all_zero_from,
+            pools_domains=resolved.suite.pools_domains,
             cases=catalog.cases and catalog.cases.model_copy(update={"prompts_may_differ": prompts_may_differ(leg)}),
             strict=leg.is_strict and bool(catalog.cases or not resolved.players),
             speed=catalog.rewards_are_speeds,

@@ -47,6 +47,7 @@ def summarize(results: Results) -> s.Summary:
             f"first at {damaged[0].key}. --leg-resume plays them again"
         )
     shown = sorted({name for each in counts.values() for name in each} & scoring.faults.keys())
+    other_mean = comparison.mean_of_domains
     summary = s.Summary(
         format=manifest.format,
         leg=manifest.leg,
@@ -61,6 +62,7 @@ def summarize(results: Results) -> s.Summary:
             n={role: _episodes(comparison.overall, role) if role in manifest.players else None for role in ROLES},
             tasks=comparison.overall.tasks,
         ),
+        mean_of_domains=_figures(other_mean, comparison, manifest) if other_mean else None,
         k=comparison.k,
         binary=comparison.binary,
         tolerance=rules.tolerance,

@@ -87,7 +87,7 @@ class Scoring:
 
     def compare(self, rewards: Domains) -> Comparison:
         """The figures of both arms."""
-        return score(rewards, self.rules.trials)
+        return score(rewards, self.rules.trials, pooled=self.rules.pools_domains)
 
     def verdict(self, evidence: Evidence) -> VerdictSummary:
         """The verdict on a whole run, before the candidate is held against its floors."""

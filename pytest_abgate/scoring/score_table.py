@@ -16,7 +16,10 @@ def score_table(summary: Summary, titles: Sequence[str], cells: Cells, last_cell
     groups: list[tuple[str, int | None, Figures]] = [
         (each.domain, each.n["candidate"].tasks, each) for each in summary.per_domain
     ]
-    if len(groups) > 1:
+    if len(groups) > 1 and summary.mean_of_domains:
+        groups.append(("mean of categories", summary.overall.tasks, summary.mean_of_domains))
+        groups.append(("mean of entries (decides)", summary.overall.tasks, summary.overall))
+    elif len(groups) > 1:
         groups.append(("overall", summary.overall.tasks, summary.overall))
     for name, tasks, figures in groups:
         # A score file does not say what its k is.

@@ -46,10 +46,11 @@ def answer(cue: Cue | None, turns_taken: int, settings: Settings) -> Output:
     def happens(event: str, rate: float, step: int) -> bool:
         return settings.draw(cue, step, event) < rate
 
-    if turns_taken >= len(cue.calls):
+    turns = [cue.calls] if cue.together and cue.calls else [(call,) for call in cue.calls]
+    if turns_taken >= len(turns):
         say = cue.wrong if cue.wrong and happens("wrong_action", settings.wrong_action, turns_taken) else cue.say
         return Output(reasoning="That is everything that was asked for.", text=say or "That is done.")
-    call = cue.calls[turns_taken]
+    call, *others = turns[turns_taken]
     if happens("wrong_action", settings.wrong_action, turns_taken):
         call = _mistaken(call)
     quirks = {name for name, rate in settings.quirks.items() if happens(name, rate, turns_taken)}
@@ -57,7 +58,7 @@ def answer(cue: Cue | None, turns_taken: int, settings: Settings) -> Output:
     return Output(
         reasoning=f"The next step is {call.name}.",
         text="One moment, please." if "text_before_call" in quirks and not unclosed else "",
-        calls=(call,),
+        calls=(call, *others),
         closes_think=not unclosed,
     )
 

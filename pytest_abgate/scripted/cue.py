@@ -75,6 +75,8 @@ class Cue:
     """The number of tokens in the engine's first step, where that is not `chunk`."""
     bare_json: bool = True
     """Whether a grammar may have the calls written as bare JSON, as frontends do for a forced tool choice."""
+    together: bool = False
+    """Whether to make all the calls in one turn."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.calls, tuple | list):

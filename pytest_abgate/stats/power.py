@@ -27,6 +27,8 @@ class Difficulty:
     """The correlation between two trials of one task on different arms: how much tasks differ in difficulty."""
     copies: float = 0.0
     """The share of tasks whose trials on one arm are copies of each other."""
+    pooled: bool = False
+    """Whether every task weighs the same. Otherwise every domain does."""
 
     @classmethod
     def of(cls, tasks: Sequence[TaskRewards]) -> "Difficulty | None":
@@ -50,6 +52,8 @@ def power(sizes: Sequence[int], trials: int, drop: float, tolerance: float, diff
     """
     draws, shape = np.random.default_rng(0), (_NIGHTS, sum(sizes))
     weights = np.repeat([1 / size / len(sizes) for size in sizes], sizes)
+    if difficulty.pooled:
+        weights = np.full(sum(sizes), 1 / sum(sizes))
     total = 1 / difficulty.kinship - 1
     chances = draws.beta(difficulty.mean * total, (1 - difficulty.mean) * total, shape)
     copied = draws.random(shape) < difficulty.copies

@@ -31,6 +31,9 @@ class Comparison(Record):
     binary: bool
     domains: dict[str, Scores]
     overall: Scores
+    """The figures that decide."""
+    mean_of_domains: Scores | None = None
+    """The figures in which every domain weighs the same, where `overall` weighs every task the same."""
     p: float
     """The p-value of the one-sided sign-flip test on the sum of pass^1 and pass^k."""
     all_zero: bool
@@ -49,11 +52,13 @@ class Comparison(Record):
             return scores.model_copy(update={"pass_at": pass_at})
 
         domains = {name: own(scores) for name, scores in self.domains.items()}
-        return self.model_copy(update={"domains": domains, "overall": own(self.overall)})
+        other_mean = self.mean_of_domains and own(self.mean_of_domains)
+        return self.model_copy(update={"domains": domains, "overall": own(self.overall), "mean_of_domains": other_mean})
 
 
-def score(domains: Domains, k: int) -> Comparison:
-    """Compute all the figures of a comparison from both arms' rewards."""
+def score(domains: Domains, k: int, *, pooled: bool = False) -> Comparison:
+    """Compute all the figures of a comparison from both arms' rewards. If `pooled`, every task weighs the same."""
+    deciding = {"all": [task for tasks in domains.values() for task in tasks]} if pooled else domains
     rewards = {reward for tasks in domains.values() for task in tasks for side in task for reward in side}
     binary = rewards <= {0.0, 1.0}
     top = k if binary else 1
@@ -62,8 +67,9 @@ def score(domains: Domains, k: int) -> Comparison:
         k=k,
         binary=binary,
         domains={name: _scores({name: tasks}, top, span) for name, tasks in domains.items()},
-        overall=_scores(domains, top, span),
-        p=_paired_test(domains, top),
+        overall=_scores(deciding, top, span),
+        mean_of_domains=_scores(domains, top, span) if pooled else None,
+        p=_paired_test(deciding, top),
         all_zero=rewards == {0.0},
     )
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from pytest_abgate.suites.bfcl.suite import Bfcl
 from pytest_abgate.suites.conformance.suite import Conformance
 from pytest_abgate.suites.gym.suite import Gym
 from pytest_abgate.suites.lm_eval.suite import LmEval
@@ -12,4 +13,4 @@ from pytest_abgate.suites.throughput.suite import Throughput
 
 
 def pytest_abgate_suites() -> list[Suite[Any]]:
-    return [Tau2(), Conformance(), Gym(), LmEval(), Throughput(), Recorded()]
+    return [Tau2(), Bfcl(), Conformance(), Gym(), LmEval(), Throughput(), Recorded()]

@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
 
 from pydantic import JsonValue
 
+from pytest_abgate.errors import InputError
 from pytest_abgate.legs.schema import Leg
 from pytest_abgate.records import Cases, Harness, PairKey, Party, Role
 from pytest_abgate.store.recording import Recording
@@ -59,6 +60,16 @@ class Catalog:
     """Whether model calls pass the tap. False if the harness calls the arms itself, so that no wire is recorded."""
     only_pairs: Collection[PairKey] | None = None
     """The pairs that exist, where a task may lack some of its trials."""
+
+
+class DomainState(NamedTuple):
+    """Whether a domain can run on this host."""
+
+    tasks: int | None = None
+    """The number of its tasks, or None if that is not known yet."""
+    lacks: str | None = None
+    """What keeps it from running, with the remedy."""
+    remark: str | None = None
 
 
 class SharedWorker(NamedTuple):
@@ -148,6 +159,8 @@ class Suite(Generic[Keys]):
     """Whether a leg without a baseline must set `min_score`, because its figures would otherwise be of no use."""
     records_tokens: ClassVar[bool] = True
     """Whether a run of this suite may record its turns' token ids, and cross-check them."""
+    pools_domains: ClassVar[bool] = False
+    """Whether every task weighs the same in the verdict. Otherwise every domain does, whatever its size."""
     own_keys: ClassVar[tuple[str, ...]] = ()
     """The keys that do not carry over when the command line turns a leg of another suite into one of this suite.
 
@@ -160,6 +173,17 @@ class Suite(Generic[Keys]):
         It is called during pytest's collection, so it must be quick and import no harness.
         """
         raise NotImplementedError
+
+    def domains(self, leg: Keys) -> Mapping[str, DomainState]:
+        """Say what each domain lacks here, for `abgate domains`. By default, that is the leg's and the usual ones."""
+        states = {}
+        for name in dict.fromkeys((*leg.domains, *self.keys.model_fields["domains"].default)):
+            try:
+                tasks = self.catalog(leg.model_copy(update={"domains": (name,)})).tasks
+                states[name] = DomainState(tasks=len(tasks.get(name, ())))
+            except InputError as error:
+                states[name] = DomainState(lacks=str(error))
+        return states
 
     def player(self, leg: Keys, context: PlayerContext) -> Player:
         """Make the player for one arm. The run calls the player's `start` before its first episode."""

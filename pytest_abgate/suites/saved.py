@@ -47,6 +47,8 @@ class Saved:
 
     A task that differs or is absent is then a gap in the data, and not a sign that the sides ran different tasks.
     """
+    pools_domains: bool = False
+    """Whether every task weighs the same in the verdict. Otherwise every domain does."""
     notices: tuple[str, ...] = ()
     arm: ArmRecord | None = None
     """The record of the arm, if the results come from a run of ours."""

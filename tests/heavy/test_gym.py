@@ -1,6 +1,7 @@
 """Real NeMo Gym, without Ray."""
 
 import json
+import re
 import subprocess
 
 import pytest
@@ -155,6 +156,25 @@ def test_a_domain_that_cannot_run_is_refused(site, gym, domain, complaint):
     result = site.pytest("--leg", "night", "--collect-only")
 
     assert (result.code, complaint in result.output) == (4, True)
+
+
+def test_all_that_the_domains_lack_is_named_at_once_with_its_remedy(site, gym):
+    gym(domains=["mcqa", "math_with_judge", "wordle", "tau2", "structured_outputs"])
+    result = site.run()
+
+    assert (result.code, site.folder.exists(), "[mcqa]" in result.output) == (4, False, False)
+    assert re.search(r"\[math_with_judge\] [^[]*math_verify[^[]*requirements.txt", result.output)
+    assert re.search(r"\[wordle\] [^[]*guesses.txt[^[]*generate_data.py", result.output)
+    assert re.search(r"\[tau2\] [^[]*lacks the module", result.output)
+    assert "Choose one of structured_outputs/" in result.output
+
+
+def test_example_rows_can_be_named_and_an_unseeded_environment_is_said_to_be(site, gym):
+    gym(domains=["simpleqa/simpleqa", "multichallenge", "blackjack"], tasks=1, max_steps=2)
+    result = site.run()
+
+    assert site.summary["coverage"]["scored"] == 3
+    assert "blackjack draws unseeded random numbers" in result.output
 
 
 def test_gym_s_own_files_are_read_whatever_the_locale(site, gym):

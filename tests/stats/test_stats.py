@@ -9,6 +9,7 @@ import scipy.stats
 from hypothesis import strategies as st
 
 from benchmarks import calibration
+from benchmarks.bfcl_calibration import share_of_regressions
 from pytest_abgate import compare
 from pytest_abgate.stats.faults import excess_faults
 from pytest_abgate.stats.figures import TaskRewards, pass_k
@@ -157,3 +158,8 @@ def test_difficulty_is_recovered_from_a_run_whose_trials_are_copies():
 
     assert (found.mean, found.kinship, found.copies) == pytest.approx((0.75, 1 / 3, 1), abs=0.04)
     assert Difficulty.of([TaskRewards([1], [1])] * 50) is None
+
+
+def test_the_mean_of_entries_keeps_the_false_alarms_and_the_power_at_bfcl_s_sizes():
+    assert share_of_regressions(0, 20, pooled=True) == 0
+    assert share_of_regressions(0.03, 40, pooled=True) >= 0.9

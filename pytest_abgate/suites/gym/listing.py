@@ -3,7 +3,7 @@
 import json
 import os
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,7 +23,10 @@ class Domain(Record):
 
     source: str
     purpose: str = "given"
-    """Where the rows come from: `given` by the leg, or Gym's own `benchmark`, `validation` or `example` data."""
+    """Where the rows come from: `given` by the leg, or Gym's own `benchmark`, `validation` or `example` data.
+
+    In a survey it may also be `unprepared`.
+    """
     lines: list[tuple[int, Any]]
     """The line number and the content of each row, with any prompt applied."""
     verifier: str = ""
@@ -32,6 +35,9 @@ class Domain(Record):
     """The number of servers that the environment has."""
     config: Any = None
     code: tuple[Path, ...] = ()
+    uses_a_sandbox: bool = False
+    repeats: bool = True
+    """Whether the same row poses the same task each time."""
 
 
 class Listing(NamedTuple):
@@ -39,6 +45,8 @@ class Listing(NamedTuple):
 
     version: str
     domains: dict[str, Domain]
+    refused: Mapping[str, str] = {}
+    """Why each other domain cannot run, with the remedy."""
 
 
 def worker_command(leg: GymLeg, action: str) -> tuple[str, ...]:
@@ -55,8 +63,8 @@ def worker_environment(leg: GymLeg, environment: Mapping[str, str]) -> dict[str,
     return environment_for(leg, {**caches, **environment, **quiet, "NEMO_GYM_EXTRA_ROOTS": os.pathsep.join(roots)})
 
 
-def listing(leg: GymLeg) -> Listing:
-    """Describe the leg's domains. Raises `InputError` if Gym cannot run one of them."""
+def listing(leg: GymLeg, *, survey: bool = False) -> Listing:
+    """Describe the leg's domains, or in a `survey` all that Gym has."""
     given = {name: leg.data[name] for name in leg.domains if name in leg.data}
     data = {name: Domain(source=str(path), lines=read_objects(path)) for name, path in given.items()}
     if leg.agents and not leg.harness_venv:
@@ -70,6 +78,7 @@ def listing(leg: GymLeg) -> Listing:
         "domains": leg.domains,
         "data": {name: {"source": each.source, "lines": each.lines} for name, each in data.items()},
         "config": leg.gym_config,
+        "survey": survey,
         "attached": bool(leg.agents),
         "cache": str(cache_dir() / "gym"),
     }
@@ -81,9 +90,11 @@ def listing(leg: GymLeg) -> Listing:
         said = [line for line in done.stderr.decode(errors="replace").splitlines() if line[:1].strip()]
         raise InputError(f"Gym could not read its configuration: {said[-1] if said else 'no reason'}. See gym_config.")
     answer = json.loads(done.stdout)
-    if "unknown" in answer:
-        remedy = suggest(answer["unknown"], answer["known"], "`gym list` shows its names.")
-        raise InputError(f'domain "{answer["unknown"]}" is unknown to Gym. {remedy}')
-    if "refused" in answer:
-        raise InputError(answer["refused"])
-    return Listing(answer["version"], {name: Domain(**each) for name, each in answer["domains"].items()})
+    refused = answer["refused"] | {name: _unknown(name, answer["known"]) for name in answer["unknown"]}
+    return Listing(answer["version"], {name: Domain(**each) for name, each in answer["domains"].items()}, refused)
+
+
+def _unknown(name: str, known: Sequence[str]) -> str:
+    if configs := [each for each in known if each.startswith(f"{name}/")]:
+        return f"it has several configs. Choose one of {', '.join(configs)}."
+    return f'domain "{name}" is unknown to Gym. {suggest(name, known, "`abgate domains` lists its names.")}'

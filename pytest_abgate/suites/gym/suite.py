@@ -12,7 +12,7 @@ from pytest_abgate.suites.gym import files
 from pytest_abgate.suites.gym.keys import GymLeg
 from pytest_abgate.suites.gym.listing import Domain, listing
 from pytest_abgate.suites.harness import fingerprint
-from pytest_abgate.suites.protocol import Catalog, Player, PlayerContext, Suite, Task
+from pytest_abgate.suites.protocol import Catalog, DomainState, Player, PlayerContext, Suite, Task
 from pytest_abgate.suites.saved import Saved
 
 _ATTACHED = (
@@ -20,6 +20,7 @@ _ATTACHED = (
     "faults are only those that a rollout shows, sampling and max_steps are your Gym's, and a rollout that an arm's "
     "bad answer ended is unscored, not 0."
 )
+_UNREPEATABLE = "draws unseeded random numbers, so the arms get different tasks and a rerun cannot repeat a loss"
 
 
 class Row(NamedTuple):
@@ -37,12 +38,15 @@ class Gym(Suite[GymLeg]):
     keys = GymLeg
 
     def catalog(self, leg: GymLeg) -> Catalog:
-        version, domains = listing(leg)
+        version, domains, refused = listing(leg)
+        if refused:
+            raise InputError(" ".join(f"[{name}] {reason}" for name, reason in refused.items()))
         notices = [
             f"{name} runs on Gym's {len(each.lines)} example rows. Name a JSONL file in data for a real measurement."
             for name, each in domains.items()
             if each.purpose == "example"
         ]
+        notices += [f"{name} {_UNREPEATABLE}." for name, each in domains.items() if not each.repeats]
         if leg.agents:
             notices.append(_ATTACHED)
         return Catalog(
@@ -53,6 +57,11 @@ class Gym(Suite[GymLeg]):
             tapped=not leg.agents,
         )
 
+    def domains(self, leg: GymLeg) -> dict[str, DomainState]:
+        _, domains, refused = listing(leg, survey=True)
+        states = {name: _state(name, each) for name, each in domains.items()}
+        return states | {name: DomainState(lacks=reason) for name, reason in refused.items()}
+
     def player(self, leg: GymLeg, context: PlayerContext) -> Player:
         from pytest_abgate.suites.gym.player import GymPlayer
 
@@ -60,6 +69,21 @@ class Gym(Suite[GymLeg]):
 
     def read_path(self, path: Path) -> Saved | None:
         return files.read(path)
+
+
+def _state(name: str, domain: Domain) -> DomainState:
+    if domain.purpose == "unprepared":
+        return DomainState(remark=f"the first run prepares its rows with {domain.source}, which needs the network")
+    try:
+        count = len(list(_tasks(name, domain)))
+    except InputError as error:
+        return DomainState(lacks=str(error))
+    remarks = [f"{domain.purpose} rows", *(f"needs a {party}" for party in domain.parties if party != "agent")]
+    if domain.uses_a_sandbox:
+        remarks.append("needs a sandbox")
+    if not domain.repeats:
+        remarks.append(_UNREPEATABLE)
+    return DomainState(count, remark="; ".join(remarks))
 
 
 def _tasks(name: str, domain: Domain) -> Iterator[Task]:

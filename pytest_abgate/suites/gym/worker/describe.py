@@ -10,13 +10,20 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from .environment import Environment, Json, RefusedError, config_files, find
+from .environment import Environment, Json, NoAgentError, RefusedError, find
+from .names import config_files, shortest_names
+from .needs import draws_unseeded, lacks, uses_a_sandbox
+
+
+def _in_cache(dataset: Json, cache: Path) -> Path:
+    path = Path(dataset["jsonl_fpath"])
+    return cache / path.relative_to(path.anchor)
 
 
 def _prepared(environment: Environment, dataset: Json, cache: Path) -> Path:
     """Run a benchmark's script once, and return the file of its rows. It writes beside itself, so a copy is run."""
     script = find(dataset["prepare_script"])
-    target = cache / Path(dataset["jsonl_fpath"]).relative_to(Path(dataset["jsonl_fpath"]).anchor)
+    target = _in_cache(dataset, cache)
     target.parent.mkdir(parents=True, exist_ok=True)
     with target.with_suffix(".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -29,19 +36,32 @@ def _prepared(environment: Environment, dataset: Json, cache: Path) -> Path:
                     raise RefusedError(
                         f"{environment.domain}'s data could not be prepared ({type(error).__name__}: "
                         f"{str(error)[:300]}). Check the network and HF_TOKEN, or name a file in data."
+                        f"{_about_example_rows(environment)}"
                     ) from None
                 shutil.copyfile(made, Path(draft, "rows"))
                 Path(draft, "rows").replace(target)
     return target
 
 
-def _own_dataset(environment: Environment, cache: Path) -> tuple[Json, Path]:
+def _about_example_rows(environment: Environment) -> str:
+    server = environment.servers[environment.owner(environment.agent)][1]
+    name = f"{server}/{server}"
+    return f' The domain "{name}" runs its example rows.' if name in config_files() else ""
+
+
+def _own_dataset(environment: Environment, cache: Path) -> tuple[Json, Path | None]:
+    """Choose the environment's own rows. Their file is None if a script has still to prepare it."""
     for purpose in ("benchmark", "validation", "example"):
         for dataset in (each for each in environment.datasets(environment.agent) if each.get("type") == purpose):
-            if (path := find(dataset["jsonl_fpath"])).exists():
-                return dataset, path
+            for path in (find(dataset["jsonl_fpath"]), _in_cache(dataset, cache)):
+                if path.exists():
+                    return dataset, path
             if dataset.get("prepare_script"):
-                return dataset, _prepared(environment, dataset, cache)
+                return dataset, None
+    # Some configs list no rows, although their server has examples.
+    example = environment.folder(environment.owner(environment.agent)) / "data/example.jsonl"
+    if example.exists():
+        return {"type": "example"}, example
     raise RefusedError(f"Gym ships no data for {environment.domain}. Name a JSONL file in data.")
 
 
@@ -89,7 +109,8 @@ def _checked(environment: Environment, dataset: Json, source: str, lines: list[t
 def _describe(domain: str, job: Json) -> Json:
     environment = Environment(domain, job["config"])
     if not job["attached"]:
-        environment.require_no_ray()
+        if problems := list(lacks(environment)):
+            raise RefusedError(" ".join(problems))
         if "agent" not in environment.parties:
             raise RefusedError(
                 f"{environment.agent} has no model_server, so it would not call the arms. Set one in gym_config."
@@ -98,7 +119,11 @@ def _describe(domain: str, job: Json) -> Json:
         benchmarks = (each for each in environment.datasets(environment.agent) if each.get("type") == "benchmark")
         dataset, source, lines = {**next(benchmarks, {}), "type": "given"}, given["source"], given["lines"]
     else:
-        dataset, path = _own_dataset(environment, Path(job["cache"], importlib.metadata.version("nemo-gym")))
+        cache = Path(job["cache"], importlib.metadata.version("nemo-gym"))
+        dataset, path = _own_dataset(environment, cache)
+        if path is None and job["survey"]:
+            return {"source": dataset["prepare_script"], "purpose": "unprepared", "lines": []}
+        path = path or _prepared(environment, dataset, cache)
         numbered = enumerate(path.read_bytes().split(b"\n"), start=1)
         source, lines = str(path), [(number, json.loads(line)) for number, line in numbered if line.strip()]
     rows = _checked(environment, dataset, source, lines)
@@ -110,16 +135,27 @@ def _describe(domain: str, job: Json) -> Json:
         "parties": sorted(environment.parties),
         "ports": len(environment.servers) + len(environment.parties),
         "config": {name: environment.written[name] for name in environment.servers},
+        "repeats": not draws_unseeded(environment),
+        "uses_a_sandbox": uses_a_sandbox(environment),
         "code": [str(environment.folder(name)) for name in environment.servers],
     }
 
 
 def describe(job: Json) -> Json:
-    """Answer with each domain's description, or with the reason why a domain is `unknown` or `refused`."""
-    if unknown := next((domain for domain in job["domains"] if domain not in config_files()), None):
-        return {"unknown": unknown, "known": sorted(config_files())}
-    try:
-        domains = {domain: _describe(domain, job) for domain in job["domains"]}
-    except RefusedError as error:
-        return {"refused": str(error)}
-    return {"version": importlib.metadata.version("nemo-gym"), "domains": domains}
+    """Describe each domain, or say why it is `unknown` or `refused`. A `survey` covers all, and prepares no data."""
+    answer: Json = {"version": importlib.metadata.version("nemo-gym"), "known": sorted(config_files())}
+    answer |= {"domains": {}, "refused": {}, "unknown": []}
+    for domain in dict.fromkeys([*job["domains"], *(shortest_names() if job["survey"] else ())]):
+        if domain not in config_files():
+            answer["unknown"].append(domain)
+            continue
+        try:
+            answer["domains"][domain] = _describe(domain, job)
+        except RefusedError as error:
+            # A config without an agent is only a part of others.
+            if domain in job["domains"] or not isinstance(error, NoAgentError):
+                answer["refused"][domain] = str(error)
+        except (Exception, SystemExit) as error:  # Gym's parser raises whatever a config runs into.
+            reason = " ".join(str(error).split())[:300]
+            answer["refused"][domain] = f"Gym could not read its configuration: {reason}. See gym_config."
+    return answer

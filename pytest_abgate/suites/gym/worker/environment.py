@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from .no_ray import NEEDS_RAY
+from .names import config_files
 
 Json = dict[str, Any]
 MODELS, AGENTS, RESOURCES = "responses_api_models", "responses_api_agents", "resources_servers"
@@ -15,6 +15,10 @@ TAP = "http://127.0.0.1:1/"
 
 class RefusedError(Exception):
     """A domain cannot be run. The message is written for the user."""
+
+
+class NoAgentError(RefusedError):
+    """A config has no agent, and so is no whole environment."""
 
 
 def find(relative: str | Path) -> Path:
@@ -42,7 +46,7 @@ class Environment:
         }
         agents = [name for name, (kind, _, _) in self._instances.items() if kind == AGENTS]
         if not agents:
-            raise RefusedError(f"{domain} has no agent. Name a config that has one.")
+            raise NoAgentError(f"{domain} has no agent. Name a config that has one; `abgate domains` lists them.")
         self.agent = max(agents, key=lambda name: (self._has(name, "benchmark"), bool(self.datasets(name))))
         self.parties: set[str] = set()
         self.servers: dict[str, tuple[str, str, Json]] = {}
@@ -91,12 +95,8 @@ class Environment:
         entrypoint = str(settings["entrypoint"])
         return find(Path(kind, implementation, entrypoint)).parents[entrypoint.count("/")]
 
-    def require_no_ray(self) -> None:
-        """Refuse a server that declares that it needs Ray. The import hook stops one that only inherits that."""
-        for name, (_, _, settings) in self.servers.items():
-            source = (self.folder(name) / settings["entrypoint"]).read_text()
-            if re.search(r"^\s+ray_enabled\b.*=\s*True\b", source, re.MULTILINE):
-                raise RefusedError(f"{name} {NEEDS_RAY}")
+    def entrypoint(self, name: str) -> Path:
+        return self.folder(name) / str(self.servers[name][2]["entrypoint"])
 
 
 def _references(value: Any, field: str = "") -> Iterator[tuple[str, Json]]:
@@ -109,22 +109,6 @@ def _references(value: Any, field: str = "") -> Iterator[tuple[str, Json]]:
     elif isinstance(value, list):
         for each in value:
             yield from _references(each, field)
-
-
-def config_files() -> dict[str, Path]:
-    """Find Gym's configs, by domain name. Benchmarks win over environments, and the user's folder over Gym's."""
-    import nemo_gym
-
-    found: dict[str, Path] = {}
-    for root in nemo_gym.component_search_roots():
-        for path in root.glob("benchmarks/**/config.yaml"):
-            found.setdefault(str(path.parent.relative_to(root / "benchmarks")), path)
-        for path in root.glob(f"{RESOURCES}/*/configs/*.yaml"):
-            server = path.parents[1].name
-            found.setdefault(server if path.stem == server else f"{server}/{path.stem}", path)
-        for path in root.glob("environments/*/config.yaml"):
-            found.setdefault(path.parent.name, path)
-    return found
 
 
 def _parsed(domain: str, overrides: Json) -> Any:

@@ -83,12 +83,13 @@ def _become(environment: Environment, name: str, config: Json) -> NoReturn:
         from nemo_gym.global_config import get_global_config_dict
 
         get_global_config_dict()
-        script = environment.folder(name) / environment.servers[name][2]["entrypoint"]
+        script = environment.entrypoint(name)
         os.chdir(environment.folder(name))
         sys.path.insert(0, str(script.parent))
         runpy.run_path(str(script), run_name="__main__")
-    except BaseException:
+    except BaseException as error:
         traceback.print_exc()
+        print(f"error: [{environment.domain}] {name}: {type(error).__name__}: {error}".splitlines()[0], file=sys.stderr)
     sys.stderr.flush()
     os._exit(1)
 

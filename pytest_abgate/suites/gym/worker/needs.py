@@ -1,0 +1,103 @@
+"""Reads from an environment's sources what it lacks here. Even importing a server may download things."""
+
+import ast
+import functools
+import importlib.util
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from .environment import Environment, find
+from .no_ray import NEEDS_RAY
+
+_FILES_TO_MAKE = {"wordle": ("data/guesses.txt", "generate_data.py")}
+"""The servers of nemo-gym 0.7 that open a file which it does not ship, each with the script that makes the file."""
+_FILE = re.compile(r"(resources_servers|responses_api_agents|benchmarks|environments|data)/\S+\.(jsonl?|txt|csv|db|h5)")
+_DECLARES_RAY = re.compile(r"^\s+ray_enabled\b.*=\s*(True|False)\b", re.MULTILINE)
+_UNSEEDED = re.compile(r"\brandom\.(Random\(\)|(choices?|shuffle|sample|randint|random|uniform)\()")
+
+
+def lacks(environment: Environment) -> Iterator[str]:
+    """Yield a sentence for each thing that the environment's servers lack, with its remedy."""
+    for name, (_, implementation, settings) in environment.servers.items():
+        folder, entrypoint = environment.folder(name), environment.entrypoint(name)
+        if not entrypoint.is_file():
+            yield f"{name} has no {entrypoint}. Install a Gym that ships it."
+            continue
+        sources, absent = _imports_of(entrypoint, folder)
+        # Gym starts Ray for a server that declares nothing. The import hook stops one that starts Ray by itself.
+        declared = _DECLARES_RAY.findall(sources[entrypoint]) or _DECLARES_RAY.findall("".join(sources.values()))
+        if set(declared) != {"False"}:
+            yield f"{name} {NEEDS_RAY}"
+        elif absent:
+            yield f"{name} lacks the module(s) {', '.join(sorted(absent))}. Run `{_install_command(folder, absent)}`."
+        file, script = _FILES_TO_MAKE.get(implementation, ("", ""))
+        if not (folder / file).exists():
+            yield f"{name} lacks {folder / file}. Run `{sys.executable} {folder / script}`."
+        for key, value in settings.items():
+            if isinstance(value, str) and _FILE.fullmatch(value) and not _exists(value, folder):
+                yield f"{name} lacks its {key}, {value}. Get it as {folder}/README.md says, or set it in gym_config."
+
+
+def draws_unseeded(environment: Environment) -> bool:
+    """Whether the server that poses the tasks draws random numbers without a seed."""
+    owner = environment.owner(environment.agent)
+    source = environment.entrypoint(owner).read_text()
+    return bool(_UNSEEDED.search(source)) and "random.seed(" not in source
+
+
+def uses_a_sandbox(environment: Environment) -> bool:
+    """Whether a server runs things in containers, or through a service, which the user has to provide."""
+    settings = [each for _, _, each in environment.servers.values()]
+    return any(value and re.search("sandbox|container", key) for each in settings for key, value in each.items())
+
+
+def _exists(path: str, folder: Path) -> bool:
+    return find(path).exists() or (folder / path).exists()
+
+
+def _install_command(folder: Path, absent: set[str]) -> str:
+    """The command that installs a server's requirements, other than the checkout of Gym that their file names."""
+    file = folder / "requirements.txt"
+    if not file.exists():
+        return f"uv pip install --python {sys.executable} {' '.join(sorted(absent))}"
+    return f"grep -v nemo.gym {file} | uv pip install --python {sys.executable} -r -"
+
+
+@functools.cache
+def _imports_of(entrypoint: Path, folder: Path) -> tuple[dict[Path, str], set[str]]:
+    """Follow the imports that always run, through Gym's own folders. Return the sources, and the absent modules."""
+    sources: dict[Path, str] = {}
+    absent = set()
+    waiting = [entrypoint]
+    while waiting:
+        if (file := waiting.pop()) in sources:
+            continue
+        sources[file] = file.read_text()
+        for module, level in _imported_in(sources[file]):
+            roots = [file.parents[level - 1]] if level else [entrypoint.parent, folder, folder.parents[1]]
+            top = module.partition(".")[0]
+            if not level and top not in ("resources_servers", "responses_api_agents", "benchmarks", "environments"):
+                if importlib.util.find_spec(top):
+                    continue
+                if not any((root / top).is_dir() or (root / f"{top}.py").exists() for root in roots):
+                    absent.add(top)
+            waiting += _files_of(module, roots)
+    return sources, absent
+
+
+def _imported_in(source: str) -> Iterator[tuple[str, int]]:
+    for statement in ast.parse(source).body:
+        if isinstance(statement, ast.Import):
+            yield from ((each.name, 0) for each in statement.names)
+        elif isinstance(statement, ast.ImportFrom):
+            prefix = f"{statement.module}." if statement.module else ""
+            yield from ((prefix + each.name, statement.level) for each in statement.names)
+
+
+def _files_of(module: str, roots: list[Path]) -> list[Path]:
+    """The files that importing this name runs: each package on the way, and the module."""
+    parts = module.split(".")
+    stems = [root.joinpath(*parts[:length]) for root in roots for length in range(1, len(parts) + 1)]
+    return [file for stem in stems for file in (stem / "__init__.py", Path(f"{stem}.py")) if file.is_file()]
