@@ -38,7 +38,8 @@ def candidate_of(stack: str, family: str) -> dict[str, Any]:
 
 def play(stack: str, family: str) -> dict[str, Any]:
     with new_site() as site, contextlib.redirect_stdout(io.StringIO()):
-        site.env["PATH"] += f":{environment_of('litellm') / 'bin'}"
+        if stack == "litellm":
+            site.env["PATH"] = f"{environment_of('litellm') / 'bin'}:{site.env['PATH']}"
         site.env["LITELLM_MASTER_KEY"] = f"sk-{secrets.token_hex(16)}"
         model = "openai/gpt-oss-20b" if family == "harmony" else f"scripted-{family}"
         keys = {"domains": "values, schemas, shapes", "apis": APIS, "startup_timeout": 180}

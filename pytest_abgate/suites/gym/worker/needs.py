@@ -7,12 +7,22 @@ import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from .environment import Environment, find
 from .no_ray import NEEDS_RAY
 
-_FILES_TO_MAKE = {"wordle": ("data/guesses.txt", "generate_data.py")}
-"""The servers of nemo-gym 0.7 that open a file which it does not ship, each with the script that makes the file."""
+_FILES = {
+    "wordle": (["data/guesses.txt"], "{python} {folder}/generate_data.py"),
+    "indian_banking": (
+        ["data/db.json", "data/kb.json"],
+        "hf download NPCI/nemo-gym-indian-banking db.json kb.json --repo-type dataset --local-dir {folder}/data",
+    ),
+    "gdp_pdf": (["data/test_media/documents"], "gym eval prepare --benchmark gdp_pdf"),
+}
+"""The servers of nemo-gym 0.7 that open files which it does not ship, each with the command that gets them."""
+_LATE_IMPORTS = {"assaybench": "assaybench", "interactive_browser": "playwright", "labbench2_vlm": "fitz"}
+"""The servers of nemo-gym 0.7 that always need a module, but import it inside a function."""
 _FILE = re.compile(r"(resources_servers|responses_api_agents|benchmarks|environments|data)/\S+\.(jsonl?|txt|csv|db|h5)")
 _DECLARES_RAY = re.compile(r"^\s+ray_enabled\b.*=\s*(True|False)\b", re.MULTILINE)
 _UNSEEDED = re.compile(r"\brandom\.(Random\(\)|(choices?|shuffle|sample|randint|random|uniform)\()")
@@ -26,15 +36,16 @@ def lacks(environment: Environment) -> Iterator[str]:
             yield f"{name} has no {entrypoint}. Install a Gym that ships it."
             continue
         sources, absent = _imports_of(entrypoint, folder)
+        absent = absent | _absent_late_imports(implementation, settings)
         # Gym starts Ray for a server that declares nothing. The import hook stops one that starts Ray by itself.
         declared = _DECLARES_RAY.findall(sources[entrypoint]) or _DECLARES_RAY.findall("".join(sources.values()))
         if set(declared) != {"False"}:
             yield f"{name} {NEEDS_RAY}"
         elif absent:
             yield f"{name} lacks the module(s) {', '.join(sorted(absent))}. Run `{_install_command(folder, absent)}`."
-        file, script = _FILES_TO_MAKE.get(implementation, ("", ""))
-        if not (folder / file).exists():
-            yield f"{name} lacks {folder / file}. Run `{sys.executable} {folder / script}`."
+        files, command = _FILES.get(implementation, ([], ""))
+        if missing := [str(folder / file) for file in files if not (folder / file).exists()]:
+            yield f"{name} lacks {' and '.join(missing)}. Run `{command.format(python=sys.executable, folder=folder)}`."
         for key, value in settings.items():
             if isinstance(value, str) and _FILE.fullmatch(value) and not _exists(value, folder):
                 yield f"{name} lacks its {key}, {value}. Get it as {folder}/README.md says, or set it in gym_config."
@@ -51,6 +62,12 @@ def uses_a_sandbox(environment: Environment) -> bool:
     """Whether a server runs things in containers, or through a service, which the user has to provide."""
     settings = [each for _, _, each in environment.servers.values()]
     return any(value and re.search("sandbox|container", key) for each in settings for key, value in each.items())
+
+
+def _absent_late_imports(implementation: str, settings: dict[str, Any]) -> set[str]:
+    """OpenEnv's server imports the class that its `env_class` names."""
+    modules = [_LATE_IMPORTS.get(implementation), str(settings.get("env_class", "")).partition(".")[0]]
+    return {module for module in modules if module and not importlib.util.find_spec(module)}
 
 
 def _exists(path: str, folder: Path) -> bool:
