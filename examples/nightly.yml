@@ -233,10 +233,10 @@ jobs:
       - uses: actions/download-artifact@v4
         with:
           pattern: run-*
-          path: runs
+          path: night/runs # beside the page, whose links then work in the unpacked artifact
       - env:
           MATRIX: ${{ needs.plan.outputs.matrix }}
-        run: abgate collect runs --expect "$MATRIX" --json night/night.json --markdown night/night.md --html night/night.html
+        run: abgate collect night/runs --expect "$MATRIX" --csv night/night.csv --json night/night.json --markdown night/night.md --html night/night.html
       - if: always()
         uses: actions/upload-artifact@v4
         with:

@@ -161,6 +161,8 @@ class Loss(Record):
     detail: str
     failed_checks: tuple[str, ...]
     rerun: str
+    served_by: str | None = None
+    """The model that the candidate's router chose for the turn at which the arms parted."""
 
 
 class SimulatorSummary(Record):
@@ -257,6 +259,11 @@ class Summary(Record):
 
     format: int = FORMAT
     leg: str
+    suite: str | None = None
+    started: str | None = None
+    sources: tuple[str, ...] = ()
+    """Where the arms' results were read from, if they are saved results."""
+    labels: dict[str, JsonValue] = {}
     scoring: str | None = None
     """How the run was judged: the `name` of a `Scoring`. It is None for score files, which are shown as paired."""
     verdict: VerdictSummary

@@ -179,6 +179,10 @@ class Kind(Generic[Keys]):
         """Say why the arm's frontend cannot run over recorded tokens, or return None if it obeys `Place.playback`."""
         return f"a {self.name} arm cannot run over recorded tokens"
 
+    def deciding_keys(self, arm: Keys) -> dict[str, Any]:
+        """Return the keys that can alter the arm's answers. Cells of a sweep can share a baseline whose keys agree."""
+        return arm.model_dump(mode="json", exclude={"gpus", "startup_timeout"})
+
     def hashes(self, arm: Keys) -> Mapping[str, str]:
         """Return named hashes of anything else that decides the arm's answers, such as a router's routes."""
         return {}

@@ -1,15 +1,19 @@
 """`abgate collect DIR...` finds the runs under some folders, and shows them as one table."""
 
 import argparse
+import contextlib
+import fnmatch
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from pytest_abgate.cli.output import save, save_json, say
 from pytest_abgate.errors import InputError
+from pytest_abgate.legs.file import read_legs
 from pytest_abgate.report import github
 from pytest_abgate.store.folder import find_runs
 from pytest_abgate.sweep import collection, overview
+from pytest_abgate.sweep.rows import as_csv
 from pytest_abgate.sweep.status import RunStatus, failure, statuses_of
 
 
@@ -21,9 +25,11 @@ def run(arguments: argparse.Namespace) -> int:
     folders = {folder.path.resolve(): folder for root in roots for folder in find_runs(root)}
     runs = list(statuses_of(list(folders.values())))
     lost = failure("unknown", "it left no folder: its job was refused, cancelled or lost. See that job's own log")
+    file = Path(arguments.legs_file).expanduser()
+    meant = {name: runner for word, runner in expected.items() for name in _legs_meant(word, runs, file)}
     absent_runs = [
         RunStatus(leg=name, runner=runner, status="never reported", failure=lost)
-        for name, runner in expected.items()
+        for name, runner in meant.items()
         if not any(run.leg == name for run in runs)
     ]
     code = show([*runs, *absent_runs], arguments) if runs or absent_runs else 0
@@ -46,6 +52,15 @@ def _expected(values: Iterable[str]) -> dict[str, str | None]:
     return found
 
 
+def _legs_meant(word: str, runs: Sequence[RunStatus], file: Path) -> list[str]:
+    """The legs that a name, a matrix or a pattern stands for: in the legs file, or else as far as the runs tell."""
+    with contextlib.suppress(InputError):
+        return read_legs(file, str(file)).named([word])
+    cells = [name for run in runs if run.cell and run.cell.matrix == word for name in run.cell.cells]
+    known = [name for run in runs for name in (run.cell.cells if run.cell else [run.leg])]
+    return list(dict.fromkeys(cells or fnmatch.filter(known, word) or [word]))
+
+
 def show(runs: Iterable[RunStatus], arguments: argparse.Namespace) -> int:
     """Print the table of these runs, save it in the forms that were asked for, and return the exit code."""
     whole = collection.collect(runs)
@@ -55,5 +70,6 @@ def show(runs: Iterable[RunStatus], arguments: argparse.Namespace) -> int:
         say(line)
     save_json(arguments.json, whole)
     save(arguments.markdown, lambda: overview.as_markdown(whole))
-    save(arguments.html, lambda: overview.as_html(whole))
+    save(arguments.html, lambda: overview.as_html(whole, Path(arguments.html).expanduser()))
+    save(arguments.csv, lambda: as_csv(whole.rows))
     return int(any(not run.finished or (arguments.gate and run.status == "regressed") for run in whole.legs))

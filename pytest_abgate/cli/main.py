@@ -89,6 +89,7 @@ def parser() -> argparse.ArgumentParser:
     compare.add_argument(
         "--tolerance", type=_share, help="the drop that does not matter (default: the candidate's run's, or else 0.02)"
     )
+    compare.add_argument("-v", "--verbose", action="store_true", help="also list each lost pair, and empty figures")
     compare.add_argument("--json", metavar="FILE", help="also write the summary here")
     compare.add_argument("--html", metavar="FILE", help="also write the report here")
 
@@ -116,9 +117,10 @@ def parser() -> argparse.ArgumentParser:
     collect = add("collect", "give one table of many runs")
     collect.add_argument("folders", nargs="+", metavar="DIR", help="a folder that holds runs, at any depth")
     collect.add_argument("--expect", action="append", default=[], metavar="NAMES", help="legs that have to be there")
+    collect.add_argument("--legs-file", default="legs.toml", metavar="FILE", help="where --expect looks a matrix up")
     for each in (sweep, collect):
         each.add_argument("--gate", "--leg-gate", action="store_true", help="a regression fails")
-        for form in ("json", "markdown", "html"):
+        for form in ("json", "csv", "markdown", "html"):
             each.add_argument(f"--{form}", metavar="FILE", help="also write the table here")
     return top
 

@@ -35,10 +35,10 @@ def save(path: str | None, text: Callable[[], str]) -> None:
             raise InputError(f"cannot write {path}: {error.strerror}.") from None
 
 
-def show_summary(summary: Summary) -> None:
+def show_summary(summary: Summary, *, verbose: bool = False) -> None:
     for command in github.publish(markdown.render(summary), github.annotations(summary)):
         print(command)
-    for line, _ in terminal.lines(summary):
+    for line, _ in terminal.lines(summary, verbose=verbose):
         say(line)
 
 

@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 from pytest_abgate.cli import leg
@@ -10,10 +11,12 @@ from pytest_abgate.cli.collect import show
 from pytest_abgate.cli.output import say
 from pytest_abgate.resolve.leg import ResolvedLeg
 from pytest_abgate.resolve.request import WAIT_FOR_EVER
+from pytest_abgate.sweep import sharing
 from pytest_abgate.sweep.cell import Cell, plan_cell
 from pytest_abgate.sweep.here import run_here
 
 _MOST_AT_ONCE = 8
+Cells = dict[ResolvedLeg, Cell]
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -22,30 +25,47 @@ def run(arguments: argparse.Namespace) -> int:
         from pytest_abgate.sweep import slurm
 
         slurm.require_slurm()
-    root = Path(arguments.dir).expanduser()
-    cells = {
-        resolved: plan_cell(_waiting_for_locks(resolved), root, arguments.pytest_args, say, resume=arguments.resume)
-        for resolved in resolved_legs
-    }
-    due = {resolved: cell for resolved, cell in cells.items() if not cell.is_finished(resolved)}
-    for resolved, cell in cells.items():
-        state = f"writing to {cell.folder.path}" if resolved in due else "finished before"
-        say(f"{cell.leg}: {state}")
-    for cell in due.values():
-        cell.note()
+    waves = _plan(resolved_legs, arguments)
     try:
-        if arguments.slurm:
-            requests = [(cell, slurm.request(resolved)) for resolved, cell in due.items()]
-            work = slurm.run_on_slurm(requests, say, _say_ended)
-        else:
-            at_once = arguments.jobs or min(_MOST_AT_ONCE, max(2, len(os.sched_getaffinity(0))))
-            work = run_here(list(due.values()), at_once, _say_ended)
-        leg.run_until_signal(work)
+        for wave in waves:
+            due = {resolved: cell for resolved, cell in wave.items() if not cell.is_finished(resolved)}
+            for resolved, cell in wave.items():
+                state = f"writing to {cell.folder.path}" if resolved in due else "finished before"
+                say(f"{cell.leg}: {state}")
+            _run(due, arguments)
     except KeyboardInterrupt:
         say("interrupted; run it again with --resume")
         raise
     say("")
-    return show([cell.status_of() for cell in cells.values()], arguments)
+    return show([cell.status_of() for wave in waves for cell in wave.values()], arguments)
+
+
+def _plan(legs: Sequence[ResolvedLeg], arguments: argparse.Namespace) -> tuple[Cells, Cells]:
+    """Plan the cells that play their own baseline, and then those that take it from one of them."""
+    first: Cells = {}
+    later: Cells = {}
+    played_in: dict[str | None, Path] = {}
+    for resolved in legs:
+        baseline, wave = sharing.baseline_of(resolved), first
+        if baseline and baseline in played_in:
+            resolved, wave = sharing.taking_baseline_from(resolved, played_in[baseline]), later
+        root, more = Path(arguments.dir).expanduser(), arguments.pytest_args
+        cell = wave[resolved] = plan_cell(_waiting_for_locks(resolved), root, more, say, resume=arguments.resume)
+        played_in.setdefault(baseline, cell.folder.path)
+        if not cell.is_finished(resolved):
+            cell.note()
+    return first, later
+
+
+def _run(cells: Cells, arguments: argparse.Namespace) -> None:
+    if arguments.slurm:
+        from pytest_abgate.sweep import slurm
+
+        requests = [(cell, slurm.request(resolved)) for resolved, cell in cells.items()]
+        leg.run_until_signal(slurm.run_on_slurm(requests, say, _say_ended))
+    else:
+        at_once = arguments.jobs or min(_MOST_AT_ONCE, max(2, len(os.sched_getaffinity(0))))
+        leg.run_until_signal(run_here(list(cells.values()), at_once, _say_ended))
 
 
 def _waiting_for_locks(resolved: ResolvedLeg) -> ResolvedLeg:

@@ -18,7 +18,7 @@ from pytest_abgate.store.writer import RUNS, new_folder
 
 def run(arguments: argparse.Namespace) -> int:
     resolved = leg.load(arguments)
-    if not resolved.players:
+    if not resolved.live_players:
         with resolved.request.placing_errors():
             raise InputError("it checks a recording, so it has no arm that could answer a request of yours.")
     uses_gpus = any(resolved.plans[role].gpus for role in resolved.roles)
@@ -49,15 +49,15 @@ async def _hold(resolved: ResolvedLeg, logs: Path) -> None:
     say(f"logs: {logs}")
     held = held_arms.HeldArms.about_to_start(resolved)
     async with (
-        reserved_pool(resolved, resolved.players, logs, say) as (pool, _),
+        reserved_pool(resolved, resolved.live_players, logs, say) as (pool, _),
         contextlib.AsyncExitStack() as cleanup,
     ):
         async with asyncio.TaskGroup() as group:
             if resolved.suite.shares_worker:
                 group.create_task(_start_shared_worker(resolved, logs, cleanup))
-            starting = {role: group.create_task(pool.start(role)) for role in resolved.players}
+            starting = {role: group.create_task(pool.start(role)) for role in resolved.live_players}
         urls = {role: task.result().launch.url for role, task in starting.items()}
-        described = {role: await pool.describe(role) for role in resolved.players}
+        described = {role: await pool.describe(role) for role in resolved.live_players}
         held = held.model_copy(update={"urls": urls, "arms": described, "mailboxes": pool.mailboxes})
         cleanup.callback(held.withdraw)
         held.announce(resolved)

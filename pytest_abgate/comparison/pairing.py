@@ -170,6 +170,7 @@ def _records(sides: Sequence[Saved], rules: Rules, notices: Sequence[str], *, sc
         episodes,
         transcript_of,
         spare_trials=spare,
+        wire_of=lambda episode: by_role[episode.arm].wire_of(episode.key),
         router_counts=router_counts,
         dropped={role: list(side.dropped) for role, side in by_role.items() if side.dropped is not None},
         own_prices={role: {**prices, **side.prices} for role, side in by_role.items()},

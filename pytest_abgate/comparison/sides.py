@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -51,6 +52,7 @@ class RunArm:
             arm=arm,
             dropped=tuple(records.dropped[role]),
             prices=manifest.rules.prices,
+            wire_of=functools.partial(records.wire, role),
         )
 
 

@@ -88,6 +88,11 @@ class Pair:
         return episode.reward if episode else None
 
     @property
+    def served_by(self) -> str | None:
+        """The model that the candidate's router chose for the turn at which the arms parted."""
+        return self.divergence.candidate.served_by if self.divergence and self.divergence.candidate else None
+
+    @property
     def outcome(self) -> Outcome:
         if self.ruling:
             return self.ruling

@@ -10,14 +10,16 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pytest_abgate.errors import InputError, suggest
-from pytest_abgate.legs.matrix import expand
+from pytest_abgate.legs.matrix import dotted, expand
 from pytest_abgate.legs.schema import SHARED_ARM_KEYS
 from pytest_abgate.legs.text import read_text
 from pytest_abgate.limits import DEEPEST_NESTING, SETTINGS_FILE_BYTES
-from pytest_abgate.records import ROLES
+from pytest_abgate.records import ROLES, MatrixCell
 from pytest_abgate.wire.json_text import is_deeper_than
 
 Raw = dict[str, Any]
+ROUTES_FILE = "file"
+"""The key of a `routes` table that names the file to which its other keys are changes."""
 _SECTIONS = ("defaults", "runners", "leg")
 
 
@@ -28,6 +30,14 @@ class Legs(NamedTuple):
     """Each leg's table, by its name. A leg with a matrix is here as its cells."""
     cells: dict[str, list[str]]
     """The names of the cells of each leg that has a matrix."""
+    layers: dict[str, Raw]
+    """The keys that the matrix gives each cell."""
+
+    def cell_named(self, name: str) -> MatrixCell | None:
+        matrix = next((matrix for matrix, cells in self.cells.items() if name in cells), None)
+        if matrix is None:
+            return None
+        return MatrixCell(matrix=matrix, cells=tuple(self.cells[matrix]), values=dotted(self.layers[name]))
 
     def named(self, words: Iterable[str]) -> list[str]:
         """List the legs that these words select.
@@ -78,6 +88,9 @@ def merge(under: Raw, over: Raw) -> Raw:
     """Return `under` with `over` on top. Tables merge key by key, and any other value is replaced."""
     merged = dict(under)
     for key, value in over.items():
+        # Whole routes have a schema_version. Any less is a change to the file that was named before.
+        if key == "routes" and isinstance(merged.get(key), str) and isinstance(value, dict):
+            merged[key] = {} if "schema_version" in value else {ROUTES_FILE: merged[key]}
         both = isinstance(value, dict) and isinstance(merged.get(key), dict)
         merged[key] = merge(merged[key], value) if both else value
     return merged
@@ -111,6 +124,7 @@ def read_legs(path: Path, label: str, runner: str | None = None) -> Legs:
 
     legs: dict[str, Raw] = {}
     cells: dict[str, list[str]] = {}
+    of_cells: dict[str, Raw] = {}
     for number, table in enumerate(tables, start=1):
         name = table.get("name")
         name = name.strip() if isinstance(name, str) else ""
@@ -132,7 +146,8 @@ def read_legs(path: Path, label: str, runner: str | None = None) -> Legs:
             raise InputError(f'{label}: leg "{name}": {error}') from None
         if matrix is not None:
             cells[name] = [cell for cell, _ in layers]
-    return Legs(legs, cells)
+            of_cells |= dict(layers)
+    return Legs(legs, cells, of_cells)
 
 
 def _runner_table(runner: str, runners: Raw) -> Raw:

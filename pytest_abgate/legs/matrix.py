@@ -47,6 +47,11 @@ def expand(name: str, matrix: Any) -> Iterator[tuple[str, Raw]]:
         yield _bounded(f"{name}-{suffix}"), _nested(cell)
 
 
+def dotted(layer: Raw) -> Raw:
+    """A cell's values by their dotted keys, such as `candidate.tp`."""
+    return {".".join(path): value for path, value in _flat(layer).items()}
+
+
 def _entries(table: Raw, key: str) -> list[Cell]:
     entries = table.get(key, [])
     if not isinstance(entries, list) or not all(isinstance(each, dict) for each in entries):

@@ -26,6 +26,7 @@ class ModelScript(Table):
     """How the scripted model behaves as one of a router's models, where that differs from the arm's `script`."""
 
     wrong_action: v.Share | None = None
+    fails_below: v.Share = 0.0
     errors: v.Share = 0.0
     junk: v.Share = 0.0
 
@@ -199,6 +200,10 @@ class Leg(Table):
     """A file of the user's own conformance cases, and of known failures and differences."""
     strict: bool | None = None
     """Whether, in the exact suites, a defect that both arms have fails too. By default only a lone candidate is."""
+    labels: dict[str, str | int | float | bool] = {}
+    """Free text by key, which every summary and collected row carries."""
+    share_baseline: bool = False
+    """Whether, in a sweep, cells with the same baseline play it once."""
     lock_timeout: v.Seconds = 9000
     host_lock: v.Location | None = None
     clear_gpus: bool = False

@@ -92,7 +92,7 @@ class FixtureValues:
 
     def __init__(self, access: RunAccess, resolved: ResolvedLeg) -> None:
         self._access = access
-        self._roles = resolved.players
+        self._roles = resolved.live_players
         self._sequential = resolved.leg.mode == "sequential"
 
     def arm(self, role: Role, request: pytest.FixtureRequest) -> LiveArm:

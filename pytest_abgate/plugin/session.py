@@ -92,7 +92,7 @@ class LegSession:
         sequential = resolved.leg.mode == "sequential"
         needs = {item.nodeid: needs_of(item) for item in user_tests}
         possible = {name: each for name, each in needs.items() if not each.conflict(sequential=sequential)}
-        users = {role: [name for name, each in possible.items() if role in each.arms] for role in resolved.players}
+        users = {role: [name for name, each in possible.items() if role in each.arms] for role in resolved.live_players}
         if pairs or any(users.values()):
             chosen = {item.key for item in pairs}
             self._verdict_due = self._selection.judged and bool(pairs)

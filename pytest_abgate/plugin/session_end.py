@@ -114,7 +114,7 @@ class SessionEnd:
             for command in self._github_commands:
                 terminalreporter.write_line(command)
             terminalreporter.write_sep("=", one_line(content_of(summary).title))
-            for text, colour in terminal.lines(summary):
+            for text, colour in terminal.lines(summary, verbose=terminalreporter.verbosity > 0):
                 markup = {colour: True, "bold": True} if colour else {}
                 terminalreporter.write_line(text, **markup)
             terminalreporter.write_line(f"\nreports: {run.writer.path}")

@@ -179,6 +179,16 @@ class Shard(Record):
         return f"{self.number}/{self.of}"
 
 
+class MatrixCell(Record):
+    """A leg's place in a matrix."""
+
+    matrix: str
+    cells: tuple[str, ...]
+    """The names of all the matrix's cells."""
+    values: dict[str, JsonValue]
+    """The keys that the matrix gives this cell, by their dotted names."""
+
+
 class Job(Record):
     """A sweep's note in a run's folder. It is written first, so that a run that never starts is still seen."""
 
@@ -214,6 +224,9 @@ class Manifest(Record):
     judged: bool = True
     """Whether the run gets a verdict. A selection by node id or by outcome gets none."""
     shard: Shard | None = None
+    cell: MatrixCell | None = None
+    partial: bool = False
+    """Whether the command line chose only some of the leg's tasks."""
     scripted: bool = False
     """Whether the scripted model stood behind every arm, so that no real model was scored."""
     scripted_parties: tuple[str, ...] | None = None

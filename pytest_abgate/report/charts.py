@@ -1,8 +1,9 @@
 """Where a chart's marks go. The template draws them, in shares of its width."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from pytest_abgate.report.plot import Plot, round_step, throughput_plot
 from pytest_abgate.scoring import scoring_of
 from pytest_abgate.stats.verdict import interval
 from pytest_abgate.summary import Figures, Summary
@@ -29,27 +30,11 @@ class Differences(NamedTuple):
     tolerance: float
 
 
-class Curves(NamedTuple):
-    """The chart of throughput against interactivity, in a box of 100 by 100 with its origin at the bottom left."""
-
-    unit: str
-    points: dict[str, list[tuple[float, float, int]]]
-    """Each arm's points, as x, y and concurrency."""
-    x_ticks: list[tuple[float, str]]
-    y_ticks: list[tuple[float, str]]
-
-
-def _step(span: float) -> float:
-    """Choose a round step that cuts the span into about five parts."""
-    unit = 10.0 ** math.floor(math.log10(span / 5))
-    return next(unit * factor for factor in (1, 2, 5, 10) if span / (unit * factor) <= 6)
-
-
 def differences(summary: Summary) -> Differences | None:
     """Lay out the chart of differences, or return None if the run has no intervals to show."""
     groups: list[tuple[str, Figures]] = [(each.domain, each) for each in summary.per_domain]
     if len(groups) > 1:
-        groups.append(("overall", summary.overall))
+        groups.append(("mean of entries" if summary.mean_of_domains else "overall", summary.overall))
     ks = sorted({1, summary.k or 1}) if summary.binary else [1]
     rows = []
     for name, figures in groups:
@@ -62,7 +47,7 @@ def differences(summary: Summary) -> Differences | None:
         return None
     least = min(-2 * summary.tolerance, -0.02, *(row[1] for row in rows))
     most = max(0.02, *(row[3] for row in rows))
-    step = _step(most - least)
+    step = round_step(most - least)
     first, last = math.floor(least / step), math.ceil(most / step)
 
     def at(value: float) -> float:
@@ -79,28 +64,7 @@ def differences(summary: Summary) -> Differences | None:
     )
 
 
-def curves(summary: Summary) -> Curves | None:
+def curves(summary: Summary) -> Plot | None:
     """Lay out the chart of throughput, or return None if the run measured none."""
-    known: dict[str, list[Any]] = {}
-    for role in summary.arms:
-        measured = [getattr(level, role) for level in summary.throughput or ()]
-        known[role] = [point for point in measured if point and point["median_intvty"]]
-    everything = [point for points in known.values() for point in points]
-    if not everything:
-        return None
-    per_gpu = all(point["tput_per_gpu"] for point in everything)
-    key = "tput_per_gpu" if per_gpu else "total_token_throughput"
-    right, x_ticks = _axis(max(point["median_intvty"] for point in everything))
-    top, y_ticks = _axis(max(point[key] for point in everything))
-    points = {
-        role: [(100 * point["median_intvty"] / right, 100 * point[key] / top, point["conc"]) for point in each]
-        for role, each in known.items()
-    }
-    return Curves("tokens a second per GPU" if per_gpu else "tokens a second", points, x_ticks, y_ticks)
-
-
-def _axis(largest: float) -> tuple[float, list[tuple[float, str]]]:
-    """Return the end of an axis that starts at 0 and reaches `largest`, and its ticks."""
-    step = _step(largest)
-    count = math.ceil(largest / step)
-    return step * count, [(100 * each / count, f"{each * step:,.10g}") for each in range(count + 1)]
+    levels = summary.throughput or ()
+    return throughput_plot({arm.name: [getattr(each, role) for each in levels] for role, arm in summary.arms.items()})

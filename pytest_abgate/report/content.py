@@ -1,12 +1,15 @@
 """What every rendering of a summary says, as plain text and in order. None of it is escaped yet."""
 
+import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from pytest_abgate.records import PairKey
 from pytest_abgate.report import spending
+from pytest_abgate.report.text import when
 from pytest_abgate.scoring import scoring_of
 from pytest_abgate.stats.verdict import BARE_RULE_DROP, points
-from pytest_abgate.summary import Loss, Summary
+from pytest_abgate.summary import ArmSummary, Loss, Summary
 
 _UNSCORED_SHOWN = 5
 
@@ -16,6 +19,9 @@ class ReportContent:
     """The texts and tables of a report, which the terminal, Markdown and HTML each lay out in their own way."""
 
     title: str
+    subject: str
+    """What was compared, and when."""
+    trade_off: str | None
     notices: tuple[str, ...]
     coverage: list[str]
     table: list[list[str]]
@@ -27,10 +33,14 @@ class ReportContent:
     legend: dict[str, str]
     """What each outcome of a pair means, in the arms' names."""
     reasons: list[str]
+    causes: list[tuple[str, str]]
+    """Each defect or cause of a loss once, with a command that reruns one of its pairs, if there is one."""
     findings: tuple[str, ...]
     spending: list[list[str]]
     """The table of tokens, latency and cost. It is empty if the run has none to show."""
     details: list[str]
+    empty_details: list[str]
+    """Those of the details that are zero or unknown on both arms."""
     meanings: list[str]
     """What each fault that was seen means."""
     lost: list[tuple[str, str]]
@@ -47,6 +57,8 @@ def content_of(summary: Summary) -> ReportContent:
     harness = [f"harness: {summary.harness}"] if summary.harness else []
     return ReportContent(
         title=f"{summary.leg}: {' against '.join(arm.name for arm in arms)}",
+        subject=_subject(summary),
+        trade_off=spending.trade_off(summary) if spent else None,
         notices=summary.notices,
         coverage=_coverage(summary, scoring.done),
         table=scoring.table(summary),
@@ -54,14 +66,66 @@ def content_of(summary: Summary) -> ReportContent:
         state_in_words=summary.state_in_words,
         sentence=_sentence(summary),
         legend=_legend(summary) | scoring.legend(summary),
-        reasons=[*verdict.reasons, *verdict.causes],
+        reasons=list(verdict.reasons),
+        causes=_causes(summary),
         findings=verdict.findings,
         spending=spending.table(arms) if spent else [],
         details=[*prices, *_details(summary, with_faults=has_scores and scoring.shows_faults), *harness],
+        empty_details=_empty_details(summary, prices),
         meanings=[f"{name}: {meaning}" for name, meaning in summary.fault_meanings.items()],
         lost=_lost(summary),
         lost_title="lost pairs" if summary.defect_examples is None else "defects",
     )
+
+
+def _subject(summary: Summary) -> str:
+    arms = [_with_versions(arm) for arm in summary.arms.values()]
+    models = " and ".join(dict.fromkeys(arm.model for arm in summary.arms.values() if arm.model))
+    suite = summary.suite or (summary.harness.name if summary.harness else None)
+    parts = [" against ".join(arms), models, suite, summary.started and when(summary.started)]
+    parts += [" against ".join(summary.sources), *(f"{key}: {value}" for key, value in summary.labels.items())]
+    return "; ".join(filter(None, parts))
+
+
+def _with_versions(arm: ArmSummary) -> str:
+    versions = ", ".join(dict.fromkeys(program.version for program in reversed(arm.programs) if program.version))
+    return f"{arm.name} ({versions})" if versions else arm.name
+
+
+def _causes(summary: Summary) -> list[tuple[str, str]]:
+    verdict = summary.verdict
+    reruns = [(each.defect.fault, each.rerun) for each in summary.defect_examples or () if each.defect.status == "new"]
+    reruns += [(loss.cause, loss.rerun) for loss in summary.lost]
+    causes = []
+    for name, sentence in itertools.zip_longest(verdict.cause_names, verdict.causes):
+        # Several defects can have one fault's name. They come in the same order as their examples.
+        place = next((place for place, (cause, _) in enumerate(reruns) if cause == name), None)
+        causes.append((sentence, "" if place is None else reruns.pop(place)[1]))
+    return causes
+
+
+def _empty_details(summary: Summary, prices: list[str]) -> list[str]:
+    arms = summary.arms.values()
+    empty = prices if all(arm.cost.total is None for arm in arms) else []
+    if not any(arm.faults or arm.timed_out for arm in arms):
+        empty = [*empty, *map(_faults, arms)]
+    if summary.replay and summary.baseline and not any(summary.replay.changed.values()):
+        empty = [*empty, *_replay(summary)]
+    return empty
+
+
+def _faults(arm: ArmSummary) -> str:
+    faults = ", ".join(f"{name} {count}" for name, count in (arm.faults or {}).items())
+    late = f"; out of time in {', '.join(arm.timed_out)}" if arm.timed_out else ""
+    return f"{arm.name}: faults: {faults or ('unknown' if arm.faults is None else 'none')}{late}"
+
+
+def _replay(summary: Summary) -> Iterator[str]:
+    if (replay := summary.replay) and summary.baseline:
+        yield (
+            f"replay: {replay.requests} requests; calls other than the recorded ones: {replay.changed['candidate']} on "
+            f"{summary.candidate.name}, {replay.changed['baseline']} on {summary.baseline.name} (the control)"
+        )
 
 
 def _sentence(summary: Summary) -> str:
@@ -95,6 +159,9 @@ def _legend(summary: Summary) -> dict[str, str]:
         "skipped": "skipped",
         "scored": "passed" if summary.binary else "scored",
         "scored 0": "scored 0",
+        "known": "a known failure",
+        "flaky": "flaky",
+        "arms differ": "the arms differ, and no one answer is right",
     }
 
 
@@ -104,7 +171,7 @@ def _coverage(summary: Summary, done: str) -> list[str]:
     left_out = "; the others are left out of both arms' figures" if coverage.scored < coverage.pairs else ""
     lines = [f"{coverage.scored} of {coverage.pairs} pairs {done}{left_out}"]
     if coverage.skipped:
-        lines[0] += f"; {coverage.skipped} more are skipped, since the scripted model cannot play them"
+        lines[0] += f"; {coverage.skipped} more are skipped, for the reasons in the findings"
     lines += [f"unscored on {each.arm}: {each.episodes}, {each.cause}" for each in coverage.unscored[:_UNSCORED_SHOWN]]
     if more := coverage.unscored[_UNSCORED_SHOWN:]:
         lines.append(f"unscored for other causes: {sum(each.episodes for each in more)}, listed in summary.json")
@@ -117,11 +184,7 @@ def _details(summary: Summary, *, with_faults: bool) -> list[str]:
         answer = "regression" if summary.verdict.bare_rule else "no regression"
         lines.append(f"the bare rule (any drop over {points(BARE_RULE_DROP)} points, untested) would say: {answer}")
     if with_faults:
-        for arm in summary.arms.values():
-            faults = ", ".join(f"{name} {count}" for name, count in (arm.faults or {}).items())
-            faults = faults or ("unknown" if arm.faults is None else "none")
-            late = f"; out of time in {', '.join(arm.timed_out)}" if arm.timed_out else ""
-            lines.append(f"{arm.name}: faults: {faults}{late}")
+        lines += map(_faults, summary.arms.values())
     for arm in summary.arms.values():
         if arm.dropped_attempts:
             causes = "; ".join(f"{count} because {cause}" for cause, count in arm.dropped_attempts.items())
@@ -139,12 +202,7 @@ def _details(summary: Summary, *, with_faults: bool) -> list[str]:
             f"simulator: calls: {simulator.calls:,}; retries: {simulator.retries:,}; "
             f"tokens: {spending.count(simulator.tokens.total)}"
         )
-    if (replay := summary.replay) and summary.baseline:
-        lines.append(
-            f"replay: {replay.requests} requests; calls other than the recorded ones: {replay.changed['candidate']} on "
-            f"{summary.candidate.name}, {replay.changed['baseline']} on {summary.baseline.name} (the control)"
-        )
-    return lines
+    return [*lines, *_replay(summary)]
 
 
 def _lost(summary: Summary) -> list[tuple[str, str]]:
@@ -159,4 +217,5 @@ def _lost(summary: Summary) -> list[tuple[str, str]]:
 def _loss(loss: Loss) -> str:
     turn = f" at turn {loss.turn}" if loss.turn else ""
     check = f"; {loss.failed_checks[0]}" if loss.failed_checks else ""
-    return f"{PairKey(loss.domain, loss.task, loss.trial)}: {loss.cause}{turn}{check}"
+    served = f", served by {loss.served_by}" if loss.served_by else ""
+    return f"{PairKey(loss.domain, loss.task, loss.trial)}: {loss.cause}{turn}{served}{check}"

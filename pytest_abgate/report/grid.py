@@ -17,6 +17,9 @@ MARKS = {
     "skipped": "-",
     "scored": "✓",
     "scored 0": "0",
+    "known": "k",
+    "flaky": "~",
+    "arms differ": "≠",
 }
 _MOST_CELLS = 6_000
 
@@ -35,6 +38,8 @@ class Grid(NamedTuple):
     domains: Mapping[str, Sequence[Column]]
     left_out: int
     """The number of pairs left out to keep the page quick. Tasks on which the arms agree are left out first."""
+    named: bool = False
+    """Whether the labels are names, which stand beside their cells."""
 
 
 def anchor(key: PairKey) -> str:
@@ -42,7 +47,23 @@ def anchor(key: PairKey) -> str:
     return f"{slug(key.domain)}::{key.name}"
 
 
+def mark_of(pair: Pair, results: Results) -> str:
+    """What a pair's cell shows: its outcome, unless its status points to something that the outcome hides."""
+    status = results.scoring.status(pair)
+    return status if status in ("known", "flaky", "arms differ") else pair.outcome
+
+
+def by_case(results: Results) -> Grid:
+    """A conformance run's grid, in which a column is a case with all its tests."""
+    domains: dict[str, dict[str, list[Pair]]] = {}
+    for pair in results.pairs():
+        domains.setdefault(pair.key.domain, {}).setdefault(pair.key.task.rpartition("-")[0], []).append(pair)
+    return Grid({name: [Column(*each) for each in cases.items()] for name, cases in domains.items()}, 0, named=True)
+
+
 def grid(results: Results) -> Grid:
+    if results.manifest.rules.cases:
+        return by_case(results)
     large, shown = len(results.manifest.pairs) > _MOST_CELLS, 0
     domains: dict[str, list[Column]] = {}
     places: Counter[str] = Counter()
@@ -51,6 +72,7 @@ def grid(results: Results) -> Grid:
         places[domain] += 1
         telling = any(pair.outcome not in ("even", "both 0", "scored", "skipped") for pair in pairs)
         if not large or (telling and shown < _MOST_CELLS):
-            columns.append(Column(task if len(task) <= 7 else f"#{places[domain]}", pairs))
+            short = task.removeprefix(f"{domain}_")
+            columns.append(Column(short if len(short) <= 9 else f"#{places[domain]}", pairs))
             shown += len(pairs)
     return Grid(domains, len(results.manifest.pairs) - shown)

@@ -4,14 +4,16 @@ import base64
 import functools
 import gzip
 import itertools
+import re
 from collections import Counter
 from typing import Any, NamedTuple
 
 import jinja2
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from pytest_abgate.diagnose.pairs import Pair
-from pytest_abgate.report import arguments, charts, grid
+from pytest_abgate.records import slug
+from pytest_abgate.report import arguments, charts, defect_views, grid
 from pytest_abgate.report import pair as pair_view
 from pytest_abgate.report.content import content_of
 from pytest_abgate.report.text import printable
@@ -23,6 +25,7 @@ _PLAIN_BYTES, _PLAIN_PAIRS = 6_000_000, 600
 _ALL_BYTES = 20_000_000
 _OTHER_PAIRS = 600
 """The most pairs that the page holds besides the lost ones. Pairs beyond these limits are linked."""
+_PAIR = re.compile(r"(?<= at )(\S+) (task-[\w-]+\.t\d+)")
 _ORDER = ("lost", "unscored", "won", "both 0", "scored 0")
 
 
@@ -46,7 +49,17 @@ def _templates() -> jinja2.Environment:
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
     templates.globals |= {"anchor": grid.anchor, "marks": grid.MARKS}
+    templates.filters["linked"] = _linked
     return templates
+
+
+def _linked(sentence: str) -> Markup:
+    """Escape a sentence, and make a link of each pair that it names."""
+    parts = _PAIR.split(printable(sentence))
+    html = escape(parts[0])
+    for domain, name, after in zip(parts[1::3], parts[2::3], parts[3::3], strict=True):
+        html += Markup('<a href="#{}::{}">{} {}</a>').format(slug(domain), name, domain, name) + after
+    return html
 
 
 def render(template: str, **values: Any) -> Markup:
@@ -71,7 +84,10 @@ def fragment(summary: Summary, results: Results | None) -> Markup:
         chart=charts.differences(summary),
         curves=charts.curves(summary),
         grid=cells,
-        outcomes=Counter(results.pair(key).outcome for key in results.manifest.pairs) if results else {},
+        mark_of=lambda pair: results and grid.mark_of(pair, results),
+        outcomes=Counter(grid.mark_of(pair, results) for pair in results.pairs()) if results else {},
+        defects=defect_views.defect_views(results) if results else [],
+        rerun_of=results and results.manifest.rerun_command,
         views=_views(results) if results else Views([], {}),
         stored=bool(results and results.manifest.started),
     )
@@ -83,7 +99,12 @@ def _views(results: Results) -> Views:
     views, size = Views([], {}), 0
     for pair in pairs[: sum(pair.outcome == "lost" for pair in pairs) + _OTHER_PAIRS]:
         view = _pair(pair, results)
-        if pair.outcome == "lost" and size + len(view.encode()) < _PLAIN_BYTES and len(views.plain) < _PLAIN_PAIRS:
+        if (
+            pair.outcome == "lost"
+            and not results.manifest.rules.cases
+            and size + len(view.encode()) < _PLAIN_BYTES
+            and len(views.plain) < _PLAIN_PAIRS
+        ):
             views.plain.append(view)
             size += len(view.encode())
             continue
@@ -106,11 +127,14 @@ def _pair(pair: Pair, results: Results) -> Markup:
     wires = {role: results.records.wire(role, pair.key) for role in manifest.players}
     raw = {role: [each.response for each in wire if each.party == "agent"] for role, wire in wires.items()}
     start = list(itertools.takewhile(lambda row: row.shared, rows)) if len(manifest.players) > 1 else []
+    entries = [defect_views.entry(*each) for each in results.scoring.case_report(pair, results.records)]
     return render(
         "pair.html",
         pair=pair,
         headline=pair_view.headline(pair, results),
-        explanation=pair_view.explanation(pair, results),
+        entries=entries,
+        explanation=[] if entries else pair_view.explanation(pair, results),
+        why_no_turn=pair_view.why_no_turn,
         rerun=manifest.rerun_command(pair.key),
         arms={
             role: f"{manifest.arm(role).name}: {pair_view.reward_text(pair.reward(role))}" for role in manifest.players

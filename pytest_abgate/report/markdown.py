@@ -27,9 +27,9 @@ def render(summary: Summary) -> str:
         lost[_LOST_SHOWN:] = [f"- and {len(lost) - _LOST_SHOWN:,} more, listed in summary.json"]
     blocks = [
         f"## {markdown(parts.title)}",
-        "  \n".join(map(markdown, parts.coverage)),
+        "  \n".join(markdown(line) for line in (parts.trade_off, parts.subject, *parts.coverage) if line),
         f"**Verdict: {parts.state_in_words}**",
-        bullets(parts.reasons),
+        bullets([*parts.reasons, *(cause for cause, _ in parts.causes)]),
         *(f"> {markdown(notice)}" for notice in parts.notices),
         *(table(rows) for rows in (parts.table, parts.spending) if rows),
         bullets(parts.details),

@@ -4,7 +4,7 @@ import itertools
 from dataclasses import dataclass
 
 from pytest_abgate.diagnose.pairs import Pair, side_by_side
-from pytest_abgate.records import ROLES, Turn
+from pytest_abgate.records import ROLES, Role, Turn
 from pytest_abgate.report.text import one_line
 from pytest_abgate.results.coverage import NOT_RUN, unscored_causes
 from pytest_abgate.results.pairs import Results
@@ -20,9 +20,10 @@ def headline(pair: Pair, results: Results) -> str:
     names = {role: results.manifest.arm(role).name for role in results.manifest.roles}
     if causes := unscored_causes(pair, results.records):
         known = [f"unscored on {names[role]}: {cause}" for role, cause in causes.items() if cause != NOT_RUN]
-        if results.records.ending and len(known) < len(causes):
-            known.append(f"{NOT_RUN}: {results.records.ending.reason}")
-        return one_line("; ".join(known) or NOT_RUN)
+        if idle := [names[role] for role, cause in causes.items() if cause == NOT_RUN]:
+            why = f": {results.records.ending.reason}" if results.records.ending else ""
+            known.append(f"{NOT_RUN} on {' or '.join(idle)}{why}" if len(idle) < len(names) else f"{NOT_RUN}{why}")
+        return one_line("; ".join(known))
     if own := results.scoring.headline(pair):
         return one_line(own)
     rewards = ", ".join(f"{names[role]} {reward_text(pair.reward(role))}" for role in names)
@@ -33,6 +34,13 @@ def headline(pair: Pair, results: Results) -> str:
         return one_line(f"{status} failure: {pair.cause.name}: {pair.cause.detail}")
     turn = f" at turn {pair.cause.turn}" if pair.cause.turn else ""
     return one_line(f"{rewards}: {pair.cause.name}{turn}")
+
+
+def why_no_turn(pair: Pair, role: Role) -> str:
+    """What a view says where an arm has no turn."""
+    if pair.episode(role) is None:
+        return "It has not run this pair."
+    return "Its episode had ended." if pair.reward(role) is not None else "Its episode was cut short."
 
 
 def explanation(pair: Pair, results: Results) -> list[str]:
@@ -75,13 +83,15 @@ def rows(pair: Pair, results: Results) -> list[Row]:
             for number, turn in enumerate(turns, start=1)
         ]
     left, right, index = side_by_side(*(results.records.transcript(role, pair.key).turns for role in ROLES))
+    # An episode that is missing, or was cut short from outside, has not parted from the other.
+    is_whole = pair.outcome not in ("unscored", "skipped")
     return [
         Row(
             number + 1,
             ours,
             theirs,
             shared=(index is None or number < index) and not any(turn and turn.faults for turn in (ours, theirs)),
-            diverges=number == index,
+            diverges=is_whole and number == index,
         )
         for number, (ours, theirs) in enumerate(itertools.zip_longest(left, right))
     ]

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 
-from pytest_abgate.summary import ArmSummary, Latency, RouterSummary
+from pytest_abgate.stats.verdict import interval
+from pytest_abgate.summary import ArmSummary, Latency, RouterSummary, Summary
 
 UNKNOWN = "unknown"
 TOKENS_ARE_NOT_DOLLARS = "tokens are not dollars: models differ in price"
@@ -17,7 +18,7 @@ def _seconds(latency: Latency) -> str:
     return UNKNOWN if latency.median is None else f"{latency.median:.3g} s, {latency.p95:.3g} s"
 
 
-def _dollars(value: float | None) -> str:
+def dollars(value: float | None) -> str:
     """Write an amount with two decimals, or with three significant digits if it is under a dollar."""
     if value is None:
         return UNKNOWN
@@ -25,7 +26,7 @@ def _dollars(value: float | None) -> str:
     return f"${value:,.{decimals}f}"
 
 
-def _mix(models: Mapping[str, int] | None) -> str:
+def mix(models: Mapping[str, int] | None) -> str:
     if not models:
         return UNKNOWN
     total = sum(models.values())
@@ -38,10 +39,11 @@ _OF_ARMS: dict[str, Callable[[ArmSummary], str]] = {
     "retries": lambda arm: count(arm.retries),
     "request latency (median, p95)": lambda arm: _seconds(arm.latency),
     "episode latency (median, p95)": lambda arm: _seconds(arm.episode_latency),
-    "cost per solved task": lambda arm: _dollars(arm.cost.per_solved),
+    "cost": lambda arm: dollars(arm.cost.total),
+    "cost per solved task": lambda arm: dollars(arm.cost.per_solved),
 }
 _OF_ROUTERS: dict[str, Callable[[RouterSummary], str]] = {
-    "model mix": lambda router: _mix(router.models),
+    "model mix": lambda router: mix(router.models),
     "routing overhead (mean)": lambda router: UNKNOWN if router.overhead_ms is None else f"{router.overhead_ms:.1f} ms",
     "classifier calls": lambda router: count(router.classifier_calls),
     "model and classifier errors": lambda router: count(router.errors),
@@ -69,3 +71,28 @@ def note(arms: Sequence[ArmSummary]) -> str:
         return f"{TOKENS_ARE_NOT_DOLLARS}; a cost needs known usage, and a list price or the leg's prices"
     named = " and ".join(sorted({word for source in sources for word in str(source).split(" and ")}))
     return f"{TOKENS_ARE_NOT_DOLLARS}; costs are at {named} prices, without cache discounts"
+
+
+def says_something(row: Sequence[str]) -> bool:
+    """Whether any arm has a figure in this row that is known and not zero."""
+    return not set(row[1:]) <= {UNKNOWN, "0", "-"}
+
+
+def saving(baseline: float, candidate: float) -> str:
+    """Put the difference between two costs into words."""
+    if not baseline:
+        return f"costs {dollars(candidate)} more"
+    share = 1 - candidate / baseline
+    return f"saves {share:.0%}" if share >= 0 else f"costs {-share:.0%} more"
+
+
+def trade_off(summary: Summary) -> str | None:
+    """One sentence that sets the saving against the change in accuracy, if both arms have a cost."""
+    baseline, candidate, figure = summary.baseline, summary.candidate, summary.overall.pass1
+    if baseline is None or baseline.cost.total is None or candidate.cost.total is None or figure.delta is None:
+        return None
+    return (
+        f"{candidate.name} {saving(baseline.cost.total, candidate.cost.total)} "
+        f"({dollars(candidate.cost.total)} against {dollars(baseline.cost.total)} for {baseline.name}), and its "
+        f"accuracy changes by {figure.delta * 100:+.1f} points (95% interval {interval(figure)})."
+    )

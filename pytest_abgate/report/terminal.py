@@ -1,8 +1,9 @@
-"""The summary as lines for a terminal. The verdict comes last, where the eye lands."""
+"""The summary as lines for a terminal, in the page's order: the verdict, each cause once, and the figures."""
 
 from collections.abc import Iterator
 
-from pytest_abgate.report.content import content_of
+from pytest_abgate.report import spending
+from pytest_abgate.report.content import ReportContent, content_of
 from pytest_abgate.report.text import columns, one_line
 from pytest_abgate.summary import Summary
 
@@ -12,27 +13,44 @@ _LOST_SHOWN = 40
 _COLOURS = {"regression": "yellow", "incomplete": "red", "parity": "green"}
 
 
-def _lines(summary: Summary) -> Iterator[Line]:
+def lines(summary: Summary, *, verbose: bool) -> list[Line]:
+    """Lay the summary out. `verbose` adds each lost pair, and the figures that are unknown or zero on both arms."""
     parts = content_of(summary)
-    yield from ((line, None) for line in parts.coverage)
+    verdict = (f"verdict: {parts.state_in_words}", _COLOURS.get(parts.state))
+    every: list[Line] = [(line, None) for line in (parts.subject, parts.trade_off) if line]
+    every += [verdict, *((line, None) for line in _explanation(parts))]
+    every += [(notice, "yellow") for notice in parts.notices]
+    every += [(line, None) for line in _figures(parts, verbose=verbose)]
+    if verbose:
+        every += [(line, None) for line in _lost(parts)]
+    return [(one_line(text), colour) for text, colour in every]
+
+
+def _explanation(parts: ReportContent) -> Iterator[str]:
+    yield from (f"  {reason}" for reason in parts.reasons)
+    yield from _with_reruns(parts.causes)
+    yield from parts.coverage
+    yield from (f"finding: {finding}" for finding in parts.findings)
+
+
+def _figures(parts: ReportContent, *, verbose: bool) -> Iterator[str]:
+    spent = [row for row in parts.spending if verbose or spending.says_something(row)]
+    for table in (parts.table, spent):
+        if table[1:]:
+            yield from ("", *columns(table))
+    yield ""
+    yield from (line for line in parts.details if verbose or line not in parts.empty_details)
+
+
+def _lost(parts: ReportContent) -> Iterator[str]:
     if parts.lost:
-        yield f"{parts.lost_title}:", None
-        for description, rerun in parts.lost[:_LOST_SHOWN]:
-            yield f"  {description}", None
-            if rerun:
-                yield f"    {rerun}", None
-        if more := parts.lost[_LOST_SHOWN:]:
-            yield f"  and {len(more):,} more, listed in summary.json", None
-        yield "", None
-    yield from ((notice, "yellow") for notice in parts.notices)
-    for table in filter(None, (parts.table, parts.spending)):
-        yield from ((line, None) for line in ("", *columns(table)))
-    yield from ((line, None) for line in ("", *parts.details))
-    yield from ((f"finding: {finding}", None) for finding in parts.findings)
-    yield "", None
-    yield f"verdict: {parts.state_in_words}", _COLOURS.get(parts.state)
-    yield from ((f"  {line}", None) for line in parts.reasons)
+        yield from ("", f"{parts.lost_title}:", *_with_reruns(parts.lost[:_LOST_SHOWN]))
+    if more := parts.lost[_LOST_SHOWN:]:
+        yield f"  and {len(more):,} more, listed in summary.json"
 
 
-def lines(summary: Summary) -> list[Line]:
-    return [(one_line(text), colour) for text, colour in _lines(summary)]
+def _with_reruns(entries: list[tuple[str, str]]) -> Iterator[str]:
+    for description, rerun in entries:
+        yield f"  {description}"
+        if rerun:
+            yield f"    {rerun}"

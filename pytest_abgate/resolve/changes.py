@@ -13,7 +13,7 @@ from pytest_abgate.store.secrets import MASK
 
 _HOST_KEYS = ("gpus", "runner", "host_lock", "clear_gpus", "slurm")
 _TIMEOUT_KEYS = ("startup_timeout", "domain_timeout", "lock_timeout", "cross_check_timeout")
-_MAY_CHANGE = (*_HOST_KEYS, *_TIMEOUT_KEYS, "checks", "prices", "min_score")
+MAY_CHANGE = (*_HOST_KEYS, *_TIMEOUT_KEYS, "checks", "prices", "min_score", "labels", "share_baseline")
 """The keys that cannot alter a score. A night that ran out of time or GPUs is resumed with other values for them."""
 _FREE_FORM = ("sampling.", "routes.", "gym_config.", "data.", "script.models.", "hashes.")
 """The tables whose keys users choose."""
@@ -53,7 +53,7 @@ def _same_but_for_masks(first: Any, second: Any) -> bool:
 
 def changed_leg(old: Manifest, resolved: ResolvedLeg) -> list[str]:
     """Describe how the leg differs from a saved run, in the keys that can alter a score."""
-    return changed_settings(old.settings, settings_of(resolved), _MAY_CHANGE)
+    return changed_settings(old.settings, settings_of(resolved), MAY_CHANGE)
 
 
 def changed_versions(role: Role, old: ArmRecord, new: ArmRecord) -> Iterator[str]:
@@ -71,7 +71,7 @@ def changed_versions(role: Role, old: ArmRecord, new: ArmRecord) -> Iterator[str
 
 def differences(old: Manifest, new: Manifest) -> list[str]:
     """List the reasons why the run `new` cannot finish the run `old`."""
-    found = changed_settings(old.settings, new.settings, _MAY_CHANGE)
+    found = changed_settings(old.settings, new.settings, MAY_CHANGE)
     limits = [f"{each.rules.episode_timeout:g}" if each.rules.episode_timeout else "not given" for each in (old, new)]
     if limits[0] != limits[1]:
         found.append(f"--timeout was {limits[0]} and is now {limits[1]}")

@@ -12,7 +12,7 @@ from pytest_abgate.legs.file import Raw, overlay, read_legs
 from pytest_abgate.legs.overrides import parse_override, smoke
 from pytest_abgate.legs.schema import Leg
 from pytest_abgate.legs.validation import resolve
-from pytest_abgate.records import Role
+from pytest_abgate.records import MatrixCell, Role
 from pytest_abgate.resolve.arm_plan import ArmPlan, plan_arm, plan_frontend
 from pytest_abgate.resolve.registry import Registry, load_registry
 from pytest_abgate.resolve.request import LegRequest
@@ -28,7 +28,8 @@ class ResolvedLeg:
     """A checked leg, with everything that follows from its keys. Nothing has been started for it."""
 
     def __init__(self, request: LegRequest, registry: Registry) -> None:
-        table = _merged_table(request, registry)
+        table, self.cell = _merged_table(request, registry)
+        """The leg's place in a matrix, if it has one."""
         with request.placing_errors():
             self.leg = _checked(table, request, registry)
         self.request = request
@@ -63,6 +64,11 @@ class ResolvedLeg:
     def started(self) -> tuple[Role, ...]:
         """The arms that a run starts or attaches to, either to play or to be cross-checked."""
         return tuple(role for role, plan in self.plans.items() if not plan.kind.is_recorded)
+
+    @property
+    def live_players(self) -> tuple[Role, ...]:
+        """The arms that play in this run, and whose episodes are not taken from an earlier one."""
+        return tuple(role for role in self.players if role in self.started)
 
     def as_frontends(self) -> "ResolvedLeg":
         """Return this leg as the cross-check runs it, with each arm's frontend over recorded tokens."""
@@ -107,13 +113,14 @@ class ResolvedLeg:
         yield from (wire.own_words for wire in WIRES.values())
 
 
-def _merged_table(request: LegRequest, registry: Registry) -> Raw:
-    """The leg's table from its file, with `--leg-smoke` and `--leg-set` on top."""
+def _merged_table(request: LegRequest, registry: Registry) -> tuple[Raw, MatrixCell | None]:
+    """The leg's table from its file, with `--leg-smoke` and `--leg-set` on top, and its place in a matrix."""
     layers = list(map(parse_override, request.overrides))
     if request.recording:
         layers.append({"suite": "recorded", "recording": str(request.recording)})
     runners = [str(layer["runner"]) for layer in layers if "runner" in layer]
-    legs, cells = read_legs(request.file, request.label, runners[-1] if runners else None)
+    file = read_legs(request.file, request.label, runners[-1] if runners else None)
+    legs, cells = file.tables, file.cells
     if request.name in cells:
         raise InputError(
             f'{request.label}: "{request.name}" is a matrix. Run it with `abgate sweep {request.name}`, or name '
@@ -121,7 +128,10 @@ def _merged_table(request: LegRequest, registry: Registry) -> Raw:
         )
     if request.name not in legs:
         raise InputError(f'{request.label}: no leg is named "{request.name}". {suggest(request.name, legs)}')
-    table = legs[request.name]
+    return _with_layers(legs[request.name], layers, request, registry), file.cell_named(request.name)
+
+
+def _with_layers(table: Raw, layers: list[Raw], request: LegRequest, registry: Registry) -> Raw:
     written, final = (_suite_of(each, registry) for each in (table, functools.reduce(overlay, layers, table)))
     if final is None:
         return functools.reduce(overlay, layers, table)

@@ -8,6 +8,7 @@ from typing import Any
 from pytest_abgate.records import ROLES, SIMULATORS, Manifest, PairKey, Role, Rules, Shard, now
 from pytest_abgate.resolve import launches
 from pytest_abgate.resolve.cross_check import cross_check_rules
+from pytest_abgate.resolve.earlier_baseline import EarlierBaseline
 from pytest_abgate.resolve.leg import ResolvedLeg
 from pytest_abgate.resolve.tokens import prompts_may_differ
 from pytest_abgate.suites import sample
@@ -34,8 +35,10 @@ def describe_run(
     leg, catalog, paired = resolved.leg, resolved.tasks.catalog, len(resolved.players) == len(ROLES)
     domains = dict.fromkeys(key.domain for key in (shard.whole if shard else pairs))
     arms = {role: launches.describe(resolved, role) for role in resolved.roles}
-    scripted = scripted_parties(resolved)
-    return Manifest(
+    scripted, earlier = scripted_parties(resolved), EarlierBaseline.of(resolved)
+    if earlier:
+        arms["baseline"] = earlier.arm(resolved)
+    manifest = Manifest(
         leg=leg.name,
         settings=settings_of(resolved),
         rules=Rules(
@@ -45,7 +48,7 @@ def describe_run(
             known_faults=leg.known_faults,
             added_faults=resolved.faults.for_the_record(),
             stop_early=leg.stop_early and paired and not shard,
-            replay_turns=leg.replay_turns if judged and paired and catalog.tapped else 0,
+            replay_turns=leg.replay_turns if judged and paired and not earlier and catalog.tapped else 0,
             episode_timeout=episode_timeout,
             all_zero_from=resolved.suite.all_zero_from,
             pools_domains=resolved.suite.pools_domains,
@@ -68,11 +71,17 @@ def describe_run(
         pairs=tuple(pairs),
         judged=judged,
         shard=shard,
+        cell=resolved.cell,
+        partial=len(shard.whole if shard else pairs) < len(resolved.tasks.pairs) or resolved.request.narrows_the_tasks,
         scripted=all(role in scripted for role in resolved.roles),
         scripted_parties=scripted,
         notices=(*notices(resolved, domains if judged else ()), *_limit_notice(episode_timeout)),
         rerun=resolved.secrets.redact(resolved.request.rerun_template()),
     )
+    if earlier:
+        with resolved.request.placing_errors():
+            earlier.require_fit(manifest)
+    return manifest
 
 
 def scripted_parties(resolved: ResolvedLeg) -> tuple[str, ...]:
@@ -82,6 +91,9 @@ def scripted_parties(resolved: ResolvedLeg) -> tuple[str, ...]:
     # An arm that plays no episodes reads the baseline's tokens.
     writers = {role: resolved.plans[role if role in resolved.players else "baseline"] for role in resolved.roles}
     arms = [role for role, plan in writers.items() if plan.backend == "scripted"]
+    earlier = EarlierBaseline.of(resolved)
+    if earlier and (earlier.manifest.scripted or "baseline" in (earlier.manifest.scripted_parties or ())):
+        arms.insert(0, "baseline")
     called = resolved.tasks.parties
     simulators = [party for party in SIMULATORS if party in called and resolved.scripting.simulators[party] is None]
     return (*arms, *simulators)
@@ -109,13 +121,19 @@ def notices(resolved: ResolvedLeg, domains: Collection[str]) -> Iterator[str]:
     if dropped:
         yield f"Dropped, since they need a GPU or weights: {', '.join(dropped)}."
     for role, arm in resolved.leg.arms.items():
-        if resolved.scripting.everything and role in resolved.players and resolved.plans[role].backend != "scripted":
+        if (
+            resolved.scripting.everything
+            and role in resolved.live_players
+            and resolved.plans[role].backend != "scripted"
+        ):
             yield f"The {role} is a {arm.kind} arm, so its model is left as it is."
     stand_ins = [plan.stand_in for plan in resolved.plans.values()]
     yield from dict.fromkeys(each.notice for each in stand_ins if each and each.notice)
     baseline = resolved.leg.baseline
     if baseline and baseline.exclusive and baseline.exclusive == resolved.leg.candidate.exclusive:
         yield "Both arms use one proxy, whose stats cover all its clients, so they take turns."
+    if earlier := EarlierBaseline.of(resolved):
+        yield earlier.notice
     yield from resolved.tokens.notices
     if resolved.leg.floors and "candidate" not in resolved.players:
         yield "min_score is not applied, since the candidate has no scores."

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_abgate.errors import InputError
+from pytest_abgate.legs.overrides import parse_override
 
 WAIT_FOR_EVER = "lock_timeout=0"
 """The override that a sweep adds, since its legs queue behind each other."""
@@ -55,7 +56,12 @@ class LegRequest:
         _, node, *options = shlex.split(template)
         label, name, _ = node.rsplit("::", 2)
         overrides = (value for option, value in itertools.pairwise(options) if option == "--leg-set")
-        return cls(Path(os.path.abspath(label)), name, tuple(overrides))
+        return cls(Path(os.path.abspath(label)), name, tuple(overrides), smoke="--leg-smoke" in options)
+
+    @property
+    def narrows_the_tasks(self) -> bool:
+        """Whether `--leg-set` chooses domains, or caps the tasks."""
+        return any(layer.get("tasks") or layer.get("domains") for layer in map(parse_override, self.overrides))
 
     def check_command(self, recording: Path, *overrides: str) -> str:
         """The command that puts a recording through this leg's frontends."""

@@ -31,8 +31,12 @@ def plan_tokens(leg: Leg, suite: Suite[Any], kinds: Kinds) -> TokenPlan:
     """Make the plan. What the leg asks for outright is refused if it cannot be done, and a default gives way."""
     if suite.recording(leg):
         return _over_a_recording(leg, kinds)
-    if role := next((role for role, kind in kinds.items() if kind.is_recorded), None):
-        raise InputError(f"{role}.kind is recorded, which needs a recording to check. Add --leg-from RUN.")
+    for role, arm in leg.arms.items():
+        if kinds[role].is_recorded and (role == "candidate" or not getattr(arm, "run", None)):
+            remedy = "Add --leg-from RUN, or take the baseline's episodes from a run with baseline.run."
+            raise InputError(f"{role}.kind is recorded, which needs a recording to check. {remedy}")
+        if kinds[role].is_recorded and (leg.mode == "shadow" or suite.needs_quiet_arms):
+            raise InputError("a recorded baseline cannot play a shadow night, or take turns in a measurement of speed.")
     if not suite.records_tokens or suite.needs_quiet_arms:
         # A nightly leg keeps its mode when only its suite is changed.
         if leg.mode == "shadow" and not suite.always_scripted:

@@ -8,7 +8,7 @@ import numpy as np
 
 from pytest_abgate import summary as s
 from pytest_abgate.diagnose.turns import known_sum
-from pytest_abgate.records import ArmRecord, Blame, Episode, ModelCounts, Role, Routing, Usage
+from pytest_abgate.records import ArmRecord, Blame, ModelCounts, Role, Routing, Usage
 from pytest_abgate.results.records import RunRecords
 from pytest_abgate.tap.providers import cost, list_price
 
@@ -39,11 +39,14 @@ def billed_usage(records: RunRecords, role: Role) -> list[tuple[str, Usage]]:
     return [*_usages(routing.models), *_usages(routing.classifiers)]
 
 
-def account(records: RunRecords, role: Role, episodes: Sequence[Episode]) -> dict[str, Any]:
-    """Compute the spending fields of an arm's summary. They cover each episode's last attempt, scored or not."""
-    arm = records.manifest.arm(role)
-    routing = records.routing(role)
+def account(records: RunRecords, role: Role) -> dict[str, Any]:
+    """Compute the spending fields of an arm's summary, over the pairs that both arms have finished."""
+    manifest = records.manifest
+    played = [each for each in records.episodes.values() if each.arm == role]
+    episodes = [each for each in played if all(records.is_settled(arm, each.key) for arm in manifest.players)]
+    arm, routing = manifest.arm(role), records.routing(role)
     answers = summed([episode.agent for episode in episodes])
+    billed = billed_usage(records, role) if arm.routes else [(arm.model or "", answers)]
     classifier = Usage(prompt=0, completion=0)
     router = None
     if arm.routes and routing:
@@ -51,14 +54,15 @@ def account(records: RunRecords, role: Role, episodes: Sequence[Episode]) -> dic
         router = _router(routing)
     elif arm.routes:
         classifier, router = Usage(), s.RouterSummary()
+    # A router's counts cover every episode, and cannot be divided.
+    if arm.routes and router and len(episodes) < len(played):
+        classifier, billed, router = Usage(), [], router.model_copy(update={"tokens": None})
     solved = sum(episode.reward is not None and episode.reward >= 1 for episode in episodes)
     return {
         "tokens": tokens(answers, classifier) if episodes else s.Tokens(),
         "latency": _latency([seconds for episode in episodes for seconds in episode.latencies]),
         "episode_latency": _latency([each.seconds for each in episodes if each.seconds and each.reward is not None]),
-        "cost": _cost(
-            arm, records.own_prices.get(role, records.manifest.rules.prices), billed_usage(records, role), solved
-        ),
+        "cost": _cost(arm, records.own_prices.get(role, manifest.rules.prices), billed, solved),
         "router": router,
     }
 

@@ -17,6 +17,7 @@ from pytest_abgate.scoring.protocol import Evidence
 from pytest_abgate.scoring.unmeasured import nothing_measured
 from pytest_abgate.stats.figures import TaskRewards
 from pytest_abgate.stats.scores import Comparison, Scores
+from pytest_abgate.wire.loose import as_table, as_text
 
 _NO_VERDICT = "no verdict: these pairs were picked by node id or by outcome, so they are no fair sample"
 
@@ -51,6 +52,9 @@ def summarize(results: Results) -> s.Summary:
     summary = s.Summary(
         format=manifest.format,
         leg=manifest.leg,
+        suite=as_text(manifest.settings.get("suite")) or None,
+        started=manifest.started or None,
+        labels=as_table(manifest.settings.get("labels")),
         scoring=scoring.name,
         verdict=verdict.model_copy(update={"findings": tuple(findings)}),
         baseline=arms.get("baseline"),
@@ -152,7 +156,7 @@ def _arm(records: RunRecords, role: Role, comparison: Comparison, faults: dict[s
         faults=faults if records.manifest.rules.tapped or any(each.turns for each in episodes) else None,
         retries=known_sum([episode.retries for episode in (*episodes, *records.dropped.get(role, ()))]),
         dropped_attempts=dropped_attempts(records, role),
-        **account(records, role, episodes),
+        **account(records, role),
     )
 
 
@@ -166,4 +170,5 @@ def _loss(manifest: Manifest, pair: Pair) -> s.Loss | None:
         detail=pair.cause.detail,
         failed_checks=pair.candidate.failed_checks if pair.candidate else (),
         rerun=manifest.rerun_command(pair.key),
+        served_by=pair.served_by,
     )

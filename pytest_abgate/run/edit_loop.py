@@ -27,7 +27,7 @@ class EditLoop:
 
     async def run(self) -> None:
         while True:
-            roles = [] if self._held.broken else self._resolved.players
+            roles = [] if self._held.broken else self._resolved.live_players
             rebuilt = asyncio.create_task(self._until_rebuilt())
             await first_of(asyncio.wait_for(rebuilt, None), *map(self._pool.watch, roles))
             builds, lock = rebuilt.result()
@@ -46,7 +46,7 @@ class EditLoop:
 
     async def _restart(self, builds: Builds) -> None:
         arms, broken = dict(self._held.arms), None
-        for role in self._resolved.players:
+        for role in self._resolved.live_players:
             if builds.get(role) == self._running.get(role):
                 continue
             title = self._resolved.leg.title(role)

@@ -110,7 +110,7 @@ def find(resolved: ResolvedLeg) -> tuple[HeldArms | None, str | None]:
     """Return the held arms that match this leg but for their gateways' builds, if any, and a notice for the user."""
     notice = None
     for held in _records():
-        if held.leg == resolved.leg.name and held.owner.alive and held.urls.keys() >= set(resolved.players):
+        if held.leg == resolved.leg.name and held.owner.alive and held.urls.keys() >= set(resolved.live_players):
             holder = f"the arms that `abgate up` holds (pid {held.owner.pid})"
             changes = changed_settings(held.settings, _arm_settings(resolved), ("startup_timeout",))
             if not changes:

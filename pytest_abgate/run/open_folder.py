@@ -5,8 +5,10 @@ from pathlib import Path
 from pytest_abgate.errors import InputError
 from pytest_abgate.records import Manifest
 from pytest_abgate.resolve.changes import differences
+from pytest_abgate.resolve.earlier_baseline import EarlierBaseline
 from pytest_abgate.resolve.leg import ResolvedLeg
 from pytest_abgate.results.records import RunRecords
+from pytest_abgate.run.baseline_import import import_baseline
 from pytest_abgate.run.resuming import void_unusable_episodes
 from pytest_abgate.store.writer import LATEST, RUNS, RunWriter, new_folder, point_latest
 
@@ -39,6 +41,8 @@ def open_run(resolved: ResolvedLeg, manifest: Manifest, cwd: Path, named: Path |
         writer.begin(manifest)
         if resume:
             void_unusable_episodes(records, writer)
+        if earlier_baseline := EarlierBaseline.of(resolved):
+            import_baseline(earlier_baseline.folder, manifest, writer)
     except InputError:
         writer.close()
         raise

@@ -56,7 +56,7 @@ class LegRunner:
         events: RunEvents,
     ) -> None:
         self.progress = Progress(
-            {role: ArmProgress() for role in resolved.players}, sequential=resolved.leg.mode == "sequential"
+            {role: ArmProgress() for role in resolved.live_players}, sequential=resolved.leg.mode == "sequential"
         )
         self.unused_by_tests = {role: asyncio.Event() for role in ROLES}
         """An event for each arm, which is set once no user's test needs that arm."""
@@ -66,7 +66,7 @@ class LegRunner:
         self._tracker = PairTracker(records)
         self._saver = EpisodeSaver(writer, records.add)
         self._roles_with_work = {
-            role for role in resolved.players if records.has_work(role) and not self._tracker.clear
+            role for role in resolved.live_players if records.has_work(role) and not self._tracker.clear
         }
         """The arms that still have episodes to play or requests to replay."""
         self._interrupted = asyncio.Event()
@@ -142,7 +142,7 @@ class LegRunner:
             self._report_if_complete(key)
         roles = [
             role
-            for role in resolved.players
+            for role in resolved.live_players
             if role in self._roles_with_work or not self.unused_by_tests[role].is_set()
         ]
         async with asyncio.TaskGroup() as group:

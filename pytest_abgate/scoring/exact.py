@@ -217,12 +217,14 @@ class Exact(Scoring):
         return [header, *([name, *map(str, row)] for name, row in rows.items())]
 
     def explanation(self, pair: Pair, details: Details) -> list[str]:
-        status = self.status(pair)
-        if status is None:
+        if self.status(pair) is None:
             return super().explanation(pair, details)
-        if status in (EXACT, SKIPPED):
+        return [f"{label}: {text}" for label, text in self.case_report(pair, details)]
+
+    def case_report(self, pair: Pair, details: Details) -> list[tuple[str, str]]:
+        if self.status(pair) in (None, EXACT, SKIPPED):
             return []
-        return [f"{label}: {text}" for label, text in exact_reports.of_pair(pair, self.manifest, details)]
+        return exact_reports.of_pair(pair, self.manifest, details)
 
     def bug_reports(self, pairs: Sequence[Pair], details: Details) -> BugReports | None:
         return exact_reports.of_defects(self.defects(pairs), pairs, self.manifest, details)

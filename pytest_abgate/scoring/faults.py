@@ -95,7 +95,9 @@ def loss_causes(pairs: Sequence[Pair], advice: Advice) -> Iterator[tuple[str, st
         pair, cause = next(each for each in lost if each[1].name == name)
         where = f"first at {pair.key}" + (f", turn {cause.turn}" if cause.turn else "")
         remedy = f"; check {advice(name)}" if advice(name) else _NO_CAUSE.get(name, "")
-        yield name, f"{name}: {count} of {len(lost)} lost pairs; {where}{remedy}"
+        models = Counter(each.served_by for each, its in lost if its.name == name and each.served_by)
+        served = "".join(f", {times} served by {model}" for model, times in models.most_common())
+        yield name, f"{name}: {count} of {len(lost)} lost pairs{served}; {where}{remedy}"
 
 
 def fault_findings(faults: FaultsSeen, explained: Collection[str]) -> list[str]:

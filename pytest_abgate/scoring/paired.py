@@ -64,7 +64,7 @@ class Paired(Scoring):
 
     @staticmethod
     def table(summary: Summary) -> Table:
-        return score_table(summary, ["delta", "95% interval", "won/lost"], _both_arms, _won_and_lost)
+        return score_table(summary, ["delta", "95% interval", "tasks won/lost"], _both_arms, _won_and_lost)
 
     def instead_of_a_plan(self) -> str | None:
         return None

@@ -127,6 +127,10 @@ class Scoring:
         """Lines that say where the arms parted, and what each lost its reward to. They are not escaped yet."""
         return explain_conversation(pair, self.manifest, self.advice)
 
+    def case_report(self, pair: Pair, details: Details) -> list[tuple[str, str]]:
+        """A pair's explanation as labelled texts, where this scoring has those."""
+        return []
+
     def bug_reports(self, pairs: Sequence[Pair], details: Details) -> BugReports | None:
         """Each proven failure in full, grouped under headings. None where this scoring proves none."""
         return None

@@ -22,10 +22,17 @@ class Settings:
     delay: float = 0.0
     models: dict[str, dict[str, float | None]] = field(default_factory=dict)
 
-    def of(self, model: str) -> "Settings":
-        """Return the settings for one of a router's models, which may have its own rate of wrong actions."""
-        own = self.models.get(model, {}).get("wrong_action")
-        return self if own is None else replace(self, wrong_action=own)
+    def of(self, model: str, cue: Cue | None = None) -> "Settings":
+        """Return the settings for one of a router's models, which may make mistakes that the others do not."""
+        own = self.models.get(model, {})
+        if cue and self.chance_of_the_weak_model(cue) < (own.get("fails_below") or 0):
+            return replace(self, wrong_action=1.0)
+        rate = own.get("wrong_action")
+        return self if rate is None else replace(self, wrong_action=rate)
+
+    def chance_of_the_weak_model(self, cue: Cue) -> float:
+        """How likely the scripted classifier thinks it that the weak model copes with a cue."""
+        return round(self.draw(cue, 0, "p_solve"), 2)
 
     def draw(self, cue: Cue, step: int, event: str) -> float:
         """Draw a number from 0 to 1 that depends only on the seed and these arguments, so both arms draw alike."""

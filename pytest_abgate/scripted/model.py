@@ -59,7 +59,7 @@ class Model:
             report = self._reports.pop(cue.id, None)
             output = Output(reasoning="Recalling.", text=report.packed() if report else "Nothing.")
         else:
-            output = answer(cue, turns_taken, self.settings.of(name))
+            output = answer(cue, turns_taken, self.settings.of(name, cue))
         return self.within_the_switch(output, prompt)
 
     def within_the_switch(self, output: Output, prompt: str | None) -> Output:

@@ -26,6 +26,6 @@ def classification(request: Mapping[str, Any], settings: Settings) -> Output | N
     if suffers("junk", request, settings):
         return Output(text="It depends.")
     cue, _ = cue_of(request)
-    chance = round(settings.draw(cue, 0, "p_solve"), 2) if cue else 0.0
+    chance = settings.chance_of_the_weak_model(cue) if cue else 0.0
     verdict = {"crux": "Scripted.", "primary_rule": "SUP-1", "capability_boundary": "supported", "p_solve": chance}
     return Output(text=json.dumps(verdict))

@@ -1,11 +1,11 @@
 """Results that a harness saved, in the form in which `abgate compare` takes them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from pydantic import JsonValue
 
-from pytest_abgate.records import ArmRecord, Episode, Harness, PairKey, Routing, Turn, Usage
+from pytest_abgate.records import ArmRecord, Episode, Exchange, Harness, PairKey, Routing, Turn, Usage
 
 
 @dataclass(frozen=True)
@@ -55,3 +55,5 @@ class Saved:
     dropped: tuple[Episode, ...] | None = None
     """The attempts that another replaced, if the results come from a run of ours."""
     prices: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    wire_of: Callable[[PairKey], list[Exchange]] = lambda key: []
+    """Reads an episode's model calls, if the results come from a run of ours."""

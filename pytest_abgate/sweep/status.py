@@ -2,19 +2,25 @@
 
 import re
 from collections.abc import Collection, Iterator, Sequence
-from typing import Literal
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field, JsonValue
 
 from pytest_abgate.arms.logs import fatal_line
 from pytest_abgate.arms.remedies import remedy_for
 from pytest_abgate.comparison import shards
 from pytest_abgate.errors import InputError
-from pytest_abgate.records import Ending, Manifest, Record, Role
+from pytest_abgate.records import Ending, Manifest, MatrixCell, Record, Role
 from pytest_abgate.report.files import JSON, JUNIT
 from pytest_abgate.report.junit import users_own
+from pytest_abgate.resolve.request import LegRequest
 from pytest_abgate.results.pairs import Results
 from pytest_abgate.results.summarize import summarize
+from pytest_abgate.stats.figures import Figure
 from pytest_abgate.store.folder import RunFolder
 from pytest_abgate.summary import Summary
+from pytest_abgate.wire.loose import as_table
 
 Status = Literal["ok", "regressed", "incomplete", "could not run", "never reported", "checks failed"]
 _USAGE_ERROR = 4
@@ -50,6 +56,27 @@ class RunStatus(Record):
     scripted: bool = False
     scripted_parties: tuple[str, ...] | None = None
     failure: Failure | None = None
+    suite: str | None = None
+    model: str | None = None
+    marks: tuple[str, ...] = ()
+    """Why the run does not stand for a night: any of `smoke`, `scripted` and `partial`."""
+    on_cpu: bool = False
+    """Whether the leg is one for GPUs, and ran without them."""
+    labels: dict[str, JsonValue] = {}
+    cell: MatrixCell | None = None
+    change: Figure | None = None
+    """Both arms' overall pass^1, with their difference and its interval."""
+    cost: dict[Role, float | None] = {}
+    model_mix: dict[Role, dict[str, int] | None] = {}
+    summary: Summary | None = Field(default=None, exclude=True, repr=False)
+    manifest: Manifest | None = Field(default=None, exclude=True, repr=False)
+    folders: tuple[Path, ...] = Field(default=(), exclude=True)
+    """The run's folder, or those of its shards."""
+
+    @property
+    def outcome(self) -> str:
+        """The status as a page shows it. An inconclusive run is not shown as good news."""
+        return "inconclusive" if (self.status, self.verdict) == ("ok", "inconclusive") else self.status
 
     @property
     def finished(self) -> bool:
@@ -140,7 +167,28 @@ def _bare_status(folder: RunFolder, manifest: Manifest | None, leg: str | None =
         runner=None if runner is None else str(runner),
         started=started,
         folder=str(folder.path),
+        folders=(folder.path,),
+        **(_described(manifest) if manifest else {}),
     )
+
+
+def _described(manifest: Manifest) -> dict[str, Any]:
+    """The fields of a status that say what ran, and how."""
+    settings = manifest.settings
+    is_smoke = bool(manifest.rerun) and LegRequest.of_rerun(manifest.rerun).smoke
+    marks = {"smoke": is_smoke, "scripted": manifest.scripted, "partial": manifest.partial and not is_smoke}
+    arms = [as_table(settings.get(role)) for role in manifest.roles]
+    is_replaced = settings.get("scripted") or any(arm.get("device") == "cpu" for arm in arms)
+    used_gpus = any(manifest.arm(role).gpus for role in manifest.roles)
+    return {
+        "manifest": manifest,
+        "suite": settings.get("suite"),
+        "model": manifest.candidate.model,
+        "marks": tuple(mark for mark, applies in marks.items() if applies),
+        "on_cpu": bool(is_replaced and not used_gpus and any(arm.get("gpus") for arm in arms)),
+        "labels": as_table(settings.get("labels")),
+        "cell": manifest.cell,
+    }
 
 
 def _unreported(folder: RunFolder, manifest: Manifest | None, why: str) -> RunStatus:
@@ -170,5 +218,10 @@ def _reported(
         "scripted": summary.scripted,
         "scripted_parties": summary.scripted_parties,
         "failure": failed,
+        "change": summary.overall.pass1,
+        "cost": {role: arm.cost.total for role, arm in summary.arms.items()},
+        "model_mix": {role: arm.router and arm.router.models for role, arm in summary.arms.items()},
+        "summary": summary,
+        "folders": tuple(folder.path for folder in folders),
     }
     return _bare_status(folders[-1], manifest, summary.leg).model_copy(update=figures)

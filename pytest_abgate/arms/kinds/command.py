@@ -28,6 +28,8 @@ class CommandArm(Arm):
     ready_path: v.Word | None = None
     stop_command: v.Arguments = ()
     chat_template: v.ChatTemplate | None = None
+    ep: v.Positive | None = None
+    dp_attention: bool | v.Positive = False
     engine: Literal["vllm", "sglang", "scripted"] | None = None
     """A server that we start first, and in front of which the command stands."""
 
@@ -113,6 +115,7 @@ def _launch(arm: CommandArm, place: Place, more: Mapping[str, str], *, is_gatewa
     port, node = place.new_port(), place.node
     values = {"port": str(port), "model": arm.model, "gpus": ",".join(place.gpus), "tp": str(arm.tp), **more}
     values |= {"device": arm.device, "chat_template": str(arm.chat_template or "")}
+    values |= {"ep": str(arm.ep or 1), "dp_attention": str(arm.dp_attention).lower()}
     values |= {"nodes": str(arm.nodes), "node_rank": str(node.rank), "node_addr": node.address}
     values |= {"head_addr": node.head_address, "head_port": str(node.head_port or place.new_port())}
     values["spare_port"] = str(place.new_port())

@@ -12,6 +12,7 @@ class RecordedArm(Arm):
 
     model_config = ConfigDict(extra="ignore")
 
+    model: v.Word = "recorded"
     run: v.Location | None = None
 
     @property

@@ -18,7 +18,7 @@ from pytest_abgate.errors import InputError, suggest
 from pytest_abgate.host.places import cached_file
 from pytest_abgate.host.ports import LOOPBACK
 from pytest_abgate.legs import values as v
-from pytest_abgate.legs.file import read_toml
+from pytest_abgate.legs.file import ROUTES_FILE, merge, read_toml
 from pytest_abgate.legs.schema import Arm
 from pytest_abgate.store.secrets import written_key
 
@@ -43,8 +43,11 @@ class SwitchyardArm(Arm):
     @classmethod
     def _read(cls, routes: Any, info: ValidationInfo) -> Any:
         if isinstance(routes, str):
+            routes = {ROUTES_FILE: routes}
+        if isinstance(routes, dict) and isinstance(file := routes.get(ROUTES_FILE), str):
+            changes = {key: value for key, value in routes.items() if key != ROUTES_FILE}
             try:
-                routes = read_toml(Path(v.located(routes, info)), routes)
+                routes = merge(read_toml(Path(v.located(file, info)), file), changes)
             except InputError as error:
                 raise ValueError(f"names {str(error).rstrip('.')}") from None
         if place := written_key(routes):
@@ -122,6 +125,11 @@ class Switchyard(Kind[SwitchyardArm]):
         package = None if command else "nemo-switchyard"
         steps.append(Step("switchyard", argv, port, _QUIET | keys | arm.env, ready_path="/health", package=package))
         return Launch(local_url(port), tuple(steps))
+
+    def deciding_keys(self, arm: SwitchyardArm) -> dict[str, Any]:
+        """The routes that the arm does not take make no difference to it."""
+        own = {name: route for name, route in _tables(arm.routes, "routes").items() if route.get("id") == arm.route}
+        return super().deciding_keys(arm) | {"routes": (arm.routes or {}) | {"routes": own}}
 
     def hashes(self, arm: SwitchyardArm) -> Mapping[str, str]:
         routes = json.dumps(arm.routes, sort_keys=True).encode()

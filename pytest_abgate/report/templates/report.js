@@ -1,7 +1,10 @@
 (() => {
   const report = document.getElementById("abgate");
   const opened = document.getElementById("abgate-opened");
-  let packed;
+  let packed, lastLink;
+
+  // pytest-html adds an entry to the history as it loads, after which Back would take two presses.
+  history.pushState = history.replaceState;
 
   // pytest-html puts us below its table of the environment.
   document.getElementById("title").after(report);
@@ -28,22 +31,35 @@
 
   async function show() {
     const id = location.hash.slice(1);
-    if (!/^[\w-]+::task-[\w.-]+$/.test(id)) return;
+    if (!/^[\w-]+::task-[\w.-]+$/.test(id)) return lastLink?.focus();
     if (!document.getElementById(id)) {
       packed ??= JSON.parse(document.getElementById("abgate-packed").textContent);
       if (id in packed) opened.insertAdjacentHTML("beforeend", await unpack(packed[id]));
       else linked(id);
     }
-    Object.assign(document.getElementById(id), { open: true }).scrollIntoView();
+    const pair = Object.assign(document.getElementById(id), { open: true });
+    pair.querySelector("summary").focus({ preventScroll: true });
+    pair.scrollIntoView();
   }
 
-  report.addEventListener("click", (event) => {
-    if (event.target.matches("a.cell") && event.target.hash === location.hash) show();
-    if (event.target.matches("button.copy")) {
-      // navigator.clipboard is absent where an artifact is served over plain HTTP.
-      getSelection().selectAllChildren(event.target.previousElementSibling);
-      event.target.textContent = document.execCommand("copy") ? "copied" : "selected";
+  // navigator.clipboard is absent where an artifact is served over plain HTTP.
+  function copy(button) {
+    const source = button.previousElementSibling;
+    const wasHidden = source.hidden;
+    source.hidden = false;
+    if (source.select) source.select();
+    else getSelection().selectAllChildren(source);
+    const isCopied = document.execCommand("copy");
+    source.hidden = wasHidden && isCopied;
+    button.textContent = isCopied ? "copied" : "selected";
+  }
+
+  document.addEventListener("click", ({ target }) => {
+    if (target.matches("a[href^='#']")) {
+      lastLink = target;
+      if (target.hash === location.hash) show();
     }
+    if (target.matches("button.copy")) copy(target);
   });
   addEventListener("hashchange", show);
   show();
