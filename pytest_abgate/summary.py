@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import JsonValue
+from pydantic import Field, JsonValue
 
 from pytest_abgate.records import FORMAT, ArmRecord, Harness, Record, Role
 from pytest_abgate.stats.figures import Figure
@@ -161,7 +161,7 @@ class Loss(Record):
     detail: str
     failed_checks: tuple[str, ...]
     rerun: str
-    served_by: str | None = None
+    served_by: str | None = Field(default=None, exclude_if=lambda model: model is None)
     """The model that the candidate's router chose for the turn at which the arms parted."""
 
 

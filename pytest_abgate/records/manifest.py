@@ -3,7 +3,7 @@
 import fnmatch
 from typing import NamedTuple
 
-from pydantic import JsonValue
+from pydantic import Field, JsonValue
 
 from pytest_abgate.records.base import DEFAULT_TOLERANCE, ROLES, PairKey, Record, Role, slug
 
@@ -26,7 +26,7 @@ class Program(Record):
     name: str
     command: str
     version: str | None = None
-    build: str | None = None
+    build: str | None = Field(default=None, exclude_if=lambda build: build is None)
     """A hash of the program's executable, or of its package's code. It is None if that is unknown."""
 
 

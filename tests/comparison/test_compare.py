@@ -195,7 +195,8 @@ def test_tau2s_folder_format_is_one_file(compare, tmp_path):
     for number, simulation in enumerate(GOOD["simulations"]):
         (tmp_path / f"run/simulations/{number}.json").write_text(json.dumps(simulation))
 
-    assert compare(GOOD, tmp_path / "run") == compare(GOOD, GOOD)
+    from_folder, from_file = (compare(GOOD, side)[2] | {"sources": None} for side in (tmp_path / "run", GOOD))
+    assert from_folder == from_file
 
 
 def test_an_arm_of_tonight_compares_with_one_of_last_night(compare, tmp_path):

@@ -44,7 +44,7 @@ def test_the_saved_runs_give_their_known_figures(site, shared_data):
     for baseline in ("fixed", "one-failure"):
         result, summary = compare(site, gym / baseline, gym / "one-failure")
         assert (result.code, summary["verdict"]["state"]) == (2, "incomplete")
-        assert "pairs scored" in result.output.splitlines()[0]
+        assert "pairs scored" in result.output.partition("\n\n")[0]
         assert "the rollout failed" in result.output
 
     bare = shutil.copy(gym / "routed/rollouts.jsonl", site.path)

@@ -143,9 +143,7 @@ anything = st.recursive(
 
 @given(anything, anything, anything)
 def test_whatever_a_server_sends_can_be_read_and_stored(message, finish, usage):
-    response = json.dumps(
-        {"choices": [{"message": {"role": "assistant", **message}, "finish_reason": finish}], "usage": usage}
-    )
+    response = json.dumps({"choices": [{"message": message, "finish_reason": finish}], "usage": usage})
     turn = read_turn(Exchange(party="agent", request="{}", status=200, response=response))
 
     assert type(turn).model_validate_json(turn.model_dump_json()) == turn

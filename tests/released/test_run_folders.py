@@ -11,6 +11,7 @@ from pytest_abgate.records import PairKey
 
 RUNS = sorted(path.parent for path in Path(__file__).parents[1].glob("runs/*/manifest.json"))
 WITH_TWO_SCORED_ARMS = [folder for folder in RUNS if not folder.name.endswith(("incomplete", "shadow", "recorded"))]
+SPENDING = ("tokens", "latency", "episode_latency")
 
 
 def within(old, new):
@@ -37,6 +38,10 @@ def test_it_is_collected_and_reported_again(folder, tmp_path):
     assert json.loads((tmp_path / "all.json").read_text())["legs"][0]["verdict"] == saved["verdict"]["state"]
     (copy / "summary.json").unlink()
     assert main(["report", str(copy)]) == (2 if incomplete else 0)
+    if incomplete:
+        # The release added up what the baseline spent on pairs that the candidate never finished.
+        assert summary_of(copy)["baseline"]["tokens"] == saved["candidate"]["tokens"]
+        saved["baseline"] = {key: value for key, value in saved["baseline"].items() if key not in SPENDING}
     assert within(saved, summary_of(copy)) == saved
     assert summary_of(copy)["cross_check"] == saved.get("cross_check")
     assert (copy / "report.html").exists()

@@ -146,4 +146,4 @@ def test_an_inconclusive_run_states_its_difference_first_and_is_not_shown_as_goo
     summary = night.run()
 
     assert content_of(summary).sentence.startswith("Inconclusive: pass^1 changed by -10.0 points")
-    assert {colour for _, colour in terminal.lines(summary)} == {None}
+    assert {colour for _, colour in terminal.lines(summary, verbose=True)} == {None}
