@@ -198,7 +198,7 @@ def bad_call_id(request: Request, reply: Reply) -> str | None:
 
 @fault(
     meaning="The reply does not obey the request's choice of tool, or its ban on parallel calls",
-    advice="the candidate's handling of tool_choice",
+    advice="the candidate's handling of the request's controls, such as tool_choice",
 )
 def ignored_control(request: Request, reply: Reply) -> str | None:
     choice, names = request.tool_choice, [call.name for call in reply.calls]

@@ -80,9 +80,9 @@ def content_of(summary: Summary) -> ReportContent:
 
 def _subject(summary: Summary) -> str:
     arms = [_with_versions(arm) for arm in summary.arms.values()]
-    models = " and ".join(dict.fromkeys(arm.model for arm in summary.arms.values() if arm.model))
+    models = dict.fromkeys(arm.model for arm in summary.arms.values() if arm.model and arm.model != arm.name)
     suite = summary.suite or (summary.harness.name if summary.harness else None)
-    parts = [" against ".join(arms), models, suite, summary.started and when(summary.started)]
+    parts = [" against ".join(arms), " and ".join(models), suite, summary.started and when(summary.started)]
     parts += [" against ".join(summary.sources), *(f"{key}: {value}" for key, value in summary.labels.items())]
     return "; ".join(filter(None, parts))
 

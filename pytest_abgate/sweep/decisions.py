@@ -34,8 +34,11 @@ def _cost_plot(cells: Sequence[Priced]) -> Plot:
         low, high = (100 * min(base + (end or 0), max(base, 1)) for end in (change.low, change.high))
         return Point(cell.cost, 100 * (change.candidate or 0), cell.run.leg.removeprefix(shared), low, high)
 
-    baselines = list(dict.fromkeys(Point(cell.baseline_cost, 100 * (cell.change.baseline or 0)) for cell in cells))
-    series = [Series("baseline", baselines, "none"), Series("cells", list(map(point, cells)), "none")]
+    baselines = [Point(cell.baseline_cost, 100 * (cell.change.baseline or 0), "baseline") for cell in cells]
+    series = [
+        Series("baseline", list(dict.fromkeys(baselines)), "none"),
+        Series("cells", list(map(point, cells)), "none"),
+    ]
     if weak := next((cell for cell in cells if _uses_one_other_model(cell.run)), None):
         strong = Point(weak.baseline_cost, 100 * (weak.change.baseline or 0))
         series.append(Series("a random mix of the two models", [point(weak), strong], "dashed"))

@@ -178,7 +178,7 @@ def _described(manifest: Manifest) -> dict[str, Any]:
     is_smoke = bool(manifest.rerun) and LegRequest.of_rerun(manifest.rerun).smoke
     marks = {"smoke": is_smoke, "scripted": manifest.scripted, "partial": manifest.partial and not is_smoke}
     arms = [as_table(settings.get(role)) for role in manifest.roles]
-    is_replaced = settings.get("scripted") or any(arm.get("device") == "cpu" for arm in arms)
+    is_replaced = manifest.scripted or settings.get("scripted") or any(arm.get("device") == "cpu" for arm in arms)
     used_gpus = any(manifest.arm(role).gpus for role in manifest.roles)
     return {
         "manifest": manifest,

@@ -1,31 +1,12 @@
 """The report in headless Chromium."""
 
-import contextlib
-import shutil
-
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from tests.support.site import require
+from tests.support.browser import opened
 
 pytestmark = pytest.mark.heavy
 SCRIPT = '</script></pre><img src=x onerror="window.hit=1"><script>window.hit=1</script>\x1b[2J\x00'
-
-
-@contextlib.contextmanager
-def opened(path, width=1280):
-    """Fails if the page logs an error or asks for anything."""
-    require(chromium := shutil.which("chromium"), "Chromium is not installed")
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium) as browser:
-        page, trouble = browser.new_page(viewport={"width": width, "height": 900}), []
-        page.on("console", lambda message: message.type == "error" and trouble.append(message.text))
-        page.on("pageerror", lambda error: trouble.append(str(error)))
-        page.on(
-            "request", lambda request: request.url.startswith((path.as_uri(), "data:")) or trouble.append(request.url)
-        )
-        page.goto(path.as_uri())
-        yield page
-        assert trouble == []
 
 
 def test_cells_open_their_pairs_and_a_script_in_a_reply_does_nothing(site):

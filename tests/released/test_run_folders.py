@@ -11,7 +11,7 @@ from pytest_abgate.records import PairKey
 
 RUNS = sorted(path.parent for path in Path(__file__).parents[1].glob("runs/*/manifest.json"))
 WITH_TWO_SCORED_ARMS = [folder for folder in RUNS if not folder.name.endswith(("incomplete", "shadow", "recorded"))]
-SPENDING = ("tokens", "latency", "episode_latency")
+SPENDING = ("tokens", "latency", "episode_latency", "cost")
 
 
 def within(old, new):

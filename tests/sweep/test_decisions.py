@@ -1,0 +1,55 @@
+"""The questions that a sweep answers: which setting to ship, and what the curve looks like."""
+
+import csv
+import json
+import shutil
+
+import pytest
+
+from pytest_abgate.cli.main import main
+from pytest_abgate.resolve.leg import ResolvedLeg
+from pytest_abgate.resolve.request import LegRequest
+from pytest_abgate.sweep.sharing import baseline_of
+from tests.support.site import ROOT
+
+EXAMPLE = ROOT / "examples/thresholds"
+
+
+def cell(threshold, *overrides):
+    return ResolvedLeg.load(LegRequest(EXAMPLE / "legs.toml", f"threshold-base_threshold{threshold}", overrides))
+
+
+def test_a_matrix_changes_one_value_of_the_routes_and_leaves_the_baseline_equal():
+    routes = cell(0.8).leg.candidate.routes
+
+    assert (routes["routes"]["routed"]["base_threshold"], len(routes["targets"])) == (0.8, 3)
+    assert baseline_of(cell(0.2)) == baseline_of(cell(0.8)) is not None
+    assert baseline_of(cell(0.2)) != baseline_of(cell(0.8, "routes.routes.fixed.target=weak"))
+    assert baseline_of(cell(0.2)) != baseline_of(cell(0.8, "sampling.temperature=1"))
+
+
+@pytest.mark.slow
+def test_the_threshold_example_names_the_right_cell_and_plays_its_baseline_once(site):
+    shutil.copytree(EXAMPLE, site.path, dirs_exist_ok=True)
+    result = site.abgate("sweep", "threshold", "--set=tasks=8", "--json=all.json", "--html=all.html")
+    whole = json.loads((site.path / "all.json").read_text())
+    choice = whole["choices"]["threshold"]
+
+    assert (choice["cell"], choice["larger_drop_is_ruled_out"]) == ("threshold-base_threshold0.5", False)
+    assert choice["sentence"] in result.output
+    assert len(list(site.path.glob("abgate-runs/*/latest/logs/baseline-harness.log"))) == 1
+    assert len({row["baseline_cost"] for row in whole["rows"]}) == 1
+    assert [row["matrix.routes.routes.routed.base_threshold"] for row in whole["rows"]] == [0, 0.2, 0.5, 0.8, 1]
+    assert "a random mix of the two models" in (site.path / "all.html").read_text()
+    weak = json.loads((site.path / "abgate-runs/threshold-base_threshold0.0/latest/summary.json").read_text())
+    assert {each["served_by"] for each in weak["lost"]} == {"weak"}
+
+
+def test_a_throughput_leg_has_a_row_for_each_arm_and_concurrency_and_a_curve(tmp_path):
+    rows, page = tmp_path / "rows.csv", tmp_path / "all.html"
+    main(["collect", str(ROOT / "tests/runs/format-1-throughput"), f"--csv={rows}", f"--html={page}"])
+    read = list(csv.DictReader(rows.read_text(encoding="utf-8-sig").splitlines()))
+
+    assert [(row["arm"], row["conc"]) for row in read] == [(arm, conc) for arm in ("scripted", "smg") for conc in "12"]
+    assert round(float(read[-1]["tput_per_gpu"]), 1) == 273.9
+    assert "against tokens a second per user" in page.read_text()
