@@ -40,6 +40,7 @@ class Bfcl(Suite[BfclLeg]):
     own_keys = ("tasks", "trials", "domains", "domain_timeout")
     pools_domains = True
     smoke_domain = "simple_python"
+    _worker: HarnessProcess | None = None
 
     def catalog(self, leg: BfclLeg) -> Catalog:
         for name in leg.domains:
@@ -64,31 +65,39 @@ class Bfcl(Suite[BfclLeg]):
         return ready | {name: DomainState(lacks=f"it {reason}") for name, reason in NOT_RUN.items()}
 
     def player(self, leg: BfclLeg, context: PlayerContext) -> Player:
-        return _Player(leg, context)
+        # A worker holds 400 MB of BFCL's imports and entries, so both arms use the same one.
+        self._worker = self._worker or _new_worker(leg, context)
+        return _Player(leg, context, self._worker)
 
     def read_path(self, path: Path) -> Saved | None:
         return files.read(path)
 
 
+def _root() -> Path:
+    return cache_dir() / "bfcl"
+
+
+def _new_worker(leg: BfclLeg, context: PlayerContext) -> HarnessProcess:
+    environment = {name: value for name, value in context.environment.items() if name in _PASSED_ON}
+    # Without the address and the key, BFCL's handler would look for OpenAI's.
+    environment |= {"OPENAI_BASE_URL": "http://127.0.0.1:1/v1", "OPENAI_API_KEY": "none", "NO_PROXY": "*"}
+    environment = environment_for(leg, environment | {"BFCL_PROJECT_ROOT": str(_root())})
+    return HarnessProcess(python_of(leg.harness_venv), Path(__file__).with_name("worker.py"), environment, context.log)
+
+
 class _Player(ProcessPlayer):
     """Has BFCL's worker play and score each entry."""
 
-    def __init__(self, leg: BfclLeg, context: PlayerContext) -> None:
+    def __init__(self, leg: BfclLeg, context: PlayerContext, worker: HarnessProcess) -> None:
+        super().__init__(worker)
         self._leg, self._is_scripted = leg, context.scripted
         self._truth_of = functools.cache(functools.partial(Truth, Data.find(leg.harness_venv)))
-        self._root = cache_dir() / "bfcl"
-        environment = {name: value for name, value in context.environment.items() if name in _PASSED_ON}
-        # Without the address and the key, BFCL's handler would look for OpenAI's.
-        environment |= {"OPENAI_BASE_URL": "http://127.0.0.1:1/v1", "OPENAI_API_KEY": "none", "NO_PROXY": "*"}
-        environment = environment_for(leg, environment | {"BFCL_PROJECT_ROOT": str(self._root)})
-        worker = Path(__file__).with_name("worker.py")
-        super().__init__(HarnessProcess(python_of(leg.harness_venv), worker, environment, context.log))
 
     async def start(self) -> None:
         try:
-            self._root.mkdir(parents=True, exist_ok=True)
+            _root().mkdir(parents=True, exist_ok=True)
         except OSError as error:
-            raise RunError(f"cannot write to {self._root}: {error.strerror}. Set XDG_CACHE_HOME.") from None
+            raise RunError(f"cannot write to {_root()}: {error.strerror}. Set XDG_CACHE_HOME.") from None
         await super().start()
 
     def job(self, episode: EpisodeRequest) -> Mapping[str, Any]:
