@@ -34,6 +34,5 @@ def share_that_shows_a_drop(drop: float, nights: int, pools: int) -> float:
 
 
 if __name__ == "__main__":
-    for count in (1, 6):
-        alarms, found = (share_that_shows_a_drop(drop, count, 2000) for drop in (0, 0.05))
-        print(f"{count} night(s): {alarms:.1%} false alarms; a drop of 5 points is found on {found:.1%}")
+    alarms, found = (share_that_shows_a_drop(drop, 6, 2000) for drop in (0, 0.05))
+    print(f"six nights: {alarms:.1%} false alarms; a drop of 5 points is found on {found:.1%}")
