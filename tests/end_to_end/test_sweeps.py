@@ -35,7 +35,7 @@ def test_a_failure_cancels_no_sibling_and_a_resume_redoes_only_what_is_unfinishe
     assert whole["runners"]["h100"]["rate"] == 0.25
     assert re.findall(r"^(earlier|## .*)", (site.path / "step.md").read_text(), re.MULTILINE) == [
         "earlier",
-        "## 4 leg(s): 3 could not run, 1 ok",
+        "## 4 leg(s): 3 could not run, 1 inconclusive",
     ]
 
     asked = len(site.candidate.requests)
@@ -86,7 +86,7 @@ def test_an_interrupted_sweep_stops_its_legs_and_does_not_take_last_night_for_to
     result = site.abgate("collect", "abgate-runs", "--json", "night.json", "--expect", "night-tasks1,other")
     assert result.code == 1
     assert [each["status"] for each in night(site).values()] == ["could not run", "never reported", "never reported"]
-    assert re.search(r"trend: night-tasks2\n.*\n.* ok .*\n.* never reported", result.output)
+    assert re.search(r"trend: night-tasks2\n.*\n.* inconclusive .*\n.* never reported", result.output)
     site.candidate.set()
     assert site.abgate("sweep", "night", "--resume").code == 0
 

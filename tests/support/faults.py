@@ -45,6 +45,8 @@ def inject(name, request, whole):
             choice["finish_reason"] = "stop"
         case "bad_call_id":
             call["id"] = "call_0"
+        case "protocol_violation":
+            call["type"] = "tool"
         case "truncated":
             without_call("length", content="I will")
         case "lost_call":
