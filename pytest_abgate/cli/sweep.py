@@ -12,7 +12,7 @@ from pytest_abgate.cli.output import say
 from pytest_abgate.resolve.leg import ResolvedLeg
 from pytest_abgate.resolve.request import WAIT_FOR_EVER
 from pytest_abgate.sweep import sharing
-from pytest_abgate.sweep.cell import Cell, plan_cell
+from pytest_abgate.sweep.cell import Cell, cell_in, plan_cell
 from pytest_abgate.sweep.here import run_here
 
 _MOST_AT_ONCE = 8
@@ -25,19 +25,21 @@ def run(arguments: argparse.Namespace) -> int:
         from pytest_abgate.sweep import slurm
 
         slurm.require_slurm()
-    waves = _plan(resolved_legs, arguments)
+    first, later = _plan(resolved_legs, arguments)
     try:
-        for wave in waves:
-            due = {resolved: cell for resolved, cell in wave.items() if not cell.is_finished(resolved)}
-            for resolved, cell in wave.items():
-                state = f"writing to {cell.folder.path}" if resolved in due else "finished before"
-                say(f"{cell.leg}: {state}")
-            _run(due, arguments)
+        _run_unfinished(first, arguments)
+        own = {resolved.leg.name: resolved for resolved in resolved_legs}
+        for resolved, cell in list(later.items()):
+            if not sharing.has_its_baseline(resolved) and not cell.folder.manifest_path.exists():
+                say(f"{cell.leg}: playing its own baseline, since the shared one did not finish")
+                alone = _waiting_for_locks(own[cell.leg])
+                later[alone] = cell_in(later.pop(resolved).folder, alone, arguments.pytest_args)
+        _run_unfinished(later, arguments)
     except KeyboardInterrupt:
         say("interrupted; run it again with --resume")
         raise
     say("")
-    return show([cell.status_of() for wave in waves for cell in wave.values()], arguments)
+    return show([cell.status_of() for cell in (first | later).values()], arguments)
 
 
 def _plan(legs: Sequence[ResolvedLeg], arguments: argparse.Namespace) -> tuple[Cells, Cells]:
@@ -55,6 +57,14 @@ def _plan(legs: Sequence[ResolvedLeg], arguments: argparse.Namespace) -> tuple[C
         if not cell.is_finished(resolved):
             cell.note()
     return first, later
+
+
+def _run_unfinished(cells: Cells, arguments: argparse.Namespace) -> None:
+    due = {resolved: cell for resolved, cell in cells.items() if not cell.is_finished(resolved)}
+    for resolved, cell in cells.items():
+        state = f"writing to {cell.folder.path}" if resolved in due else "finished before"
+        say(f"{cell.leg}: {state}")
+    _run(due, arguments)
 
 
 def _run(cells: Cells, arguments: argparse.Namespace) -> None:

@@ -72,13 +72,17 @@ def plan_cell(
 
     `latest` is moved now, or a resume would take an earlier night for a cell that never started.
     """
-    home, request = root / resolved.leg.name, resolved.request
+    home = root / resolved.leg.name
     folder = RunFolder((home / LATEST).resolve())
     if not (resume and _resumable(folder, resolved, say)):
         folder = RunFolder(new_folder(home).resolve())
     point_latest(home, folder.path)
-    path = folder.path
-    options = [f"--leg={request.name}", f"--legs-file={request.file}", f"--leg-dir={path}"]
+    return cell_in(folder, resolved, pytest_args)
+
+
+def cell_in(folder: RunFolder, resolved: ResolvedLeg, pytest_args: Sequence[str]) -> Cell:
+    request = resolved.request
+    options = [f"--leg={request.name}", f"--legs-file={request.file}", f"--leg-dir={folder.path}"]
     options += [f"--leg-set={setting}" for setting in request.overrides]
     flags = {
         "--leg-smoke": request.smoke,

@@ -4,8 +4,11 @@ import dataclasses
 import json
 from pathlib import Path
 
+from pytest_abgate.errors import InputError
 from pytest_abgate.resolve.changes import MAY_CHANGE
+from pytest_abgate.resolve.earlier_baseline import EarlierBaseline
 from pytest_abgate.resolve.leg import ResolvedLeg
+from pytest_abgate.results.records import RunRecords
 
 _NOT_THE_BASELINE_S = {*MAY_CHANGE, "name", "baseline", "candidate", "tolerance", "known_faults", "cases", "stop_early"}
 
@@ -28,3 +31,14 @@ def taking_baseline_from(resolved: ResolvedLeg, run: Path) -> ResolvedLeg:
     if resolved.scripting.arms and not resolved.scripting.everything:
         overrides.append("scripted=true")
     return ResolvedLeg.load(dataclasses.replace(resolved.request, overrides=tuple(overrides)))
+
+
+def has_its_baseline(resolved: ResolvedLeg) -> bool:
+    """Whether the run from which this leg takes its baseline has played enough of it for a verdict."""
+    try:
+        if (earlier := EarlierBaseline.of(resolved)) is None:
+            return True
+        missing = RunRecords.load(earlier.folder).missing("baseline")
+    except InputError:
+        return False
+    return len(missing) <= earlier.manifest.rules.max_unscored * len(earlier.manifest.pairs)

@@ -32,7 +32,8 @@ def test_the_differences_between_vllm_and_smg_are_found(site, run, family):
 def test_vllm_streams_every_step_as_a_chunk_however_busy_it_is(site, run):
     run(*LEGS["qwen"], "--leg-set=suite=conformance", "--leg-set=candidate.kind=scripted", "-k", "stream1")
     lines = lzma.decompress((site.folder / "wire/baseline/shapes/task-no-call-stream1.t0.jsonl.xz").read_bytes())
-    events = [json.loads(line[5:]) for line in json.loads(lines)["response"].splitlines() if line.startswith("data: {")]
+    stream = json.loads(lines.splitlines()[0])["response"]
+    events = [json.loads(line[5:]) for line in stream.splitlines() if line.startswith("data: {")]
     thoughts = [each["delta"].get("reasoning") for event in events for each in event["choices"]]
 
     assert list(filter(None, thoughts))[:3] == ["L", "e", "t"]

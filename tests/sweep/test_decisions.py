@@ -45,6 +45,18 @@ def test_the_threshold_example_names_the_right_cell_and_plays_its_baseline_once(
     assert {each["served_by"] for each in weak["lost"]} == {"weak"}
 
 
+@pytest.mark.slow
+def test_a_cell_that_cannot_start_does_not_leave_its_siblings_without_a_baseline(site):
+    cells = [{"name": "a", "candidate.command": ["false"]}, {"name": "b"}]
+    site.quiz(matrix=cells, share_baseline=True, tasks=1)
+    site.baseline.set(hold=True)
+    sweep = site.start("abgate", "sweep", "night")
+    sweep.wait_for_output("night-b: playing its own baseline")
+    site.baseline.set()
+
+    assert "night-b: ok" in sweep.finish().output
+
+
 def test_a_throughput_leg_has_a_row_for_each_arm_and_concurrency_and_a_curve(tmp_path):
     rows, page = tmp_path / "rows.csv", tmp_path / "all.html"
     main(["collect", str(ROOT / "tests/runs/format-1-throughput"), f"--csv={rows}", f"--html={page}"])
