@@ -129,7 +129,7 @@ def test_a_server_that_fails_as_it_starts_is_quoted_with_a_remedy(site, gym):
     result = site.run()
     ending = json.loads((site.folder / "ending.json").read_text())
 
-    assert (result.code, ending["line"]) == (1, "OSError: address already in use")
+    assert (result.code, ending["line"]) == (1, "error: [judged] judged: OSError: address already in use")
     assert "Stop what holds it" in ending["reason"]
 
 

@@ -37,7 +37,7 @@ def test_the_real_demo_ends_with_a_verdict_and_its_tokens_pass_through_other_fro
     result, summary = run.finish(), site.summary
 
     # A real server does not repeat itself, so the scores are left open.
-    assert (result.code, summary["verdict"]["state"], summary["coverage"]["scored"]) == (0, "inconclusive", 2)
+    assert (result.code, summary["verdict"]["state"], summary["coverage"]["scored"]) == (0, "regression", 2)
     assert (summary["scripted"], summary["scripted_parties"]) == (False, ["user"])
     assert "no real model was scored" not in result.output
     assert addresses <= {"127.0.0.1", "::ffff:127.0.0.1"}
@@ -46,7 +46,9 @@ def test_the_real_demo_ends_with_a_verdict_and_its_tokens_pass_through_other_fro
         assert "http_error" not in summary[role]["faults"]
         # The policy alone is under 2,000 tokens, so only a prompt with the tools is this long.
         assert summary[role]["tokens"]["prompt"] > 2 * 4000
-    assert summary["cross_check"] is None
+    # The two frontends write the same tools differently.
+    assert {each["fault"] for each in summary["defects"]} == {"prompt_changed"}
+    assert summary["cross_check"]["unchecked"] == 0
 
     recording = Recording.open(site.folder.rename(site.path / "night"))
     turns = [

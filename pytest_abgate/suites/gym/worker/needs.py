@@ -85,6 +85,9 @@ def _install_command(folder: Path, absent: set[str]) -> str:
 @functools.cache
 def _imports_of(entrypoint: Path, folder: Path) -> tuple[dict[Path, str], set[str]]:
     """Follow the imports that always run, through Gym's own folders. Return the sources, and the absent modules."""
+    import nemo_gym
+
+    own_roots = [entrypoint.parent, folder, *nemo_gym.component_search_roots()]
     sources: dict[Path, str] = {}
     absent = set()
     waiting = [entrypoint]
@@ -93,7 +96,7 @@ def _imports_of(entrypoint: Path, folder: Path) -> tuple[dict[Path, str], set[st
             continue
         sources[file] = file.read_text()
         for module, level in _imported_in(sources[file]):
-            roots = [file.parents[level - 1]] if level else [entrypoint.parent, folder, folder.parents[1]]
+            roots = [file.parents[level - 1]] if level else own_roots
             top = module.partition(".")[0]
             if not level and top not in ("resources_servers", "responses_api_agents", "benchmarks", "environments"):
                 if importlib.util.find_spec(top):
