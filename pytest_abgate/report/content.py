@@ -95,7 +95,8 @@ def _with_versions(arm: ArmSummary) -> str:
 def _causes(summary: Summary) -> list[tuple[str, str]]:
     verdict = summary.verdict
     reruns = [(each.defect.fault, each.rerun) for each in summary.defect_examples or () if each.defect.status == "new"]
-    reruns += [(loss.cause, loss.rerun) for loss in summary.lost]
+    first_of_each_cause = {loss.cause: loss.rerun for loss in reversed(summary.lost)}
+    reruns += first_of_each_cause.items()
     causes = []
     for name, sentence in itertools.zip_longest(verdict.cause_names, verdict.causes):
         # Several defects can have one fault's name. They come in the same order as their examples.

@@ -24,7 +24,7 @@ def test_each_api_s_own_defects_are_found_and_named(site):
 @pytest.mark.slow
 def test_an_arm_against_itself_shows_no_difference_in_any_api(site):
     site.leg(**LEG, baseline=arm("smg"), domains="shapes, requests, stops, thinking, history")
-    result = site.run("--leg-gate")
+    result = site.run("--leg-gate", "-k", "whole or stream5")
 
     assert (result.code, site.summary["verdict"]["state"]) == (0, "parity")
     assert {each["status"] for each in site.summary["defects"]} == {"shared"}

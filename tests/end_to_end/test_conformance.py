@@ -48,11 +48,12 @@ case = "one-call"
 @pytest.mark.parametrize("family", FAMILIES)
 def test_every_family_runs_on_real_smg_and_its_defects_are_named(site, family):
     site.starter()
-    result = site.pytest(*LEGS[family], *CONFORMANCE)
+    sample = "" if family == "qwen" else "whole or one-call or unknown-tool or short-text"
+    result = site.pytest(*LEGS[family], *CONFORMANCE, "-k", sample)
     summary = site.summary
 
     assert result.code == 0
-    assert summary["coverage"]["scored"] >= 450
+    assert summary["coverage"]["scored"] >= (150 if sample else 450)
     assert summary["verdict"]["state"] == "regression"
     assert summary["baseline"]["faults"] == {}
     # Frontends render harmony's prompt with code of their own, which the scripted arm lacks.

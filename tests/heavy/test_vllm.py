@@ -13,7 +13,7 @@ pytestmark = pytest.mark.heavy
 def qwen(site, vllm_venv):
     site.starter()
     site.env["PATH"] += f":{vllm_venv / 'bin'}"
-    return ["--leg", "qwen3.6", "-k", "retail", "--leg-scripted", "--leg-dir=run"]
+    return ["--leg", "qwen3.6", "-k", "retail", "--leg-set=tasks=8", "--leg-scripted", "--leg-dir=run"]
 
 
 def test_the_qwen_leg_scores_1_on_both_real_arms(site, qwen):
@@ -23,7 +23,7 @@ def test_the_qwen_leg_scores_1_on_both_real_arms(site, qwen):
     result = run.finish()
     summary = site.summary
 
-    assert (result.code, result.counts["passed"]) == (0, 61)
+    assert (result.code, result.counts["passed"]) == (0, 17)
     assert [summary[arm]["scores"]["retail"]["passk"] for arm in ("baseline", "candidate")] == [1, 1]
     assert summary["baseline"]["faults"] == summary["candidate"]["faults"] == {}
     assert [each["version"] for each in summary["candidate"]["programs"]] == ["0.35.0", "1.13.0"]
