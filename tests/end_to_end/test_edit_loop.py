@@ -35,6 +35,7 @@ def test_a_command_stands_in_front_of_the_engine_that_we_start(site):
     assert [each["name"] for each in site.summary["candidate"]["programs"]] == ["scripted", "command"]
 
 
+@pytest.mark.slow
 def test_a_resume_refuses_a_rebuild_of_the_same_version_unless_the_old_build_is_unknown(site):
     build(site, gateway(GOOD))
     site.leg(**LEG, candidate=arm("smg") | {"gateway_command": "./target/smg"})

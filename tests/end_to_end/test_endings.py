@@ -62,6 +62,7 @@ def test_the_next_run_clears_what_a_killed_supervisor_left(site):
 
 
 @pytest.mark.parametrize("options", [(), ("-n", "2")])
+@pytest.mark.slow
 def test_x_stops_the_arms_and_writes_the_reports(site, options):
     site.quiz(checks="checks.py")
     site.write("checks.py", "def test_fails(baseline_arm): assert False\ndef test_waits(abgate_summary): pass")
