@@ -28,12 +28,7 @@ def run(arguments: argparse.Namespace) -> int:
     first, later = _plan(resolved_legs, arguments)
     try:
         _run_unfinished(first, arguments)
-        own = {resolved.leg.name: resolved for resolved in resolved_legs}
-        for resolved, cell in list(later.items()):
-            if not sharing.has_its_baseline(resolved) and not cell.folder.manifest_path.exists():
-                say(f"{cell.leg}: playing its own baseline, since the shared one did not finish")
-                alone = _waiting_for_locks(own[cell.leg])
-                later[alone] = cell_in(later.pop(resolved).folder, alone, arguments.pytest_args)
+        later = _with_own_baselines_where_needed(later, resolved_legs, arguments.pytest_args)
         _run_unfinished(later, arguments)
     except KeyboardInterrupt:
         say("interrupted; run it again with --resume")
@@ -57,6 +52,19 @@ def _plan(legs: Sequence[ResolvedLeg], arguments: argparse.Namespace) -> tuple[C
         if not cell.is_finished(resolved):
             cell.note()
     return first, later
+
+
+def _with_own_baselines_where_needed(cells: Cells, legs: Sequence[ResolvedLeg], pytest_args: Sequence[str]) -> Cells:
+    """Plan each cell again whose shared baseline did not finish, unless it has already started."""
+    as_written = {resolved.leg.name: resolved for resolved in legs}
+    planned = dict(cells)
+    for resolved, cell in cells.items():
+        if not sharing.has_its_baseline(resolved) and not cell.folder.manifest_path.exists():
+            say(f"{cell.leg}: playing its own baseline, since the shared one did not finish")
+            alone = _waiting_for_locks(as_written[cell.leg])
+            del planned[resolved]
+            planned[alone] = cell_in(cell.folder, alone, pytest_args)
+    return planned
 
 
 def _run_unfinished(cells: Cells, arguments: argparse.Namespace) -> None:

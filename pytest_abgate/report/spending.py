@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 
+from pytest_abgate.stats.figures import Figure
 from pytest_abgate.stats.verdict import interval
 from pytest_abgate.summary import ArmSummary, Latency, RouterSummary, Summary
 
@@ -86,6 +87,10 @@ def saving(baseline: float, candidate: float) -> str:
     return f"saves {share:.0%}" if share >= 0 else f"costs {-share:.0%} more"
 
 
+def accuracy_change(figure: Figure) -> str:
+    return f"its accuracy changes by {(figure.delta or 0) * 100:+.1f} points (95% interval {interval(figure)})"
+
+
 def trade_off(summary: Summary) -> str | None:
     """One sentence that sets the saving against the change in accuracy, if both arms have a cost."""
     baseline, candidate, figure = summary.baseline, summary.candidate, summary.overall.pass1
@@ -93,6 +98,6 @@ def trade_off(summary: Summary) -> str | None:
         return None
     return (
         f"{candidate.name} {saving(baseline.cost.total, candidate.cost.total)} "
-        f"({dollars(candidate.cost.total)} against {dollars(baseline.cost.total)} for {baseline.name}), and its "
-        f"accuracy changes by {figure.delta * 100:+.1f} points (95% interval {interval(figure)})."
+        f"({dollars(candidate.cost.total)} against {dollars(baseline.cost.total)} for {baseline.name}), "
+        f"and {accuracy_change(figure)}."
     )

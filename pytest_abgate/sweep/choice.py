@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from pytest_abgate.records import Record
-from pytest_abgate.report.spending import dollars, saving
+from pytest_abgate.report.spending import accuracy_change, dollars, saving
 from pytest_abgate.stats.figures import Figure
-from pytest_abgate.stats.verdict import interval, points
+from pytest_abgate.stats.verdict import points
 from pytest_abgate.sweep.status import RunStatus
 
 
@@ -64,8 +64,7 @@ def _choose(cells: Sequence[Priced]) -> Choice:
     sentence = (
         f"{best.run.leg} is the cheapest cell whose drop is within {points(best.tolerance)} points. It "
         f"{saving(best.baseline_cost, best.cost)} ({dollars(best.cost)} against {dollars(best.baseline_cost)}), and "
-        f"its accuracy changes by {(best.change.delta or 0) * 100:+.1f} points (95% interval {interval(best.change)}), "
-        f"so a larger drop is {'ruled out' if is_ruled_out else 'not ruled out'}."
+        f"{accuracy_change(best.change)}, so a larger drop is {'ruled out' if is_ruled_out else 'not ruled out'}."
     )
     if best.run.verdict == "regression":
         sentence += f" But its verdict is regression: {best.run.reasons[0]}."
