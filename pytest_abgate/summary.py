@@ -28,6 +28,8 @@ class VerdictSummary(Record):
     """Whether the run is a regression because of `min_score` alone."""
     cause_names: tuple[str, ...] = ()
     """The fault or the phrase that each of `causes` is about."""
+    cause_reruns: tuple[str, ...] = ()
+    """For each of `causes`, the command that reruns a pair which shows it. It is empty where there is no leg to run."""
 
 
 class Tokens(Record):

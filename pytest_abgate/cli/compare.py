@@ -10,9 +10,8 @@ from pytest_abgate.comparison.score_files import summarize_scores
 from pytest_abgate.comparison.scores import ScoreFile
 from pytest_abgate.comparison.sides import RunArm, Side, read_side
 from pytest_abgate.errors import InputError
-from pytest_abgate.records import DEFAULT_TOLERANCE
+from pytest_abgate.records import DEFAULT_TOLERANCE, when
 from pytest_abgate.report import html
-from pytest_abgate.report.text import when
 from pytest_abgate.resolve.registry import load_registry
 from pytest_abgate.results.pairs import Results
 from pytest_abgate.results.summarize import summarize

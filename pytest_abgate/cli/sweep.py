@@ -12,7 +12,7 @@ from pytest_abgate.cli.output import say
 from pytest_abgate.resolve.leg import ResolvedLeg
 from pytest_abgate.resolve.request import WAIT_FOR_EVER
 from pytest_abgate.sweep import sharing
-from pytest_abgate.sweep.cell import Cell, cell_in, plan_cell
+from pytest_abgate.sweep.cell import Cell, cell_in, has_a_run_to_resume, plan_cell
 from pytest_abgate.sweep.here import run_here
 
 _MOST_AT_ONCE = 8
@@ -42,11 +42,12 @@ def _plan(legs: Sequence[ResolvedLeg], arguments: argparse.Namespace) -> tuple[C
     first: Cells = {}
     later: Cells = {}
     played_in: dict[str | None, Path] = {}
+    root, more = Path(arguments.dir).expanduser(), arguments.pytest_args
     for resolved in legs:
         baseline, wave = sharing.baseline_of(resolved), first
-        if baseline and baseline in played_in:
+        # A cell that had to play its own baseline goes on with it.
+        if baseline and baseline in played_in and not (arguments.resume and has_a_run_to_resume(resolved, root)):
             resolved, wave = sharing.taking_baseline_from(resolved, played_in[baseline]), later
-        root, more = Path(arguments.dir).expanduser(), arguments.pytest_args
         cell = wave[resolved] = plan_cell(_waiting_for_locks(resolved), root, more, say, resume=arguments.resume)
         played_in.setdefault(baseline, cell.folder.path)
         if not cell.is_finished(resolved):

@@ -227,7 +227,7 @@ def truncated(request: Request, reply: Reply) -> str | None:
 
 @fault(
     meaning="The same call comes again after it has twice given the same result",
-    advice="the candidate's chat template",
+    advice="that the candidate's chat template keeps tool results, though a weak model loops too",
     decides=False,
 )
 def call_loop(request: Request, reply: Reply) -> str | None:

@@ -152,6 +152,8 @@ class Leg(Table):
 
     takes_gpus: ClassVar[bool] = True
     """Whether a run of this suite can take GPUs. If not, the arms' lists of GPUs need not fit together."""
+    only_locate: ClassVar[tuple[str, ...]] = ()
+    """Those of a suite's own keys that only say where something is, and so cannot change an episode."""
     name: v.Word
     suite: v.Word
     runner: v.Word | None = None
@@ -207,6 +209,12 @@ class Leg(Table):
     lock_timeout: v.Seconds = 9000
     host_lock: v.Location | None = None
     clear_gpus: bool = False
+
+    @classmethod
+    def keys_of_an_episode(cls) -> list[str]:
+        """The keys that change what an arm is asked, or how its answers are scored."""
+        own = [key for key in cls.model_fields if key not in Leg.model_fields and key not in cls.only_locate]
+        return ["suite", "sampling", "max_steps", "user", "judge", *own]
 
     def arm(self, role: Role) -> Arm:
         return self.arms[role]

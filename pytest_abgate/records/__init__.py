@@ -11,6 +11,7 @@ from pytest_abgate.records.base import (
     now,
     other,
     slug,
+    when,
 )
 from pytest_abgate.records.conversation import (
     Call,
@@ -106,4 +107,5 @@ __all__ = [
     "now",
     "other",
     "slug",
+    "when",
 ]

@@ -38,6 +38,11 @@ def now() -> str:
     return datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
 
 
+def when(moment: str) -> str:
+    """Write a time that `now` gave for a reader, to the minute."""
+    return f"{moment.replace('T', ' ')[:16]} UTC"
+
+
 class Record(BaseModel):
     """The base of all records, which are frozen pydantic models."""
 

@@ -4,9 +4,8 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from pytest_abgate.records import PairKey
+from pytest_abgate.records import PairKey, when
 from pytest_abgate.report import spending
-from pytest_abgate.report.text import when
 from pytest_abgate.scoring import scoring_of
 from pytest_abgate.stats.verdict import BARE_RULE_DROP, points
 from pytest_abgate.summary import ArmSummary, Loss, Summary
@@ -39,8 +38,8 @@ class ReportContent:
     spending: list[list[str]]
     """The table of tokens, latency and cost. It is empty if the run has none to show."""
     details: list[str]
-    empty_details: list[str]
-    """Those of the details that are zero or unknown on both arms."""
+    minor_details: list[str]
+    """Those of the details that are only background, or are zero or unknown on both arms."""
     meanings: list[str]
     """What each fault that was seen means."""
     lost: list[tuple[str, str]]
@@ -54,7 +53,6 @@ def content_of(summary: Summary) -> ReportContent:
     has_scores = bool(summary.coverage and summary.coverage.scored)
     spent = has_scores and scoring.shows_spending
     prices = [spending.note(arms)] if spent else []
-    harness = [f"harness: {summary.harness}"] if summary.harness else []
     return ReportContent(
         title=f"{summary.leg}: {' against '.join(arm.name for arm in arms)}",
         subject=_subject(summary),
@@ -67,11 +65,11 @@ def content_of(summary: Summary) -> ReportContent:
         sentence=_sentence(summary),
         legend=_legend(summary) | scoring.legend(summary),
         reasons=list(verdict.reasons),
-        causes=_causes(summary),
+        causes=list(itertools.zip_longest(verdict.causes, verdict.cause_reruns, fillvalue="")),
         findings=verdict.findings,
         spending=spending.table(arms) if spent else [],
-        details=[*prices, *_details(summary, with_faults=has_scores and scoring.shows_faults), *harness],
-        empty_details=_empty_details(summary, prices),
+        details=[*prices, *_details(summary, with_faults=has_scores and scoring.shows_faults)],
+        minor_details=_minor_details(summary, prices),
         meanings=[f"{name}: {meaning}" for name, meaning in summary.fault_meanings.items()],
         lost=_lost(summary),
         lost_title="lost pairs" if summary.defect_examples is None else "defects",
@@ -92,27 +90,34 @@ def _with_versions(arm: ArmSummary) -> str:
     return f"{arm.name} ({versions})" if versions else arm.name
 
 
-def _causes(summary: Summary) -> list[tuple[str, str]]:
-    verdict = summary.verdict
-    reruns = [(each.defect.fault, each.rerun) for each in summary.defect_examples or () if each.defect.status == "new"]
-    first_of_each_cause = {loss.cause: loss.rerun for loss in reversed(summary.lost)}
-    reruns += first_of_each_cause.items()
-    causes = []
-    for name, sentence in itertools.zip_longest(verdict.cause_names, verdict.causes):
-        # Several defects can have one fault's name. They come in the same order as their examples.
-        place = next((place for place, (cause, _) in enumerate(reruns) if cause == name), None)
-        causes.append((sentence, "" if place is None else reruns.pop(place)[1]))
-    return causes
-
-
-def _empty_details(summary: Summary, prices: list[str]) -> list[str]:
+def _minor_details(summary: Summary, prices: list[str]) -> list[str]:
     arms = summary.arms.values()
-    empty = prices if all(arm.cost.total is None for arm in arms) else []
+    minor = [*_bare_rule(summary), *_simulator(summary), *_harness(summary)]
+    if all(arm.cost.total is None for arm in arms):
+        minor += prices
     if not any(arm.faults or arm.timed_out for arm in arms):
-        empty = [*empty, *map(_faults, arms)]
-    if summary.replay and summary.baseline and not any(summary.replay.changed.values()):
-        empty = [*empty, *_replay(summary)]
-    return empty
+        minor += map(_faults, arms)
+    if summary.replay and not any(summary.replay.changed.values()):
+        minor += _replay(summary)
+    return minor
+
+
+def _bare_rule(summary: Summary) -> Iterator[str]:
+    if summary.verdict.bare_rule is not None:
+        answer = "regression" if summary.verdict.bare_rule else "no regression"
+        yield f"the bare rule (any drop over {points(BARE_RULE_DROP)} points, untested) would say: {answer}"
+
+
+def _simulator(summary: Summary) -> Iterator[str]:
+    simulator = summary.simulator
+    if simulator.calls:
+        tokens = spending.count(simulator.tokens.total)
+        yield f"simulator: calls: {simulator.calls:,}; retries: {simulator.retries:,}; tokens: {tokens}"
+
+
+def _harness(summary: Summary) -> Iterator[str]:
+    if summary.harness:
+        yield f"harness: {summary.harness}"
 
 
 def _faults(arm: ArmSummary) -> str:
@@ -180,10 +185,7 @@ def _coverage(summary: Summary, done: str) -> list[str]:
 
 
 def _details(summary: Summary, *, with_faults: bool) -> list[str]:
-    lines = []
-    if summary.verdict.bare_rule is not None:
-        answer = "regression" if summary.verdict.bare_rule else "no regression"
-        lines.append(f"the bare rule (any drop over {points(BARE_RULE_DROP)} points, untested) would say: {answer}")
+    lines = list(_bare_rule(summary))
     if with_faults:
         lines += map(_faults, summary.arms.values())
     for arm in summary.arms.values():
@@ -197,13 +199,7 @@ def _details(summary: Summary, *, with_faults: bool) -> list[str]:
             f"{checked.prompt_differs:,}; reply differs: {checked.reply_differs:,}; settings differ: {settings}; "
             f"unchecked: {checked.unchecked:,}"
         )
-    simulator = summary.simulator
-    if simulator.calls:
-        lines.append(
-            f"simulator: calls: {simulator.calls:,}; retries: {simulator.retries:,}; "
-            f"tokens: {spending.count(simulator.tokens.total)}"
-        )
-    return [*lines, *_replay(summary)]
+    return [*lines, *_simulator(summary), *_replay(summary), *_harness(summary)]
 
 
 def _lost(summary: Summary) -> list[tuple[str, str]]:

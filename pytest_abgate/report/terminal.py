@@ -14,7 +14,7 @@ _COLOURS = {"regression": "yellow", "incomplete": "red", "parity": "green"}
 
 
 def lines(summary: Summary, *, verbose: bool) -> list[Line]:
-    """Lay the summary out. `verbose` adds each lost pair, and the figures that are unknown or zero on both arms."""
+    """Lay the summary out. `verbose` adds each lost pair, the minor details, and figures that say nothing."""
     parts = content_of(summary)
     verdict = (f"verdict: {parts.state_in_words}", _COLOURS.get(parts.state))
     every: list[Line] = [(line, None) for line in (parts.subject, parts.trade_off) if line]
@@ -39,7 +39,7 @@ def _figures(parts: ReportContent, *, verbose: bool) -> Iterator[str]:
         if table[1:]:
             yield from ("", *columns(table))
     yield ""
-    yield from (line for line in parts.details if verbose or line not in parts.empty_details)
+    yield from (line for line in parts.details if verbose or line not in parts.minor_details)
 
 
 def _lost(parts: ReportContent) -> Iterator[str]:

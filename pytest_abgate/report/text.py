@@ -51,8 +51,3 @@ def duration(seconds: float) -> str:
     if minutes >= 60:
         return f"{minutes // 60}h{minutes % 60:02}m"
     return f"{minutes}m{rest:02}s" if minutes else f"{rest}s"
-
-
-def when(moment: str) -> str:
-    """A time in ISO 8601 and UTC, to the minute."""
-    return f"{moment.replace('T', ' ')[:16]} UTC"

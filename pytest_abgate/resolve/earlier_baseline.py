@@ -5,12 +5,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pytest_abgate.errors import InputError
-from pytest_abgate.records import ArmRecord, Manifest
+from pytest_abgate.legs.schema import Leg
+from pytest_abgate.records import ArmRecord, Manifest, when
 from pytest_abgate.resolve.leg import ResolvedLeg
 from pytest_abgate.store.folder import RunFolder
-
-KEYS_OF_AN_EPISODE = ("suite", "sampling", "max_steps", "user", "judge", "gym_config", "metric", "num_fewshot")
-"""The leg's keys that change what an arm is asked, or how its answers are scored."""
 
 
 class EarlierBaseline(NamedTuple):
@@ -38,16 +36,16 @@ class EarlierBaseline(NamedTuple):
     @property
     def notice(self) -> str:
         return (
-            f"The baseline's episodes are those of {self.manifest.leg} from {self.manifest.started}, so this run has "
-            "no replay and no cross-check."
+            f"The baseline's episodes are those of {self.manifest.leg} from {when(self.manifest.started)}, so this run "
+            "has no replay and no cross-check."
         )
 
-    def require_fit(self, today: Manifest) -> None:
+    def require_fit(self, today: Manifest, leg: Leg) -> None:
         """Raise `InputError` unless that baseline played today's tasks in today's way."""
-        if misfits := list(self._misfits(today)):
+        if misfits := list(self._misfits(today, leg)):
             raise InputError(f"baseline.run does not fit this leg: {'; '.join(misfits)}. Play the baseline again.")
 
-    def _misfits(self, today: Manifest) -> Iterator[str]:
+    def _misfits(self, today: Manifest, leg: Leg) -> Iterator[str]:
         earlier = self.manifest
         if earlier.harness != today.harness:
             yield f"its harness was {earlier.harness}, and this one is {today.harness}"
@@ -55,7 +53,7 @@ class EarlierBaseline(NamedTuple):
             yield f"it lacks {len(absent)} pair(s), such as {min(absent)}"
         else:
             yield from (f"the {name} tasks differ" for name, now in today.tasks.items() if earlier.tasks[name] != now)
-        for key in KEYS_OF_AN_EPISODE:
+        for key in leg.keys_of_an_episode():
             if earlier.settings.get(key) != today.settings.get(key):
                 yield f"its {key} differs"
         simulators = [{*(each.scripted_parties or ())} - {"baseline", "candidate"} for each in (earlier, today)]

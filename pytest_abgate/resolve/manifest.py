@@ -80,7 +80,7 @@ def describe_run(
     )
     if earlier:
         with resolved.request.placing_errors():
-            earlier.require_fit(manifest)
+            earlier.require_fit(manifest, leg)
     return manifest
 
 

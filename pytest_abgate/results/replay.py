@@ -50,7 +50,7 @@ def replay_report(
     verdict = VerdictSummary(
         state=state,
         reasons=tuple(reasons),
-        causes=tuple(map(faults.example, named)),
+        causes=tuple(faults.example(name).sentence for name in named),
         cause_names=tuple(named),
         findings=tuple(fault_findings(faults, explained=named)),
     )

@@ -11,6 +11,7 @@ from pytest_abgate.results.coverage import coverage
 from pytest_abgate.results.pairs import Results
 from pytest_abgate.results.recording import recording_findings
 from pytest_abgate.results.records import RunRecords
+from pytest_abgate.scoring.cause_lines import cause_fields
 from pytest_abgate.scoring.faults import faults_seen, loss_causes
 from pytest_abgate.scoring.floor import with_floors
 from pytest_abgate.scoring.protocol import Evidence
@@ -103,12 +104,11 @@ def _verdict(results: Results, evidence: Evidence) -> s.VerdictSummary:
     if manifest.judged and not manifest.shard:
         return with_floors(scoring.verdict(evidence), scoring.candidate_scores(evidence), manifest.rules.floors)
     why = f"no verdict: this is shard {manifest.shard}. `abgate report` joins them" if manifest.shard else _NO_VERDICT
-    causes = dict(loss_causes(evidence.pairs, scoring.advice))
+    causes = list(loss_causes(evidence.pairs, scoring.advice))
     return s.VerdictSummary(
         state="incomplete" if evidence.gaps and manifest.shard else None,
         reasons=(*evidence.gaps, why),
-        causes=tuple(causes.values()),
-        cause_names=tuple(causes),
+        **cause_fields(causes, manifest),
     )
 
 

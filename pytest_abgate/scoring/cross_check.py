@@ -7,6 +7,7 @@ from typing import Any
 
 from pytest_abgate.diagnose.pairs import Pair
 from pytest_abgate.records import CrossCheckRules, Difference, EpisodeCheck, Manifest, PairKey, Role
+from pytest_abgate.scoring.cause_lines import CauseLine
 from pytest_abgate.scoring.defects import DefectGroup, DefectGroups, DefectStatus, Instance
 from pytest_abgate.scoring.faults import Advice
 from pytest_abgate.stats.verdict import conversations_for
@@ -114,13 +115,23 @@ class CrossCheckResult:
         tests = {key for group in new for key in group.tests}
         return f"the cross-check proves {len(new)} new defect(s) of the candidate, in {len(tests)} test(s)"
 
-    def causes(self, advice: Advice) -> list[tuple[str, str]]:
-        """The name and the sentence of each new defect."""
+    def causes(self, advice: Advice, seen: Sequence[CauseLine] = ()) -> list[CauseLine]:
+        """One line for each new defect, and then those of the causes `seen` on the wire that no defect explains.
+
+        A fault that was seen, and that has one proven defect, is given once, with both.
+        """
+        new = self.with_status(*FAILING)
+        defects_of_a_fault = Counter(group.fault for group in new)
+        unexplained = {line.name: line for line in seen}
         causes = []
-        for group in self.with_status(*FAILING)[:_SHOWN]:
-            check = advice(group.fault) or "its log"
-            causes.append((group.fault, f"{group} ({group.instances[0].detail}); check {check}"))
-        return causes
+        for group in new[:_SHOWN]:
+            if group.fault in unexplained and defects_of_a_fault[group.fault] == 1:
+                line = unexplained.pop(group.fault)
+                causes.append(line._replace(sentence=f"{line.sentence}; proven: {group.extent}"))
+            else:
+                sentence = f"{group} ({group.instances[0].detail}); check {advice(group.fault) or 'its log'}"
+                causes.append(CauseLine(group.fault, sentence, group.instances[0].key))
+        return [*causes, *unexplained.values()]
 
     def findings(self) -> Iterator[str]:
         for status, lead in _LEADS.items():

@@ -1,16 +1,19 @@
 """The scoring of a night on which both arms played, and whose turns were then put through both frontends."""
 
 import dataclasses
+from collections.abc import Sequence
 
 from pytest_abgate.diagnose.catalogue import BUILT_IN_FAULTS
 from pytest_abgate.diagnose.cross_check.prompts import PROMPT_CHANGED
 from pytest_abgate.diagnose.failed_requests import HTTP_ERROR, TIMEOUT
 from pytest_abgate.diagnose.pairs import CHOSE_DIFFERENTLY, OVERFLOW, SAMPLED_DIFFERENTLY, Cause, Pair
 from pytest_abgate.records import Manifest
+from pytest_abgate.scoring.cause_lines import CauseLine
 from pytest_abgate.scoring.checked import Checked
 from pytest_abgate.scoring.explanation import explain_conversation
 from pytest_abgate.scoring.paired import Paired
 from pytest_abgate.scoring.protocol import Details, Evidence, TurnsOf
+from pytest_abgate.stats.faults import Excess
 from pytest_abgate.stats.verdict import Verdict
 from pytest_abgate.summary import VerdictSummary
 
@@ -67,18 +70,12 @@ class CrossChecked(Checked, Paired):
             reasons.append(agreement if state == "inconclusive" and not shows_parity else result.agreement())
         return verdict.model_copy(update={"state": state, "reasons": tuple(reasons)})
 
+    def causes(self, evidence: Evidence, excess: Sequence[Excess]) -> list[CauseLine]:
+        return self.result(evidence.pairs).causes(self.advice, seen=super().causes(evidence, excess))
+
     def verdict(self, evidence: Evidence) -> VerdictSummary:
-        verdict, result = super().verdict(evidence), self.result(evidence.pairs)
-        proven = result.causes(self.advice)
-        causes = list(zip(verdict.cause_names, verdict.causes, strict=True))
-        # The losses that no defect explains come after those that one does.
-        causes = sorted([*causes, *proven], key=lambda cause: cause[0] not in dict(proven))
-        changes = {
-            "causes": tuple(sentence for _, sentence in causes),
-            "cause_names": tuple(name for name, _ in causes),
-            "findings": (*verdict.findings, *result.findings()),
-        }
-        return verdict.model_copy(update=changes)
+        verdict = super().verdict(evidence)
+        return verdict.model_copy(update={"findings": (*verdict.findings, *self.result(evidence.pairs).findings())})
 
     def explanation(self, pair: Pair, details: Details) -> list[str]:
         return [*explain_conversation(pair, self.manifest, self.advice), *super().explanation(pair, details)]

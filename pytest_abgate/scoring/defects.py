@@ -41,6 +41,11 @@ class DefectGroup:
     def arm(self) -> Role:
         return "baseline" if self.status == "mended" else "candidate"
 
+    @property
+    def extent(self) -> str:
+        """The defect's kind, and how often it shows."""
+        return f"{self.kind}, in {self.turns} turn(s) of {len(self.tests)} test(s)"
+
     def summary(self) -> Defect:
         assert self.status != "finding"
         return Defect(fault=self.fault, kind=self.kind, arm=self.arm, tests=len(self.tests), status=self.status)
@@ -48,7 +53,7 @@ class DefectGroup:
     def __str__(self) -> str:
         first = self.instances[0]
         where = f"first at {first.key}, turn {first.turns[0]} of the {first.played_by}'s episode"
-        return f"{self.fault}: {self.kind}, in {self.turns} turn(s) of {len(self.tests)} test(s); {where}"
+        return f"{self.fault}: {self.extent}; {where}"
 
 
 class DefectGroups:

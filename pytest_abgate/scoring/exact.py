@@ -12,6 +12,7 @@ from pytest_abgate.diagnose.failed_requests import CONNECTION_ERROR
 from pytest_abgate.diagnose.pairs import DAMAGED, SAY_NOTHING_OF_THE_REPLY, Cause, FaultAtTurn, Pair
 from pytest_abgate.records import ROLES, Cases, Fault, Manifest, Role, Turn, Usage
 from pytest_abgate.scoring import exact_findings, exact_reports
+from pytest_abgate.scoring.cause_lines import CauseLine, cause_fields
 from pytest_abgate.scoring.defects import DefectGroup, DefectGroups, DefectStatus, Instance
 from pytest_abgate.scoring.faults import FaultsSeen
 from pytest_abgate.scoring.protocol import BugReports, Details, Evidence, Scoring, Table, TurnsOf
@@ -135,13 +136,10 @@ class Exact(Scoring):
         failing = [each for each in defects if each.status in self.failing_statuses]
         state: State = "regression" if failing else "parity"
         reasons = [self._count(defects, failing)]
-        causes = [
-            (each.fault, f"{exact_reports.described(each)}; check {self.advice(each.fault) or 'its log'}")
-            for each in failing
-        ]
+        causes = list(map(self._cause_line, failing))
         for excess in self._excess_connection_errors(evidence.faults):
             state, reasons = "regression", [describe_excess(excess), *reasons]
-            causes.append((excess.fault, evidence.faults.example(excess.fault)))
+            causes.append(evidence.faults.example(excess.fault))
         gaps = list(evidence.gaps)
         if all(pair.outcome == "skipped" for pair in pairs):
             gaps.append("nothing was measured: every test was skipped")
@@ -153,10 +151,13 @@ class Exact(Scoring):
         return VerdictSummary(
             state="incomplete" if gaps else state,
             reasons=(*gaps, *reasons),
-            causes=tuple(sentence for _, sentence in causes),
-            cause_names=tuple(name for name, _ in causes),
+            **cause_fields(causes, self.manifest),
             findings=(*exact_findings.of_known_entries(pairs, self._cases), *findings, *self._findings(pairs)),
         )
+
+    def _cause_line(self, defect: DefectGroup) -> CauseLine:
+        sentence = f"{exact_reports.described(defect)}; check {self.advice(defect.fault) or 'its log'}"
+        return CauseLine(defect.fault, sentence, defect.tests[0])
 
     def _count(self, defects: Sequence[DefectGroup], failing: Sequence[DefectGroup]) -> str:
         """Count the distinct defects in one sentence, which gives a fix its credit."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pytest_abgate.diagnose.pairs import CHOSE_DIFFERENTLY, INPUTS_DIFFERED, SAMPLED_DIFFERENTLY, Pair
 from pytest_abgate.diagnose.replay import describe_drift, drift_gaps, lost_its_calls, replay_faults
 from pytest_abgate.records import ROLES, Fault, PairKey, Replayed, Role
+from pytest_abgate.scoring.cause_lines import CauseLine
 from pytest_abgate.stats.faults import excess_faults
 
 Advice = Callable[[str], str | None]
@@ -29,8 +30,8 @@ class FaultsSeen:
     by_task: dict[Role, dict[str, Counter[Hashable]]] = field(
         default_factory=lambda: {role: defaultdict(Counter) for role in ROLES}
     )
-    first: dict[str, str] = field(default_factory=dict)
-    """Where the candidate first shows each fault, and what was seen."""
+    first: dict[str, tuple[PairKey, str]] = field(default_factory=dict)
+    """The pair in which the candidate first shows each fault, with the turn and what was seen."""
     drift: str | None = None
     """A sentence on how the candidate's prompts differed in the replay, if they did."""
     changes: str | None = None
@@ -39,14 +40,15 @@ class FaultsSeen:
     def add(self, role: Role, key: PairKey, turn: int, fault: Fault, how: str = "") -> None:
         self.by_task[role][fault.name][key.task_key] += 1
         if role == "candidate":
-            self.first.setdefault(fault.name, f"first at {key}, turn {turn}{how} ({fault.detail})")
+            self.first.setdefault(fault.name, (key, f"turn {turn}{how} ({fault.detail})"))
 
     def totals(self, role: Role) -> dict[str, int]:
         return {name: tasks.total() for name, tasks in sorted(self.by_task[role].items())}
 
-    def example(self, name: str) -> str:
+    def example(self, name: str) -> CauseLine:
         """Say where the candidate first showed a fault, and what to check."""
-        return f"{name}: {self.first[name]}; check {self.advice(name)}"
+        key, seen = self.first[name]
+        return CauseLine(name, f"{name}: first at {key}, {seen}; check {self.advice(name)}", key)
 
 
 def faults_seen(pairs: Sequence[Pair], answers: Sequence[tuple[Replayed, Replayed]], advice: Advice) -> FaultsSeen:
@@ -88,8 +90,8 @@ def _changes(answers: Sequence[tuple[Replayed, Replayed]]) -> str | None:
     )
 
 
-def loss_causes(pairs: Sequence[Pair], advice: Advice) -> Iterator[tuple[str, str]]:
-    """Each cause of a loss, the commonest first, with its sentence."""
+def loss_causes(pairs: Sequence[Pair], advice: Advice) -> Iterator[CauseLine]:
+    """Yield each cause of a loss, the commonest first."""
     lost = [(pair, pair.cause) for pair in pairs if pair.cause]
     for name, count in Counter(cause.name for _, cause in lost).most_common():
         pair, cause = next(each for each in lost if each[1].name == name)
@@ -97,14 +99,14 @@ def loss_causes(pairs: Sequence[Pair], advice: Advice) -> Iterator[tuple[str, st
         remedy = f"; check {advice(name)}" if advice(name) else _NO_CAUSE.get(name, "")
         models = Counter(each.served_by for each, its in lost if its.name == name and each.served_by)
         served = "".join(f", {times} served by {model}" for model, times in models.most_common())
-        yield name, f"{name}: {count} of {len(lost)} lost pairs{served}; {where}{remedy}"
+        yield CauseLine(name, f"{name}: {count} of {len(lost)} lost pairs{served}; {where}{remedy}", pair.key)
 
 
 def fault_findings(faults: FaultsSeen, explained: Collection[str]) -> list[str]:
     """Describe the faults that the candidate has more of, apart from those that are already `explained`."""
     baseline = faults.totals("baseline")
     findings = [
-        faults.drift if name == "prompt_drift" and faults.drift else faults.example(name)
+        faults.drift if name == "prompt_drift" and faults.drift else faults.example(name).sentence
         for name, count in faults.totals("candidate").items()
         if count > baseline.get(name, 0) and name not in explained
     ]

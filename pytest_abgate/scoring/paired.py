@@ -1,12 +1,13 @@
 """The usual scoring: two arms' rewards and faults on the same tasks, with a test for chance."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 
 from pytest_abgate.records import Manifest
+from pytest_abgate.scoring.cause_lines import CauseLine, cause_fields
 from pytest_abgate.scoring.faults import fault_findings, loss_causes
 from pytest_abgate.scoring.protocol import Evidence, Scoring, Table
 from pytest_abgate.scoring.score_table import score_table
-from pytest_abgate.stats.faults import ANY, excess_faults
+from pytest_abgate.stats.faults import ANY, Excess, excess_faults
 from pytest_abgate.stats.figures import Figure
 from pytest_abgate.stats.verdict import Verdict, all_zero_gap, decide, interval, points
 from pytest_abgate.summary import Figures, Summary, VerdictSummary
@@ -34,11 +35,8 @@ class Paired(Scoring):
             stopped_after=evidence.stopped_after,
         )
         verdict = self.reconsider(verdict, evidence)
-        causes = dict(loss_causes(evidence.pairs, self.advice))
-        for each in excess:
-            if each.fault != ANY and each.fault not in causes:
-                causes[each.fault] = faults.example(each.fault)
-        findings = [*verdict.findings, *fault_findings(faults, explained=causes)]
+        causes = self.causes(evidence, excess)
+        findings = [*verdict.findings, *fault_findings(faults, explained=[each.name for each in causes])]
         for each in excess_faults(faults.by_task["candidate"], faults.by_task["baseline"], ignored):
             name = "faults" if each.fault == ANY else each.fault
             findings.append(f"the baseline has significantly more {name}: {each.candidate} against {each.baseline}")
@@ -47,12 +45,17 @@ class Paired(Scoring):
         return VerdictSummary(
             state=verdict.state,
             reasons=verdict.reasons,
-            causes=tuple(causes.values()),
-            cause_names=tuple(causes),
+            **cause_fields(causes, self.manifest),
             findings=tuple(findings),
             p=comparison.p if comparison.overall.tasks else None,
             bare_rule=verdict.bare_rule,
         )
+
+    def causes(self, evidence: Evidence, excess: Sequence[Excess]) -> list[CauseLine]:
+        """The causes of the losses, and then the other faults of which the candidate has significantly more."""
+        losses = list(loss_causes(evidence.pairs, self.advice))
+        named = {ANY, *(each.name for each in losses)}
+        return [*losses, *(evidence.faults.example(each.fault) for each in excess if each.fault not in named)]
 
     def ignored_faults(self, evidence: Evidence) -> list[str]:
         """The faults whose counts decide nothing."""

@@ -4,6 +4,7 @@ import dataclasses
 
 from pytest_abgate.diagnose.pairs import Pair
 from pytest_abgate.records import Manifest
+from pytest_abgate.scoring.cause_lines import cause_fields
 from pytest_abgate.scoring.checked import Checked
 from pytest_abgate.scoring.cross_check import FAILING, CrossCheckResult
 from pytest_abgate.scoring.protocol import Evidence, Table, TurnsOf
@@ -59,8 +60,7 @@ class Recorded(Checked):
         return VerdictSummary(
             state=state,
             reasons=tuple(reasons),
-            causes=tuple(sentence for _, sentence in causes),
-            cause_names=tuple(name for name, _ in causes),
+            **cause_fields(causes, self.manifest),
             findings=tuple(result.findings()),
         )
 

@@ -65,6 +65,12 @@ def _resumable(latest: RunFolder, resolved: ResolvedLeg, say: Callable[[str], No
     return not changes
 
 
+def has_a_run_to_resume(resolved: ResolvedLeg, root: Path) -> bool:
+    """Whether the leg's latest run has started, and a sweep would resume it."""
+    latest = RunFolder((root / resolved.leg.name / LATEST).resolve())
+    return latest.manifest_path.exists() and _resumable(latest, resolved, lambda line: None)
+
+
 def plan_cell(
     resolved: ResolvedLeg, root: Path, pytest_args: Sequence[str], say: Callable[[str], None], *, resume: bool
 ) -> Cell:

@@ -73,18 +73,18 @@ def throughput_against_interactivity(collection: Collection) -> Iterator[Section
 
 
 def _accuracy_beside(run: RunStatus, role: Role, others: Sequence[RunStatus]) -> str | None:
-    """The accuracy that another matrix has for the same model, in its cell of the same name."""
+    """The accuracy that another matrix has for the same model and arm, in its cell of the same name."""
+    if run.cell is None:
+        return None
     for other in others:
-        is_twin = other.model == run.model and other.finished and other.scripted == run.scripted
-        if (
-            is_twin
-            and run.cell
-            and _own_name(other) == _own_name(run)
-            and (score := other.scores.get(role)) is not None
-        ):
+        score = other.scores.get(role)
+        if other.finished and score is not None and _setting(other, role) == _setting(run, role):
             return points(score)
     return None
 
 
-def _own_name(run: RunStatus) -> str | None:
-    return run.leg.removeprefix(run.cell.matrix) if run.cell else None
+def _setting(run: RunStatus, role: Role) -> tuple[object, ...]:
+    """What two runs need in common for one's accuracy to stand beside the other's speed."""
+    cell_name = run.leg.removeprefix(run.cell.matrix) if run.cell else None
+    arm_name = run.summary.arms[role].name if run.summary else None
+    return run.model, run.scripted, cell_name, arm_name

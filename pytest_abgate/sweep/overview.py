@@ -6,8 +6,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from pytest_abgate.records import when
 from pytest_abgate.report import github, html, markdown
-from pytest_abgate.report.text import columns, one_line, when
+from pytest_abgate.report.text import columns, one_line
 from pytest_abgate.report.text import markdown as escaped
 from pytest_abgate.summary import ABOVE_FLOOR
 from pytest_abgate.sweep import decisions

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from pytest_abgate.report.text import when
+from pytest_abgate.records import when
 from pytest_abgate.stats.verdict import chance
 from pytest_abgate.sweep.collection import standing
 from pytest_abgate.sweep.nights import Pool, arrivals, build_name

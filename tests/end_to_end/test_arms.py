@@ -183,12 +183,12 @@ def test_ready_means_that_a_completion_came_back(site):
 
 def test_a_command_arm_gets_its_placeholders_and_its_stop_command(site):
     arm = site.candidate.arm(gpus="4,5", env={"WHERE": "{port}"}, stop_command="touch stopped-{model}")
-    arm["command"] += ["{model}@{gpus}", '{"json": "{kept}"}']
-    site.quiz(candidate=arm)
+    arm["command"] += ["{ep},{dp_attention}", "{model}@{gpus}", '{"json": "{kept}"}']
+    site.quiz(candidate=arm, ep=2, dp_attention=True)
     site.run()
     (start,) = site.candidate.starts
 
-    assert start["argv"][-3:] == [start["env"]["WHERE"], "m@4,5", '{"json": "{kept}"}']
+    assert start["argv"][-4:] == [start["env"]["WHERE"], "2,true", "m@4,5", '{"json": "{kept}"}']
     assert start["env"]["CUDA_VISIBLE_DEVICES"] == "4,5"
     assert (site.path / "stopped-m").exists()
     assert "m@4,5" in json.loads((site.folder / "manifest.json").read_text())["candidate"]["programs"][0]["command"]

@@ -47,6 +47,8 @@ def test_one_turn_without_its_think_tag_is_a_regression_that_every_report_names(
         assert "the model wrote" in report
         assert "The next step is get_order." in report
     assert "pytest --leg night --leg-from run" in result.output
+    (cause,), (rerun,) = summary["verdict"]["causes"], summary["verdict"]["cause_reruns"]
+    assert ("1 of 1 lost pairs" in cause, DEFECT["kind"] in cause, PAIR in rerun) == (True, True, True)
 
 
 def test_a_recording_fails_the_gate_until_its_defect_is_known(later):
@@ -144,6 +146,15 @@ def test_an_arm_against_itself_never_differs_and_a_loss_is_the_model_s(site):
     assert (summary["cross_check"]["equivalent"], summary["defects"]) == (True, [])
     assert {each["cause"] for each in summary["lost"]} == {"the model sampled differently"}
     assert summary["verdict"]["state"] == "inconclusive"
+
+
+@pytest.mark.slow
+def test_a_defect_that_loses_no_pair_has_a_rerun_command_too(site):
+    site.quiz(**LEG | {"baseline": {"kind": "scripted", "script": SLIPS_ONCE}})
+    result = site.run()
+
+    assert (site.summary["lost"], site.summary["defects"]) == ([], [DEFECT | {"status": "new"}])
+    assert f"    pytest legs.toml::night::{PAIR}" in result.output
 
 
 def test_a_shadow_night_plays_only_the_baseline_and_still_finds_the_defect(site):

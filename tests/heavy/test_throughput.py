@@ -41,13 +41,15 @@ def test_real_smg_is_measured_under_inferencex_s_keys(site, load):
 
 
 def test_the_arms_alternate_and_failed_requests_are_an_error(site, load):
-    site.leg(**load, concurrency="1,3", repeats=2, baseline=site.baseline.arm(), candidate=site.candidate.arm())
+    baseline = site.baseline.arm(ep=2, dp_attention=True)
+    site.leg(**load, concurrency="1,3", repeats=2, baseline=baseline, candidate=site.candidate.arm())
     site.candidate.set(status=500, after=10, every=4)
     result = site.start_leg().finish()
     order = sorted((each["time"], name) for name in ("baseline", "candidate") for each in getattr(site, name).requests)
     turns = [len(list(group)) for _, group in itertools.groupby(name for _, name in order)]
 
     assert turns[:4] == [5] * 4
+    assert [site.summary["throughput"][0]["baseline"][key] for key in ("ep", "dp_attention")] == [2, True]
     assert (result.code, result.counts["error"], site.summary["verdict"]["state"]) == (1, 1, "incomplete")
     assert "of 12 requests failed, which is over 5%" in site.summary["incomplete"]["candidate"]
     assert max(each["attempt"] for each in site.episodes) == 1

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import shutil
 
 import pytest
@@ -55,6 +56,7 @@ def test_a_cell_that_cannot_start_does_not_leave_its_siblings_without_a_baseline
     site.baseline.set()
 
     assert "night-b: ok" in sweep.finish().output
+    assert "night-b: finished before" in site.abgate("sweep", "night", "--resume").output
 
 
 def test_a_throughput_leg_has_a_row_for_each_arm_and_concurrency_and_a_curve(tmp_path):
@@ -65,3 +67,25 @@ def test_a_throughput_leg_has_a_row_for_each_arm_and_concurrency_and_a_curve(tmp
     assert [(row["arm"], row["conc"]) for row in read] == [(arm, conc) for arm in ("scripted", "smg") for conc in "12"]
     assert round(float(read[-1]["tput_per_gpu"]), 1) == 273.9
     assert "against tokens a second per user" in page.read_text()
+
+
+def as_a_cell(fixture, folder, matrix, cell, **candidate):
+    """Copy a saved run, as if it were this cell of a matrix on the throughput fixture's model."""
+    path = shutil.copytree(ROOT / "tests/runs" / fixture, folder / f"{matrix}-{cell}") / "manifest.json"
+    manifest = json.loads(path.read_text())
+    manifest |= {"leg": path.parent.name, "cell": {"matrix": matrix, "cells": [path.parent.name], "values": {}}}
+    manifest["baseline"] |= {"model": "scripted-qwen", "name": "old"}
+    manifest["candidate"] |= {"model": "scripted-qwen", "name": "new", **candidate}
+    path.write_text(json.dumps(manifest))
+    main(["report", str(path.parent)])
+
+
+def test_a_curve_has_the_accuracy_of_the_same_cell_and_arm_beside_it(tmp_path):
+    for cell in ("tp2", "tp4", "tp8"):
+        as_a_cell("format-1-throughput", tmp_path, "speed", cell)
+    as_a_cell("format-2-lm-eval", tmp_path, "accuracy", "tp2")
+    as_a_cell("format-2-lm-eval", tmp_path, "accuracy", "tp4", name="another")
+    main(["collect", str(tmp_path), f"--html={tmp_path / 'all.html'}"])
+    legend = re.findall(r"speed-\w+: new[^<]*", (tmp_path / "all.html").read_text())
+
+    assert set(legend) == {"speed-tp2: new (accuracy 100.0)", "speed-tp4: new", "speed-tp8: new"}

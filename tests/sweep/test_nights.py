@@ -62,7 +62,11 @@ def test_a_recorded_baseline_is_not_played_again_and_has_to_fit(night):
     assert night.baseline.requests == asked
     assert (second.verdict.state, second.baseline.tokens) == ("regression", first.baseline.tokens)
     assert collected(night)["pools"] == {}
-    for keys, reason in (({"tasks": 11}, "it lacks 1 pair"), ({"sampling": {"top_p": 0.5}}, "its sampling differs")):
+    for keys, reason in (
+        ({"tasks": 11}, "it lacks 1 pair"),
+        ({"sampling": {"top_p": 0.5}}, "its sampling differs"),
+        ({"edition": "2"}, "its edition differs"),
+    ):
         with pytest.raises(InputError, match=reason):
             night.run(baseline=recorded, **keys)
 

@@ -3,7 +3,6 @@
 import dataclasses
 import re
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, Literal, Self
 
 from pydantic import field_validator, model_validator
@@ -124,12 +123,11 @@ def _launch(arm: CommandArm, place: Place, more: Mapping[str, str], *, is_gatewa
         # Not str.format: arguments often hold JSON.
         return _PLACEHOLDER.sub(lambda found: values.get(found[1], found[0]), text)
 
-    harmony = harmony_vocabulary.from_anywhere(place) if Path(arm.command[0]).name == "smg" else {}
     step = Step(
         name="command",
         argv=tuple(map(fill, arm.command)),
         port=port,
-        env=harmony | {name: fill(value) for name, value in arm.env.items()},
+        env=harmony_vocabulary.from_anywhere(place) | {name: fill(value) for name, value in arm.env.items()},
         ready_path=f"/{arm.ready_path.lstrip('/')}" if arm.ready_path else None,
         stop_command=tuple(map(fill, arm.stop_command)),
         is_gateway=is_gateway,

@@ -15,6 +15,7 @@ from pytest_abgate.store.secrets import written_key
 class GymLeg(Leg):
     """A leg with the keys of the gym suite."""
 
+    only_locate = ("data", "agents", "gym_root")
     domains: v.Words = ("mcqa",)
     data: dict[str, v.Location] = {}
     agents: dict[str, dict[Role, v.Origin]] = {}

@@ -28,6 +28,7 @@ _REMEDY = "Install lm-eval[api] 0.4.13, or set harness_venv to an environment th
 class LmEvalLeg(Leg):
     """A leg with the keys of the lm-eval suite."""
 
+    only_locate = ("include_path",)
     domains: v.Words = ("gsm8k",)
     trials: v.Trials = 1
     include_path: v.Location | None = None
