@@ -8,7 +8,7 @@ from pydantic import JsonValue
 
 from pytest_abgate.records import Call, Message, Reply, Request
 from pytest_abgate.wire import chat_contract, chat_stream
-from pytest_abgate.wire.json_text import Json, clipped, loads
+from pytest_abgate.wire.json_text import Json, loads, loads_clipped
 from pytest_abgate.wire.json_wire import PROBE, JsonWire
 from pytest_abgate.wire.loose import as_count, as_table, as_tables, as_text, as_texts
 from pytest_abgate.wire.protocol import Breach, Layout, ScoredToken
@@ -62,7 +62,7 @@ class ChatCompletions(JsonWire):
         return _first_reply(self.document(body, streamed=True))
 
     def document(self, body: str, *, streamed: bool) -> Json:
-        return chat_stream.completion_of(body) if streamed else as_table(clipped(loads(body)))
+        return chat_stream.completion_of(body) if streamed else as_table(loads_clipped(body))
 
     def replies_in(self, document: Json) -> list[Reply]:
         replies = (read_choice(choice, document.get("usage")) for choice in as_tables(document.get("choices")))

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 
 from pytest_abgate.wire.chat_stream import DONE, by_index
-from pytest_abgate.wire.json_text import Json, clipped, loads
+from pytest_abgate.wire.json_text import Json, loads_clipped
 from pytest_abgate.wire.loose import as_count, as_table, as_tables
 from pytest_abgate.wire.protocol import Breach
 from pytest_abgate.wire.sse import decode_events
@@ -13,12 +13,12 @@ from pytest_abgate.wire.sse import decode_events
 def breaches(request: Json, response: str, *, thorough: bool) -> Iterator[Breach]:
     """Yield each breach whose effect on a client is plain, and with `thorough` also those that only the spec names."""
     if not request.get("stream"):
-        completion = as_table(clipped(loads(response)))
+        completion = as_table(loads_clipped(response))
         found = list(_of_a_whole_reply(completion))
         parts = [completion]
     else:
         events = [event.data for event in decode_events(response)]
-        parts = [as_table(clipped(loads(data))) for data in events if data != DONE]
+        parts = [as_table(loads_clipped(data)) for data in events if data != DONE]
         found = list(_of_a_stream(parts))
         if thorough:
             found += _of_a_streams_frame(request, events, parts)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from pytest_abgate.wire.json_text import Json, clipped, loads
+from pytest_abgate.wire.json_text import Json, loads_clipped
 from pytest_abgate.wire.loose import as_table, as_tables, as_text
 from pytest_abgate.wire.sse import decode_events, error_event
 
@@ -14,7 +14,7 @@ def completion_of(body: str) -> Json:
     """The completion that a stream adds up to. It is empty if the stream ends in an error."""
     if error_event(body):
         return {}
-    chunks = [as_table(clipped(loads(event.data))) for event in decode_events(body)]
+    chunks = [as_table(loads_clipped(event.data)) for event in decode_events(body)]
     choices = by_index(choice for chunk in chunks for choice in as_tables(chunk.get("choices")))
     completion = _last_values(chunks)
     return completion | {"choices": [_joined_choice(choices[index]) for index in sorted(choices)]}

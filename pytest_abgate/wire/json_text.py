@@ -8,6 +8,8 @@ from pytest_abgate.limits import DEEPEST_NESTING
 from pytest_abgate.records import Call
 
 Json = dict[str, Any]
+_CONTAINERS = (list, dict)
+_KEPT_LEVELS = 2 * DEEPEST_NESTING
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
@@ -29,18 +31,18 @@ def is_deeper_than(value: Any, levels: int) -> bool:
     """Whether a value has more than this many levels of lists and objects."""
     level = [value]
     for _ in range(levels + 1):
-        containers = [each for each in level if isinstance(each, list | dict)]
+        containers = [each for each in level if isinstance(each, _CONTAINERS)]
         if not containers:
             return False
         level = [item for each in containers for item in (each.values() if isinstance(each, dict) else each)]
     return True
 
 
-def clipped(value: Any, levels: int = 2 * DEEPEST_NESTING) -> Any:
+def clipped(value: Any, levels: int = _KEPT_LEVELS) -> Any:
     """Replace whatever lies too deep in a value with a remark, so that the rest can be saved and read back."""
 
     def clip(part: Any, left: int) -> Any:
-        if not isinstance(part, list | dict):
+        if not isinstance(part, _CONTAINERS):
             return part
         if not left:
             return "(nested too deeply)"
@@ -49,6 +51,12 @@ def clipped(value: Any, levels: int = 2 * DEEPEST_NESTING) -> Any:
         return {key: clip(each, left - 1) for key, each in part.items()}
 
     return clip(value, levels) if is_deeper_than(value, levels) else value
+
+
+def loads_clipped(text: str) -> Any:
+    """Parse JSON as `loads` does, and clip it. A text with few brackets cannot be deep, and is spared the search."""
+    value = loads(text)
+    return clipped(value) if text.count("[") + text.count("{") > _KEPT_LEVELS else value
 
 
 def arguments_of(call: Call) -> Json | None:

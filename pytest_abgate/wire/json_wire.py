@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from pytest_abgate.records import Reply
-from pytest_abgate.wire.json_text import Json, clipped, loads
+from pytest_abgate.wire.json_text import Json, clipped, loads, loads_clipped
 from pytest_abgate.wire.loose import as_table, as_text
 from pytest_abgate.wire.protocol import ScoredToken, Wire
 from pytest_abgate.wire.sse import decode_events, error_event
@@ -62,13 +62,13 @@ class JsonWire(Wire):
         return json.dumps({key: each for key, each in loads(body).items() if key not in ("stream", "stream_options")})
 
     def own_texts(self, body: str) -> list[str]:
-        request = as_table(clipped(loads(body)))
+        request = as_table(loads_clipped(body))
         return list(_own_texts([request.get(key) for key in self.conversation_keys], keys_too=False))
 
 
 def events_of(body: str) -> list[Json]:
     """The data of each event of a stream, other than a closing `[DONE]`."""
-    return [as_table(clipped(loads(event.data))) for event in decode_events(body) if event.data != "[DONE]"]
+    return [as_table(loads_clipped(event.data)) for event in decode_events(body) if event.data != "[DONE]"]
 
 
 def _own_texts(value: Any, *, keys_too: bool) -> Iterator[str]:
@@ -81,7 +81,7 @@ def _own_texts(value: Any, *, keys_too: bool) -> Iterator[str]:
             if keys_too:
                 yield key
             if key == "arguments" and isinstance(each, str):
-                yield from _own_texts(clipped(loads(each)), keys_too=True)
+                yield from _own_texts(loads_clipped(each), keys_too=True)
             if keys_too or key not in ("role", "type"):
                 yield from _own_texts(each, keys_too=key == "properties")
     elif value is not None:

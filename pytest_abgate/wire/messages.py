@@ -7,7 +7,7 @@ from typing import Any
 from pytest_abgate.records import Call, Message, Reply, Request
 from pytest_abgate.wire import messages_from_chat
 from pytest_abgate.wire.event_order import EventOrder
-from pytest_abgate.wire.json_text import Json, clipped, loads
+from pytest_abgate.wire.json_text import Json, clipped, loads, loads_clipped
 from pytest_abgate.wire.json_wire import PROBE, JsonWire, events_of
 from pytest_abgate.wire.loose import as_count, as_table, as_tables, as_text, as_texts
 from pytest_abgate.wire.protocol import Breach, Layout
@@ -73,7 +73,7 @@ class Messages(JsonWire):
 
     def document(self, body: str, *, streamed: bool) -> Json:
         if not streamed:
-            return as_table(clipped(loads(body)))
+            return as_table(loads_clipped(body))
         return {} if self.stream_error(body) else _streamed_message(events_of(body))
 
     def replies_in(self, document: Json) -> list[Reply]:

@@ -7,7 +7,7 @@ from typing import Any
 from pytest_abgate.records import Call, Message, Reply, Request
 from pytest_abgate.wire import responses_from_chat
 from pytest_abgate.wire.event_order import EventOrder
-from pytest_abgate.wire.json_text import Json, clipped, loads
+from pytest_abgate.wire.json_text import Json, clipped, loads, loads_clipped
 from pytest_abgate.wire.json_wire import PROBE, JsonWire, events_of
 from pytest_abgate.wire.loose import as_count, as_table, as_tables, as_text
 from pytest_abgate.wire.protocol import Breach, Layout
@@ -67,7 +67,7 @@ class Responses(JsonWire):
 
     def document(self, body: str, *, streamed: bool) -> Json:
         if not streamed:
-            return as_table(clipped(loads(body)))
+            return as_table(loads_clipped(body))
         events = [] if self.stream_error(body) else events_of(body)
         response = _last_response(events)
         return response and response | {"output": _streamed_items(events)}

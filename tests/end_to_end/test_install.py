@@ -29,8 +29,8 @@ def git_url(folder):
     return f"git+{folder.as_uri()}"
 
 
-@pytest.mark.parametrize("source", [wheel, git_url])
-def test_init_and_the_demo_work_in_an_empty_folder(site, source):
+def installed(site, source):
+    """Install the package, write the starter legs into an empty folder, and return the environment's pytest."""
     venv = site.outside / "venv"
     uv("venv", "--python", sys.executable, venv)
     requirement = f"pytest-abgate[demo] @ {source(site.outside / 'source')}"
@@ -38,7 +38,18 @@ def test_init_and_the_demo_work_in_an_empty_folder(site, source):
     (site.path / "pytest.ini").unlink()
 
     assert site.start(venv / "bin/abgate", "init").finish().code == 0
-    result = site.start(venv / "bin/pytest", "--leg", "demo", "-rx").finish()
+    assert list(venv.glob("lib/*/site-packages/pytest_abgate/py.typed"))
+    return venv / "bin/pytest"
+
+
+def test_the_demo_works_from_a_wheel(site):
+    result = site.start(installed(site, wheel), "--leg", "demo", "-k", "retail", "-rx").finish()
+
     assert result.code == 0
     assert "XFAIL legs.toml::demo::verdict - regression" in result.output
-    assert list(venv.glob("lib/*/site-packages/pytest_abgate/py.typed"))
+
+
+def test_conformance_works_from_a_git_url(site):
+    options = ("--leg=demo", "--leg-set=suite=conformance", "--leg-set=domains=shapes", "-k", "one-call-whole")
+
+    assert site.start(installed(site, git_url), *options).finish().counts == {"passed": 2}

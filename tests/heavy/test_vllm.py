@@ -7,13 +7,16 @@ import pytest
 from tests.support.site import wait_for
 
 pytestmark = pytest.mark.heavy
+OWN_WORKER = "--leg-set=candidate.scripted_worker=builtin"
 
 
 @pytest.fixture
 def qwen(site, vllm_venv):
     site.starter()
     site.env["PATH"] += f":{vllm_venv / 'bin'}"
-    return ["--leg", "qwen3.6", "-k", "retail", "--leg-set=tasks=8", "--leg-scripted", "--leg-dir=run"]
+    # A cross-check would start vLLM once more. test_cross_check.py has that.
+    keys = ["--leg-set=tasks=8", "--leg-set=cross_check=false", "--leg-set=replay_turns=16"]
+    return ["--leg", "qwen3.6", "-k", "retail", *keys, "--leg-scripted", "--leg-dir=run"]
 
 
 def test_the_qwen_leg_scores_1_on_both_real_arms(site, qwen):
@@ -33,7 +36,7 @@ def test_the_qwen_leg_scores_1_on_both_real_arms(site, qwen):
 
 
 def test_a_valid_but_wrong_parser_is_a_regression_that_still_exits_0(site, qwen):
-    result = site.start("pytest", *qwen, "--leg-set", "candidate.tool_parser=qwen", "-rx").finish()
+    result = site.start("pytest", *qwen, OWN_WORKER, "--leg-set", "candidate.tool_parser=qwen", "-rx").finish()
 
     assert result.code == 0
     assert "XFAIL legs.toml::qwen3.6::verdict - regression" in result.output
@@ -41,7 +44,7 @@ def test_a_valid_but_wrong_parser_is_a_regression_that_still_exits_0(site, qwen)
 
 
 def test_a_flag_that_vllm_rejects_is_quoted(site, qwen):
-    result = site.start("pytest", *qwen, "--leg-set", "baseline.engine_args=--no-such-flag").finish()
+    result = site.start("pytest", *qwen, OWN_WORKER, "--leg-set", "baseline.engine_args=--no-such-flag").finish()
 
     assert result.code == 1
     assert "unrecognized arguments: --no-such-flag" in site.summary["incomplete"]["vllm"]

@@ -6,7 +6,7 @@ from typing import Any
 
 from pytest_abgate.diagnose.cross_check.prompt_pieces import OwnWords
 from pytest_abgate.diagnose.values import describe_change
-from pytest_abgate.wire.json_text import clipped, loads
+from pytest_abgate.wire.json_text import loads_clipped
 
 _STYLES = {'": ': "a space after each colon", "\n": "line breaks", "\\u": "escapes for characters"}
 """The ways of writing JSON that renderers differ in, each by the text that shows it."""
@@ -14,7 +14,7 @@ _STYLES = {'": ': "a space after each colon", "\n": "line breaks", "\\u": "escap
 
 def json_changes(before: str, after: str, own: OwnWords) -> Iterator[tuple[str, str]]:
     """Yield the kind and the detail of each difference. There is at least one, if the two texts differ."""
-    changes = list(_value_changes(clipped(loads(before)), clipped(loads(after)), "", own))
+    changes = list(_value_changes(loads_clipped(before), loads_clipped(after), "", own))
     quotes = f"the baseline's engine got {_quote(before)}, and the candidate's {_quote(after)}"
     for sign, style in _STYLES.items():
         if (sign in before) != (sign in after):
