@@ -128,6 +128,8 @@ class RunRecords:
     def add(self, attempt: Attempt) -> None:
         """Add an episode that has just been played. Its turns are kept for a while, as its pair is about to end."""
         episode = attempt.episode
+        # pydantic's note of the fields that were given takes 2 kB an episode, and a run never reads it.
+        episode.model_fields_set.clear()
         if earlier := self.episodes.get((episode.arm, episode.key)):
             self.dropped[episode.arm].append(earlier)
         self.episodes[episode.arm, episode.key] = episode
