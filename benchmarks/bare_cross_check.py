@@ -24,7 +24,7 @@ class BareWorker(Worker):
     """Finds a request's output by the number with which the request's id starts."""
 
     def __init__(self, folder: str, name: str, turns: list[dict[str, Any]]) -> None:
-        super().__init__(folder, name)
+        super().__init__(folder, name, reasoning_parser="")
         self._turns = turns
 
     async def write(self, request: Any) -> Written:
