@@ -52,4 +52,7 @@ def test_the_demo_works_from_a_wheel(site):
 def test_conformance_works_from_a_git_url(site):
     options = ("--leg=demo", "--leg-set=suite=conformance", "--leg-set=domains=shapes", "-k", "one-call-whole")
 
-    assert site.start(installed(site, git_url), *options).finish().counts == {"passed": 2}
+    counts = site.start(installed(site, git_url), *options).finish().counts
+
+    assert counts.keys() == {"passed", "deselected"}
+    assert counts["passed"] == 2
