@@ -18,6 +18,7 @@ from pytest_abgate.host.ports import Ports
 from pytest_abgate.scripted.grpc_worker import Worker, Written
 
 SLOTS = 16
+START_SECONDS = 120
 
 
 class BareWorker(Worker):
@@ -28,7 +29,8 @@ class BareWorker(Worker):
         self._turns = turns
 
     async def write(self, request: Any) -> Written:
-        return Written(self._turns[int(request.request_id.split("-")[0])]["output"])
+        output: list[int] = self._turns[int(request.request_id.split("-")[0])]["output"]
+        return Written(steps=[output])
 
 
 async def send(session: aiohttp.ClientSession, turns: Iterator[tuple[int, dict[str, Any]]]) -> None:
@@ -59,13 +61,14 @@ async def main(file: str, folder: str, *parser_flags: str) -> None:
     smg = await asyncio.create_subprocess_exec(Path(sys.executable).with_name("smg"), "launch", *flags)
     try:
         async with aiohttp.ClientSession(f"http://127.0.0.1:{port}") as session:
-            await wait_until_ready(session, turns[0])
+            await asyncio.wait_for(wait_until_ready(session, turns[0]), START_SECONDS)
             queue = enumerate(turns)
             await asyncio.gather(*(send(session, queue) for _ in range(SLOTS)))
     finally:
         smg.kill()
         await smg.wait()
         await server.stop(None)
+    print(f"{len(turns)} turns were answered")
 
 
 if __name__ == "__main__":

@@ -17,10 +17,10 @@ SMG = {"kind": "smg", "tool_parser": "qwen_xml", "reasoning_parser": "qwen3", "s
 PARSER_FLAGS = ["--tool-call-parser=qwen_xml", "--reasoning-parser=qwen3"]
 
 
-def record(site: Site) -> Recording:
+def record(site: Site, *arguments: str) -> Recording:
     stage(site.path / "models", QWEN)
     site.leg(model=QWEN, model_cache="models", scripted=True, candidate=SMG, trials=3, min_score=0.5)
-    ours(site)
+    ours(site, *arguments)
     return Recording.open(site.folder.rename(site.path / "night"))
 
 
