@@ -52,6 +52,7 @@ def test_a_candidate_that_corrupts_some_calls_is_not_rescued_by_reruns(site):
     assert site.summary["verdict"]["state"] == "regression"
 
 
+@pytest.mark.slow
 def test_rate_limits_are_retried_after_the_time_that_they_name_and_counted(site):
     site.quiz(tasks=1)
     site.candidate.set(status=429, headers={"Retry-After": "2"}, times=2)

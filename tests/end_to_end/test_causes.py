@@ -95,6 +95,7 @@ def test_a_lost_pair_names_the_turn_both_replies_and_the_check_but_invents_no_ca
     assert site.abgate("show", "run", "task-9.t0").code == 4
 
 
+@pytest.mark.slow
 def test_replay_sends_one_fixed_sample_to_both_arms_some_streamed_and_some_with_reasoning(site):
     site.quiz(tasks=8, replay_turns=12)
     site.run()
@@ -138,6 +139,7 @@ def test_a_parser_fix_is_checked_from_the_saved_run_without_the_simulator(site):
     assert site.abgate(*command).code == 2
 
 
+@pytest.mark.slow
 def test_stop_early_ends_a_broken_run_as_a_regression_and_resume_agrees(site):
     site.quiz(tasks=100, concurrency=2, stop_early=True, replay_turns=10)
     site.baseline.set(hold=True, after=3 * 24)

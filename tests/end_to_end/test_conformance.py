@@ -103,6 +103,7 @@ def test_a_failure_is_a_bug_report_whose_command_reproduces_it_and_two_runs_agre
     assert (again["lost"], again["cases"], again["verdict"]) == (first["lost"], first["cases"], first["verdict"])
 
 
+@pytest.mark.slow
 def test_known_failures_do_not_trip_the_gate_and_mended_ones_are_pointed_out(site):
     site.starter()
     site.write("cases.toml", CASES + KNOWN)
@@ -115,6 +116,7 @@ def test_known_failures_do_not_trip_the_gate_and_mended_ones_are_pointed_out(sit
     assert site.pytest(*SMALL, "--leg-gate", "--leg-resume").code == 1
 
 
+@pytest.mark.slow
 def test_a_tau2_legs_domains_leave_the_parser_cases_in_and_the_other_commands_work(site):
     site.starter()
     options = (*CONFORMANCE[:4], "--leg-set", "domains=retail")
@@ -159,6 +161,7 @@ def test_a_bad_cases_file_gives_one_line_and_exit_4(site, text, message):
     assert message in result.output
 
 
+@pytest.mark.slow
 def test_a_real_tokenizer_and_template_are_used_where_they_are_on_disk(site, smollm):
     site.starter()
     site.env["HF_HUB_CACHE"] = str(smollm)
@@ -200,6 +203,7 @@ def test_each_family_writes_its_own_markup(family, markup):
     assert markup in FAMILIES[family].write(Output("Hm.", calls=(ToolCall("f", {"id": "0042"}, earlier=3),)))
 
 
+@pytest.mark.slow
 def test_a_case_that_fails_once_is_flaky_and_one_that_fails_twice_is_a_defect(site):
     states = []
     for times in (1, 2):

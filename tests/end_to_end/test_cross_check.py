@@ -51,6 +51,7 @@ def test_one_turn_without_its_think_tag_is_a_regression_that_every_report_names(
     assert ("1 of 1 lost pairs" in cause, DEFECT["kind"] in cause, PAIR in rerun) == (True, True, True)
 
 
+@pytest.mark.slow
 def test_a_recording_fails_the_gate_until_its_defect_is_known(later):
     first = later.run("--leg-from=last-night", "--leg-gate")
     assert (first.code, first.counts) == (1, {"failed": 1, "passed": 5, "xfailed": 1})
@@ -79,6 +80,7 @@ def test_a_wrong_parser_is_found_against_the_recorded_baseline(later):
     assert not list(later.folder.glob("logs/**/baseline*"))
 
 
+@pytest.mark.slow
 def test_a_recorded_turn_becomes_a_conformance_case_that_shows_the_same_defect(later):
     text = later.abgate("case", "last-night", PAIR).output
     later.write("cases.toml", text)
@@ -135,6 +137,7 @@ def test_a_recording_with_a_damaged_file_never_passes(later):
     assert "missing or damaged" in result.output
 
 
+@pytest.mark.slow
 def test_an_arm_against_itself_never_differs_and_a_loss_is_the_model_s(site):
     slipping = {"wrong_action": 0.3, "quirks": {"unclosed_think": 0.2, "text_before_call": 0.5}}
     smg = SMG | {"scripted_worker": "builtin"}

@@ -21,6 +21,7 @@ def first_cases(seed, folder):
     return cases
 
 
+@pytest.mark.slow
 def test_the_same_seed_gives_the_same_cases(tmp_path):
     first = first_cases(1, tmp_path)
 

@@ -40,6 +40,7 @@ def tiktoken_files(architecture):
     }
 
 
+@pytest.mark.slow
 def test_a_new_model_needs_only_its_id_and_its_weights_are_not_fetched(site, hub):
     hub.files = tiktoken_files("NewForCausalLM") | {"model.safetensors": b"weights"}
     site.env |= {"HF_ENDPOINT": hub.url, "HF_HUB_OFFLINE": "0"}

@@ -31,6 +31,7 @@ def test_addopts_neither_takes_the_leg_s_place_nor_limits_its_episodes(site):
     assert json.loads((site.folder / "manifest.json").read_text())["rules"]["episode_timeout"] is None
 
 
+@pytest.mark.slow
 def test_the_command_line_s_timeout_is_printed_and_recorded_and_binds_a_resume(site):
     site.quiz(tasks=1)
 
@@ -72,6 +73,7 @@ def test_a_pause_that_outlasts_request_timeout_costs_no_score(site):
     assert {(each["reward"], each["attempt"]) for each in site.episodes} == {(1, 1)}
 
 
+@pytest.mark.slow
 def test_a_low_soft_limit_of_open_files_is_raised_and_a_low_hard_one_is_refused(site):
     site.quiz(tasks=40, concurrency=40)
     site.candidate.set(gather=40)

@@ -80,6 +80,7 @@ def test_zero_throughout_on_both_arms_is_a_broken_set_up(site):
     assert site.summary["verdict"]["state"] == "incomplete"
 
 
+@pytest.mark.slow
 def test_the_printed_command_and_lf_rerun_only_the_lost_pair(site):
     site.quiz(tasks=1)
     site.candidate.set(**LOSES_TASK_1)

@@ -15,6 +15,7 @@ PRICES = {
 KEY = "sk-upstream-4f9a8b7c6d5e"
 
 
+@pytest.mark.slow
 def test_recovered_errors_are_counted_exactly_and_block_nothing(site):
     router = Router(site, api_key_env="UPSTREAM")
     site.env["UPSTREAM"] = KEY

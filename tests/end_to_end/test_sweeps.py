@@ -48,6 +48,7 @@ def test_a_failure_cancels_no_sibling_and_a_resume_redoes_only_what_is_unfinishe
     )
 
 
+@pytest.mark.slow
 def test_a_cell_that_is_late_or_killed_is_not_blamed_on_the_last_line_of_its_log(site):
     def cell(name, script, **keys):
         return {"name": name, "candidate.command": ["sh", "-c", f"echo 'Loading shard {name}'; {script}"], **keys}
@@ -91,6 +92,7 @@ def test_an_interrupted_sweep_stops_its_legs_and_does_not_take_last_night_for_to
     assert site.abgate("sweep", "night", "--resume").code == 0
 
 
+@pytest.mark.slow
 def test_a_resume_takes_no_other_leg_s_run_for_its_own_and_failed_checks_fail_the_sweep(site):
     site.quiz(tasks=1)
     site.abgate("sweep", "night")

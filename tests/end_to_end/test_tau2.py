@@ -34,6 +34,7 @@ def test_the_demos_regression_comes_out_of_smgs_parser(site):
     assert "<tool_call>" in reply["choices"][0]["message"]["reasoning_content"]
 
 
+@pytest.mark.slow
 def test_the_scripted_model_solves_every_domain_and_its_wrong_actions_cost_the_reward(site):
     wrong = {"kind": "scripted", "script": {"wrong_action": 1}}
     site.leg(**SCRIPTED | {"candidate": wrong}, tasks=2, domains="retail,telecom,airline", sample="spread")
@@ -90,6 +91,7 @@ def test_a_reply_that_shows_no_fault_but_breaks_the_harness_is_the_cause_of_its_
     assert "content\n  Input should be a valid string" in lost["detail"]
 
 
+@pytest.mark.slow
 def test_half_a_character_in_an_argument_is_scored_like_any_other_mistake(site):
     site.leg(**SCRIPTED | {"candidate": site.candidate.arm()}, model="m", domains="retail", tasks=1)
     site.candidate.set(fault="half_a_character", times=1)
