@@ -15,7 +15,7 @@ def test_each_benchmark_still_imports_and_says_what_it_measures(name):
 @pytest.mark.heavy
 def test_the_bare_sender_gets_every_recorded_turn_answered(site, smollm):
     recording = cross_check.record(site, "--leg-smoke")
-    turns = cross_check.write_turns(recording, site.path / "turns.jsonl")
+    prompt_lengths = cross_check.write_turns(recording, site.path / "turns.jsonl")
 
-    assert len(turns) > 3
-    assert cross_check.bare(site, recording).output.endswith(f"{len(turns)} turns were answered\n")
+    assert len(prompt_lengths) > 3
+    assert cross_check.bare(site, recording).output.endswith(f"{len(prompt_lengths)} turns were answered\n")
