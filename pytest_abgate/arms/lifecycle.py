@@ -42,7 +42,7 @@ class ProcessSettings:
     """The arm's keys that a remedy may name."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Process:
     """A step that has been started, with its server and its log."""
 
@@ -50,7 +50,10 @@ class _Process:
     server: Server
     log: Path
     log_start: int
-    """The log's size when the step started. A resumed run appends to the log, and must ignore older errors."""
+    """Where the part of the log begins that can explain a failure.
+
+    Before it lie the errors of an earlier run that is now resumed, and those that a ready server has lived through.
+    """
 
 
 class RunningArm:
@@ -82,12 +85,15 @@ class RunningArm:
                     await self._spawn(step)
                     if step.port:
                         await self._until_listening(step, step.port)
+                log_sizes = [_size_of(process.log) for process in self._processes]
                 await self._until_answering()
         except TimeoutError:
             late = f"was not ready within {timeout:g} s: {self._waiting_for}"
             if self._processes:
                 raise self._error(self._processes[-1], f"{late}. Its log says: ") from None
             raise explained(late) from None
+        for process, size in zip(self._processes, log_sizes, strict=True):
+            process.log_start = size
 
     def _error(self, process: _Process, before: str) -> RunError:
         """Build an error that says `before`, and then quotes the fatal line of the process's log."""
@@ -102,7 +108,7 @@ class RunningArm:
             # vLLM runs ninja by name, from beside itself.
             environment["PATH"] = os.pathsep.join((str(program.parent), environment.get("PATH", os.defpath)))
         log = settings.log_prefix.with_name(f"{settings.log_prefix.name}-{step.name}.log")
-        log_start = log.stat().st_size if log.exists() else 0
+        log_start = _size_of(log)
         server = await Server.start(
             (str(program or step.argv[0]), *step.argv[1:]),
             environment,
@@ -173,6 +179,10 @@ class RunningArm:
     async def stop(self) -> None:
         self.health.close()
         await asyncio.gather(*(process.server.stop() for process in self._processes))
+
+
+def _size_of(log: Path) -> int:
+    return log.stat().st_size if log.exists() else 0
 
 
 async def _is_open(port: int) -> bool:

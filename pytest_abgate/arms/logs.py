@@ -32,7 +32,7 @@ def fatal_line(log: Path, start: int = 0) -> str:
     # Among the last few errors, one that has a known remedy is the likeliest root of the others.
     with_remedy = [line for line in causes[:5] if remedy_for(line)]
     suspects = [line for line in original if _SUSPECT.search(line)]
-    ranked = [*with_remedy, *causes, *suspects, *lines, "it printed nothing"]
+    ranked = [*with_remedy, *causes, *suspects, *lines, "it printed no reason"]
     return ranked[0][:500]
 
 

@@ -76,8 +76,10 @@ def test_a_run_attaches_to_arms_that_are_up_only_if_their_settings_are_the_same(
     assert up.finish().code == 0
 
 
-def test_up_ends_when_an_arm_dies(site):
-    site.quiz()
+def test_up_ends_when_an_arm_dies_and_quotes_no_error_that_the_arm_lived_through(site):
+    arm = site.candidate.arm()
+    arm["command"] = ["sh", "-c", 'echo "ImportError: an optional part is missing"; exec "$@"', "sh", *arm["command"]]
+    site.quiz(candidate=arm)
     up = site.start("abgate", "up", "night")
     up.wait_for_output("now attaches")
     site.find("candidate.json").kill()
@@ -85,6 +87,7 @@ def test_up_ends_when_an_arm_dies(site):
 
     assert result.code == 2
     assert "candidate died: command was killed by signal 9" in result.output
+    assert "an optional part" not in result.output
 
 
 def test_doctor_says_what_an_installed_vllm_lacks(site):
