@@ -41,6 +41,16 @@ def test_a_nightly_leg_on_the_cpu_takes_no_gpu_whatever_its_runner_says(leg, eng
         assert ("--device cpu" in step.shell()) == bool(engine)
 
 
+@pytest.mark.parametrize(("device", "is_patient"), [("cpu", True), ("gpu", False)])
+def test_no_server_takes_an_engine_on_the_cpu_for_dead_because_it_is_slow(device, is_patient):
+    vllm, _ = steps(starter("qwen3.6", f"device={device}"), "candidate")
+    sglang, smg = steps(starter("qwen3.6", f"device={device}", *SGLANG), "candidate")
+
+    assert ("VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS" in vllm.env) == is_patient
+    assert ("--watchdog-timeout" in sglang.argv) == is_patient
+    assert ("--disable-health-check" in smg.argv) == is_patient
+
+
 @pytest.fixture
 def four_gpus(monkeypatch):
     devices = [nvml.Device(number, f"GPU-{letter}", "H100") for number, letter in enumerate("dcba")]

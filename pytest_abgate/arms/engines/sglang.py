@@ -8,7 +8,7 @@ from typing import Self
 
 from pydantic import model_validator
 
-from pytest_abgate.arms.engines.engine import EngineArm, Library
+from pytest_abgate.arms.engines.engine import CPU_BATCH_SECONDS, EngineArm, Library
 from pytest_abgate.arms.flags import flag, name_of, size_in, split_flags
 from pytest_abgate.arms.kind import Launch, Place, Step, grpc_url, local_url
 from pytest_abgate.arms.scripting import plugin_environment
@@ -173,7 +173,7 @@ def _cpu_flags(arm: SglangArm, cache_tokens: int) -> list[str]:
     context = int(arm.max_model_len) if arm.max_model_len.isdecimal() else 0
     flags = ["--device", "cpu", "--dtype", "float32", "--attention-backend", "torch_native"]
     flags += ["--max-total-tokens", str(max(context, cache_tokens)), "--max-running-requests", "16"]
-    flags += ["--disable-overlap-schedule", "--sleep-on-idle"]
+    flags += ["--disable-overlap-schedule", "--sleep-on-idle", "--watchdog-timeout", str(CPU_BATCH_SECONDS)]
     return flags
 
 

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from pytest_abgate.arms.engines.engine import EngineArm, Library
+from pytest_abgate.arms.engines.engine import CPU_BATCH_SECONDS, EngineArm, Library
 from pytest_abgate.arms.flags import flag, name_of, size_in, split_flags
 from pytest_abgate.arms.kind import Launch, Node, Place, Step, grpc_url, local_url
 from pytest_abgate.arms.model_files import is_scripted
@@ -101,6 +101,7 @@ def _environment(arm: EngineArm, place: Place) -> dict[str, str]:
     if arm.device == "cpu":
         # Each arm would otherwise pin its threads to the same cores.
         environment |= {"VLLM_CPU_OMP_THREADS_BIND": "nobind", "GLOO_SOCKET_IFNAME": "lo"}
+        environment["VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS"] = str(CPU_BATCH_SECONDS)
     environment |= arm.env
     if place.scripted:
         environment |= plugin_environment(arm, place)

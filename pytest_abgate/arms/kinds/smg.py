@@ -55,6 +55,9 @@ class Smg(Kind[SmgArm]):
         argv += flag("--tool-call-parser", arm.tool_parser)
         argv += flag("--reasoning-parser", arm.reasoning_parser)
         argv += flag("--chat-template", arm.chat_template)
+        if arm.device == "cpu":
+            # SGLang's worker fails SMG's checks for as long as it reads a prompt, which can take minutes on a CPU.
+            argv += ("--disable-health-check",)
         argv += ("--shutdown-grace-period-secs", "0", *arm.gateway_args)
         # SMG answers /health before it has a worker. It notices a late worker only after 30 s, so it starts second.
         package = "smg" if Path(command[0]).name == "smg" else None
