@@ -9,7 +9,7 @@ from typing import NoReturn
 
 from pytest_abgate.arms.environment import expand
 from pytest_abgate.arms.kind import Launch, Step
-from pytest_abgate.arms.logs import explained, fatal_line
+from pytest_abgate.arms.logs import end_of, explained, fatal_line
 from pytest_abgate.errors import RunError
 from pytest_abgate.host import programs
 from pytest_abgate.host.clock import running_time
@@ -85,15 +85,15 @@ class RunningArm:
                     await self._spawn(step)
                     if step.port:
                         await self._until_listening(step, step.port)
-                log_sizes = [_size_of(process.log) for process in self._processes]
+                log_ends = [end_of(process.log) for process in self._processes]
                 await self._until_answering()
         except TimeoutError:
             late = f"was not ready within {timeout:g} s: {self._waiting_for}"
             if self._processes:
                 raise self._error(self._processes[-1], f"{late}. Its log says: ") from None
             raise explained(late) from None
-        for process, size in zip(self._processes, log_sizes, strict=True):
-            process.log_start = size
+        for process, log_end in zip(self._processes, log_ends, strict=True):
+            process.log_start = log_end
 
     def _error(self, process: _Process, before: str) -> RunError:
         """Build an error that says `before`, and then quotes the fatal line of the process's log."""
@@ -108,7 +108,7 @@ class RunningArm:
             # vLLM runs ninja by name, from beside itself.
             environment["PATH"] = os.pathsep.join((str(program.parent), environment.get("PATH", os.defpath)))
         log = settings.log_prefix.with_name(f"{settings.log_prefix.name}-{step.name}.log")
-        log_start = _size_of(log)
+        log_start = end_of(log)
         server = await Server.start(
             (str(program or step.argv[0]), *step.argv[1:]),
             environment,
@@ -179,10 +179,6 @@ class RunningArm:
     async def stop(self) -> None:
         self.health.close()
         await asyncio.gather(*(process.server.stop() for process in self._processes))
-
-
-def _size_of(log: Path) -> int:
-    return log.stat().st_size if log.exists() else 0
 
 
 async def _is_open(port: int) -> bool:

@@ -17,6 +17,11 @@ _SUSPECT = re.compile(r"\b(error|fatal|critical|failed|out of memory|killed)\b",
 _ECHO = re.compile(r"see root cause above|see stack trace|Engine core initialization failed|EngineDeadError", re.I)
 
 
+def end_of(log: Path) -> int:
+    """The byte at which the log's next line will start. With it, `fatal_line` skips all that the log holds now."""
+    return log.stat().st_size if log.exists() else 0
+
+
 def fatal_line(log: Path, start: int = 0) -> str:
     """The last line after byte `start` that states an error, rather than pointing at an earlier one."""
     try:

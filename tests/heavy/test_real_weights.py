@@ -31,7 +31,7 @@ def test_the_real_demo_ends_with_a_verdict_and_its_tokens_pass_through_other_fro
         pytest.skip(f"the hub refuses SmolLM2's weights: {error}")
     site.starter()
     site.env |= {"HF_HUB_OFFLINE": "0", "HF_HOME": str(site.outside / "hub")}
-    # If SMG checked its worker, at this pace it would give up on it during the first prompt, even on a fast core.
+    # Checks this frequent would fail the worker during the first prompt on any CPU, so they prove that checks are off.
     impatient = "candidate.gateway_args=--health-check-interval-secs 1 --health-check-timeout-secs 1"
     settings = [f"--leg-set=venv={environment_of('sglang')}", f"--leg-set={impatient}"]
     run = site.start("pytest", "--leg", "demo-real", "--leg-dir=run", *settings)

@@ -12,7 +12,7 @@ from pytest_abgate.legs.schema import Arm
 ENGINE_KEYS = ("tool_parser", "reasoning_parser", "tp", "max_model_len", "gpu_memory_utilization", "model_cache")
 """The common arm keys that every engine obeys."""
 CPU_BATCH_SECONDS = 24 * 3600
-"""The time that an engine on a CPU gets for one batch. Both engines would otherwise take 300 s for a hang, and exit."""
+"""The time that an engine on a CPU gets for one batch. By default, both engines exit once a batch has run for 300 s."""
 
 
 class EngineArm(Arm):

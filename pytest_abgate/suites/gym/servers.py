@@ -5,7 +5,7 @@ import itertools
 import json
 from collections.abc import Awaitable, Callable, Mapping
 
-from pytest_abgate.arms.logs import explained, fatal_line
+from pytest_abgate.arms.logs import end_of, explained, fatal_line
 from pytest_abgate.host.ports import LOOPBACK, Ports
 from pytest_abgate.host.server import Server
 from pytest_abgate.suites.gym.keys import GymLeg
@@ -38,7 +38,7 @@ class Servers:
             job = {"ports": ports, "config": leg.gym_config, "sampling": {"temperature": 0.0, **leg.sampling}}
             job |= {"max_steps": leg.max_steps, "max_steps_given": "max_steps" in leg.model_fields_set}
             environment = worker_environment(leg, self._context.environment) | {"ABGATE_GYM": json.dumps(job)}
-            log_start = log.stat().st_size if log.exists() else 0
+            log_start = end_of(log)
             self._server = server = await Server.start(
                 worker_command(leg, "serve"), environment, log, grace=0, secrets=self._context.secrets
             )
