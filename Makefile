@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 UV := .envs/uv/bin/uv
-HEAVY := $(foreach name,vllm gym lm-eval sglang dynamo bfcl actionlint smg-1.12 templates,.envs/$(name)/.installed)
+HEAVY := $(foreach name,vllm gym lm-eval sglang sglang-0.5 dynamo bfcl actionlint smg-1.12 templates,.envs/$(name)/.installed)
 CONDA := $(firstword $(shell command -v micromamba; command -v mamba; command -v conda; true))
 FROM_CONDA_FORGE = $(CONDA) create -q -y --override-channels -c conda-forge -p
 COMPILE := $(UV) pip compile -q --no-header --no-annotate --python-version
@@ -72,11 +72,13 @@ $(UV):
 	$(UV) pip sync -q --python $(@D) $<
 	touch $@
 
-# It runs only on a CPU here, so it borrows vLLM's torch in place of 10 GB of its own.
-.envs/sglang/.installed: requirements/sglang.txt .envs/vllm/.installed
+# SGLang runs only on a CPU here, so it borrows vLLM's torch in place of 10 GB of its own.
+.envs/sglang/.installed: SGLANG := 1.0.1
+.envs/sglang-0.5/.installed: SGLANG := 0.5.21
+.envs/sglang/.installed .envs/sglang-0.5/.installed: requirements/sglang.txt .envs/vllm/.installed
 	$(UV) venv -q --allow-existing --python .envs/uv/bin/python $(@D)
 	$(UV) pip sync -q --python $(@D) $<
-	$(UV) pip install -q --python $(@D) --no-deps sglang==0.5.21
+	$(UV) pip install -q --python $(@D) --no-deps sglang==$(SGLANG)
 	echo $(abspath .envs/vllm)/lib/*/site-packages > $$(echo $(@D)/lib/*/site-packages)/vllm.pth
 	touch $@
 

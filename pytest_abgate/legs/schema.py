@@ -181,6 +181,8 @@ class Leg(Table):
     mode: Literal["concurrent", "sequential", "shadow"] = "concurrent"
     harness_venv: v.Location | None = None
     harness_env: v.Env = {}
+    allow_code_execution: bool = False
+    """Whether tasks may run which execute what the model writes."""
     scripted: bool = False
     min_score: v.Number | dict[str, v.Number] | None = None
     """A floor under the candidate's score: one number for every domain, or a table by domain."""

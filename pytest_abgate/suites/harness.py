@@ -36,6 +36,14 @@ def environment_for(leg: Leg, inherited: Mapping[str, str]) -> dict[str, str]:
         raise InputError(f"harness_{error}") from None
 
 
+def code_refusal(name: str, sign: str) -> str:
+    """The message that refuses a task whose harness may run what the model writes. `sign` says why we think so."""
+    return (
+        f"{name} may run the model's text as code on this host, since {sign}. "
+        "To allow that, set allow_code_execution = true, and run the leg in a container that holds no keys."
+    )
+
+
 def fingerprint(root: Path, files: Iterable[Path]) -> str:
     """Hash the files' contents and their paths under `root`."""
     digest = hashlib.sha256()

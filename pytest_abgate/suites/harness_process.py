@@ -26,7 +26,7 @@ _START_SECONDS = 300
 class HarnessProcess:
     """Our end of a suite's worker, which `serving.py` runs in the harness's interpreter.
 
-    The process writes `{}` once it is ready. It exits when its stdin closes, so it cannot outlive the run.
+    The process writes `{}` once it is ready. The kernel kills it when the thread that started it ends.
     """
 
     def __init__(

@@ -1,16 +1,19 @@
 """Runs a suite's worker in its harness's interpreter: `python serving.py WORKER.py [SOCKET]`.
 
-The worker has a class `Harness`, whose `answer(job)` is called on a thread for each JSON line of stdin. The worker may
-also have a function `on_reply(frames)`, which says whether an exception came from reading a model's reply. Given the
-name of an abstract socket, it takes jobs from this user's other processes too. This file imports nothing of ours.
+The worker has a class `Harness`, whose `answer(job)` is called on a thread for each JSON line of stdin. If that class
+has a method `use_main_thread`, it is called once and never returns. The worker may also have a function
+`on_reply(frames)`, which says whether an exception came from reading a model's reply. Given the name of an abstract
+socket, it takes jobs from this user's other processes too. This file imports nothing of ours.
 """
 
 import contextlib
+import ctypes
 import json
 import os
 import queue
 import re
 import runpy
+import signal
 import socket
 import struct
 import sys
@@ -18,6 +21,8 @@ import threading
 import traceback
 from collections.abc import Iterable
 from typing import IO, Any
+
+_PR_SET_PDEATHSIG = 1
 
 
 def _described(error: BaseException) -> str:
@@ -70,6 +75,8 @@ def _read_jobs(jobs: "queue.SimpleQueue[bytes]") -> None:
 
 
 def main(path: str, name: str | None = None) -> None:
+    # The end of stdin is not enough: a harness that is stuck in one long operation would never read it.
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
     # Harnesses print, so the answers get a descriptor of their own.
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
@@ -82,7 +89,8 @@ def main(path: str, name: str | None = None) -> None:
     if name:
         listener = socket.create_server(f"\0{name}", family=socket.AF_UNIX)
         threading.Thread(target=_accept, args=(listener, worker, harness), daemon=True).start()
-    _converse(worker, harness, iter(jobs.get, None), answers)
+    threading.Thread(target=_converse, args=(worker, harness, iter(jobs.get, None), answers), daemon=True).start()
+    getattr(harness, "use_main_thread", threading.Event().wait)()
 
 
 if __name__ == "__main__":

@@ -205,3 +205,16 @@ def test_a_rerun_uses_the_worker_that_up_holds(site):
 
     assert (result.counts, held.finish().code) == ({"passed": 2}, 0)
     assert not list(site.folder.glob("logs/*-harness.log"))
+
+
+@pytest.mark.slow
+def test_a_calculation_that_would_never_end_is_an_error_that_the_model_sees(site):
+    arms = {"baseline": site.baseline.arm(), "candidate": site.candidate.arm()}
+    site.leg(**SCRIPTED | arms, model="m", tasks=1, user={"model": "scripted"})
+    site.baseline.set(call=["calculate", {"expression": "(1 + 2) * 2.5"}], match="calculate", times=1)
+    site.candidate.set(call=["calculate", {"expression": "9**9**9**9"}], match="calculate", times=1)
+    site.run("-k", "retail")
+    results = [arm.requests[1]["request"]["messages"][-1]["content"] for arm in (site.baseline, site.candidate)]
+
+    assert results == ["7.5", "Error: the call took more than 2 s"]
+    assert len(site.scored()) == 2

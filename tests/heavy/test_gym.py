@@ -158,6 +158,14 @@ def test_a_domain_that_cannot_run_is_refused(site, gym, domain, complaint):
     assert (result.code, complaint in result.output) == (4, True)
 
 
+def test_an_environment_that_runs_the_model_s_code_needs_the_key(site, gym):
+    gym(domains=["math_with_code"])
+    refused = site.pytest("--leg=night", "--collect-only")
+
+    assert (refused.code, "allow_code_execution = true" in refused.output) == (4, True)
+    assert site.pytest("--leg=night", "--collect-only", "--leg-set=allow_code_execution=true").code == 0
+
+
 def test_all_that_the_domains_lack_is_named_at_once_with_its_remedy(site, gym):
     gym(domains=["mcqa", "math_with_judge", "wordle", "tau2", "structured_outputs"])
     result = site.run()

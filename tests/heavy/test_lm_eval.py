@@ -65,6 +65,29 @@ def test_it_gives_the_same_requests_and_score_through_us_as_by_itself(site, lm_e
     assert re.search(r"sums +12 .* 66.7 +66.7", site.abgate("compare", "own", "run").output)
 
 
+SCORER = """
+import signal
+
+def score(document, replies):
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)  # As lm-eval's mathematical tasks do. Only the main thread can.
+    return {"exact_match": eval(replies[0]) == int(document["a"])}
+"""
+
+
+def test_a_task_that_runs_the_model_s_text_needs_the_key_even_if_it_does_not_declare_that(site, lm_eval):
+    write_task(site, [("What is 1?", "1")], r"(\d+)")
+    task = yaml.safe_load((site.path / "tasks/sums.yaml").read_text())
+    site.write("tasks/sums.yaml", yaml.safe_dump(task) + "process_results: !function scorer.score\n")
+    site.write("tasks/scorer.py", SCORER)
+    site.leg(**lm_eval, candidate={"kind": "scripted"}, min_score=0)
+    refused = site.run()
+
+    assert refused.code == 4
+    assert re.search("scorer.py uses eval. .*allow_code_execution = true", refused.output)
+    site.run("--leg-set=allow_code_execution=true")
+    assert [each["reward"] for each in site.episodes] == [1]
+
+
 def test_a_scripted_leg_pairs_its_documents_and_refuses_a_metric_that_it_lacks(site, lm_eval):
     write_task(site, [(f"What is {n}?", str(n)) for n in range(20)], r"(\d+)")
     worse = {"kind": "scripted", "script": {"wrong_action": 0.6}}

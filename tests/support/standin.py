@@ -9,6 +9,7 @@ The file is read for every request. Its keys, all optional:
   exit                    exit with this code instead
   fault                   break the reply with this function of `faults.py`
   say                     answer with this text
+  call                    answer with this call, which is a name and its arguments
   match, after, every, times   do so only to requests that hold this text; after so many; to every n-th; so often
   but_every               spare every n-th request
   probes                  do so to requests without tools too
@@ -29,7 +30,7 @@ from pathlib import Path
 from aiohttp import web
 
 from pytest_abgate.scripted import completions, customer, frontend, routed
-from pytest_abgate.scripted.cue import Output
+from pytest_abgate.scripted.cue import Output, ToolCall
 from pytest_abgate.scripted.server import plain_model
 
 sys.path.insert(0, str(Path(__file__).parent))
@@ -111,6 +112,8 @@ class Standin:
             body = {"error": {"message": rules.get("body", "no")}}
             return web.json_response(body, status=rules["status"], headers=rules.get("headers"))
         output = Output(text=rules["say"]) if "say" in rules else answer(request)
+        if "call" in rules:
+            output = Output(calls=(ToolCall(*rules["call"]),))
         whole = completions.completion(
             {**request, "max_tokens": None}, output, MODEL, frontend.prompt_of(request, MODEL)
         )

@@ -21,7 +21,7 @@ from pytest_abgate.suites.protocol import Catalog, DomainState, EpisodeRequest, 
 from pytest_abgate.suites.saved import Saved
 
 _PASSED_ON = ("PATH", "HOME", "LANG", "TMPDIR", "LD_LIBRARY_PATH")
-"""The only variables that the worker inherits, since it evaluates what the model wrote."""
+"""The only variables that the worker inherits. BFCL reads many others, such as headers for its client."""
 
 
 class BfclLeg(Leg):

@@ -1,19 +1,91 @@
 """Plays and scores BFCL's entries, in its own interpreter. serving.py runs it, and it imports nothing of ours.
 
 Everything that reaches into bfcl-eval 2026.3 is here. The conversation and the checkers are BFCL's own.
+
+In the multi-turn categories, BFCL writes each call of the model as Python and passes that to `eval`. We let only an
+offered name and plain parameter names into that text, and we put `_evaluate` in the place of `eval`.
 """
 
+import ast
 import copy
+import functools
+import importlib
 import json
 import os
+import runpy
 import threading
 import uuid
+from pathlib import Path
 from typing import Any
 
 Json = dict[str, Any]
 _REGISTERED = "abgate-FC"
 """The name under which BFCL knows every model. Its checker would read an underscore as a slash."""
 _WEEK = 7 * 24 * 3600
+_REFUSED = "abgate_refused"
+"""The function that takes the place of a call which may not be made. Its `reason` becomes the call's error."""
+
+_call_within_limits = runpy.run_path(str(Path(__file__).parents[1] / "model_code.py"))["call_within_limits"]
+
+
+def _or_refused(call: Json, offered: set[str]) -> Json:
+    """Return the model's call, which is its name with its arguments as JSON, or else a refusal of that call."""
+    ((name, text),) = call.items()
+    try:
+        parameters = (json.loads(text) if isinstance(text, str) else text).keys()
+    except (ValueError, AttributeError, RecursionError):
+        return call  # BFCL cannot read it either, and ends the turn.
+    odd = [each for each in parameters if not each.isidentifier()]
+    if name in offered and not odd:
+        return call
+    reason = f"{name} has no parameter {odd[0]!r}" if name in offered else f"name {name!r} is not defined"
+    return {_REFUSED: json.dumps({"reason": reason[:1000]})}
+
+
+def _evaluate(environments: Json, source: str) -> str:
+    """Make the call that BFCL has written as `environment.function(...)`, and return its result."""
+    if source.startswith(f"{_REFUSED}("):
+        raise ValueError(_read_call(source)[2]["reason"])
+    name, _, call = source.partition(".")
+    if not name.endswith("_instance") or name not in environments:
+        raise NameError(f"name {source.partition('(')[0]!r} is not defined")
+    result, changed = _call_within_limits(_call_method, environments[name], call)
+    # The checker holds on to the environment itself.
+    environments[name].__dict__ = vars(changed)
+    return str(result)
+
+
+def _read_call(source: str) -> tuple[str, list[Any], Json]:
+    """Read a function's name and its arguments, which have to be literal values."""
+    call = ast.parse(source, "<string>", mode="eval").body
+    if not isinstance(call, ast.Call) or not isinstance(call.func, ast.Name) or call.func.id.startswith("_"):
+        raise ValueError("this is no call of a function that is on offer")
+    try:
+        by_name = {str(each.arg): ast.literal_eval(each.value) for each in call.keywords}
+        return call.func.id, list(map(ast.literal_eval, call.args)), by_name
+    except ValueError:
+        raise ValueError("an argument is not a literal value") from None
+
+
+def _call_method(environment: Any, call: str) -> tuple[str, Any]:
+    """Return a call's result as BFCL writes it, and the environment as the call left it."""
+    name, by_position, by_name = _read_call(call)
+    try:
+        result = getattr(environment, name)(*by_position, **by_name)
+    except MemoryError:
+        raise
+    except Exception as error:
+        return f"Error during execution: {error}", environment
+    try:
+        return json.dumps(result) if isinstance(result, dict) else str(result), environment
+    except (TypeError, ValueError):
+        return str(result), environment
+
+
+def _convert(converter: str, *arguments: Any) -> Any:
+    """Read an argument that is Java or JavaScript. BFCL's patterns take exponential time on a list that is cut off."""
+    module = importlib.import_module(f"bfcl_eval.eval_checker.ast_eval.type_convertor.{converter}")
+    return getattr(module, converter)(*arguments)
 
 
 def _handler_class() -> Any:
@@ -24,11 +96,21 @@ def _handler_class() -> Any:
 
         sampling: Json
         cues: list[str]
+        makes_calls: bool
+        """Whether BFCL makes the model's calls, as it does in the multi-turn categories."""
+        _offered: set[str]
 
         def generate_with_backoff(self, **request: Any) -> tuple[Any, float]:
             # The client would take longer to check the tools than the tap takes over the whole call.
             tools = {"tools": request.pop("tools")} if "tools" in request else {}
+            self._offered = {tool["function"]["name"] for tool in tools.get("tools", ())}
             return self.client.chat.completions.create(**request, extra_body=tools | self.sampling), 0.0
+
+        def _parse_query_response_FC(self, response: Any) -> Any:
+            parsed = super()._parse_query_response_FC(response)
+            if self.makes_calls and isinstance(calls := parsed["model_responses"], list):
+                parsed["model_responses"] = [_or_refused(call, self._offered) for call in calls]
+            return parsed
 
         def add_first_turn_message_FC(self, data: Json, messages: list[Json]) -> Any:
             return super().add_first_turn_message_FC(data, self._cued(messages))
@@ -50,13 +132,17 @@ class Harness:
     """Answers one kind of job: play an entry, and score it."""
 
     def __init__(self) -> None:
-        # Some of its environments look for files, and the model's calls should find none of the user's.
+        # Whatever BFCL writes stays out of the user's folder.
         os.chdir(os.environ["BFCL_PROJECT_ROOT"])
         from bfcl_eval import utils
         from bfcl_eval.constants.model_config import MODEL_CONFIG_MAPPING, ModelConfig
         from bfcl_eval.eval_checker import eval_runner
+        from bfcl_eval.eval_checker.ast_eval import ast_checker
         from bfcl_eval.eval_checker.multi_turn_eval import multi_turn_utils
 
+        multi_turn_utils.eval = functools.partial(_evaluate, vars(multi_turn_utils))
+        for converter in ("java_type_converter", "js_type_converter"):
+            setattr(ast_checker, converter, functools.partial(_call_within_limits, _convert, converter))
         handler = _handler_class()
         described = dict.fromkeys(("model_name", "display_name", "url", "org", "license"), _REGISTERED)
         MODEL_CONFIG_MAPPING[_REGISTERED] = ModelConfig(**described, model_handler=handler, underscore_to_dot=True)
@@ -74,6 +160,7 @@ class Harness:
         # The tap holds the keys, the retries and the deadlines.
         handler.client = handler.client.with_options(base_url=job["url"], max_retries=0, timeout=_WEEK)
         handler.model_name, handler.sampling, handler.cues = job["model"], job["sampling"], job["cues"]
+        handler.makes_calls = self._utils.is_multi_turn(category)
         # BFCL keeps each multi-turn environment under this name for ever, so trials would share their state.
         own = handler.model_name_underline_replaced = f"episode{uuid.uuid4().hex}"
         try:

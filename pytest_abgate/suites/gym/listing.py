@@ -13,7 +13,7 @@ from pytest_abgate.host.places import cache_dir
 from pytest_abgate.legs.jsonl import read_objects
 from pytest_abgate.records import Party, Record
 from pytest_abgate.suites.gym.keys import GymLeg
-from pytest_abgate.suites.harness import environment_for, python_of, version_in
+from pytest_abgate.suites.harness import code_refusal, environment_for, python_of, version_in
 
 _REMEDY = "Set harness_venv to an environment with nemo-gym 0.7, which needs Python 3.13.14 or later."
 
@@ -36,6 +36,8 @@ class Domain(Record):
     config: Any = None
     code: tuple[Path, ...] = ()
     uses_a_sandbox: bool = False
+    runs_code: str | None = None
+    """Why we think that its servers may run the model's text as code, if we do."""
     repeats: bool = True
     """Whether the same row poses the same task each time."""
 
@@ -91,7 +93,14 @@ def listing(leg: GymLeg, *, survey: bool = False) -> Listing:
         raise InputError(f"Gym could not read its configuration: {said[-1] if said else 'no reason'}. See gym_config.")
     answer = json.loads(done.stdout)
     refused = answer["refused"] | {name: _unknown(name, answer["known"]) for name in answer["unknown"]}
-    return Listing(answer["version"], {name: Domain(**each) for name, each in answer["domains"].items()}, refused)
+    domains = {}
+    for name, described in answer["domains"].items():
+        domain = Domain(**described)
+        if domain.runs_code and not leg.allow_code_execution:
+            refused[name] = code_refusal("it", domain.runs_code)
+        else:
+            domains[name] = domain
+    return Listing(answer["version"], domains, refused)
 
 
 def _unknown(name: str, known: Sequence[str]) -> str:

@@ -14,7 +14,7 @@ from pytest_abgate.legs.schema import Leg
 from pytest_abgate.records import Harness
 from pytest_abgate.scripted.cue import Cue
 from pytest_abgate.suites.endings import EpisodeResult, Scored, Unmeasured
-from pytest_abgate.suites.harness import environment_for, python_of, version_in
+from pytest_abgate.suites.harness import code_refusal, environment_for, python_of, version_in
 from pytest_abgate.suites.harness_process import HarnessProcess, ask_once
 from pytest_abgate.suites.lm_eval import files
 from pytest_abgate.suites.process_player import ProcessPlayer
@@ -61,7 +61,7 @@ class LmEval(Suite[LmEvalLeg]):
             raise InputError(f'domain "{found["unknown"]}" is unknown to lm-eval. {remedy}')
         if "error" in found:
             raise InputError(f"lm-eval could not load its tasks: {found['error']}. Check the network and HF_TOKEN.")
-        tasks = {name: list(_tasks(name, found[name], leg.metric)) for name in leg.domains}
+        tasks = {name: list(_tasks(name, found[name], leg)) for name in leg.domains}
         return Catalog(
             harness=Harness(name=files.HARNESS, version=version, fingerprint="local-chat-completions"),
             tasks=tasks,
@@ -83,7 +83,8 @@ class LmEval(Suite[LmEvalLeg]):
 def _process(
     leg: LmEvalLeg, environment: Mapping[str, str], log: Path, first: Mapping[str, Any] | None = None
 ) -> HarnessProcess:
-    settings = environment_for(leg, {**environment, "TQDM_DISABLE": "1"})
+    # HumanEval and MBPP need the second variable even to be listed, which runs none of the model's code.
+    settings = environment_for(leg, {**environment, "TQDM_DISABLE": "1", "HF_ALLOW_CODE_EVAL": "1"})
     return HarnessProcess(python_of(leg.harness_venv), Path(__file__).with_name("worker.py"), settings, log, first)
 
 
@@ -92,14 +93,13 @@ def _loading(leg: LmEvalLeg) -> dict[str, Any]:
     return {"domains": leg.domains, "include_path": leg.include_path and str(leg.include_path)}
 
 
-def _tasks(domain: str, members: Mapping[str, Any], wanted: str | None) -> Iterator[Task]:
+def _tasks(domain: str, members: Mapping[str, Any], leg: LmEvalLeg) -> Iterator[Task]:
+    wanted = leg.metric
     for name, task in members.items():
         if task["output_type"] != "generate_until":
             raise InputError(f"{name} needs log-likelihoods, which Chat Completions lacks. Choose a generative task.")
-        if task["unsafe"]:
-            raise InputError(
-                f"{name} runs the model's code on this host. Run it with lm-eval, and use `abgate compare`."
-            )
+        if task["runs_code"] and not leg.allow_code_execution:
+            raise InputError(code_refusal(name, task["runs_code"]))
         named = (each for each in task["metrics"] if not wanted or wanted.replace(" ", "") in (each, *each.split(",")))
         if (metric := next(named, None)) is None:
             which = f'metric "{wanted}"' if wanted else "metric"

@@ -8,14 +8,22 @@ metrics.
 import contextlib
 import copy
 import hashlib
+import inspect
 import json
 import logging
-import threading
+import queue
+import runpy
+import sysconfig
 from collections import defaultdict
+from collections.abc import Iterator
+from concurrent.futures import Future
+from pathlib import Path
 from typing import Any
 
 Json = dict[str, Any]
 _WEEK = 7 * 24 * 3600
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
+_model_code = runpy.run_path(str(Path(__file__).parents[1] / "model_code.py"))
 
 
 class _BuiltError(Exception):
@@ -34,8 +42,19 @@ class Harness:
         self._client = LocalChatCompletion
         self._tasks: dict[str, Any] = {}
         self._requests: defaultdict[tuple[str, int], list[Any]] = defaultdict(list)
-        # Some metrics set alarms or keep state.
-        self._scoring = threading.Lock()
+        self._to_score: queue.SimpleQueue[tuple[Any, list[Any], Future[Json]]] = queue.SimpleQueue()
+
+    def use_main_thread(self) -> None:
+        """Score one document at a time. Some metrics keep state, and some set alarms, which only this thread can."""
+        while True:
+            task, requests, scored = self._to_score.get()
+            try:
+                with _model_code["interrupted_when_slow"]():
+                    result = _score(task, requests)
+            except BaseException as error:
+                scored.set_exception(error)
+            else:
+                scored.set_result(result)
 
     def answer(self, job: Json) -> Json:
         if "document" in job:
@@ -71,6 +90,8 @@ class Harness:
                     gen_kwargs=job["sampling"] or None,
                     apply_chat_template=True,
                     torch_random_seed=None,
+                    # The suite has refused such a task by now, unless the leg allows it.
+                    confirm_run_unsafe_code=True,
                 )
             for each, task in loaded["tasks"].items():
                 self._tasks[each] = task
@@ -88,16 +109,24 @@ class Harness:
             if job["cue"]:
                 _add_cue(request, job["cue"], target[0] if isinstance(target, list) else target)
             request.resps = client.generate_until([request] * request.repeats)
-        with self._scoring:
-            for ensemble in task._filters:
-                ensemble.apply(requests)
-            read = {name: [each.filtered_resps[name] for each in requests] for name in requests[0].filtered_resps}
-            scores = {
-                f"{metric},{name}": _plain(value)
-                for name, answers in read.items()
-                for metric, value in task.process_results(document, answers).items()
-            }
-        return {"scores": scores, "filtered_resps": read, "target": target}
+        scored: Future[Json] = Future()
+        self._to_score.put((task, requests, scored))
+        try:
+            return scored.result() | {"target": target}
+        except TimeoutError as error:
+            return {"error": str(error), "on_reply": True}
+
+
+def _score(task: Any, requests: list[Any]) -> Json:
+    for ensemble in task._filters:
+        ensemble.apply(requests)
+    read = {name: [each.filtered_resps[name] for each in requests] for name in requests[0].filtered_resps}
+    scores = {
+        f"{metric},{name}": _plain(value)
+        for name, answers in read.items()
+        for metric, value in task.process_results(requests[0].doc, answers).items()
+    }
+    return {"scores": scores, "filtered_resps": read}
 
 
 def _plain(value: Any) -> Any:
@@ -126,7 +155,7 @@ def _describe(task: Any) -> Json:
     return {
         "documents": len(task.eval_docs),
         "output_type": task.get_config("output_type"),
-        "unsafe": bool(getattr(task, "UNSAFE_CODE", False)),
+        "runs_code": next(_signs_of_running_code(task), None),
         "metrics": [
             f"{metric},{ensemble.name}"
             for metric in means
@@ -135,6 +164,31 @@ def _describe(task: Any) -> Json:
         ],
         "fingerprint": hashlib.sha256(content.encode()).hexdigest(),
     }
+
+
+def _signs_of_running_code(task: Any) -> Iterator[str]:
+    """Say why the task may run the model's text. Not every task that does so declares it."""
+    if getattr(task, "UNSAFE_CODE", False):
+        yield "it declares unsafe_code"
+    scorers = [task.process_results, task.config.process_results, task.config.filter_list, task.config.metric_list]
+    for file in sorted(_task_sources(scorers, set())):
+        if runner := _model_code["code_runner_in"](file.read_bytes()):
+            yield f"{file} uses {runner}"
+
+
+def _task_sources(value: Any, found: set[Path]) -> set[Path]:
+    """Add the files of the functions within a value, and of what those use. Libraries and lm-eval's core stay out."""
+    if isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            _task_sources(each, found)
+    elif inspect.ismodule(value) or inspect.isfunction(value) or inspect.ismethod(value) or inspect.isclass(value):
+        names = getattr(value, "__globals__", None) or getattr(inspect.getmodule(value), "__dict__", {})
+        file = Path(names.get("__file__") or "")
+        is_library = file.is_relative_to(_STANDARD_LIBRARY) or "site-packages" in file.parts
+        if file.suffix == ".py" and file not in found and ("/lm_eval/tasks/" in str(file) or not is_library):
+            found.add(file)
+            _task_sources([each for name, each in names.items() if not name.startswith("__")], found)
+    return found
 
 
 def on_reply(frames: list[str]) -> bool:

@@ -5,7 +5,9 @@ function; their batch runners, which rerun failed episodes, are not used.
 """
 
 import gc
+import importlib
 import os
+import re
 import runpy
 import sys
 import threading
@@ -16,6 +18,22 @@ from typing import Any
 Json = dict[str, Any]
 _WEEK = 7 * 24 * 3600
 _thread = threading.local()
+_WITH_A_CALCULATOR = ("tau2.environment.toolkit", "tau2.domains.airline.tools", "tau2.domains.retail.tools")
+"""The modules whose tool `calculate` passes the model's expression to `eval`."""
+
+_call_within_limits = runpy.run_path(str(Path(__file__).parents[1] / "model_code.py"))["call_within_limits"]
+
+
+def _calculate(expression: str, *_: Any) -> Any:
+    """Take the place of `eval`. τ² allows only arithmetic too, but `9**9**9` would stall every episode."""
+    return _call_within_limits(_arithmetic, expression)
+
+
+def _arithmetic(expression: str) -> Any:
+    if not re.fullmatch(r"[0-9+\-*/(). ]*", expression):
+        raise ValueError("Invalid characters in expression")
+    # These characters can spell no name and no string. Python's own parser keeps τ²'s results and error messages.
+    return eval(expression, {"__builtins__": None}, {})
 
 
 class _JudgeArguments(Mapping[str, Any]):
@@ -59,6 +77,8 @@ class Harness:
         # Upstream installs a client with 10 connections for all threads.
         litellm.client_session = httpx.Client(limits=httpx.Limits(max_connections=None, max_keepalive_connections=None))
         litellm.suppress_debug_info = True
+        for module in _WITH_A_CALCULATOR:
+            vars(importlib.import_module(module))["eval"] = _calculate
         self._run = tau2.run
         self._upstream = hasattr(tau2.run, "run_single_task")
         wanted = os.environ.get("ABGATE_TUNE_TAU2") != "0"

@@ -12,7 +12,7 @@ from typing import Any
 
 from .environment import Environment, Json, NoAgentError, RefusedError, find
 from .names import config_files, shortest_names
-from .needs import draws_unseeded, lacks, uses_a_sandbox
+from .needs import draws_unseeded, lacks, signs_of_running_code, uses_a_sandbox
 
 
 def _in_cache(dataset: Json, cache: Path) -> Path:
@@ -115,6 +115,7 @@ def _describe(domain: str, job: Json) -> Json:
             raise RefusedError(
                 f"{environment.agent} has no model_server, so it would not call the arms. Set one in gym_config."
             )
+    runs_code = None if job["attached"] else next(signs_of_running_code(environment), None)
     if given := job["data"].get(domain):
         benchmarks = (each for each in environment.datasets(environment.agent) if each.get("type") == "benchmark")
         dataset, source, lines = {**next(benchmarks, {}), "type": "given"}, given["source"], given["lines"]
@@ -122,7 +123,7 @@ def _describe(domain: str, job: Json) -> Json:
         cache = Path(job["cache"], importlib.metadata.version("nemo-gym"))
         dataset, path = _own_dataset(environment, cache)
         if path is None and job["survey"]:
-            return {"source": dataset["prepare_script"], "purpose": "unprepared", "lines": []}
+            return {"source": dataset["prepare_script"], "purpose": "unprepared", "lines": [], "runs_code": runs_code}
         path = path or _prepared(environment, dataset, cache)
         numbered = enumerate(path.read_bytes().split(b"\n"), start=1)
         source, lines = str(path), [(number, json.loads(line)) for number, line in numbered if line.strip()]
@@ -135,6 +136,7 @@ def _describe(domain: str, job: Json) -> Json:
         "parties": sorted(environment.parties),
         "ports": len(environment.servers) + len(environment.parties),
         "config": {name: environment.written[name] for name in environment.servers},
+        "runs_code": runs_code,
         "repeats": not draws_unseeded(environment),
         "uses_a_sandbox": uses_a_sandbox(environment),
         "code": [str(environment.folder(name)) for name in environment.servers],

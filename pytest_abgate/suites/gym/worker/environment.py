@@ -1,6 +1,7 @@
 """A domain as Gym's own parser resolves it, with our model servers in place of its own."""
 
 import re
+import runpy
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ Json = dict[str, Any]
 MODELS, AGENTS, RESOURCES = "responses_api_models", "responses_api_agents", "resources_servers"
 TAP = "http://127.0.0.1:1/"
 """Where Gym's model servers think that their endpoint is. Each request is redirected to its episode's channel."""
+MODEL_CODE = runpy.run_path(str(Path(__file__).parents[2] / "model_code.py"))
 
 
 class RefusedError(Exception):

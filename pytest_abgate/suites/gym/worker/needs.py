@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from .environment import Environment, find
+from .environment import MODEL_CODE, Environment, find
 from .no_ray import NEEDS_RAY
 
 _FILES = {
@@ -51,6 +51,17 @@ def lacks(environment: Environment) -> Iterator[str]:
                 yield f"{name} lacks its {key}, {value}. Get it as {folder}/README.md says, or set it in gym_config."
 
 
+def signs_of_running_code(environment: Environment) -> Iterator[str]:
+    """Say why a server may run the model's text as code. A `setup_` module only installs what its server needs."""
+    for name in environment.servers:
+        if not (entrypoint := environment.entrypoint(name)).is_file():
+            continue
+        sources, _ = _imports_of(entrypoint, environment.folder(name), late_too=True)
+        for file, source in sources.items():
+            if not file.name.startswith("setup_") and (runner := MODEL_CODE["code_runner_in"](source)):
+                yield f"{file} uses {runner}"
+
+
 def draws_unseeded(environment: Environment) -> bool:
     """Whether the server that poses the tasks draws random numbers without a seed."""
     owner = environment.owner(environment.agent)
@@ -83,8 +94,11 @@ def _install_command(folder: Path, absent: set[str]) -> str:
 
 
 @functools.cache
-def _imports_of(entrypoint: Path, folder: Path) -> tuple[dict[Path, str], set[str]]:
-    """Follow the imports that always run, through Gym's own folders. Return the sources, and the absent modules."""
+def _imports_of(entrypoint: Path, folder: Path, *, late_too: bool = False) -> tuple[dict[Path, str], set[str]]:
+    """Follow the imports through Gym's own folders. Return the sources, and the absent modules.
+
+    Imports within functions and conditions count only with `late_too`.
+    """
     import nemo_gym
 
     own_roots = [entrypoint.parent, folder, *nemo_gym.component_search_roots()]
@@ -95,7 +109,7 @@ def _imports_of(entrypoint: Path, folder: Path) -> tuple[dict[Path, str], set[st
         if (file := waiting.pop()) in sources:
             continue
         sources[file] = file.read_text()
-        for module, level in _imported_in(sources[file]):
+        for module, level in _imported_in(sources[file], late_too=late_too):
             roots = [file.parents[level - 1]] if level else own_roots
             top = module.partition(".")[0]
             if not level and top not in ("resources_servers", "responses_api_agents", "benchmarks", "environments"):
@@ -107,8 +121,9 @@ def _imports_of(entrypoint: Path, folder: Path) -> tuple[dict[Path, str], set[st
     return sources, absent
 
 
-def _imported_in(source: str) -> Iterator[tuple[str, int]]:
-    for statement in ast.parse(source).body:
+def _imported_in(source: str, *, late_too: bool) -> Iterator[tuple[str, int]]:
+    module = ast.parse(source)
+    for statement in ast.walk(module) if late_too else module.body:
         if isinstance(statement, ast.Import):
             yield from ((each.name, 0) for each in statement.names)
         elif isinstance(statement, ast.ImportFrom):

@@ -1,5 +1,6 @@
 """Runs the domains' servers."""
 
+import asyncio
 import base64
 import contextvars
 import gc
@@ -11,10 +12,17 @@ import sys
 import traceback
 from typing import Any, NoReturn
 
-from .environment import MODELS, TAP, Environment, Json
+from .environment import MODEL_CODE, MODELS, TAP, Environment, Json
 
 _HEADER = "x-abgate-episode"
 _episode: contextvars.ContextVar[str | None] = contextvars.ContextVar("episode", default=None)
+
+
+async def _interrupt_stalls() -> None:
+    """Fail a request that keeps the server's event loop from this task, and so from every other episode."""
+    while True:
+        with MODEL_CODE["interrupted_when_slow"]():
+            await asyncio.sleep(1)
 
 
 def _name_episodes() -> None:
@@ -27,7 +35,11 @@ def _name_episodes() -> None:
     run, send, ask_model = uvicorn.run, server_utils._request_with_retries, openai_utils.request
 
     def run_naming(app: Any, **options: Any) -> None:
+        watchdogs: list[asyncio.Task[None]] = []
+
         async def named(scope: Json, receive: Any, respond: Any) -> None:
+            if not watchdogs:
+                watchdogs.append(asyncio.create_task(_interrupt_stalls()))
             _episode.set(dict(scope.get("headers", ())).get(_HEADER.encode(), b"").decode() or None)
             await app(scope, receive, respond)
 
