@@ -100,12 +100,11 @@ def test_only_an_offered_function_is_called_and_only_with_literal_arguments(work
     assert (worker.folder / "abgate/bfcl/canary").read_text() == "kept"
 
 
-def test_a_function_that_is_held_back_cannot_be_called_before_it_is_offered(worker):
-    (name, *_), *_ = worker.data.entries("multi_turn_miss_func")[0]["missed_function"].values()
+def test_a_function_that_the_entry_offers_only_later_runs_as_it_does_under_the_stock_runner(worker):
+    assert worker.data.entries("multi_turn_miss_func")[0]["missed_function"] == {"3": ["sort"]}
+    _, results = worker.play("multi_turn_miss_func", 0, [("sort", {"file_name": "absent"})])
 
-    assert worker.play("multi_turn_miss_func", 0, [(name, {})])[1] == [
-        f"Error during execution: name '{name}' is not defined"
-    ]
+    assert results == ['{"error": "sort: absent: No such file or directory"}']
 
 
 def test_a_call_that_would_never_end_becomes_an_error_and_the_episode_keeps_its_state(worker):

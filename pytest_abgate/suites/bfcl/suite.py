@@ -29,7 +29,8 @@ class BfclLeg(Leg):
 
     domains: v.Words = CATEGORIES
     trials: v.Trials = 1
-    domain_timeout: v.Seconds = 0
+    domain_timeout: v.Seconds = 18_000
+    """The longest time that SMG's nightly gives a whole run. A category can have over a thousand entries."""
 
 
 class Bfcl(Suite[BfclLeg]):

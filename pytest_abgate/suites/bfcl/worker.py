@@ -29,13 +29,13 @@ _call_within_limits = runpy.run_path(str(Path(__file__).parents[1] / "model_code
 
 
 def _or_refused(call: Json, offered: set[str]) -> Json:
-    """Return the model's call, which is its name with its arguments as JSON, or else a refusal of that call."""
+    """Return the model's call, which is its name with its arguments as JSON, or else a refusal of that call.
+
+    It raises for what is no call at all, as BFCL's own reader does, which ends the model's turn.
+    """
     ((name, text),) = call.items()
-    try:
-        parameters = (json.loads(text) if isinstance(text, str) else text).keys()
-    except (ValueError, AttributeError, RecursionError):
-        return call  # BFCL cannot read it either, and ends the turn.
-    odd = [each for each in parameters if not each.isidentifier()]
+    arguments = json.loads(text) if isinstance(text, str) else text
+    odd = [each for each in arguments.keys() if not each.isidentifier()]  # noqa: SIM118 (a list must not pass)
     if name in offered and not odd:
         return call
     reason = f"{name} has no parameter {odd[0]!r}" if name in offered else f"name {name!r} is not defined"
@@ -96,21 +96,17 @@ def _handler_class() -> Any:
 
         sampling: Json
         cues: list[str]
-        makes_calls: bool
-        """Whether BFCL makes the model's calls, as it does in the multi-turn categories."""
-        _offered: set[str]
+        offered: set[str]
+        """The entry's functions. They include those that it offers only later, which BFCL lets a model call early."""
 
         def generate_with_backoff(self, **request: Any) -> tuple[Any, float]:
             # The client would take longer to check the tools than the tap takes over the whole call.
             tools = {"tools": request.pop("tools")} if "tools" in request else {}
-            self._offered = {tool["function"]["name"] for tool in tools.get("tools", ())}
             return self.client.chat.completions.create(**request, extra_body=tools | self.sampling), 0.0
 
-        def _parse_query_response_FC(self, response: Any) -> Any:
-            parsed = super()._parse_query_response_FC(response)
-            if self.makes_calls and isinstance(calls := parsed["model_responses"], list):
-                parsed["model_responses"] = [_or_refused(call, self._offered) for call in calls]
-            return parsed
+        def decode_execute(self, result: Any, has_tool_call_tag: bool) -> Any:
+            calls = [_or_refused(call, self.offered) for call in result]
+            return super().decode_execute(calls, has_tool_call_tag)
 
         def add_first_turn_message_FC(self, data: Json, messages: list[Json]) -> Any:
             return super().add_first_turn_message_FC(data, self._cued(messages))
@@ -160,7 +156,8 @@ class Harness:
         # The tap holds the keys, the retries and the deadlines.
         handler.client = handler.client.with_options(base_url=job["url"], max_retries=0, timeout=_WEEK)
         handler.model_name, handler.sampling, handler.cues = job["model"], job["sampling"], job["cues"]
-        handler.makes_calls = self._utils.is_multi_turn(category)
+        held_back = [each for turn in asked.get("missed_function", {}).values() for each in turn]
+        handler.offered = {each["name"] for each in [*asked["function"], *held_back]}
         # BFCL keeps each multi-turn environment under this name for ever, so trials would share their state.
         own = handler.model_name_underline_replaced = f"episode{uuid.uuid4().hex}"
         try:
