@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import re
 import shutil
 import subprocess
 from collections.abc import Callable, Mapping, Sequence
@@ -19,9 +20,17 @@ from pytest_abgate.sweep.here import run_cell
 _MINUTES = 360
 _CPUS_PER_GPU = 4
 _MEGABYTES, _MEGABYTES_PER_GPU = 16 << 10, 64 << 10
-_NEVER_STARTS = ("PartitionConfig", "PartitionNodeLimit", "PartitionTimeLimit", "BadConstraints")
-"""Reasons for which a job would wait until someone changed the cluster."""
+_NEVER_STARTS = re.compile(
+    r"Partition(Config|NodeLimit|TimeLimit|MinNodes)|BadConstraints|Invalid(Account|QOS)|(Account|QOS)NotAllowed|"
+    r"(QOS|Assoc)Max\w*Per(Job|Node)\w*|QOSMin\w+"
+)
+"""Reasons for which a job would wait until someone changed the cluster. A limit per user ends with another job."""
 _FIRST_POLL, _LONGEST_POLL = 1.0, 30.0
+
+
+def can_never_start(reason: str) -> bool:
+    """Whether a job that waits for this reason, as `squeue` gives it, asks for more than it may ever have."""
+    return bool(_NEVER_STARTS.fullmatch(reason))
 
 
 def require_slurm() -> None:
@@ -104,12 +113,12 @@ async def run_on_slurm(
                 queue = await asyncio.to_thread(ask, "squeue", "--me", "--all", "-h", "-o", "%A %r")
                 reasons = {line.split()[0]: line.split()[-1] for line in queue.splitlines()}
                 for job, cell in list(jobs.items()):
-                    if reasons.get(job) in _NEVER_STARTS:
+                    if can_never_start(reasons.get(job, "")):
                         ask("scancel", job)
                         cell.note(
                             problem=f"Slurm can never run this job ({reasons[job]}). Check the leg's GPUs and slurm."
                         )
-                    if job not in reasons or reasons[job] in _NEVER_STARTS:
+                    if job not in reasons or can_never_start(reasons[job]):
                         ended(jobs.pop(job))
     finally:
         if jobs:
