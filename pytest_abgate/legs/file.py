@@ -5,7 +5,7 @@ import fnmatch
 import functools
 import re
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ from pytest_abgate.errors import InputError, suggest
 from pytest_abgate.legs.matrix import dotted, expand
 from pytest_abgate.legs.schema import SHARED_ARM_KEYS
 from pytest_abgate.legs.text import read_text
+from pytest_abgate.legs.typed_text import TypedFloat
 from pytest_abgate.limits import DEEPEST_NESTING, SETTINGS_FILE_BYTES
 from pytest_abgate.records import ROLES, MatrixCell
 from pytest_abgate.wire.json_text import is_deeper_than
@@ -54,12 +55,12 @@ class Legs(NamedTuple):
         return list(dict.fromkeys(found))
 
 
-def read_toml(path: Path, label: str) -> Raw:
+def read_toml(path: Path, label: str, parse_float: Callable[[str], float] = float) -> Raw:
     """Read a TOML file, or raise an InputError that calls the file `label`."""
     text = read_text(path, label, most_bytes=SETTINGS_FILE_BYTES)
     too_deep = f"{label}: it nests lists and tables more than {DEEPEST_NESTING} deep, which is the limit."
     try:
-        table = tomllib.loads(text)
+        table = tomllib.loads(text, parse_float=parse_float)
     except RecursionError:
         raise InputError(too_deep) from None
     except ValueError as error:
@@ -110,7 +111,7 @@ def read_legs(path: Path, label: str, runner: str | None = None) -> Legs:
     """Read every leg, each on top of the defaults and its runner's table. A given `runner` is used for all legs."""
     if not path.exists():
         raise InputError(f"{label}: no such file. Write a starter with `abgate init`, or name one with --legs-file.")
-    document = read_toml(path, label)
+    document = read_toml(path, label, TypedFloat)
     for key in document:
         if key not in _SECTIONS:
             raise InputError(f'{label}: unknown section or key "{key}". {suggest(key, _SECTIONS)}')

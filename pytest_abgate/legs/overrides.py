@@ -1,12 +1,12 @@
 """`--leg-set KEY=VALUE` and `--leg-smoke`, as layers on top of a leg."""
 
-import datetime
 import re
 import tomllib
 from typing import Any
 
 from pytest_abgate.errors import InputError
 from pytest_abgate.legs.file import Raw
+from pytest_abgate.legs.typed_text import TypedFloat, TypedText
 
 _SETTING = re.compile(r"""(?P<key>(?:"[^"]*"|'[^']*'|[^="'])+)=(?P<value>.*)""", re.DOTALL)
 """The form of KEY=VALUE. The key ends at the first equals sign that is not in quotes."""
@@ -18,7 +18,7 @@ def smoke(domain: str | None) -> Raw:
 
 
 def parse_override(setting: str) -> Raw:
-    """Turn `candidate.tp=2` into `{"candidate": {"tp": 2}}`. The value is TOML where it can be, and text otherwise."""
+    """Turn `candidate.tp=2` into `{"candidate": {"tp": 2}}`. A value is read as its key needs it."""
     found = _SETTING.fullmatch(setting)
     path = _key_path(found["key"]) if found else []
     if not found or not all(path):
@@ -44,9 +44,9 @@ def _key_path(key: str) -> list[str]:
 
 
 def _value(text: str) -> Any:
+    """Read a table or a quoted text as TOML. Anything else stays as it was typed, until its key's type is known."""
     try:
-        value = tomllib.loads(f"value = {text}")["value"]
+        value = tomllib.loads(f"value = {text}", parse_float=TypedFloat)["value"]
     except (ValueError, RecursionError):
-        return text.strip()
-    # No key takes a time or a date, but Slurm's limits look like one.
-    return text.strip() if isinstance(value, datetime.time | datetime.date) else value
+        return TypedText(text, text.strip())
+    return value if isinstance(value, dict | str) else TypedText(text, value)

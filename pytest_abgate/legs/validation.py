@@ -10,6 +10,7 @@ from pydantic import BaseModel, ValidationError
 from pytest_abgate.errors import InputError, refuse_misspelt, suggest
 from pytest_abgate.legs.file import Raw
 from pytest_abgate.legs.schema import SHARED_ARM_KEYS, SHARED_KIND_KEYS, Arm, Leg
+from pytest_abgate.legs.typed_text import as_its_key_takes_it
 from pytest_abgate.records import ROLES, Role
 from pytest_abgate.wire.chat import HARNESS_FIELDS
 
@@ -57,7 +58,7 @@ def _is_absent(table: Any) -> bool:
     """
     if isinstance(table, dict):
         return table.keys() <= set(SHARED_ARM_KEYS)
-    return table is None or table is False or str(table).strip().lower() == "none"
+    return str(table).strip().lower() in ("none", "false")
 
 
 def _choice(key: str, value: Any, known: Mapping[str, object]) -> str:
@@ -80,7 +81,7 @@ def validate(model: type[Model], table: Raw, base: Path, prefix: str = "") -> Mo
     The message quotes no values, since a value may be an API key.
     """
     try:
-        return model.model_validate(table, context={"base": base})
+        return model.model_validate(as_its_key_takes_it(table, model), context={"base": base})
     except ValidationError as error:
         problem = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
     key = (prefix + ".".join(str(part) for part in problem["loc"] if not _MEMBER.match(str(part)))).rstrip(".")

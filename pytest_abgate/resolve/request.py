@@ -10,6 +10,8 @@ from pathlib import Path
 
 from pytest_abgate.errors import InputError
 from pytest_abgate.legs.overrides import parse_override
+from pytest_abgate.legs.schema import Leg
+from pytest_abgate.legs.typed_text import as_its_key_takes_it
 
 WAIT_FOR_EVER = "lock_timeout=0"
 """The override that a sweep adds, since its legs queue behind each other."""
@@ -61,7 +63,8 @@ class LegRequest:
     @property
     def narrows_the_tasks(self) -> bool:
         """Whether `--leg-set` chooses domains, or caps the tasks."""
-        return any(layer.get("tasks") or layer.get("domains") for layer in map(parse_override, self.overrides))
+        layers = [as_its_key_takes_it(parse_override(each), Leg) for each in self.overrides]
+        return any(layer.get("tasks") or layer.get("domains") for layer in layers)
 
     def check_command(self, recording: Path, *overrides: str) -> str:
         """The command that puts a recording through this leg's frontends."""

@@ -65,10 +65,28 @@ def test_every_way_of_saving_gives_the_same_leg(saved):
         ('trials="3"', lambda leg: leg.trials, 3),
         ("max_model_len=4096", lambda leg: leg.baseline.max_model_len, "4096"),
         ("env.FLAG=1", lambda leg: leg.baseline.env, {"FLAG": "1"}),
+        ("model=3.10", lambda leg: leg.baseline.model, "3.10"),
+        ("user.model=1e3", lambda leg: leg.user.model, "1e3"),
+        ("candidate.name=0x10", lambda leg: leg.candidate.name, "0x10"),
+        ("labels.version=1.10", lambda leg: leg.labels, {"version": "1.10"}),
+        ("env={ X = 1.10 }", lambda leg: leg.baseline.env, {"X": "1.10"}),
+        ('engine_args=["--x", 1.10]', lambda leg: leg.baseline.engine_args, ("--x", "1.10")),
+        ("sampling.temperature=0.10", lambda leg: leg.sampling["temperature"], 0.1),
     ],
 )
 def test_values_are_read_as_they_were_meant(typed, read, expected):
     assert read(load(LEG + 'user = "sim"\n', typed)) == expected
+
+
+@pytest.mark.parametrize(
+    "text", ["1.10", "1_000", "+1", "007", "1e3", "true", "inf", "2026-01-02", "[1,2]", "1 # a", ""]
+)
+def test_a_key_that_takes_text_gets_what_was_typed(text):
+    assert load(LEG, f"env.X={text}").baseline.env == {"X": text}
+
+
+def test_a_number_in_the_file_keeps_its_digits_where_the_key_takes_text():
+    assert load(LEG + "env = { X = 1.10 }\n").baseline.env == {"X": "1.10"}
 
 
 def test_the_later_layer_wins_whether_it_is_on_the_leg_or_on_an_arm():
