@@ -1,4 +1,4 @@
-"""Downloads a model from the Hugging Face hub. It runs as `python -m pytest_abgate.arms.hub MODEL CACHE`.
+"""Downloads a model from the Hugging Face hub. It runs as a program, whose arguments are those of `main`.
 
 It fetches file by file, because some mirrors serve a model's files but not the listing that `snapshot_download` needs.
 """
@@ -52,16 +52,17 @@ def usual_cache() -> Path:
     return Path(huggingface_hub.constants.HF_HUB_CACHE)
 
 
-def list_files(model: str) -> dict[str, int]:
+def list_files(model: str, revision: str | None = None) -> dict[str, int]:
     """List the model's files with their sizes. If the hub gives no listing, ask it for each usual file name."""
     import huggingface_hub
     from huggingface_hub.errors import HfHubHTTPError
 
     def size_of(name: str) -> int:
-        return huggingface_hub.get_hf_file_metadata(huggingface_hub.hf_hub_url(model, name)).size or 0
+        url = huggingface_hub.hf_hub_url(model, name, revision=revision)
+        return huggingface_hub.get_hf_file_metadata(url).size or 0
 
     try:
-        listed = huggingface_hub.model_info(model, files_metadata=True, timeout=10).siblings or []
+        listed = huggingface_hub.model_info(model, revision=revision, files_metadata=True, timeout=10).siblings or []
     except HfHubHTTPError:
         listed = []
     if listed:
@@ -77,12 +78,12 @@ def list_files(model: str) -> dict[str, int]:
     return sizes
 
 
-def fetch(model: str, names: Collection[str], cache: str | None) -> Path:
+def fetch(model: str, names: Collection[str], cache: str | None, revision: str | None = None) -> Path:
     """Download these files, all from one commit, and return the folder that holds them."""
     import huggingface_hub
 
     first = min(names, key=lambda name: name not in CONFIGS)
-    folder = Path(huggingface_hub.hf_hub_download(model, first, cache_dir=cache).removesuffix(first))
+    folder = Path(huggingface_hub.hf_hub_download(model, first, cache_dir=cache, revision=revision).removesuffix(first))
 
     def fetch_one(name: str) -> object:
         return huggingface_hub.hf_hub_download(model, name, cache_dir=cache, revision=folder.name)
@@ -101,14 +102,36 @@ def first_line(error: Exception) -> str:
     return (str(error).strip() or type(error).__name__).splitlines()[0]
 
 
-def main(model: str, cache: str) -> int:
-    """Try the download up to three times, and return the exit code. Each try keeps the files already fetched."""
+def _commit_of(model: str, revision: str | None, config: str) -> str | None:
+    """The commit that the hub now has for a revision, or None if it does not say. `config` is one of its files."""
+    import huggingface_hub
+
+    url = huggingface_hub.hf_hub_url(model, config, revision=revision)
+    try:
+        return huggingface_hub.get_hf_file_metadata(url, timeout=10).commit_hash
+    except Exception:  # The hub's client raises its HTTP library's errors as well as its own.
+        traceback.print_exc()
+        return None
+
+
+def main(model: str, revision: str, cache: str, cached: str) -> int:
+    """Try the download up to three times, and return the exit code. Each try keeps the files already fetched.
+
+    `cached` is a whole snapshot on disk, which is used if it is still the hub's. All but `model` may be empty.
+    """
+    if cached:
+        config = next(name for name in CONFIGS if Path(cached, name).exists())
+        if (commit := _commit_of(model, revision or None, config)) is None:
+            return UNREACHABLE
+        if commit == Path(cached).name:
+            print(f"\n{DONE}{cached}")
+            return 0
     names: Collection[str] = ()
     for attempt in range(_TRIES):
         time.sleep(_PAUSE_SECONDS * attempt**2)
         try:
-            names = names or list_files(model)
-            print(f"\n{DONE}{fetch(model, names, cache or None)}")
+            names = names or list_files(model, revision or None)
+            print(f"\n{DONE}{fetch(model, names, cache or None, revision or None)}")
         except Exception:  # The hub's client raises its HTTP library's errors as well as its own.
             traceback.print_exc()
         else:

@@ -179,6 +179,10 @@ class Kind(Generic[Keys]):
         """Say why the arm's frontend cannot run over recorded tokens, or return None if it obeys `Place.playback`."""
         return f"a {self.name} arm cannot run over recorded tokens"
 
+    def models_behind(self, arm: Keys) -> tuple[str, ...]:
+        """Name the models that a `hosted` arm may call, as `prices` does. The list is empty if they are unknown."""
+        return (arm.model,)
+
     def deciding_keys(self, arm: Keys) -> dict[str, Any]:
         """Return the keys that can alter the arm's answers. Cells of a sweep can share a baseline whose keys agree."""
         return arm.model_dump(mode="json", exclude={"gpus", "startup_timeout"})

@@ -10,6 +10,7 @@ from typing import NoReturn
 from pytest_abgate.arms.environment import expand
 from pytest_abgate.arms.kind import Launch, Step
 from pytest_abgate.arms.logs import end_of, explained, fatal_line
+from pytest_abgate.arms.remedies import saying_whose_flag
 from pytest_abgate.errors import RunError
 from pytest_abgate.host import programs
 from pytest_abgate.host.clock import running_time
@@ -17,7 +18,6 @@ from pytest_abgate.host.ports import LOOPBACK
 from pytest_abgate.host.server import Server
 from pytest_abgate.tap.client import Client
 from pytest_abgate.tap.health import Health
-from pytest_abgate.tap.retries import BUSY
 
 _POLL_SECONDS = 0.1
 _REFUSING_FOR = 30.0
@@ -40,6 +40,8 @@ class ProcessSettings:
     """The seconds between SIGTERM and SIGKILL. With a stop command's 15 s, the processes are gone within 30 s."""
     uses: Collection[str] = ()
     """The arm's keys that a remedy may name."""
+    arm_keys: str = ""
+    """All the arm's keys as text, which shows whether a flag is the user's."""
 
 
 @dataclass
@@ -97,7 +99,7 @@ class RunningArm:
 
     def _error(self, process: _Process, before: str) -> RunError:
         """Build an error that says `before`, and then quotes the fatal line of the process's log."""
-        line = fatal_line(process.log, process.log_start)
+        line = saying_whose_flag(fatal_line(process.log, process.log_start), self._settings.arm_keys)
         return explained(f"{before}{line} (log: {process.log})", line, self._settings.uses)
 
     async def _spawn(self, step: Step) -> None:
@@ -142,7 +144,7 @@ class RunningArm:
             self._waiting_for = f"a completion request gives {answer.error}"
             if answer.out_of_quota:
                 raise RunError(f"is up, but {self._waiting_for}.")
-            if answer.retryable or answer.status in BUSY:
+            if answer.is_temporary:
                 deadline = running_time() + _REFUSING_FOR
             if answer.key_refused or running_time() > deadline:
                 remedy = "Check api_key_env." if answer.key_refused else "Check its model and its flags."

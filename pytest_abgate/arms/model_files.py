@@ -7,7 +7,7 @@ from pathlib import Path
 from pytest_abgate.legs.schema import Arm
 from pytest_abgate.scripted import o200k
 from pytest_abgate.scripted.card import CARD_FILE
-from pytest_abgate.scripted.folder import plugin_files
+from pytest_abgate.scripted.folder import PLUGIN, plugin_files
 from pytest_abgate.scripted.model_facts import read_config, without_quantization
 from pytest_abgate.scripted.vocabulary import Vocabulary, vocabulary_in
 
@@ -15,6 +15,8 @@ _DATA = (".json", ".jinja", ".txt", ".model", ".tiktoken")
 _CODE = ".py"
 _ABOUT_WEIGHTS = (".index.json", "quant_config.json", "quantize_config.json")
 _LARGEST_FILE = 64 << 20
+_NOT_FOR_FRONTENDS = (PLUGIN, "original", "metal", "onnx")
+"""Our own plugin, and other formats of the same model."""
 
 
 def trusts_code(arm: Arm) -> bool:
@@ -23,14 +25,29 @@ def trusts_code(arm: Arm) -> bool:
 
 
 def is_small_file(name: str, size: int) -> bool:
-    """Whether this is a model's tokenizer, chat template or config, or code that they come with."""
+    """Whether this path within a model's folder is its tokenizer, chat template or config, or code that they come with.
+
+    Frontends also read from subfolders, such as DeepSeek's `encoding/` and transformers' `additional_chat_templates/`.
+    """
+    *folders, _ = name.split("/")
+    if len(folders) > 1 or any(folder.startswith(".") or folder in _NOT_FOR_FRONTENDS for folder in folders):
+        return False
     return name.endswith((*_DATA, _CODE)) and not name.endswith(_ABOUT_WEIGHTS) and size <= _LARGEST_FILE
+
+
+def needs_trust(name: str) -> bool:
+    """Whether this is code that transformers may run. What lies in a subfolder, frontends read only as data."""
+    return name.endswith(_CODE) and "/" not in name
+
+
+def _small_paths(folder: Path) -> dict[str, Path]:
+    paths = {str(path.relative_to(folder)): path for path in sorted([*folder.glob("*"), *folder.glob("*/*")])}
+    return {name: path for name, path in paths.items() if path.is_file() and is_small_file(name, path.stat().st_size)}
 
 
 def small_files(folder: Path) -> dict[str, bytes]:
     """Read the tokenizer, the chat template and the configs, with any code that they come with."""
-    paths = [path for path in sorted(folder.iterdir()) if path.is_file()]
-    return {path.name: path.read_bytes() for path in paths if is_small_file(path.name, path.stat().st_size)}
+    return {name: path.read_bytes() for name, path in _small_paths(folder).items()}
 
 
 def write_playback_folder(kept: Path, arm: Arm, folder: Path) -> None:
@@ -39,11 +56,11 @@ def write_playback_folder(kept: Path, arm: Arm, folder: Path) -> None:
     A recording may come from anywhere. So its code is left out unless the arm trusts remote code, its links are not
     followed, and the plugin is always our own.
     """
-    suffixes = (*_DATA, _CODE) if trusts_code(arm) else _DATA
     folder.mkdir()
-    for path in kept.iterdir():
-        if path.suffix in suffixes and path.is_file() and not path.is_symlink():
-            shutil.copyfile(path, folder / path.name)
+    for name, path in _small_paths(kept).items():
+        if path.resolve() == kept.resolve() / name and (trusts_code(arm) or not needs_trust(name)):
+            (folder / name).parent.mkdir(exist_ok=True)
+            shutil.copyfile(path, folder / name)
     texts = plugin_files()
     config = without_quantization(read_config(folder, "config.json"))
     texts["config.json"] = json.dumps(config)

@@ -21,11 +21,17 @@ OWN_LIMIT = (
     "That is a limit of our scripted engine, and no failure of that program. Run it on real weights, or use a version "
     "that docs/scripted-model.md lists."
 )
+_UNKNOWN_FLAG = r"(?:unrecognized arguments:|unexpected argument|no such option:?|ambiguous option:) '?(--?[\w-]+)"
+_NOT_THE_USERS = "comes from the arm's kind, and not from the leg"
 _KNOWN = {
     rf"{CANNOT_DRIVE}|abgate_scripted|(?:Scripted|Playback)(?:Executor|Platform)|CuedCollector": Remedy(
         "the scripted engine does not fit this version", OWN_LIMIT
     ),
-    r"(?:unrecognized arguments:|unexpected argument|no such option:?|ambiguous option:) '?(--?[\w-]+)": Remedy(
+    rf"\((\S+) {_NOT_THE_USERS}\)": Remedy(
+        "the arm's kind does not fit this version, which lacks {}",
+        "Use a version that docs/stacks.md lists, or start this one with your own flags, as a `command` arm.",
+    ),
+    _UNKNOWN_FLAG: Remedy(
         "the flag {} is unknown",
         "This version has no such flag: remove it from the arm's arguments, or find its new name with --help.",
     ),
@@ -67,6 +73,14 @@ _KNOWN = {
         "Unless someone killed it, the kernel did, for want of RAM: see dmesg, or the limits of the job.",
     ),
 }
+
+
+def saying_whose_flag(line: str, arm_keys: str) -> str:
+    """Mark a line about an unknown flag which is not in the text of the arm's keys, since no user can remove that."""
+    found = re.search(_UNKNOWN_FLAG, line, re.IGNORECASE)
+    if not found or re.search(rf"(?<![\w-]){found[1]}(?![\w-])", arm_keys.replace("_", "-") + arm_keys):
+        return line
+    return f"{line} ({found[1]} {_NOT_THE_USERS})"
 
 
 def remedy_for(line: str, uses: Collection[str] = ()) -> Remedy | None:

@@ -11,7 +11,7 @@ from pytest_abgate.arms import harmony_vocabulary
 from pytest_abgate.arms.family_choice import family_for, template_of
 from pytest_abgate.arms.flags import flag, value_in
 from pytest_abgate.arms.kind import Launch, Place, Step, grpc_url, own_program
-from pytest_abgate.arms.model_files import small_files, trusts_code
+from pytest_abgate.arms.model_files import needs_trust, small_files, trusts_code
 from pytest_abgate.arms.real_files import RealFiles, real_files
 from pytest_abgate.errors import InputError
 from pytest_abgate.host.places import cache_dir
@@ -50,7 +50,7 @@ def _stand_in(family: Family, real: RealFiles, own: str | None, cache: Path, *, 
     template = template_of(own, real.folder)
     parts, notice = "tokenizer and chat template" if template and not own else "tokenizer", None
     if real.folder:
-        files = {name: data for name, data in small_files(real.folder).items() if with_code or name[-3:] != ".py"}
+        files = {name: data for name, data in small_files(real.folder).items() if with_code or not needs_trust(name)}
         try:
             folder = model_folder(cache, family, real_card(family, real.folder, template), files)
         except (UnusableError, ValueError) as error:
@@ -84,7 +84,10 @@ def builtin_worker(arm: Arm, place: Place) -> Launch:
     """Plan the launch of the scripted model as a small gRPC worker, which starts far sooner than an engine."""
     port = place.new_port()
     argv = own_program("scripted.grpc_worker", place.source, "--served-model-name", arm.model, "--port", str(port))
-    argv += flag("--reasoning-parser", value_in(arm.engine_args, "--reasoning-parser"))
+    for name in ("--reasoning-parser", "--generation-config", "--override-generation-config"):
+        argv += flag(name, value_in(arm.engine_args, name))
+    if value_in(arm.engine_args, "--sampling-defaults") == "openai":  # SGLang's way to ignore the model's own.
+        argv += ("--generation-config", "vllm")
     return Launch(grpc_url(port), (Step("worker", argv, port, script_environment(arm, place)),))
 
 

@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import contextlib
+import datetime
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,6 +16,7 @@ from pytest_abgate.host import nvml
 from pytest_abgate.resolve import launches
 from pytest_abgate.resolve.leg import ResolvedLeg
 from pytest_abgate.resolve.manifest import notices
+from pytest_abgate.resolve.paid_models import prices_of, retirement_warnings
 from pytest_abgate.run.players import GuardedPlayer, player_context
 from pytest_abgate.run.preflight import Check, Preflight
 from pytest_abgate.run.simulators import Simulators
@@ -46,6 +48,14 @@ def _kernel_warnings(resolved: ResolvedLeg) -> Iterator[str]:
                     yield from kernel_warnings(step, program)
 
 
+def _cost_checks(resolved: ResolvedLeg) -> list[Check]:
+    try:
+        prices_of(resolved)
+    except InputError as error:
+        return [Check("max_cost", [str(error)])]
+    return [] if resolved.leg.max_cost is None else [Check("max_cost", [])]
+
+
 async def _examine(resolved: ResolvedLeg) -> list[Check]:
     async with contextlib.AsyncExitStack() as cleanup:
         logs = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="abgate-doctor-")))
@@ -53,7 +63,7 @@ async def _examine(resolved: ResolvedLeg) -> list[Check]:
         simulators = Simulators(resolved, client, logs)
         cleanup.push_async_callback(client.close)
         cleanup.push_async_callback(simulators.close)
-        preflight = Preflight(resolved, client, simulators, Path.cwd(), lambda note: None)
+        preflight = Preflight(resolved, client, simulators, Path.cwd(), lambda note: None, starts_nothing=True)
         try:
             tasks = [resolved.tasks.by_key[key.task_key] for key in resolved.tasks.pairs for _ in resolved.roles]
         except InputError as error:
@@ -65,6 +75,8 @@ async def _examine(resolved: ResolvedLeg) -> list[Check]:
             say(f"note  {notice}")
         if not resolved.players:
             return await preflight.run(resolved.started, (), ())
+        for warning in retirement_warnings(resolved, datetime.date.today()):
+            say(f"warn  {warning}")
         player = GuardedPlayer(resolved, player_context(resolved, "candidate", resolved.tasks.pairs, logs))
         cleanup.push_async_callback(player.stop)
-        return await preflight.run(resolved.started, tasks, [player])
+        return [*await preflight.run(resolved.started, tasks, [player]), *_cost_checks(resolved)]

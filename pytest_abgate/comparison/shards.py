@@ -74,7 +74,7 @@ def _joined_manifest(manifests: dict[RunFolder, Manifest]) -> Manifest:
         if shard.of != first.shard.of:
             raise InputError(f"{folder.path} is shard {shard}, and {first_folder.path} is {first.shard}: they overlap.")
         whole = [each.model_copy(update={"pairs": each.whole}) for each in (first, manifest)]
-        if changes := differences(*whole):
+        if changes := differences(whole[0], whole[1]):
             raise InputError(f"{folder.path} does not go with {first_folder.path}: {'; '.join(changes)}.")
         if (earlier := seen.setdefault(shard.number, folder)) is not folder:
             raise InputError(f"{earlier.path} and {folder.path} overlap: both are shard {shard}. Name one of them.")

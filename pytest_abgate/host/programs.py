@@ -44,12 +44,20 @@ class Installed:
     environment: Mapping[str, str]
     """The variables with which `ask` runs the program."""
 
-    def distribution(self, name: str) -> importlib.metadata.Distribution | None:
-        """Find a distribution in the Python environment whose `bin` holds this program."""
+    @property
+    def _site_folders(self) -> list[Path]:
+        """The folders of packages in the Python environment whose `bin` holds this program."""
         # An environment's own Python is a link that leads out of it.
         root = (self.path if self.path.name.startswith("python") else self.path.resolve()).parent.parent
-        folders = [str(path) for path in root.glob("lib*/python*/*-packages")]
-        return next(iter(importlib.metadata.distributions(name=name, path=folders)), None)
+        return list(root.glob("lib*/python*/*-packages"))
+
+    def distribution(self, name: str) -> importlib.metadata.Distribution | None:
+        """Find a distribution in this program's environment."""
+        return next(iter(importlib.metadata.distributions(name=name, path=list(map(str, self._site_folders)))), None)
+
+    def packages(self) -> set[str]:
+        """Every distribution in this program's environment, by its name and version, such as `torch-2.9.1`."""
+        return {each.stem for folder in self._site_folders for each in folder.glob("*.dist-info")}
 
     def lacks(self, name: str, search_path: str) -> bool:
         """Whether a distribution is missing from this program's environment. `search_path` is its PYTHONPATH."""

@@ -163,7 +163,8 @@ class Leg(Table):
     domains: v.Words = ()
     tasks: v.Count = 0
     """The most tasks to run in each domain. 0 means all of them."""
-    sample: Literal["first", "spread"] = "first"
+    sample: Literal["auto", "first", "spread"] = "auto"
+    """Which tasks a cap keeps. `auto` is `spread` in a domain with several families, and otherwise `first`."""
     trials: v.Trials = 2
     """How many times each task is played on each arm. It is also the k of pass^k."""
     concurrency: v.Positive = 16
@@ -188,8 +189,10 @@ class Leg(Table):
     """A floor under the candidate's score: one number for every domain, or a table by domain."""
     slurm: dict[v.Word, bool | v.Word] = {}
     prices: dict[str, Price] = {}
+    max_cost: v.Dollars | None = None
+    """The dollars that a run may spend on hosted models, over all its sittings."""
     user: Simulator = Simulator(model="gpt-5.2")
-    judge: Simulator = Simulator(model="gpt-4.1-2025-04-14")
+    judge: Simulator = Simulator(model="gpt-5.2-2025-12-11")
     replay_turns: v.Count = 200
     record_tokens: bool | None = None
     """Whether each turn's token ids are kept. By default they are, where both arms' kinds can give them."""

@@ -43,6 +43,7 @@ from pytest_abgate.records.manifest import (
 )
 from pytest_abgate.records.results import (
     Blame,
+    Charge,
     Ending,
     Episode,
     Keyed,
@@ -65,6 +66,7 @@ __all__ = [
     "Blame",
     "Call",
     "Cases",
+    "Charge",
     "CrossCheckRules",
     "Difference",
     "Ending",

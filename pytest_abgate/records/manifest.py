@@ -52,6 +52,8 @@ class ArmRecord(Record):
     programs: tuple[Program, ...] = ()
     gpus: tuple[Gpu, ...] = ()
     model: str | None = None
+    commit: str | None = Field(default=None, exclude_if=lambda commit: commit is None)
+    """The hub's commit of the model's weights. It is None for any other weights."""
     hashes: dict[str, str] = {}
     """Named hashes of anything else that decides the arm's answers, such as a router's routes."""
     routes: bool = False
@@ -255,7 +257,14 @@ class Manifest(Record):
         """The names, versions and hashes by which a report or a resume tells the parts of this run apart."""
         names = {self.leg, self.harness.name, self.harness.version, self.harness.fingerprint, *self.tasks.values()}
         for arm in map(self.arm, self.roles):
-            names |= {arm.name, arm.kind, arm.model or "", arm.model_files or "", *arm.hashes.values()}
+            names |= {
+                arm.name,
+                arm.kind,
+                arm.model or "",
+                arm.commit or "",
+                arm.model_files or "",
+                *arm.hashes.values(),
+            }
             names |= {program.version or "" for program in arm.programs}
         return names.union(*({key.domain, key.task} for key in self.whole))
 

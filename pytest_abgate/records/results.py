@@ -16,6 +16,14 @@ class Usage(Record):
     completion: int | None = None
 
 
+class Charge(Record):
+    """The tokens of one call, or of several, that a hosted model was paid for."""
+
+    model: str
+    prompt: int
+    completion: int
+
+
 class ModelCounts(Record):
     """A router's counts of the calls, errors and tokens of one of its models."""
 

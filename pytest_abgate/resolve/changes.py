@@ -6,14 +6,14 @@ import json
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-from pytest_abgate.records import ArmRecord, Manifest, Role
+from pytest_abgate.records import SIMULATORS, ArmRecord, Manifest, Role
 from pytest_abgate.resolve.leg import ResolvedLeg
 from pytest_abgate.resolve.manifest import settings_of
 from pytest_abgate.store.secrets import MASK
 
 _HOST_KEYS = ("gpus", "runner", "host_lock", "clear_gpus", "slurm")
 _TIMEOUT_KEYS = ("startup_timeout", "domain_timeout", "lock_timeout", "cross_check_timeout")
-MAY_CHANGE = (*_HOST_KEYS, *_TIMEOUT_KEYS, "checks", "prices", "min_score", "labels", "share_baseline")
+MAY_CHANGE = (*_HOST_KEYS, *_TIMEOUT_KEYS, "checks", "prices", "max_cost", "min_score", "labels", "share_baseline")
 """The keys that cannot alter a score. A night that ran out of time or GPUs is resumed with other values for them."""
 _FREE_FORM = ("sampling.", "routes.", "gym_config.", "data.", "script.models.", "hashes.")
 """The tables whose keys users choose."""
@@ -51,9 +51,15 @@ def _same_but_for_masks(first: Any, second: Any) -> bool:
     return False
 
 
+def idle_keys(old: Manifest, resolved: ResolvedLeg) -> list[str]:
+    """The keys that cannot alter a saved run's pairs: a simulator that no task calls, and how tasks were picked."""
+    uncalled = [str(party) for party in SIMULATORS if party not in resolved.tasks.parties]
+    return [*uncalled, "sample"] if set(old.pairs) <= set(resolved.tasks.pairs) else uncalled
+
+
 def changed_leg(old: Manifest, resolved: ResolvedLeg) -> list[str]:
     """Describe how the leg differs from a saved run, in the keys that can alter a score."""
-    return changed_settings(old.settings, settings_of(resolved), MAY_CHANGE)
+    return changed_settings(old.settings, settings_of(resolved), (*MAY_CHANGE, *idle_keys(old, resolved)))
 
 
 def changed_versions(role: Role, old: ArmRecord, new: ArmRecord) -> Iterator[str]:
@@ -65,13 +71,15 @@ def changed_versions(role: Role, old: ArmRecord, new: ArmRecord) -> Iterator[str
             yield f"the {role}'s {was.name} was version {was.version} and is now {now.version}"
         elif was.build and now.build and was.build != now.build:
             yield f"the {role}'s {was.name} has been rebuilt: it was build {was.build} and is now {now.build}"
+    if old.commit and new.commit and old.commit != new.commit:
+        yield f"the {role}'s model was commit {old.commit[:12]} and is now {new.commit[:12]}"
     if old.hashes.get("chat_template") != new.hashes.get("chat_template"):
         yield f"the text of the {role}'s chat_template has changed"
 
 
-def differences(old: Manifest, new: Manifest) -> list[str]:
+def differences(old: Manifest, new: Manifest, ignored: Collection[str] = ()) -> list[str]:
     """List the reasons why the run `new` cannot finish the run `old`."""
-    found = changed_settings(old.settings, new.settings, MAY_CHANGE)
+    found = changed_settings(old.settings, new.settings, (*MAY_CHANGE, *ignored))
     limits = [f"{each.rules.episode_timeout:g}" if each.rules.episode_timeout else "not given" for each in (old, new)]
     if limits[0] != limits[1]:
         found.append(f"--timeout was {limits[0]} and is now {limits[1]}")

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from pytest_abgate.arms.family_choice import family_for
 from pytest_abgate.errors import InputError
@@ -10,6 +11,13 @@ from pytest_abgate.resolve import launches
 from pytest_abgate.resolve.leg import ResolvedLeg
 from pytest_abgate.resolve.tokens import prompts_may_differ
 from pytest_abgate.suites.conformance.case_file import known_for, read_cases
+
+_NOT_OF_THE_ENGINE = {
+    *("name", "kind", "gpus", "startup_timeout", "api_key_env"),
+    *("tool_parser", "reasoning_parser", "chat_template", "gateway_args", "gateway_command", "scripted_worker"),
+    # What these lead to is compared: the program and the weights.
+    *("engine", "venv", "model", "model_cache"),
+}
 
 
 def cross_check_rules(resolved: ResolvedLeg, pairs: Sequence[PairKey], *, judged: bool) -> CrossCheckRules | None:
@@ -44,27 +52,48 @@ def _known_differences(resolved: ResolvedLeg) -> tuple[KnownDifference, ...]:
 
 
 def _engine_differences(resolved: ResolvedLeg) -> Iterator[str]:
-    """Say in what the arms may differ behind their frontends."""
-    baseline, candidate = map(resolved.leg.arm, ROLES)
-    keys = ["tp", "engine_args", "device"]
-    if resolved.scripting.arms:
-        keys.append("script")
-    yield from (f"their {key} differs" for key in keys if getattr(baseline, key) != getattr(candidate, key))
+    """Say in what the arms may differ behind their frontends. Every key counts unless it is known not to."""
+    baseline, candidate = (_engine_keys(resolved, role) for role in ROLES)
+    yield from (f"their {key} differs" for key in baseline | candidate if baseline.get(key) != candidate.get(key))
     if len({resolved.plans[role].source() for role in ROLES}) > 1:
         yield "their weights differ"
-    engines = [_engine(resolved, role) for role in ROLES]
-    if None in engines:
+    first, second = (_engine(resolved, role) for role in ROLES)
+    if first is None or second is None:
         yield "the version of an engine is unknown"
-    elif engines[0] != engines[1]:
-        yield f"their engines are {engines[0]} and {engines[1]}"
+    elif first.name != second.name:
+        yield f"their engines are {first.name} and {second.name}"
+    elif first.build != second.build:
+        yield f"their engines are different builds of {first.name}"
+    elif packages := sorted(first.packages ^ second.packages):
+        yield f"their engines' environments differ, as in {packages[0]}"
 
 
-def _engine(resolved: ResolvedLeg, role: Role) -> str | None:
-    """Name the program that writes an arm's tokens, with its version. It starts before any gateway."""
-    steps = launches.preview(resolved, role).steps
-    step = next(each for each in steps if each.port)
+def _engine_keys(resolved: ResolvedLeg, role: Role) -> dict[str, object]:
+    """The arm's keys that may reach its engine, without those that are at their defaults."""
+    arm = resolved.leg.arm(role)
+    ignored = _NOT_OF_THE_ENGINE if resolved.scripting.arms else {*_NOT_OF_THE_ENGINE, "script"}
+    keys = arm.model_dump(exclude=ignored, exclude_defaults=True)
+    # SGLang has another default than ours, and gets this key only where it is set.
+    if "gpu_memory_utilization" in arm.model_fields_set:
+        keys["gpu_memory_utilization"] = arm.gpu_memory_utilization
+    return keys
+
+
+class _Engine(NamedTuple):
+    """The program that writes an arm's tokens, with its version, a hash of its code, and the packages beside it."""
+
+    name: str
+    build: str | None = None
+    packages: frozenset[str] = frozenset()
+
+
+def _engine(resolved: ResolvedLeg, role: Role) -> _Engine | None:
+    """Describe the arm's engine, which starts before any gateway. Return None if it is unknown."""
+    step = next(each for each in launches.preview(resolved, role).steps if each.port)
     if step.package is None:
-        return "the scripted model" if resolved.plans[role].backend == "scripted" else None
-    program = launches.installed(resolved, role, step)
-    version = program.version(step.package) if program else None
-    return f"{step.package} {version}" if version else None
+        return _Engine("the scripted model") if resolved.plans[role].backend == "scripted" else None
+    installed, program = launches.installed(resolved, role, step), launches.program(resolved, role, step)
+    if installed is None or program.version is None or program.build is None:
+        return None
+    packages = frozenset(each for each in installed.packages() if not each.startswith("smg"))
+    return _Engine(f"{step.package} {program.version}", program.build, packages)

@@ -5,8 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pytest_abgate.errors import InputError
-from pytest_abgate.legs.schema import Leg
-from pytest_abgate.records import ArmRecord, Manifest, when
+from pytest_abgate.records import SIMULATORS, ArmRecord, Manifest, when
 from pytest_abgate.resolve.leg import ResolvedLeg
 from pytest_abgate.store.folder import RunFolder
 
@@ -40,12 +39,12 @@ class EarlierBaseline(NamedTuple):
             "has no replay and no cross-check."
         )
 
-    def require_fit(self, today: Manifest, leg: Leg) -> None:
+    def require_fit(self, today: Manifest, resolved: ResolvedLeg) -> None:
         """Raise `InputError` unless that baseline played today's tasks in today's way."""
-        if misfits := list(self._misfits(today, leg)):
+        if misfits := list(self._misfits(today, resolved)):
             raise InputError(f"baseline.run does not fit this leg: {'; '.join(misfits)}. Play the baseline again.")
 
-    def _misfits(self, today: Manifest, leg: Leg) -> Iterator[str]:
+    def _misfits(self, today: Manifest, resolved: ResolvedLeg) -> Iterator[str]:
         earlier = self.manifest
         if earlier.harness != today.harness:
             yield f"its harness was {earlier.harness}, and this one is {today.harness}"
@@ -53,8 +52,9 @@ class EarlierBaseline(NamedTuple):
             yield f"it lacks {len(absent)} pair(s), such as {min(absent)}"
         else:
             yield from (f"the {name} tasks differ" for name, now in today.tasks.items() if earlier.tasks[name] != now)
-        for key in leg.keys_of_an_episode():
-            if earlier.settings.get(key) != today.settings.get(key):
+        uncalled = SIMULATORS.keys() - resolved.tasks.parties
+        for key in resolved.leg.keys_of_an_episode():
+            if key not in uncalled and earlier.settings.get(key) != today.settings.get(key):
                 yield f"its {key} differs"
         simulators = [{*(each.scripted_parties or ())} - {"baseline", "candidate"} for each in (earlier, today)]
         if earlier.scripted_parties is not None and simulators[0] != simulators[1]:

@@ -62,8 +62,8 @@ def _on_its_device(resolved: ResolvedLeg, plan: ArmPlan, gpus: Sequence[Gpu], la
         fixed = {"CUDA_VISIBLE_DEVICES": ""}
     if plan.arm.device == "cpu" and "OMP_NUM_THREADS" not in os.environ:
         # Engines that each run a thread on every core slow each other down many times over.
-        on_cpus = [arm for arm in resolved.leg.arms.values() if arm.device == "cpu"]
-        at_once = 1 if resolved.leg.mode == "sequential" else len(on_cpus)
+        on_cpus = [role for role in resolved.live_players if resolved.leg.arm(role).device == "cpu"]
+        at_once = 1 if resolved.leg.mode == "sequential" else max(len(on_cpus), 1)
         defaults = {"OMP_NUM_THREADS": str(max(len(os.sched_getaffinity(0)) // at_once, 1))}
     steps = [dataclasses.replace(step, env={**defaults, **step.env, **fixed}) for step in launched.steps]
     return dataclasses.replace(launched, steps=tuple(steps))

@@ -80,7 +80,7 @@ def describe_run(
     )
     if earlier:
         with resolved.request.placing_errors():
-            earlier.require_fit(manifest, leg)
+            earlier.require_fit(manifest, resolved)
     return manifest
 
 

@@ -12,7 +12,7 @@ from pytest_abgate.records import ROLES, Role
 from pytest_abgate.suites.protocol import Suite
 
 Kinds = Mapping[Role, Kind[Any]]
-_TOKENIZER_FLAGS = ("--tokenizer", "--tokenizer-path", "--chat-template")
+_TOKENIZER_FLAGS = ("--tokenizer", "--tokenizer-path", "--chat-template", "--revision")
 
 
 @dataclass(frozen=True)

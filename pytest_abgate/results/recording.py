@@ -3,8 +3,18 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from pytest_abgate.records import Episode
 from pytest_abgate.resolve.leg import ResolvedLeg
 from pytest_abgate.results.records import RunRecords
+from pytest_abgate.wire.chat import CHAT
+
+_ONLY_IN_CHAT = "vLLM and SGLang give token ids only in Chat Completions"
+
+
+def _spoke_another_api(records: RunRecords, episodes: list[Episode]) -> bool:
+    """Look at the first episode that lacks ids. A harness speaks one API throughout."""
+    episode = next(each for each in episodes if each.unrecorded)
+    return any(each.party == "agent" and each.wire != CHAT.name for each in records.wire(episode.arm, episode.key))
 
 
 def recording_findings(records: RunRecords) -> Iterator[str]:
@@ -15,6 +25,8 @@ def recording_findings(records: RunRecords) -> Iterator[str]:
         if missing := sum(each.unrecorded or 0 for each in scored):
             turns = sum(each.agent.calls for each in scored)
             yield f"recording: the token ids of {missing:,} of {arm.name}'s {turns:,} turns could not be recorded"
+            if _spoke_another_api(records, scored):
+                yield f"recording: {arm.name} was called through Responses or Messages, but {_ONLY_IN_CHAT}"
         if scored and arm.model_files is None:
             yield f"recording: the files of {arm.name}'s model could not be kept, so its tokens cannot be checked"
 

@@ -9,16 +9,10 @@ from pytest_abgate.diagnose.protocol import PROTOCOL_VIOLATION
 from pytest_abgate.diagnose.turns import read_turn, read_turns
 from pytest_abgate.records import SIMULATORS, Blame, Exchange, Turn
 from pytest_abgate.suites.endings import EpisodeResult, HarnessFailed, Unmeasured, UnusableReply
+from pytest_abgate.tap.failures import failure_of
 from pytest_abgate.wire import WIRES
 
-UNAVAILABLE = {
-    401: "refused the key",
-    403: "refused the key",
-    429: "is rate limited",
-    503: "is unavailable",
-    529: "is overloaded",
-}
-"""The HTTP statuses that say nothing about the request, each with what it says about the arm."""
+_ARM_STATES = {"outage": "is unavailable", "key": "refused the key", "billing": "may spend no more"}
 _RUNAWAY_CHARACTERS = 20_000
 """A reply of this length has run away, if it is also most of a request that a simulator refuses."""
 
@@ -28,6 +22,14 @@ class Blamed(NamedTuple):
 
     blame: Blame
     cause: str
+
+
+def unavailability(status: int | None, response: str) -> str | None:
+    """Say what is wrong with an arm whose answer says nothing about the request, or else return None."""
+    if status is None or status == 200:
+        return None
+    failure = failure_of(status, response)
+    return "is rate limited" if (status, failure) == (429, "outage") else _ARM_STATES.get(failure)
 
 
 def blame(
@@ -58,11 +60,12 @@ def blame(
 def _failed_request(failed: Exchange, turns: Sequence[Turn], catalogue: FaultCatalogue, *, routes: bool) -> Blamed:
     if failed.party != "agent":
         simulator = SIMULATORS[failed.party]
-        if failed.status in (400, 413) and (reply := _bad_reply_within(failed, turns, catalogue)):
+        is_refused = failed.status in (400, 413) and not unavailability(failed.status, failed.response)
+        if is_refused and (reply := _bad_reply_within(failed, turns, catalogue)):
             return Blamed("arm", f"{UNUSABLE}: the {simulator} refused {reply}: {failed.error}")
         return Blamed(failed.party, f"the {simulator} failed: {failed.error}")
-    if failed.status in UNAVAILABLE:
-        return Blamed("outage", f"the arm {UNAVAILABLE[failed.status]}: {failed.error}")
+    if state := unavailability(failed.status, failed.response):
+        return Blamed("outage", f"the arm {state}: {failed.error}")
     # One of a router's models can be down while another answers the probe.
     if routes and (failed.timed_out or (failed.status or 0) >= 500):
         return Blamed("outage", f"a model behind the router gave no answer: {failed.error}")

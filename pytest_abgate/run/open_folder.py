@@ -4,12 +4,13 @@ from pathlib import Path
 
 from pytest_abgate.errors import InputError
 from pytest_abgate.records import Manifest
-from pytest_abgate.resolve.changes import differences
+from pytest_abgate.resolve.changes import differences, idle_keys
 from pytest_abgate.resolve.earlier_baseline import EarlierBaseline
 from pytest_abgate.resolve.leg import ResolvedLeg
+from pytest_abgate.resolve.paid_models import prices_of
 from pytest_abgate.results.records import RunRecords
 from pytest_abgate.run.baseline_import import import_baseline
-from pytest_abgate.run.resuming import void_unusable_episodes
+from pytest_abgate.run.resuming import charge_earlier_episodes, void_unusable_episodes
 from pytest_abgate.store.writer import LATEST, RUNS, RunWriter, new_folder, point_latest
 
 
@@ -23,13 +24,14 @@ def folder_to_resume(resolved: ResolvedLeg, cwd: Path, named: Path | None) -> Pa
 
 def open_run(resolved: ResolvedLeg, manifest: Manifest, cwd: Path, named: Path | None, *, resume: bool) -> RunWriter:
     """Open the run's folder and write its manifest. A resume is refused if the leg differs from the saved run."""
+    prices_of(resolved)  # A cap that cannot be kept is refused before there is a folder.
     home = cwd / RUNS / resolved.leg.name
     path = folder_to_resume(resolved, cwd, named) if resume else named or new_folder(home)
     writer = RunWriter(path, resolved.secrets, resume=resume)
     try:
         if resume:
             earlier, manifest = _with_one_episode_timeout(writer.manifest(), manifest)
-            if changes := differences(earlier, manifest):
+            if changes := differences(earlier, manifest, idle_keys(earlier, resolved)):
                 raise InputError(f"cannot resume {path}: {'; '.join(changes)}. Undo that, or start a new run.")
             # Damage that a resume cannot mend is reported here, before anything changes.
             records = RunRecords.load(writer)
@@ -40,6 +42,7 @@ def open_run(resolved: ResolvedLeg, manifest: Manifest, cwd: Path, named: Path |
             manifest = earlier.model_copy(update={"rules": earlier.rules.model_copy(update=todays)})
         writer.begin(manifest)
         if resume:
+            charge_earlier_episodes(resolved, writer)
             void_unusable_episodes(records, writer)
         if earlier_baseline := EarlierBaseline.of(resolved):
             import_baseline(earlier_baseline.folder, manifest, writer)

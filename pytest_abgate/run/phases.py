@@ -10,10 +10,12 @@ from dataclasses import dataclass
 from pytest_abgate.arms.lifecycle import RunningArm
 from pytest_abgate.diagnose import replay
 from pytest_abgate.errors import AbgateError, RunError
-from pytest_abgate.records import ROLES, Ending, Episode, PairKey, Replayed, Role, RouterCounts
+from pytest_abgate.records import ROLES, Charge, Ending, Episode, PairKey, Replayed, Role, RouterCounts, Routing
 from pytest_abgate.resolve.changes import changed_versions
 from pytest_abgate.resolve.leg import ResolvedLeg
+from pytest_abgate.resolve.paid_models import billed_models, prices_of
 from pytest_abgate.results.records import RunRecords
+from pytest_abgate.results.routing import routing_since
 from pytest_abgate.run import held_arms
 from pytest_abgate.run.concurrency import first_error, first_of
 from pytest_abgate.run.cross_check.phase import CrossCheck
@@ -29,6 +31,7 @@ from pytest_abgate.run.router_counts import counting
 from pytest_abgate.run.simulators import Simulators
 from pytest_abgate.store.saver import EpisodeSaver
 from pytest_abgate.store.writer import RunWriter
+from pytest_abgate.tap.budget import Budget
 from pytest_abgate.tap.client import Client
 from pytest_abgate.tap.server import Tap
 
@@ -65,6 +68,7 @@ class LegRunner:
         self._resolved, self._writer, self._records, self._events = resolved, writer, records, events
         self._tracker = PairTracker(records)
         self._saver = EpisodeSaver(writer, records.add)
+        self._budget = Budget(prices_of(resolved), writer.charges(), writer.add_charge)
         self._roles_with_work = {
             role for role in resolved.live_players if records.has_work(role) and not self._tracker.clear
         }
@@ -170,6 +174,7 @@ class LegRunner:
         attached = await held_arms.attach(resolved, note)
 
         client, tap = Client(resolved.secrets), Tap()
+        client.budget, client.stop_run = self._budget, self.interrupt
         cleanup.push_async_callback(client.close)
         simulators = Simulators(resolved, client, logs)
         pool = ArmPool(resolved, client, logs, note, attached)
@@ -188,7 +193,7 @@ class LegRunner:
         to_check = [*(() if attached else roles), *resolved.tokens.idle]
         require_passed(await preflight.run(to_check, tasks, self._players.values()))
         self.progress.phase = "fetching weights"
-        await pool.fetch_weights(roles)
+        await pool.fetch_weights(roles, {role: self._records.manifest.arm(role) for role in resolved.roles})
         self.progress.phase = "waiting for GPUs"
         await pool.reserve(roles)
         self.progress.phase = ""
@@ -286,7 +291,12 @@ class LegRunner:
             self._events.pair_done(key)
 
     def _add_router_counts(self, router_counts: RouterCounts) -> None:
+        """Keep a router's counts, and pay for its classifier's new tokens, which no reply's usage holds."""
         self._writer.add_router_counts(router_counts)
+        before = self._records.router_counts.get((router_counts.arm, router_counts.sitting), Routing())
+        if billed_models(self._resolved, router_counts.arm):
+            for model, new in routing_since(before, router_counts.routing).classifiers.items():
+                self._budget.add(Charge(model=model, prompt=new.prompt, completion=new.completion))
         self._records.router_counts[router_counts.arm, router_counts.sitting] = router_counts.routing
 
     async def _add_replay(self, replayed: Replayed) -> None:

@@ -6,7 +6,7 @@ import fcntl
 import os
 import tempfile
 from array import array
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 
 from pytest_abgate.arms import weights
@@ -19,9 +19,11 @@ from pytest_abgate.host import gpus as host_gpus
 from pytest_abgate.host import programs
 from pytest_abgate.host.ports import Ports
 from pytest_abgate.host.reservation import GpuReservation
+from pytest_abgate.legs.schema import Arm
 from pytest_abgate.records import ArmRecord, Gpu, Program, Role
 from pytest_abgate.resolve import launches
 from pytest_abgate.resolve.leg import ResolvedLeg
+from pytest_abgate.resolve.paid_models import billed_models
 from pytest_abgate.run.held_arms import HeldArms
 from pytest_abgate.run.router_counts import read_router, root_of
 from pytest_abgate.scripted.mailbox import Mailbox
@@ -34,7 +36,8 @@ from pytest_abgate.tap.providers import key_from
 def arm_health(resolved: ResolvedLeg, role: Role, launch: Launch, client: Client) -> Health:
     """Make the object that probes a launched arm and knows whether it is alive."""
     arm = resolved.leg.arm(role)
-    endpoint = Endpoint(arm.model, launch.url, key_from(arm.api_key_env), reuses_connections=False)
+    key, billed = key_from(arm.api_key_env), billed_models(resolved, role)
+    endpoint = Endpoint(arm.model, launch.url, key, reuses_connections=False, billed_models=billed)
     path = (launch.steps[-1].ready_path if launch.steps else None) or "/health"
     # A probe would be counted by a router, and would disturb a measurement of speed.
     is_router = bool(resolved.plans[role].kind.stats_paths)
@@ -93,24 +96,35 @@ class ArmPool:
         folder.mkdir()
         return folder
 
-    async def fetch_weights(self, roles: Collection[Role]) -> None:
-        """Download the weights that are not on disk. Call this before `reserve`, since a download can take an hour."""
+    async def fetch_weights(self, roles: Collection[Role], earlier: Mapping[Role, ArmRecord] | None = None) -> None:
+        """Download the arms' weights. Call this before `reserve`, since a download can take an hour.
+
+        `earlier` has the arms' records from an earlier sitting of the run, whose commits are kept.
+        """
         if self._held:
             return
-        downloads: dict[str, Path] = {}
+        arms = self._resolved.leg.arms
+        models = {role: (arm.model, weights.revision_of(arm)) for role, arm in arms.items()}
+        commits = {models[role]: record.commit for role, record in (earlier or {}).items() if record.commit}
+        downloads: dict[tuple[str, str | None], Path] = {}
         for role in roles:
-            arm = self._resolved.leg.arm(role)
+            arm, model = arms[role], models[role]
             if self._resolved.plans[role].backend != "weights":
                 continue
-            folder = weights.on_disk(arm) or downloads.get(arm.model)
-            if folder is None:
-                self._note(f"downloading {arm.model}, once for both arms")
-                environment = inherited(self._resolved.key_variables) | expand(arm.env)
-                log = self._logs / "download.log"
-                folder = downloads[arm.model] = await weights.download(
-                    arm, environment, log, self._resolved.secrets.values
+            if model not in downloads and not weights.staged(arm):
+                downloads[model] = await self._download(
+                    weights.at_commit(arm, commits[model]) if model in commits else arm
                 )
-            self._weights[role] = folder
+            self._weights[role] = weights.staged(arm) or downloads[model]
+
+    async def _download(self, arm: Arm) -> Path:
+        if not weights.on_disk(arm):
+            self._note(f"downloading {arm.model}, once for both arms")
+        environment = inherited(self._resolved.key_variables) | expand(arm.env)
+        fetched = await weights.download(arm, environment, self._logs / "download.log", self._resolved.secrets.values)
+        if fetched.notice:
+            self._note(fetched.notice)
+        return fetched.folder
 
     async def reserve(self, roles: Collection[Role]) -> None:
         """Lock the servers that are to be measured, and the arms' GPUs.
@@ -169,6 +183,7 @@ class ArmPool:
             # Without weights there is nothing to wind down.
             grace=2.0 if self._resolved.scripting.arms else 10.0,
             uses=self._resolved.plans[role].uses,
+            arm_keys=arm.model_dump_json(),
         )
         if launch.steps:
             where = f" on GPU {', '.join(str(gpu.number) for gpu in gpus)}" if gpus else ""
@@ -199,6 +214,8 @@ class ArmPool:
             return self._held.arms[role]
         launch, kind = self._running[role].launch, self._resolved.plans[role].kind
         record = launches.describe(self._resolved, role, launch, self._gpus[role])
+        if role in self._weights:
+            record = record.model_copy(update={"commit": weights.commit_of(self._weights[role])})
         # A router that is attached or built from source tells its version only once it is up.
         if version := (await read_router(self._client, kind, launch.url)).version:
             *others, last = record.programs or [Program(name=kind.name, command=f"# attached at {launch.url}")]

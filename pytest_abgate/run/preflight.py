@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_abgate.arms import weights
+from pytest_abgate.arms.engines.flag_check import flag_problems
 from pytest_abgate.arms.engines.internals import own_limits
+from pytest_abgate.arms.engines.sglang import worker_problems
 from pytest_abgate.arms.engines.vllm_install import cpu_build_problems
 from pytest_abgate.arms.environment import expand, python_path
 from pytest_abgate.arms.scripting import has_builtin_worker
@@ -25,7 +27,7 @@ from pytest_abgate.tap.client import Client
 from pytest_abgate.tap.endpoint import Answer
 from pytest_abgate.tap.health import SILENT_AFTER, Health
 from pytest_abgate.tap.providers import key_from
-from pytest_abgate.tap.retries import BUSY, FOR_SIMULATORS
+from pytest_abgate.tap.retries import FOR_SIMULATORS
 
 _BYTES_PER_EPISODE = 100_000
 _RETRY_SECONDS = 8.0
@@ -62,6 +64,8 @@ class Preflight:
     folder: Path
     note: Callable[[str], None]
     """Is called with each problem as it is found."""
+    starts_nothing: bool = False
+    """Whether no arm starts afterwards. Otherwise a scripted engine's own start is the quickest test of its flags."""
 
     async def run(
         self, roles: Collection[Role], tasks: Sequence[Task], players: Collection[GuardedPlayer]
@@ -128,7 +132,7 @@ class Preflight:
         if answer.out_of_quota:
             return [f"{launch.url} does not answer: {answer.error}."]
         # A server that is slow, busy or still loading has its startup_timeout.
-        if answer.ok or answer.timed_out or answer.status in BUSY:
+        if answer.ok or answer.timed_out or (answer.status and answer.is_temporary):
             return []
         if answer.key_refused:
             return [f"{launch.url} refused the key ({arm.api_key_env or 'none'}): {answer.error}. Check api_key_env."]
@@ -161,6 +165,10 @@ class Preflight:
                     f"{program.path} cannot be a gRPC worker without {extra}. "
                     f'Install that beside it; for vLLM, `pip install "vllm[grpc]"` does.'
                 )
+            if misfits := list(worker_problems(step, program)):
+                yield from misfits
+            elif self.starts_nothing or self.resolved.plans[role].backend == "weights":
+                yield from flag_problems(arm, step, program)
             if arm.device == "cpu" and self.resolved.plans[role].backend == "weights":
                 yield from cpu_build_problems(step, program)
             if self.resolved.plans[role].backend in ("scripted", "playback"):
@@ -199,7 +207,7 @@ async def _probe(health: Health, timeout: float) -> Answer:
     deadline = running_time() + _RETRY_SECONDS
     while True:
         answer = await health.probe(timeout)
-        temporary = not answer.out_of_quota and (answer.retryable or answer.status in FOR_SIMULATORS.statuses)
+        temporary = FOR_SIMULATORS.may_retry(answer)
         pause = min(answer.retry_after or 0.5, SILENT_AFTER)
         if not temporary or running_time() >= deadline:
             return answer

@@ -13,7 +13,7 @@ from pytest_abgate.diagnose.turns import read_turn, with_connection_errors
 from pytest_abgate.errors import RunError
 from pytest_abgate.records import Exchange, Fault, PairKey, Replayed, Role, Sample, Turn
 from pytest_abgate.resolve.leg import ResolvedLeg
-from pytest_abgate.run.blame import UNAVAILABLE
+from pytest_abgate.run.blame import unavailability
 from pytest_abgate.run.episodes import ATTEMPTS, require_alive
 from pytest_abgate.tap.client import Client
 from pytest_abgate.tap.health import Health
@@ -88,7 +88,7 @@ class Replayer:
             if turn.reply:
                 return turn
             await require_alive(self.arm, self.resolved, self.role)
-            if not self.arm.was_down_since(asked) and answer.status not in UNAVAILABLE:
+            if not self.arm.was_down_since(asked) and not unavailability(exchange.status, exchange.response):
                 # The baseline has answered this request, so even an overflow is this arm's doing.
                 if is_overflow(exchange):
                     return turn.model_copy(update={"faults": (Fault(name="http_error", detail=str(turn.error)),)})

@@ -1,9 +1,25 @@
-"""Decides which scored episodes a resume has to play again. Each then counts as a dropped attempt."""
+"""Prepares a folder for a resume: which scored episodes are played again, and what has been spent so far."""
 
 from pytest_abgate.diagnose.signs import signs_of
-from pytest_abgate.records import ROLES, Blame, Episode, PairKey
+from pytest_abgate.records import ROLES, Blame, Charge, Episode, PairKey
+from pytest_abgate.resolve.leg import ResolvedLeg
+from pytest_abgate.resolve.paid_models import billed_models, prices_of
 from pytest_abgate.results.records import RunRecords
 from pytest_abgate.store.writer import RunWriter
+
+
+def charge_earlier_episodes(resolved: ResolvedLeg, writer: RunWriter) -> None:
+    """Charge for the tokens of the episodes so far, for each priced model whose calls no sitting has counted.
+
+    That is so if its price was unknown until now, or if a release without `max_cost` began the run.
+    """
+    uncounted = prices_of(resolved).by_model.keys() - {charge.model for charge in writer.charges()}
+    for episode in writer.attempts() if uncounted else ():
+        usages = [(resolved.leg.user.model, episode.user), (resolved.leg.judge.model, episode.judge)]
+        usages += [(model, episode.agent) for model in billed_models(resolved, episode.arm)[:1]]
+        for model, usage in usages:
+            if model in uncounted and usage.calls:
+                writer.add_charge(Charge(model=model, prompt=usage.prompt or 0, completion=usage.completion or 0))
 
 
 def void_unusable_episodes(records: RunRecords, writer: RunWriter) -> None:

@@ -1,6 +1,7 @@
 """The user simulator and the judge: real endpoints, or the scripted model."""
 
 import asyncio
+import dataclasses
 import json
 from collections.abc import Collection
 from pathlib import Path
@@ -40,7 +41,8 @@ class Simulators:
         """Set up the endpoint of a simulator that a real model plays. Nothing is sent yet."""
         simulator = self._resolved.scripting.simulators[party]
         assert simulator is not None
-        self.parties[party] = self._health(await asyncio.to_thread(endpoint_for, simulator))
+        endpoint = await asyncio.to_thread(endpoint_for, simulator)
+        self.parties[party] = self._health(dataclasses.replace(endpoint, billed_models=(simulator.model,)))
         return self.parties[party]
 
     async def start_scripted(self, parties: Collection[Party]) -> None:

@@ -41,12 +41,13 @@ def agent_completion(
     """Answer as the agent. With a mailbox, the turn's ids are reported there under the request's ticket."""
     check_request(request)
     prompt, (cue, turns_taken) = prompt_of(request, model), cue_of(request)
+    switch = prompt or template.thinking_switch(model.family, request)
     if mailbox and mailbox.plays_back and ticket:
-        output = _meaning_of(mailbox.ordered(ticket).output.tolist(), request, model, prompt or "")
+        output = _meaning_of(mailbox.ordered(ticket).output.tolist(), request, model, switch)
     else:
-        output = model.intend(cue, turns_taken, prompt, name=str(request.get("model")))
+        output = model.intend(cue, turns_taken, switch, name=str(request.get("model")))
     if cue and cue.output:
-        model.remember(cue, _report(output, model, prompt))
+        model.remember(cue, _report(output, model, prompt, may_reason=model.family.may_reason(switch)))
     if mailbox and prompt is not None:
         ids = model.encode(model.write(output, prompt))[: token_limit(request)]
         with contextlib.suppress(OSError):
@@ -54,13 +55,13 @@ def agent_completion(
     return completion(request, output, model, prompt)
 
 
-def _report(output: Output, model: Model, prompt: str | None) -> EngineReport:
+def _report(output: Output, model: Model, prompt: str | None, *, may_reason: bool) -> EngineReport:
     """Report what a faultless engine would, in which any grammar that the request asks for is in force."""
     written = model.write(output, prompt or "")
     return EngineReport(
         prompt,
         prompt_tokens=None if prompt is None else len(model.encode(prompt)),
-        may_reason=model.family.may_reason(prompt or ""),
+        may_reason=may_reason,
         wrote=written,
         output_tokens=len(model.encode(written)),
         reasoned=bool(output.reasoning),

@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import json
 from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -18,10 +19,12 @@ from .small_engine import Asked, SmallEngine, Written
 class Worker(service.VllmEngineServicer):  # type: ignore[misc]
     """The gRPC service that answers SMG's requests with the tokens that a subclass chooses."""
 
-    def __init__(self, folder: str, name: str, reasoning_parser: str) -> None:
-        self._info: dict[str, Any] = {"model_path": folder, "served_model_name": name, "is_generation": True}
-        self._info |= model_facts.for_a_gateway(Path(folder))
-        self._reasoning_parser = reasoning_parser
+    def __init__(self, flags: argparse.Namespace) -> None:
+        self._info = {"model_path": flags.folder, "served_model_name": flags.served_model_name, "is_generation": True}
+        self._info |= model_facts.for_a_gateway(
+            Path(flags.folder), flags.generation_config, flags.override_generation_config
+        )
+        self._reasoning_parser = flags.reasoning_parser
 
     async def write(self, request: Any) -> Written:
         raise NotImplementedError
@@ -80,9 +83,9 @@ def _logprobs(ids: Sequence[int], asked: Any) -> Any:
 class ScriptedWorker(Worker):
     """The worker that answers with the scripted model's tokens."""
 
-    def __init__(self, folder: str, name: str, reasoning_parser: str) -> None:
-        super().__init__(folder, name, reasoning_parser)
-        self._engine = SmallEngine(folder)
+    def __init__(self, flags: argparse.Namespace) -> None:
+        super().__init__(flags)
+        self._engine = SmallEngine(flags.folder)
 
     async def write(self, request: Any) -> Written:
         given = request.sampling_params
@@ -101,8 +104,8 @@ class ScriptedWorker(Worker):
 class PlaybackWorker(Worker):
     """The worker that answers with recorded tokens, and reports the prompt and the settings that it got."""
 
-    def __init__(self, folder: str, name: str, reasoning_parser: str, mailbox: Mailbox) -> None:
-        super().__init__(folder, name, reasoning_parser)
+    def __init__(self, flags: argparse.Namespace, mailbox: Mailbox) -> None:
+        super().__init__(flags)
         self._mailbox = mailbox
 
     async def write(self, request: Any) -> Written:
@@ -113,12 +116,12 @@ class PlaybackWorker(Worker):
         return Written([[token] for token in output], "length" if was_cut else "stop")
 
 
-async def _serve(folder: str, name: str, port: int, parser: str) -> None:
+async def _serve(flags: argparse.Namespace) -> None:
     server = grpc.aio.server(options=[("grpc.max_receive_message_length", -1), ("grpc.so_reuseport", 0)])
     mailbox = Mailbox.from_environment()
-    worker = PlaybackWorker(folder, name, parser, mailbox) if mailbox else ScriptedWorker(folder, name, parser)
+    worker = PlaybackWorker(flags, mailbox) if mailbox else ScriptedWorker(flags)
     service.add_VllmEngineServicer_to_server(worker, server)
-    server.add_insecure_port(f"127.0.0.1:{port}")
+    server.add_insecure_port(f"127.0.0.1:{flags.port}")
     await server.start()
     await server.wait_for_termination()
 
@@ -129,5 +132,6 @@ if __name__ == "__main__":
     parser.add_argument("--served-model-name", required=True)
     parser.add_argument("--port", type=int, required=True)
     parser.add_argument("--reasoning-parser", default="")
-    arguments = parser.parse_args()
-    asyncio.run(_serve(arguments.folder, arguments.served_model_name, arguments.port, arguments.reasoning_parser))
+    parser.add_argument("--generation-config", default="auto")
+    parser.add_argument("--override-generation-config", type=json.loads, default={})
+    asyncio.run(_serve(parser.parse_args()))

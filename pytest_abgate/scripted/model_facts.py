@@ -1,6 +1,7 @@
 """What an engine learns from a model's configs, and tells a gateway."""
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -47,9 +48,16 @@ def end_ids(folder: Path) -> list[int]:
     return list(dict.fromkeys(each for config in configs for each in _ids(config.get("eos_token_id"))))
 
 
-def for_a_gateway(folder: Path) -> dict[str, Any]:
-    """The fields of `GetModelInfo` that vLLM's gRPC worker fills from the model's configs."""
-    config, generation = _text_config(folder), read_config(folder, "generation_config.json")
+def for_a_gateway(folder: Path, generation_config: str = "auto", overrides: Mapping[str, Any] = {}) -> dict[str, Any]:
+    """The fields of `GetModelInfo` that vLLM's gRPC worker fills from the model's configs.
+
+    The last two arguments are vLLM's flags `--generation-config` and `--override-generation-config`.
+    """
+    config, generation = _text_config(folder), {}
+    if generation_config != "vllm":
+        source = folder if generation_config == "auto" else Path(generation_config)
+        generation = read_config(source, "generation_config.json")
+    generation |= overrides
     defaults = {key: generation[key] for key in _SAMPLING_DEFAULTS if generation.get(key) is not None}
     return {
         "model_type": config.get("model_type"),

@@ -18,6 +18,8 @@ _DEFAULTS = {
     "min_tokens": 0,
     "ignore_eos": False,
 }
+_VLLM_LOWEST_TEMPERATURE = 0.01
+"""vLLM raises any temperature between 0 and this one to this one."""
 _VLLM_GRAMMARS = ("json", "json_object", "regex", "grammar", "structural_tag", "choice")
 _SGLANG_GRAMMARS = {"json": "json_schema", "regex": "regex", "grammar": "ebnf", "structural_tag": "structural_tag"}
 _SGLANG_NAMES = {
@@ -60,8 +62,10 @@ def of_request(request: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def of_grpc(message: Any) -> dict[str, Any]:
-    """The settings in the message that SMG sends a vLLM worker."""
+    """The settings that a vLLM worker uses, given the message that SMG sends it."""
     given = {field.name: value for field, value in message.ListFields()}
+    if 0 < given.get("temperature", 0) < _VLLM_LOWEST_TEMPERATURE:
+        given["temperature"] = _VLLM_LOWEST_TEMPERATURE
     grammar = None
     if kind := message.WhichOneof("constraint"):
         text = list(message.choice.choices) if kind == "choice" else given[kind]

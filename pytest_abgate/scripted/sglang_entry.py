@@ -1,4 +1,4 @@
-"""Our SGLang plugin, which replaces the forward pass. It reaches into SGLang 0.5.21; tests/heavy/ runs it."""
+"""Our SGLang plugin, which replaces the forward pass. It reaches into SGLang 0.5.21 and 1.0.1."""
 
 import argparse
 import asyncio

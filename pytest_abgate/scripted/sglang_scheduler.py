@@ -1,4 +1,7 @@
-"""Takes the place of the model in SGLang's scheduler. It reaches into SGLang 0.5.21; tests/heavy/ runs it."""
+"""Takes the place of the model in SGLang's scheduler. It reaches into SGLang 0.5.21 and 1.0.1.
+
+The tests in tests/heavy/ run it on both.
+"""
 
 import functools
 import time
@@ -81,9 +84,14 @@ def _allowed(batch: Any, size: int) -> Any:
         return None
     info, logits = batch.sampling_info, torch.zeros(len(grammars), size)
     info.grammars = grammars
-    info.update_regex_vocab_mask()
-    info.grammar_mask.apply(logits)
-    info.grammar_mask = None
+    if hasattr(info, "update_regex_vocab_mask"):  # Before 1.0.
+        info.update_regex_vocab_mask()
+        info.grammar_mask.apply(logits)
+        info.grammar_mask = None
+    else:
+        from sglang.srt.sampling.grammar_mask import apply_grammar_mask
+
+        apply_grammar_mask(logits, info)
     return logits == 0
 
 

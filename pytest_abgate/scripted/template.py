@@ -51,6 +51,13 @@ def render(card: ModelCard, request: Mapping[str, Any]) -> str | None:
     return render_real(card.template, messages, variables)
 
 
+def thinking_switch(family: Family, request: Mapping[str, Any]) -> str:
+    """Stand for the prompt of a model without a template, as far as that prompt would let the model reason or not."""
+    given = request.get("chat_template_kwargs") or {}
+    is_off = given.get("enable_thinking") is False or given.get("thinking") is False
+    return family.thought("") if is_off and family.has_think_block else family.switch
+
+
 def _as_one_system_message(messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """Join the system's and the developer's messages, for a template that does not know the developer."""
     rules = [each["content"] for each in messages if each["role"] in ("system", "developer")]

@@ -1,4 +1,4 @@
-"""Cuts a stream into the chunks that its cue asks for. It reaches into vLLM 0.27.1 to 0.35.
+"""Cuts a stream into the chunks that its cue asks for. It reaches into vLLM 0.27.1 to 0.36.
 
 vLLM merges a stream's steps whenever its reader lags, and the scripted model is so quick that it often does. Parsers
 behave differently on different chunks, so results would depend on the machine's load. Under a grammar, the engine

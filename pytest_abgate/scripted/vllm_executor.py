@@ -1,4 +1,4 @@
-"""Takes the place of vLLM's forward pass, and of nothing else. It reaches into vLLM 0.27.1 to 0.35."""
+"""Takes the place of vLLM's forward pass, and of nothing else. It reaches into vLLM 0.27.1 to 0.36."""
 
 import itertools
 import time

@@ -1,4 +1,4 @@
-"""An out-of-tree vLLM platform without a device. It reaches into vLLM 0.27.1 to 0.35."""
+"""An out-of-tree vLLM platform without a device. It reaches into vLLM 0.27.1 to 0.36."""
 
 from typing import Any
 

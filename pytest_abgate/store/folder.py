@@ -11,6 +11,7 @@ from pytest_abgate.errors import InputError
 from pytest_abgate.limits import MOST_TRIALS
 from pytest_abgate.records import (
     FORMAT,
+    Charge,
     Ending,
     Episode,
     Exchange,
@@ -43,6 +44,7 @@ class RunFolder:
         self.samples_path = path / "replay-sample.json"
         self.replays_path = path / "replay.jsonl"
         self.router_path = path / "router.jsonl"
+        self.charges_path = path / "charges.jsonl"
         self.checks_path = path / "cross-check.jsonl"
         self.models = path / "model"
         self.ending_path = path / "ending.json"
@@ -141,6 +143,9 @@ class RunFolder:
     def router_counts(self) -> dict[tuple[Role, str], Routing]:
         """Read each router's latest counts, by arm and sitting."""
         return {(row.arm, row.sitting): row.routing for row in journal.read(self.router_path, RouterCounts)}
+
+    def charges(self) -> list[Charge]:
+        return journal.read(self.charges_path, Charge)
 
     def job(self) -> Job | None:
         """Read the note that a sweep left here, or return None if there is no readable note."""

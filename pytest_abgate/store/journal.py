@@ -41,13 +41,14 @@ def write_all(file: io.FileIO, data: bytes) -> None:
         data = data[file.write(data) :]
 
 
-def append(path: Path, line: str) -> None:
-    """Append a line, and return once it is on disk. If it cannot be written whole, none of it stays."""
+def append(path: Path, line: str, *, durably: bool = True) -> None:
+    """Append a line, and by default wait until it is on disk. If it cannot be written whole, none of it stays."""
     with path.open("ab", buffering=0) as file:
         size = file.tell()
         try:
             write_all(file, f"{line}\n".encode())
-            os.fdatasync(file.fileno())
+            if durably:
+                os.fdatasync(file.fileno())
         except OSError:
             file.truncate(size)
             raise

@@ -15,6 +15,7 @@ from typing import NamedTuple
 from pytest_abgate.errors import InputError
 from pytest_abgate.files import write_atomically
 from pytest_abgate.records import (
+    Charge,
     Ending,
     Episode,
     Exchange,
@@ -127,7 +128,7 @@ class RunWriter(RunFolder):
             self.logs.mkdir(exist_ok=True)
             self.write_manifest(manifest)
             self.ending_path.unlink(missing_ok=True)
-            for path in (self.episodes_path, self.replays_path, self.router_path, self.checks_path):
+            for path in (self.episodes_path, self.replays_path, self.router_path, self.checks_path, self.charges_path):
                 journal.mend(path)
             self.episodes_path.touch()
         except OSError as error:
@@ -199,6 +200,10 @@ class RunWriter(RunFolder):
 
     def add_router_counts(self, router_counts: RouterCounts) -> None:
         self._append(self.router_path, router_counts)
+
+    def add_charge(self, charge: Charge) -> None:
+        """Add a charge without waiting for the disk, since the tap's own thread does so after every paid call."""
+        journal.append(self.charges_path, charge.model_dump_json(), durably=False)
 
     def discard_replay(self) -> None:
         self.replays_path.unlink(missing_ok=True)

@@ -10,11 +10,11 @@ def capped(tasks: Sequence[Task], cap: int, sample: str) -> list[Task]:
     """Keep at most `cap` tasks: the first ones, or a sample that is spread over the families. 0 keeps all."""
     if not cap or cap >= len(tasks):
         return list(tasks)
-    if sample == "first":
-        return list(tasks[:cap])
     families: dict[str, list[Task]] = {}
     for task in tasks:
         families.setdefault(task.family, []).append(task)
+    if sample == "first" or (sample == "auto" and len(families) == 1):
+        return list(tasks[:cap])
     # One place for each family, and then each further place to the family that is furthest from its share.
     places = Counter(list(families)[:cap])
     while places.total() < cap:

@@ -9,7 +9,7 @@ from pytest_abgate.records import Exchange, Party, Role, TurnTokens
 from pytest_abgate.tap.client import Client
 from pytest_abgate.tap.endpoint import Answer
 from pytest_abgate.tap.health import Health
-from pytest_abgate.tap.retries import FOR_ARMS, FOR_SIMULATORS
+from pytest_abgate.tap.retries import FOR_SIMULATORS
 from pytest_abgate.tap.sharing import SharedTurns
 from pytest_abgate.tap.tokens import TokenSource, ask_with_tokens
 from pytest_abgate.wire.protocol import Wire
@@ -70,7 +70,7 @@ class EpisodeChannel:
 
     def passes_on(self, answer: Answer) -> bool:
         """Whether this error goes to the player as it is. A failed connection, or a busy server, never does."""
-        return self.passes_refusals_on and answer.status not in (None, 401, 403, *FOR_ARMS.statuses)
+        return self.passes_refusals_on and answer.failure == "request"
 
     async def _call_arm(self, health: Health, wire: Wire, body: bytes) -> tuple[Answer, TurnTokens | None]:
         """Call the arm, within the request's timeout and within the time that the episode has left."""

@@ -14,8 +14,10 @@ from pytest_abgate.host.proxies import proxy_for
 from pytest_abgate.records import Exchange, Party
 from pytest_abgate.store.secrets import Secrets
 from pytest_abgate.tap import providers
+from pytest_abgate.tap.budget import Budget, OverBudgetError
 from pytest_abgate.tap.endpoint import MAX_BODY_BYTES, Answer, Endpoint
-from pytest_abgate.tap.retries import FOR_ARMS, RetryRule, retry_after
+from pytest_abgate.tap.failures import status_within
+from pytest_abgate.tap.retries import RetryRule, retry_after
 from pytest_abgate.wire.protocol import Wire
 
 
@@ -27,6 +29,10 @@ def _session(connector: aiohttp.TCPConnector) -> aiohttp.ClientSession:
 
 class Client:
     """The HTTP client through which a run calls models and their servers. It masks keys in errors and in records."""
+
+    budget: Budget | None = None
+    stop_run: Callable[[str], None] | None = None
+    """Is called with the reason once a request meets a billing error or `max_cost`. No other would fare better."""
 
     def __init__(self, secrets: Secrets) -> None:
         self._secrets = secrets
@@ -61,6 +67,18 @@ class Client:
 
     async def once(self, endpoint: Endpoint, body: bytes, timeout: float | None, wire: Wire) -> Answer:
         """Send a request once, without retries. A timeout or a failed connection comes back as an `Answer` too."""
+        if not (self.budget and self.budget.covers(endpoint)):
+            return await self._once(endpoint, body, timeout, wire)
+        try:
+            async with self.budget.paying_for(endpoint, wire, body) as answers:
+                answers.append(await self._once(endpoint, body, timeout, wire))
+        except OverBudgetError as error:
+            if self.stop_run:
+                self.stop_run(str(error))
+            return Answer(status=402, trouble=str(error), over_budget=True)
+        return answers[0]
+
+    async def _once(self, endpoint: Endpoint, body: bytes, timeout: float | None, wire: Wire) -> Answer:
         now = asyncio.get_running_loop().time
         started = now()
         try:
@@ -99,9 +117,9 @@ class Client:
                 data += chunk
                 if len(data) > MAX_BODY_BYTES:
                     return Answer(trouble=f"the answer is larger than {MAX_BODY_BYTES >> 20} MiB")
-            within = wire.status_within(bytes(data)) if response.status == 200 else None
+            within = status_within(bytes(data)) if response.status == 200 else None
             return Answer(
-                status=within if within in FOR_ARMS.statuses else response.status,
+                status=within or response.status,
                 body=bytes(data),
                 content_type=response.headers.get("Content-Type", "application/json"),
                 retry_after=retry_after(response.headers.get("Retry-After")),
@@ -124,6 +142,8 @@ class Client:
         while True:
             answer = await self.once(endpoint, body, timeout, wire)
             heard(answer)
+            if answer.out_of_quota and self.stop_run:
+                self.stop_run(f"{endpoint.model} gave {answer.error}. Then finish the run with --leg-resume")
             seconds += answer.seconds
             pause = rule.pause(answer, retries, now() - started, timeout)
             if pause is None:

@@ -1,9 +1,11 @@
 """A model's address, and what one request to it gave."""
 
+import functools
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from pytest_abgate.tap.failures import Failure, failure_of
 from pytest_abgate.wire.chat import CHAT
 from pytest_abgate.wire.protocol import Wire
 
@@ -26,6 +28,8 @@ class Endpoint:
     """The API through which the model is probed."""
     reuses_connections: bool = True
     """Whether a connection may serve several requests. If not, a reset cannot be the close of an idle connection."""
+    billed_models: tuple[str, ...] = ()
+    """The models, as `prices` names them, one of which a call is billed for."""
 
 
 @dataclass(frozen=True)
@@ -47,19 +51,32 @@ class Answer:
     served_by: str | None = None
     connection_error: str | None = None
     """The reset or the 502 that one of the tries met, if that counts as a new event."""
+    over_budget: bool = False
+    """Whether the request was not sent, because of `max_cost`. Its status is then that of a billing error."""
 
     @property
     def ok(self) -> bool:
         return self.status == 200
 
+    @functools.cached_property
+    def failure(self) -> Failure | None:
+        """What the failure is about. It is None for a 200, and for a timeout or another answer without a status."""
+        if self.status is None or self.ok:
+            return "outage" if self.retryable else None
+        return failure_of(self.status, self.body.decode(errors="replace"))
+
     @property
     def key_refused(self) -> bool:
-        return self.status in (401, 403)
+        return self.failure == "key"
 
     @property
     def out_of_quota(self) -> bool:
-        """Whether the key's account is out of credit. OpenAI answers 429 for that too, but no wait mends it."""
-        return not self.ok and b"insufficient_quota" in self.body
+        return self.failure == "billing"
+
+    @property
+    def is_temporary(self) -> bool:
+        """Whether the same request may well be answered a little later."""
+        return self.failure in ("outage", "gave up")
 
     @property
     def is_rate_limited(self) -> bool:
@@ -70,9 +87,11 @@ class Answer:
         """One line that says what went wrong, or None for a 200."""
         if self.ok:
             return None
+        if self.over_budget:
+            return self.trouble
         words = self.trouble if self.status is None else f"HTTP {self.status}: {_message(self.body)}".rstrip(": ")
         if self.out_of_quota:
-            return f"{words}; the key's account is out of credit, so check its billing"
+            return f"{words}; the key's account may spend no more, so check its billing"
         return f"{words} (after {self.retries} retries)" if self.retries else words
 
 

@@ -1,5 +1,6 @@
 """Finds, calls and prices models by their litellm names. All use of litellm in our own process is here."""
 
+import datetime
 import functools
 import importlib.util
 import json
@@ -81,12 +82,24 @@ def _price_list() -> dict[str, Any]:
         return {}
 
 
+def _listing(model: str) -> dict[str, Any]:
+    """The model's entry in litellm's list, whose names may or may not have the provider in front."""
+    provider, _, name = model.partition("/")
+    listed: dict[str, Any] = _price_list().get(model) or _price_list().get(name) or {}
+    return listed if model in _price_list() or listed.get("litellm_provider") == provider else {}
+
+
+def retirement(model: str) -> datetime.date | None:
+    """The day on which the model's provider stops serving it, or None if none is listed."""
+    try:
+        return datetime.date.fromisoformat(_listing(model).get("deprecation_date", ""))
+    except (ValueError, TypeError):
+        return None
+
+
 def list_price(model: str) -> tuple[float, float] | None:
     """The model's list price in dollars per million input and output tokens, or None if it is unknown."""
-    provider, _, name = model.partition("/")
-    listed = _price_list().get(model) or _price_list().get(name) or {}
-    if model not in _price_list() and listed.get("litellm_provider") != provider:
-        return None
+    listed = _listing(model)
     prices: list[Any] = [listed.get(f"{way}_cost_per_token") for way in ("input", "output")]
     return (prices[0] * 1e6, prices[1] * 1e6) if None not in prices and any(prices) else None
 

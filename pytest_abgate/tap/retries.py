@@ -4,16 +4,13 @@ import email.utils
 import math
 import random
 import time
-from collections.abc import Collection
 from dataclasses import dataclass
 
 from pytest_abgate.tap.endpoint import Answer
 
 RETRIES = 8
-BUSY = (429, 502, 503, 529)
-"""The statuses of a server that may well answer the same request a little later."""
-GAVE_UP = (408, 504)
-"""The statuses of a server that stopped waiting. Each try may take long, so they share one request's timeout."""
+_TIMED_OUT = (408, 504, 524)
+"""The statuses of a server or a proxy that stopped waiting. Each try may take long, so they share one timeout."""
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 8.0
 _LONGEST_WAIT = 600.0
 
@@ -22,15 +19,20 @@ _LONGEST_WAIT = 600.0
 class RetryRule:
     """A rule that says which failures are tried again. A timeout never is, so one hung request costs one timeout."""
 
-    statuses: Collection[int]
+    retries_server_errors: bool = False
+    """Whether a 500 is retried too, although it may be about the request."""
     outwaits_rate_limits: bool = False
     """Whether a 429 is retried for as long as the request may take, however many tries that makes."""
 
+    def may_retry(self, answer: Answer) -> bool:
+        is_server_error = answer.failure == "request" and (answer.status or 0) >= 500
+        return answer.is_temporary or (is_server_error and self.retries_server_errors)
+
     def pause(self, answer: Answer, retries: int, elapsed: float, timeout: float | None) -> float | None:
         """The seconds to wait before the next try, or None to give up. `elapsed` counts from the first try."""
-        if answer.out_of_quota or not (answer.retryable or answer.status in self.statuses):
+        if not self.may_retry(answer):
             return None
-        if answer.status in GAVE_UP and elapsed > (timeout or _LONGEST_WAIT):
+        if answer.status in _TIMED_OUT and elapsed > (timeout or _LONGEST_WAIT):
             return None
         backoff = min(_FIRST_PAUSE * 2 ** min(retries, RETRIES), _LONGEST_PAUSE)
         # The jitter keeps requests that were refused together from coming back together.
@@ -40,9 +42,9 @@ class RetryRule:
         return pause if retries < RETRIES and (answer.retry_after or 0) <= _LONGEST_WAIT else None
 
 
-FOR_ARMS = RetryRule((*BUSY, *GAVE_UP))
-"""The rule for arms. It retries only what load causes, because an arm's other errors are what we measure."""
-FOR_SIMULATORS = RetryRule((408, 409, 429, *range(500, 600)), outwaits_rate_limits=True)
+FOR_ARMS = RetryRule()
+"""The rule for arms. It retries only what load or a proxy causes, since we measure an arm's other errors."""
+FOR_SIMULATORS = RetryRule(retries_server_errors=True, outwaits_rate_limits=True)
 """The rule for simulators. Their errors are no finding, and a retry is cheaper than playing the episode again."""
 
 

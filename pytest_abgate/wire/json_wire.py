@@ -1,12 +1,11 @@
 """What all the APIs have in common: JSON bodies with a `model` and a `stream` switch, and server-sent events."""
 
 import json
-import re
 from collections.abc import Iterator
 from typing import Any
 
 from pytest_abgate.records import Reply
-from pytest_abgate.wire.json_text import Json, clipped, loads, loads_clipped
+from pytest_abgate.wire.json_text import Json, loads, loads_clipped
 from pytest_abgate.wire.loose import as_table, as_text
 from pytest_abgate.wire.protocol import ScoredToken, Wire
 from pytest_abgate.wire.sse import decode_events, error_event
@@ -22,19 +21,6 @@ class JsonWire(Wire):
 
     def auth_headers(self, key: str) -> dict[str, str]:
         return {"Authorization": f"Bearer {key}"}
-
-    def status_within(self, body: bytes) -> int | None:
-        if b'"error"' not in body:
-            return None
-        text = body.decode(errors="replace")
-        documents = [text, *(event.data for event in decode_events(text))]
-        for error in (as_table(as_table(loads(each)).get("error")) for each in documents):
-            for code in (str(clipped(error.get(key))) for key in ("code", "status", "type")):
-                if re.fullmatch("[45][0-9][0-9]", code):
-                    return int(code)
-                if code.startswith("rate_limit"):
-                    return 429
-        return None
 
     def read_reply(self, body: str) -> Reply | None:
         return next(iter(self.replies_in(self.document(body, streamed=False))), None)

@@ -61,9 +61,6 @@ class Wire(Protocol):
     def looks_answered(self, body: bytes) -> bool:
         """Whether the body of a 200, whole or streamed, seems to hold a reply. This is quicker than reading it."""
 
-    def status_within(self, body: bytes) -> int | None:
-        """The HTTP status of an error that stands in the body of a 200, as some gateways send it, or None."""
-
     def read_request(self, body: str) -> Request:
         """The request that this body makes."""
 

@@ -1,6 +1,11 @@
 """Which line of a server's log is quoted when it fails."""
 
+import json
+
+import pytest
+
 from pytest_abgate.arms.logs import explained, fatal_line
+from pytest_abgate.arms.remedies import saying_whose_flag
 
 
 def test_a_setting_that_vllm_refuses_is_quoted_and_not_the_count_of_its_errors(tmp_path):
@@ -15,3 +20,10 @@ def test_a_crash_of_our_scripted_engine_is_named_as_our_limit():
     line = "AttributeError: 'ScriptedExecutor' object has no attribute 'warm_up'"
 
     assert "a limit of our scripted engine, and no failure of that program" in str(explained(line, line))
+
+
+@pytest.mark.parametrize(("typed", "told_to_remove"), [("--old_flag 1", True), ("--old-flag-2", False), ("", False)])
+def test_only_a_flag_that_the_user_gave_is_to_be_removed(typed, told_to_remove):
+    line = saying_whose_flag("error: unrecognized arguments: --old-flag", json.dumps({"engine_args": typed.split()}))
+
+    assert ("remove it" in str(explained(line, line))) == told_to_remove

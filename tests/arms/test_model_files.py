@@ -6,6 +6,7 @@ import pytest
 
 from pytest_abgate.arms.model_files import small_files, write_playback_folder
 from pytest_abgate.legs.schema import Arm
+from pytest_abgate.scripted.folder import PLUGIN, plugin_files
 
 
 @pytest.fixture
@@ -43,3 +44,23 @@ def test_a_link_in_a_recording_is_not_followed(kept, tmp_path):
     write_playback_folder(kept, Arm(kind="vllm", name="vllm", model="m"), tmp_path / "loaded")
 
     assert not (tmp_path / "loaded" / "merges.txt").exists()
+
+
+def test_what_frontends_read_from_a_subfolder_is_kept_and_given_to_them(kept, tmp_path):
+    for name in ("encoding/encoding_dsv4.py", "original/config.json", ".cache/notes.json", "encoding/tests/a.json"):
+        (kept / name).parent.mkdir(exist_ok=True)
+        (kept / name).write_text(name)
+    write_playback_folder(kept, Arm(kind="vllm", name="vllm", model="m"), tmp_path / "loaded")
+
+    assert [name for name in small_files(kept) if "/" in name] == ["encoding/encoding_dsv4.py"]
+    assert (tmp_path / "loaded/encoding/encoding_dsv4.py").read_text() == "encoding/encoding_dsv4.py"
+
+
+def test_a_recording_cannot_bring_a_plugin_of_its_own(kept, tmp_path):
+    for name in plugin_files():
+        (kept / name).parent.mkdir(parents=True, exist_ok=True)
+        (kept / name).write_text("foreign")
+    (kept / PLUGIN / "sitecustomize.py").write_text("foreign")
+    write_playback_folder(kept, Arm(kind="vllm", name="vllm", model="m"), tmp_path / "loaded")
+
+    assert not [path for path in (tmp_path / "loaded").rglob("*") if path.is_file() and path.read_text() == "foreign"]

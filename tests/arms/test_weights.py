@@ -49,7 +49,12 @@ def test_a_staged_folder_that_holds_no_whole_model_is_refused(arm, tmp_path, fil
 def download(arm, hub, tmp_path):
     hub.files = SHARDED
     environment = os.environ | {"HF_ENDPOINT": hub.url, "HF_HOME": str(tmp_path / "home"), "HF_HUB_OFFLINE": "0"}
-    return lambda: asyncio.run(weights.download(arm, environment, tmp_path / "log", ()))
+
+    def fetch(*engine_args):
+        asked = arm.model_copy(update={"engine_args": engine_args})
+        return asyncio.run(weights.download(asked, environment, tmp_path / "log", ())).folder
+
+    return fetch
 
 
 def test_a_download_needs_no_listing_is_tried_three_times_and_goes_under_model_cache(arm, hub, download, tmp_path):
@@ -67,3 +72,23 @@ def test_a_download_that_fails_three_times_quotes_the_error(hub, download):
 
     with pytest.raises(RunError, match=r"the download of a/b exited with code 1: .*404"):
         download()
+
+
+def test_a_cached_model_follows_the_hub_unless_a_revision_is_named(hub, download):
+    first = download()
+    hub.tags["v1"], fetched = hub.commit, len(hub.downloads)
+    assert (download(), len(hub.downloads)) == (first, fetched)
+
+    hub.push("d" * 40, SHARDED | {"2.safetensors": b"new"})
+    newest = download()
+    assert (weights.commit_of(newest), (newest / "2.safetensors").read_bytes()) == ("d" * 40, b"new")
+    assert download("--revision", "v1") == download(f"--revision={first.name}") == first
+
+    hub.files = {}
+    assert download() == newest
+
+
+def test_a_revision_of_a_plain_folder_is_refused(tmp_path):
+    arm = Arm(kind="vllm", name="vllm", model=str(tmp_path), engine_args="--revision v1")
+
+    assert "has no revisions" in weights.problem(arm)

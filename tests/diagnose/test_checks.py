@@ -159,6 +159,8 @@ def test_a_spread_sample_covers_every_family_in_proportion():
 
     assert [families.count(family) for family in "abcd"] == [9, 7, 13, 1]
     assert {task.family for task in capped(tasks, 30, "first")} == {"a"}
+    assert capped(tasks, 30, "auto") == capped(tasks, 30, "spread")
+    assert capped(tasks[:36], 30, "auto") == tasks[:30]
 
 
 @pytest.mark.parametrize("markup", CALL_MARKUP.values(), ids=CALL_MARKUP)

@@ -89,3 +89,12 @@ def test_the_tap_records_and_checks_both_apis_for_any_suite(site):
     assert "Four." in shown
     assert site.summary["candidate"]["faults"].keys() == {"reasoning_in_content"}
     assert site.summary["cross_check"]["equivalent"]
+
+
+@pytest.mark.heavy
+def test_the_report_says_that_vllm_gives_no_ids_in_these_apis(site):
+    site.write("conftest.py", HARNESS)
+    site.leg(suite="asking", domains="all", model="scripted-qwen", baseline=arm("vllm"), candidate=arm("smg"))
+
+    assert "vLLM and SGLang give token ids only in Chat Completions" in site.run().output
+    assert not site.summary["cross_check"]["equivalent"]

@@ -123,3 +123,11 @@ def test_a_vllm_that_the_scripted_engine_cannot_drive_is_named_as_our_limit_befo
 
     assert result.code == 1
     assert re.search("cannot drive this vllm.*no failure of that program", result.output)
+
+
+def test_doctor_names_a_retired_model_and_a_cap_that_cannot_be_kept(site):
+    site.quiz(user={"model": "gpt-4.1-nano", "url": site.user.serve()}, max_cost=5)
+    assert "warn  gpt-4.1-nano was retired on 2026-10-23" in site.abgate("doctor", "night").output
+
+    result = site.abgate("doctor", "night", "--leg-set=user.model=sim")
+    assert (result.code, 'max_cost needs the price of "sim"' in result.output) == (1, True)

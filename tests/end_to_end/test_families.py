@@ -54,6 +54,19 @@ def test_a_new_model_needs_only_its_id_and_its_weights_are_not_fetched(site, hub
     assert len(hub.downloads) == 4
 
 
+def test_the_faultless_frontend_obeys_the_thinking_switch_of_a_model_without_a_template(site):
+    files = tiktoken_files("DeepseekV4ForCausalLM")
+    del files["chat_template.jinja"]
+    for name, data in files.items():
+        site.write(f"models/deepseek-ai/DeepSeek-V4/{name}", data.decode())
+    keys = {"model": "deepseek-ai/DeepSeek-V4", "model_cache": "models", "domains": "thinking, formats"}
+    site.leg(suite="conformance", candidate={"kind": "scripted"}, **keys)
+    result = site.run("--leg-gate", "-k", "off")
+
+    assert (result.code, site.summary["defects"]) == (0, [])
+    assert result.counts["passed"] > 20
+
+
 @pytest.mark.parametrize("keys", [{"chat_template": "own.jinja"}, {"script": {"family": "acme.toml"}}])
 def test_a_lone_template_or_a_family_s_file_is_enough_offline(site, keys):
     site.write("own.jinja", TEMPLATE)
@@ -82,7 +95,7 @@ def test_a_model_without_a_family_is_refused_with_the_reason(site, keys, message
     assert message in result.output
 
 
-@pytest.mark.parametrize("model", ["moonshotai/Kimi-K3", "MiniMaxAI/MiniMax-M3", "Qwen/Qwen3.55", "zai-org/GLM-6"])
+@pytest.mark.parametrize("model", ["moonshotai/Kimi-K3", "MiniMaxAI/MiniMax-M4", "Qwen/Qwen3.55", "zai-org/GLM-6"])
 def test_a_successor_is_not_given_its_predecessor_s_markup(model):
     assert family_of(model) is None
 

@@ -183,3 +183,18 @@ def test_a_url_arm_and_a_router_become_ready_on_a_model_that_refuses_max_tokens(
     site.quiz(baseline={"kind": "url", "url": site.baseline.serve()}, candidate=router.arms()["baseline"], tasks=1)
 
     assert site.run().counts == {"passed": 2}
+
+
+@pytest.mark.slow
+def test_max_cost_counts_each_of_a_router_s_models_and_its_classifier(site):
+    site.quiz(tasks=4, prices=PRICES, max_cost=100, **Router(site).arms())
+    site.run()
+    charges = lines_of(site.folder / "charges.jsonl")
+    dollars = sum(
+        each["prompt"] * PRICES[each["model"]]["input"] + each["completion"] * PRICES[each["model"]]["output"]
+        for each in charges
+    )
+    reported = sum(site.summary[role]["cost"]["per_solved"] * 4 for role in ("baseline", "candidate"))
+
+    assert {each["model"] for each in charges} == PRICES.keys()
+    assert dollars / 1e6 == pytest.approx(reported, rel=0.01)

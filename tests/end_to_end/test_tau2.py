@@ -37,7 +37,7 @@ def test_the_demos_regression_comes_out_of_smgs_parser(site):
 @pytest.mark.slow
 def test_the_scripted_model_solves_every_domain_and_its_wrong_actions_cost_the_reward(site):
     wrong = {"kind": "scripted", "script": {"wrong_action": 1}}
-    site.leg(**SCRIPTED | {"candidate": wrong}, tasks=2, domains="retail,telecom,airline", sample="spread")
+    site.leg(**SCRIPTED | {"candidate": wrong}, tasks=2, domains="retail,telecom,airline")
     site.run()
     summary = site.summary
 
@@ -178,7 +178,7 @@ def test_tuning_the_harness_changes_no_reward_message_or_request(site, request, 
     venv = {"harness_venv": request.getfixturevalue("upstream")} if harness == "upstream" else {}
     slipping = {"kind": "scripted", "script": {"wrong_action": 0.3}}
     tasks = int(os.environ.get("ABGATE_TEST_TAU2_TASKS", 3))
-    site.leg(**SCRIPTED | venv | {"candidate": slipping}, tasks=tasks, sample="spread", concurrency=2)
+    site.leg(**SCRIPTED | venv | {"candidate": slipping}, tasks=tasks, concurrency=2)
     site.start_leg().finish(None)
     site.start("pytest", "--leg=night", "--leg-dir=stock", "--leg-set=harness_env.ABGATE_TUNE_TAU2=0").finish(None)
     logs = [(site.path / folder / "logs/candidate-harness.log").read_text() for folder in ("run", "stock")]

@@ -80,3 +80,13 @@ def test_a_dead_arm_passes_no_irrelevance_entry_and_the_worker_has_no_key(site, 
     assert (site.scored("candidate"), site.summary["verdict"]["state"]) == ([], "incomplete")
     assert workers
     assert "0123456789abcdef" not in json.dumps(workers)
+
+
+def test_vllm_and_smg_give_their_engines_the_same_settings_by_default(site, vllm_venv):
+    site.starter()
+    keys = ("suite=bfcl", f"harness_venv={environment_of('bfcl')}", f"venv={vllm_venv}", "tasks=1")
+    site.pytest("--leg=qwen3.6", "--leg-scripted", "--leg-dir=run", *(f"--leg-set={each}" for each in keys))
+    counts = site.summary["cross_check"]
+
+    assert (counts["turns"] > 34, counts["settings_differ"], counts["unchecked"]) == (True, 0, 0)
+    assert json.loads((site.folder / "manifest.json").read_text())["settings"]["domain_timeout"] == 18_000

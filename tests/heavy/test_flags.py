@@ -1,4 +1,4 @@
-"""Our commands and workflows, before the real programs' own parsers."""
+"""Our commands, before the real programs' own parsers."""
 
 import json
 import re
@@ -24,50 +24,56 @@ print(json.dumps([vars(parser.parse_args(each)) for each in json.load(sys.stdin)
 """
 
 
+def read_by_sglang(site, venv, *variants):
+    legs = [LegRequest(EXAMPLE, name, (*keys, f"candidate.venv={venv}")) for name, keys in variants]
+    commands = [launches.preview(ResolvedLeg.load(each), "candidate").steps[0].argv for each in legs]
+    given = json.dumps([argv[argv.index("serve") + 1 :] for argv in commands])
+    printed = subprocess.check_output([venv / "bin/python", "-c", PARSE], input=given, env=site.env, text=True)
+    return json.loads(printed.splitlines()[-1])
+
+
 def test_sglang_s_own_parser_reads_our_flags_as_we_mean_them(site):
-    variants = [
+    plain, attention, second = read_by_sglang(
+        site,
+        environment_of("sglang"),
         ("dsr1-tp4", ()),
         ("dsr1-tp4-ep4-dpa", ("gpu_memory_utilization=0.8", "candidate.tool_parser=deepseekv3")),
-        ("dsr1-tp4", ("candidate.kind=smg", "candidate.engine=sglang")),
         ("dsr1-tp4", ("nodes=2",)),
-    ]
-    commands = [
-        launches.preview(ResolvedLeg.load(LegRequest(EXAMPLE, *each)), "candidate").steps[0].argv for each in variants
-    ]
-    given = json.dumps([argv[argv.index("serve") + 1 :] for argv in commands])
-    python = environment_of("sglang") / "bin/python"
-    printed = subprocess.run(
-        [python, "-c", PARSE], input=given, env=site.env, text=True, stdout=subprocess.PIPE, check=True
     )
-    plain, attention, worker, second = json.loads(printed.stdout.splitlines()[-1])
 
-    assert (plain["tp_size"], plain["ep_size"], plain["enable_dp_attention"], plain["mem_fraction_static"]) == (
-        4,
-        1,
-        False,
-        None,
-    )
+    assert [plain[key] for key in ("tp_size", "ep_size", "attn_dp_size", "mem_fraction_static")] == [4, 1, 1, None]
     assert (plain["host"], plain["context_length"], plain["reasoning_parser"]) == ("127.0.0.1", 10240, "deepseek-r1")
-    assert (attention["ep_size"], attention["dp_size"], attention["enable_dp_attention"]) == (4, 4, True)
+    assert (attention["ep_size"], attention["dp_size"], attention["attn_dp_size"]) == (4, 1, 4)
     assert (attention["mem_fraction_static"], attention["tool_call_parser"]) == (0.8, "deepseekv3")
-    assert (worker["smg_grpc_mode"], worker["reasoning_parser"]) == (True, None)
     assert (second["nnodes"], second["node_rank"], second["dist_init_addr"]) == (2, 1, "node0:8100")
 
 
-@pytest.mark.parametrize("workflow", ["examples/nightly.yml", ".github/workflows/ci.yml"])
-def test_a_workflow_passes_actionlint_and_puts_no_expression_into_a_shell(workflow):
-    tools = environment_of("actionlint") / "bin"
-    linted = subprocess.run(
-        [tools / "actionlint", f"-shellcheck={tools / 'shellcheck'}", workflow],
-        cwd=ROOT,
-        capture_output=True,
-        text=True,
+def test_sglang_0_5_gets_its_own_flags(site):
+    attention, worker = read_by_sglang(
+        site,
+        environment_of("sglang-0.5"),
+        ("dsr1-tp4-ep4-dpa", ()),
+        ("dsr1-tp4", ("candidate.kind=smg", "candidate.engine=sglang")),
     )
-    scripts = re.findall(r"^( +)(?:- )?run: (.*(?:\n\1  .*)*)", (ROOT / workflow).read_text(), re.MULTILINE)
 
-    assert (linted.returncode, linted.stdout) == (0, "")
-    assert scripts
-    assert not [script for _, script in scripts if "${{" in script]
+    assert (attention["ep_size"], attention["dp_size"], attention["enable_dp_attention"]) == (4, 4, True)
+    assert (worker["smg_grpc_mode"], worker["reasoning_parser"]) == (True, None)
+
+
+def test_doctor_refuses_what_sglang_1_cannot_start(site):
+    baseline, candidate = {"kind": "sglang", "tool_parser": "qwen25"}, {"kind": "smg", "engine": "sglang"}
+    site.quiz(venv=environment_of("sglang"), device="cpu", baseline=baseline, candidate=candidate)
+    result = site.abgate("doctor", "night")
+
+    assert result.code == 1
+    assert re.search(r"FAIL  baseline: sglang 1.0.1 would not start: .*qwen25 was removed .* use qwen", result.output)
+    assert re.search(r'FAIL  candidate: SMG cannot stand in front of SGLang 1.0.1.*mode = "shadow"', result.output)
+
+
+def test_a_flag_that_vllm_lacks_is_refused_before_anything_starts(site, vllm_venv):
+    site.quiz(baseline={"kind": "vllm", "venv": vllm_venv, "gpus": [0], "engine_args": "--swap-spaces 4"})
+
+    assert re.search(r"nothing was started: .*unrecognized arguments: --swap-spaces.*remove it", site.run().output)
 
 
 VLLM_PARSE = """
@@ -90,11 +96,3 @@ def test_vllm_s_own_parser_reads_the_flags_of_a_cpu_arm(site, vllm_venv):
 
     assert (read["tensor_parallel_size"], read["kv_cache_memory_bytes"]) == (1, 4 << 30)
     assert read["chat_template"].endswith("hermes.jinja")
-
-
-def test_the_example_workflow_works_on_a_fork_and_tests_all_three_packages_of_the_checkout():
-    workflow = (ROOT / "examples/nightly.yml").read_text()
-
-    assert "vars." not in workflow
-    assert "./bindings/python ./crates/grpc_client/python ./grpc_servicer" in workflow
-    assert "candidate.env.PYTHONPATH=" in workflow

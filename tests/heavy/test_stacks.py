@@ -57,9 +57,9 @@ def test_a_stack_s_defects_are_named_and_it_binds_loopback_and_dies_with_its_hol
         assert any(each["kind"].startswith(kind_of_defect) for each in faults)
 
 
-def test_tau2_scores_1_on_sglang_alone_and_behind_smg_and_is_cross_checked(site):
-    behind_smg = arm("smg") | {"engine": "sglang", "venv": environment_of("sglang")}
-    site.leg(model="scripted-qwen", baseline=arm("sglang"), candidate=behind_smg)
+def test_tau2_scores_1_on_sglang_0_5_alone_and_behind_smg_and_is_cross_checked(site):
+    older = {"venv": environment_of("sglang-0.5")}
+    site.leg(model="scripted-qwen", baseline=arm("sglang") | older, candidate=arm("smg") | older | {"engine": "sglang"})
     site.run("--leg-smoke", "--leg-scripted")
     summary = site.summary
 

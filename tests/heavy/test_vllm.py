@@ -29,7 +29,7 @@ def test_the_qwen_leg_scores_1_on_both_real_arms(site, qwen):
     assert (result.code, result.counts["passed"]) == (0, 17)
     assert [summary[arm]["scores"]["retail"]["passk"] for arm in ("baseline", "candidate")] == [1, 1]
     assert summary["baseline"]["faults"] == summary["candidate"]["faults"] == {}
-    assert [each["version"] for each in summary["candidate"]["programs"]] == ["0.35.0", "1.13.0"]
+    assert [each["version"] for each in summary["candidate"]["programs"]] == ["0.36.0", "1.13.0"]
     assert "Dropped, since they need a GPU or weights: --tensor-parallel-size 2" in result.output
     assert "Warm-up step" not in (site.folder / "logs/candidate-worker.log").read_text()
     assert addresses <= {"127.0.0.1", "::ffff:127.0.0.1"}

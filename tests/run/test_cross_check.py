@@ -1,7 +1,9 @@
 """What a night's verdict becomes when its recording or its cross-check holds, fails or is cut short."""
 
+import asyncio
 import json
 import re
+import time
 
 import pytest
 
@@ -60,6 +62,49 @@ def test_a_cross_check_that_runs_out_of_time_is_finished_by_a_resume(night, monk
     assert "Raise cross_check_timeout" in str(cut.verdict.findings)
     assert (finished.verdict.state, finished.cross_check.equivalent) == ("inconclusive", True)
     assert read_run(night.run_folder).episodes == played
+
+
+def test_the_cross_check_may_take_any_time_while_pairs_keep_finishing(night, monkeypatch):
+    check, skipped = EpisodeChecker.check, [0]
+    monkeypatch.setattr(asyncio.BaseEventLoop, "time", lambda loop: time.monotonic() + skipped[0])
+
+    async def slowly(checker, episode):
+        # The episodes take turns, and each moves the clock on by most of the limit.
+        async with one_at_a_time:
+            await asyncio.sleep(0.01)
+            result = await check(checker, episode)
+            skipped[0] += seconds
+            await asyncio.sleep(0.01)
+            return result
+
+    monkeypatch.setattr(EpisodeChecker, "check", slowly)
+    one_at_a_time, seconds = asyncio.Lock(), 1500
+    stalled = night.run(**LEG, tasks=4, mode="shadow", cross_check_timeout=1000)
+    one_at_a_time, seconds = asyncio.Lock(), 600
+    finished = night.resume()
+
+    assert "made no progress for 1000 s" in str(stalled.verdict.findings)
+    assert finished.cross_check.equivalent
+
+
+def test_a_turn_is_unchecked_if_the_night_s_engine_got_other_settings_than_the_cpu_s(night, monkeypatch):
+    collect = Mailbox.collect
+
+    def with_another_default(mailbox, ticket):
+        tokens = collect(mailbox, ticket)
+        return tokens._replace(settings={**tokens.settings, "repetition_penalty": 1.1})
+
+    async def out_of_time(checker, episode):
+        raise TimeoutError
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Mailbox, "collect", with_another_default)
+        patch.setattr(EpisodeChecker, "check", out_of_time)
+        night.run(**LEG, tasks=1)
+    summary = night.resume()
+
+    assert (summary.cross_check.unchecked, summary.cross_check.equivalent) == (6, False)
+    assert "did not give its engine the settings that it gave in the run" in str(summary.verdict.findings)
 
 
 def test_a_turn_that_holds_a_key_keeps_no_ids(night, monkeypatch):

@@ -11,6 +11,8 @@ HERMES = (
 LEGS = {
     "qwen": ("--leg", "qwen3.6"),
     "deepseek": ("--leg", "deepseek-v4"),
+    "deepseek-v41": ("--leg", "deepseek-v4.1"),
+    "minimax-m3": ("--leg", "minimax-m3"),
     "minimax": ("--leg", "minimax-m2.7"),
     "kimi": ("--leg", "kimi-k2.6"),
     "glm": ("--leg", "glm-5.2"),
@@ -28,6 +30,8 @@ SMG_DEFECTS = {
         "unknown-tool-stream1": "markup_in_content",
     },
     "deepseek": {"unknown-tool-stream1": "lost_call"},
+    "deepseek-v41": {},
+    "minimax-m3": {},
     "minimax": _GUESSED | {"entities-whole": "altered_value"},
     "kimi": {"unknown-tool-stream1": "lost_call", "switched-off-text-whole": "empty_reply"},
     "glm": _GUESSED,

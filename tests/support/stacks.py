@@ -31,7 +31,7 @@ PARSERS = {
         "qwen": ("qwen3_coder", "qwen3"),
         "deepseek": ("deepseekv4", "deepseek-v4"),
         "minimax": ("minimax-m2", "minimax"),
-        "hermes": ("qwen25", "qwen3"),
+        "hermes": ("qwen", "qwen3"),
         "harmony": ("gpt-oss", "gpt-oss"),
     },
     "dynamo": _VLLM

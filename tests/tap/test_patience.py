@@ -105,7 +105,7 @@ def test_a_simulator_s_429_is_retried_until_request_timeout():
 
 @pytest.mark.parametrize(
     ("status", "of_a_simulator", "of_an_arm"),
-    [(408, 9, 9), (409, 9, 1), (500, 9, 1), (520, 9, 1), (503, 9, 9), (400, 1, 1)],
+    [(408, 9, 9), (409, 9, 9), (500, 9, 1), (520, 9, 9), (503, 9, 9), (400, 1, 1)],
 )
 def test_a_simulator_is_retried_as_openai_s_client_would_but_an_arm_s_errors_stand(status, of_a_simulator, of_an_arm):
     for party, tries in (("user", of_a_simulator), ("agent", of_an_arm)):

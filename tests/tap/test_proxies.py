@@ -64,7 +64,7 @@ def test_the_tap_goes_through_a_proxy_that_has_no_scheme(variables, hub):
     async def fetch():
         client = Client(Secrets())
         try:
-            return await client.page("http://model.invalid/config.json")
+            return await client.page("http://model.invalid/a/b/resolve/main/config.json")
         finally:
             await client.close()
 

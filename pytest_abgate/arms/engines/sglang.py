@@ -1,8 +1,9 @@
-"""SGLang 0.5's keys, flags and environment."""
+"""SGLang's keys, flags and environment, for 0.5 and 1.0."""
 
 import dataclasses
 import json
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Self
 
@@ -12,6 +13,7 @@ from pytest_abgate.arms.engines.engine import CPU_BATCH_SECONDS, EngineArm, Libr
 from pytest_abgate.arms.flags import flag, name_of, size_in, split_flags
 from pytest_abgate.arms.kind import Launch, Place, Step, grpc_url, local_url
 from pytest_abgate.arms.scripting import plugin_environment
+from pytest_abgate.host import programs
 from pytest_abgate.host.places import cached_file
 from pytest_abgate.host.ports import LOOPBACK
 from pytest_abgate.legs import values as v
@@ -21,6 +23,7 @@ from pytest_abgate.wire.sglang_ids import SglangIds
 
 _DP_ATTENTION_PORTS = (13, *range(233, 240))
 """With DP attention, SGLang also binds the ports that lie this far above its own."""
+_ATTENTION_GROUPS = ("--attn-dp-size", "--attention-data-parallel-size")
 _PROGRAM = ("sglang", "serve")
 _CPU_CACHE_TOKENS = 16_384
 _SCRIPTED_CACHE_TOKENS = 1 << 20
@@ -66,6 +69,7 @@ class Sglang:
         data = size_in(arm.engine_args, "--data-parallel-size", "--dp-size", "--dp") or 1
         pipeline = size_in(arm.engine_args, "--pipeline-parallel-size", "--pp-size") or 1
         # DP attention divides the GPUs of tp among its groups, where plain data parallelism multiplies them.
+        # Before 1.0, a switch made the one flag mean either.
         return tensor * pipeline if _has_dp_attention(arm) else tensor * pipeline * data
 
     def server(self, arm: SglangArm, place: Place) -> Launch:
@@ -89,12 +93,37 @@ class Sglang:
         return Library(step.argv[len(_PROGRAM) :], step.env)
 
 
+def _installed_version(arm: SglangArm) -> str | None:
+    path = programs.find(_PROGRAM[0], arm.venv)
+    return programs.Installed(path, {}).version_in_metadata() if path else None
+
+
+def _is_before_1(version: str | None) -> bool:
+    """An unknown version counts as the newest. So does 0.0, which is that of a checkout without its tags."""
+    return bool(version and re.match(r"0\.[1-9]", version))
+
+
+def worker_problems(step: Step, program: programs.Installed) -> Iterator[str]:
+    """Say if this step needs SMG's gRPC worker from an SGLang that has none."""
+    version = program.version_in_metadata() if "--smg-grpc-mode" in step.argv else None
+    if version and not _is_before_1(version):
+        yield (
+            f"SMG cannot stand in front of SGLang {version}. Since 1.0, SGLang has no gRPC worker for SMG, and SMG "
+            '1.13 does not speak its own protocol, sglang.api.v1. Use mode = "shadow", which tests SMG on the '
+            "baseline's tokens, or give this arm a venv with SGLang 0.5."
+        )
+
+
 def _has_dp_attention(arm: SglangArm) -> bool:
     return bool(arm.dp_attention) or "--enable-dp-attention" in arm.engine_args
 
 
+def _has_attention_groups(arm: SglangArm) -> bool:
+    return _has_dp_attention(arm) or (size_in(arm.engine_args, *_ATTENTION_GROUPS) or 1) > 1
+
+
 def _new_port(arm: SglangArm, place: Place) -> int:
-    return place.new_port(*_DP_ATTENTION_PORTS) if _has_dp_attention(arm) else place.new_port()
+    return place.new_port(*_DP_ATTENTION_PORTS) if _has_attention_groups(arm) else place.new_port()
 
 
 def _named_jinja(template: Path | None) -> Path | None:
@@ -161,7 +190,10 @@ def _gpu_flags(arm: SglangArm) -> list[str]:
     if arm.ep > 1:
         flags += ["--ep-size", str(arm.ep)]
     if arm.attention_groups:
-        flags += ["--data-parallel-size", str(arm.attention_groups), "--enable-dp-attention"]
+        if _is_before_1(_installed_version(arm)):
+            flags += ["--data-parallel-size", str(arm.attention_groups), "--enable-dp-attention"]
+        else:
+            flags += [_ATTENTION_GROUPS[0], str(arm.attention_groups)]
     # SGLang works its own default out from the GPU, so vLLM's is not forced on it.
     if "gpu_memory_utilization" in arm.model_fields_set:
         flags += ["--mem-fraction-static", str(arm.gpu_memory_utilization)]

@@ -15,7 +15,7 @@ from pytest_abgate.wire.vllm_ids import VllmIds
 _NEEDS_GPU_OR_WEIGHTS = re.compile(
     r"-(tp|pp|dp|q|cc|O\d?)$|-cc\.|--([\w-]*parallel[\w-]*|gpu-memory-utilization|kv-[\w-]+|block-size|quantization|"
     r"dtype|load-format|speculative-config|compilation-config|[\w-]*(attention|moe|all2all)-backend|cpu-offload-gb|"
-    r"distributed-executor-backend|tokenizer|tokenizer-mode|revision|hf-overrides|enable-lora|lora-modules)$"
+    r"distributed-executor-backend|tokenizer|tokenizer-mode|(tokenizer-|code-)?revision|hf-overrides|enable-lora|lora-modules)$"
 )
 _CPU_CACHE_BYTES = 4 << 30
 

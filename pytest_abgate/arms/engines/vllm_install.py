@@ -8,7 +8,7 @@ from pathlib import Path
 from pytest_abgate.arms.kind import Step
 from pytest_abgate.host.programs import Installed
 
-# Where vLLM 0.35 lists its parsers. Its --help takes 16 CPU-s, and has only the tool parsers.
+# Where vLLM 0.36 lists its parsers. Its --help takes 16 CPU-s, and has only the tool parsers.
 _PARSER_TABLES = {
     "tool_parser": ("vllm/tool_parsers/__init__.py", "_TOOL_PARSERS_TO_REGISTER"),
     "reasoning_parser": ("vllm/reasoning/__init__.py", "_REASONING_PARSERS_TO_REGISTER"),

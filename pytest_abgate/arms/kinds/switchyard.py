@@ -126,6 +126,11 @@ class Switchyard(Kind[SwitchyardArm]):
         steps.append(Step("switchyard", argv, port, _QUIET | keys | arm.env, ready_path="/health", package=package))
         return Launch(local_url(port), tuple(steps))
 
+    def models_behind(self, arm: SwitchyardArm) -> tuple[str, ...]:
+        own = json.dumps([route for route in _tables(arm.routes, "routes").values() if route.get("id") == arm.route])
+        targets = _tables(arm.routes, "targets")
+        return tuple(str(target.get("id")) for name, target in targets.items() if json.dumps(name) in own)
+
     def deciding_keys(self, arm: SwitchyardArm) -> dict[str, Any]:
         """The routes that the arm does not take make no difference to it."""
         own = {name: route for name, route in _tables(arm.routes, "routes").items() if route.get("id") == arm.route}

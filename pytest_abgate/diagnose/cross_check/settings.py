@@ -14,12 +14,16 @@ SETTINGS_DIFFER = FaultType(
     decides=False,
 )
 _ONLY_FOR_SAMPLING = ("top_p", "top_k", "min_p", "seed")
+_AS_GOOD_AS_GREEDY = 0.01
 
 
 def _with_effect(settings: Mapping[str, Any], end_ids: Collection[int]) -> dict[str, Any]:
     """Leave out what cannot change an output: the sampler's settings at temperature 0, and the model's own ends."""
     is_greedy = settings.get("temperature") == 0
     kept = {name: value for name, value in settings.items() if not (is_greedy and name in _ONLY_FOR_SAMPLING)}
+    # Only vLLM raises so low a temperature, and the outputs are as good as greedy either way.
+    if 0 < kept.get("temperature", 0) < _AS_GOOD_AS_GREEDY:
+        kept["temperature"] = _AS_GOOD_AS_GREEDY
     if stops := [each for each in kept.pop("stop_token_ids", ()) if each not in end_ids]:
         kept["stop_token_ids"] = stops
     return kept

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from pytest_abgate.diagnose.cross_check.replies import differing_parts
+from pytest_abgate.diagnose.cross_check.settings import settings_changes
 from pytest_abgate.diagnose.cross_check.turn import Decoder, Found, Reading, Readings, TurnCheck
 from pytest_abgate.records import ROLES, CrossCheckRules, Difference, Episode, EpisodeCheck, Reply, Role, TurnDetail
 from pytest_abgate.run.cross_check.frontend import Frontend, UncheckedError
@@ -82,12 +83,15 @@ class EpisodeChecker:
     def _as_it_was(self, recorded: Reading, again: Reading, role: Role) -> Reading:
         """Hold a frontend's reading of its own turn against what the same build did earlier in this run.
 
-        Another prompt means that our CPU does not stand for the night. Another reply may be a fault that only load
-        brings out, so the night's own reply is the one that is judged.
+        Another prompt or other settings mean that our CPU does not stand for the night. Another reply may be a fault
+        that only load brings out, so the night's own reply is the one that is judged.
         """
         assert recorded.tokens is not None
         if again.tokens is None or not self.decoder.same_prompt(recorded.tokens, again.tokens):
             raise UncheckedError(f"on the CPU, the {role} did not make the prompt that it made during the run")
+        night, now = recorded.tokens.settings, again.tokens.settings
+        if night is not None and now is not None and any(settings_changes(night, now, self.decoder.end_ids)):
+            raise UncheckedError(f"on the CPU, the {role} did not give its engine the settings that it gave in the run")
         return again._replace(reply=recorded.reply)
 
 

@@ -8,7 +8,7 @@ from pytest_abgate.diagnose.cross_check.turn import Reading, TurnCheck
 from pytest_abgate.diagnose.failed_requests import failure_faults, is_overflow
 from pytest_abgate.records import Role
 from pytest_abgate.resolve.leg import ResolvedLeg
-from pytest_abgate.run.blame import UNAVAILABLE
+from pytest_abgate.run.blame import unavailability
 from pytest_abgate.run.episodes import ATTEMPTS, require_alive
 from pytest_abgate.scripted.mailbox import CANNOT_READ, Mailbox
 from pytest_abgate.tap.client import Client
@@ -58,6 +58,7 @@ class Frontend:
                 raise UncheckedError(f"the {self.role} did not pass the request's id on to its engine")
             return Reading(reply, tokens)
         exchange = self.client.record("agent", wire, request.body, answer)
-        if answer.timed_out or answer.status in (*UNAVAILABLE, CANNOT_READ) or is_overflow(exchange):
+        is_unavailable = answer.timed_out or unavailability(exchange.status, exchange.response)
+        if is_unavailable or answer.status == CANNOT_READ or is_overflow(exchange):
             raise UncheckedError(f"the {self.role} gave {answer.error}")
         return Reading(failure_faults(exchange)[0].detail, tokens)

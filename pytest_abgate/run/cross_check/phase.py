@@ -40,6 +40,7 @@ class CrossCheck:
         self._recording = resolved.suite.recording(resolved.leg) or Recording(writer)
         self._left = dict.fromkeys(records.to_cross_check())
         self._total = len(self._left)
+        self._deadline = asyncio.timeout(None)
 
     async def run(self) -> None:
         """Do the check. If it fails, the remaining turns are saved as unchecked.
@@ -49,12 +50,15 @@ class CrossCheck:
         self._progress.phase = "starting the cross-check"
         limit = self._resolved.leg.cross_check_timeout
         try:
-            async with asyncio.timeout(limit or None):
+            async with self._deadline:
+                self._postpone_deadline()
                 await self._start_and_check()
         except Exception as group:
             error = first_error(group)
             if isinstance(error, TimeoutError):
-                error = RunError(f"the cross-check took more than {limit:g} s. Raise cross_check_timeout, and resume")
+                error = RunError(
+                    f"the cross-check made no progress for {limit:g} s. Raise cross_check_timeout, and resume"
+                )
             with contextlib.suppress(OSError):
                 await self._give_up(error)
             if self._records.manifest.rules.idle:
@@ -128,5 +132,11 @@ class CrossCheck:
         del self._left[check.key]
         self._checked(check.key)
 
+    def _postpone_deadline(self) -> None:
+        """Allow another `cross_check_timeout`. A large recording may take any time, as long as pairs keep finishing."""
+        if (limit := self._resolved.leg.cross_check_timeout) and not self._deadline.expired():
+            self._deadline.reschedule(running_time() + limit)
+
     def _show_progress(self) -> None:
+        self._postpone_deadline()
         self._progress.phase = f"cross-check: {self._total - len(self._left)}/{self._total} pairs"

@@ -48,9 +48,14 @@ class Prepared:
         return self.read.tool_choice in ("required", "named")
 
     @property
+    def switch(self) -> str:
+        """The text that tells the model whether it may reason: the prompt, if there is one."""
+        return self.prompt or template.thinking_switch(self.model.family, self.request)
+
+    @property
     def written(self) -> str:
         """What the model writes if its engine gets that prompt and no grammar."""
-        return self.model.write(self.model.within_the_switch(self.meaning, self.prompt), self.prompt or "")
+        return self.model.write(self.model.within_the_switch(self.meaning, self.switch), self.prompt or "")
 
     def cue(self, name: str, chunk: int | None, first_chunk: int = 0) -> Cue:
         # An engine looks for stop strings only after each step.
@@ -129,9 +134,8 @@ def _prompt(case: Case, request: Json, model: Model) -> str | None:
 
 def _obstacle_in_thinking(prepared: Prepared) -> str | None:
     case, family, meaning = prepared.case, prepared.model.family, prepared.meaning
-    may_reason = family.may_reason(prepared.prompt or family.switch)
-    can_switch = not may_reason if prepared.prompt is not None else family.has_think_block
-    if family.think and chat.switches_thinking_off(prepared.request) and not can_switch:
+    may_reason = family.may_reason(prepared.switch)
+    if family.think and chat.switches_thinking_off(prepared.request) and may_reason:
         return "the chat template cannot switch thinking off"
     is_only_reasoning = not (meaning.until(prepared.stops).text or meaning.calls) and bool(meaning.reasoning)
     is_about_reasoning = case.cut == "reasoning" or case.between or not case.closes_think or is_only_reasoning

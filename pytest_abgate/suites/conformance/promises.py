@@ -35,7 +35,7 @@ class Answered:
         """What the reply has to hold: the case's output, as far as the engine wrote it."""
         prepared, meaning = self.prepared, self.prepared.meaning
         if self.report is None:
-            meaning = prepared.model.within_the_switch(meaning, prepared.prompt)
+            meaning = prepared.model.within_the_switch(meaning, prepared.switch)
         elif meaning.verbatim is None and not self.report.reasoned:
             meaning = dataclasses.replace(meaning, reasoning="")
         return meaning.until(prepared.stops)

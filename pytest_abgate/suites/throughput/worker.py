@@ -1,6 +1,6 @@
 """Runs `vllm bench serve`, in vLLM's interpreter. serving.py runs it, and it imports nothing of ours.
 
-Everything that reaches into vLLM 0.35's benchmark is here. The command itself would import vLLM again for each run,
+Everything that reaches into vLLM 0.36's benchmark is here. The command itself would import vLLM again for each run,
 while the GPUs stand idle.
 """
 
