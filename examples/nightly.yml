@@ -30,6 +30,8 @@ on:
         description: Seconds per request
       domain_timeout:
         description: Seconds per domain
+      max_cost:
+        description: Dollars that each leg may spend on hosted models
       baseline_tool_parser:
         description: The baseline's tool parser, or none
       baseline_reasoning_parser:
@@ -48,6 +50,10 @@ env:
   ABGATE_VENV: /opt/abgate # CHANGE
   TAU2_VENV: /opt/tau2 # CHANGE
   BFCL_VENV: /opt/bfcl # CHANGE
+  MAX_COST: "100" # CHANGE: the dollars that each leg may spend on the user simulator and the judge
+  # The repository's own conftest.py and addopts need packages that these jobs lack.
+  # CHANGE: if you have written hooks for pytest-abgate, load their module with -p.
+  PYTEST_ADDOPTS: --noconftest -o addopts=
   SUITE: ${{ github.event.schedule == '17 7 * * 1,3,5' && 'bfcl' || inputs.suite }}
 
 jobs:
@@ -56,7 +62,10 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       # CHANGE: build your gateway, its gRPC stubs and the worker's servicer, so that this checkout is what gets tested.
-      - run: pip wheel --no-deps --wheel-dir dist ./bindings/python ./crates/grpc_client/python ./grpc_servicer
+      - run: |
+          sudo apt-get update
+          sudo apt-get install -y protobuf-compiler
+          pip wheel --no-deps --wheel-dir dist ./bindings/python ./crates/grpc_client/python ./grpc_servicer
       - uses: actions/upload-artifact@v4
         with:
           name: candidate-wheel
@@ -105,7 +114,7 @@ jobs:
       - if: matrix.suite == 'tau2' && matrix.kind == 'smg'
         env:
           LEG: ${{ matrix.name }}
-        run: exec pytest "--leg=$LEG" --leg-set suite=conformance --leg-set baseline.kind=scripted --leg-gate --leg-dir=run
+        run: exec pytest legs.toml "--leg=$LEG" --leg-set suite=conformance --leg-set baseline.kind=scripted --leg-gate --leg-dir=run
       - if: always()
         uses: actions/upload-artifact@v4
         with:
@@ -113,7 +122,7 @@ jobs:
           path: run
           overwrite: true
 
-  # The newest night's real turns through this pull request's gateway, against that night's baseline.
+  # The newest whole night's real turns through this pull request's gateway, against that night's baseline.
   recorded:
     if: github.event_name == 'pull_request'
     needs: [wheel, plan]
@@ -139,7 +148,7 @@ jobs:
       - run: |
           pip install "pytest-abgate[grpc] @ $ABGATE_SOURCE" dist/*.whl
       # Only scheduled runs count, since a fork's pull request can upload an artifact of any name.
-      - name: Fetch the newest night
+      - name: Fetch the newest whole night of τ²-bench
         id: night
         if: matrix.suite == 'tau2' && matrix.kind == 'smg'
         env:
@@ -148,13 +157,15 @@ jobs:
           nights=$(gh run list --workflow "$GITHUB_WORKFLOW" --event schedule --status completed --json databaseId --jq '.[].databaseId')
           for night in $nights; do
             rm -rf night
-            if gh run download "$night" --name "run-$LEG" --dir night && [ -d night/tokens ]; then exit 0; fi
+            gh run download "$night" --name "run-$LEG" --dir night || continue
+            is_whole='.suite == "tau2" and (.verdict.state | . != null and . != "incomplete")'
+            if [ -d night/tokens ] && jq --exit-status "$is_whole" night/summary.json; then exit 0; fi
           done
-          echo "::error::No recent night of $LEG has a recording."
+          echo "::error::No recent night of $LEG is a whole run of τ²-bench with a recording."
           exit 1
       # CHANGE: put what `abgate known` prints for a night into the leg's `cases` file.
       - if: steps.night.outcome == 'success'
-        run: exec pytest "--leg=$LEG" --leg-from=night --leg-set baseline.kind=recorded --leg-gate --leg-dir=run
+        run: exec pytest legs.toml "--leg=$LEG" --leg-from=night --leg-set baseline.kind=recorded --leg-gate --leg-dir=run
       - if: always()
         uses: actions/upload-artifact@v4
         with:
@@ -178,6 +189,7 @@ jobs:
           name: candidate-wheel
           path: dist
       # In folders of this job's own, since other jobs share this host. The worker finds its two on PYTHONPATH.
+      # Both arms get that variable, since engines count as the same only if their environments are.
       - name: Install the candidate
         run: |
           python3 -m venv "$RUNNER_TEMP/candidate"
@@ -195,7 +207,7 @@ jobs:
             suite=${{ matrix.suite == 'tau2' && env.SUITE || '' }}
             harness_venv=${{ matrix.suite == 'tau2' && (env.SUITE == 'bfcl' && env.BFCL_VENV || env.TAU2_VENV) || '' }}
             candidate.gateway_command=${{ matrix.kind == 'smg' && format('{0}/candidate/bin/smg', runner.temp) || '' }}
-            candidate.env.PYTHONPATH=${{ matrix.kind == 'smg' && format('{0}/worker', runner.temp) || '' }}
+            env.PYTHONPATH=${{ matrix.kind == 'smg' && format('{0}/worker', runner.temp) || '' }}
             model=${{ inputs.model }}
             domains=${{ inputs.domains }}
             trials=${{ inputs.trials }}
@@ -203,12 +215,13 @@ jobs:
             concurrency=${{ inputs.concurrency }}
             request_timeout=${{ inputs.request_timeout }}
             domain_timeout=${{ inputs.domain_timeout }}
+            max_cost=${{ inputs.max_cost || env.MAX_COST }}
             baseline.tool_parser=${{ inputs.baseline_tool_parser }}
             baseline.reasoning_parser=${{ inputs.baseline_reasoning_parser }}
             candidate.tool_parser=${{ inputs.candidate_tool_parser }}
             candidate.reasoning_parser=${{ inputs.candidate_reasoning_parser }}
         run: |
-          options=("--leg=$LEG" --leg-dir=run)
+          options=(legs.toml "--leg=$LEG" --leg-dir=run)
           while IFS= read -r setting; do
             if [ -n "${setting#*=}" ]; then options+=("--leg-set=$setting"); fi
           done <<< "$OVERRIDES"
