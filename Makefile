@@ -12,8 +12,9 @@ COMPILE := $(UV) pip compile -q --no-header --no-annotate --python-version
 demo: .venv/.installed
 	$(BIN)/pytest --leg demo
 
-demo-real: .venv/.installed .envs/sglang/.installed
+demo-real: .venv/.installed .envs/sglang/.installed .envs/bfcl/.installed
 	$(BIN)/pytest --leg demo-real
+	$(BIN)/pytest --leg demo-real-tau2
 
 demo-routing: .venv/.installed .envs/gym/.installed
 	$(BIN)/pytest --leg demo-routing
@@ -96,5 +97,5 @@ $(UV):
 
 .envs/actionlint/.installed:
 	$(if $(CONDA),,$(error actionlint comes from conda-forge: install micromamba))
-	$(FROM_CONDA_FORGE) $(abspath $(@D)) actionlint=1.7.12 shellcheck
+	$(FROM_CONDA_FORGE) $(abspath $(@D)) actionlint=1.7.12 shellcheck jq
 	touch $@

@@ -126,7 +126,8 @@ def test_init_writes_the_repositorys_legs_and_never_overwrites(site):
     assert site.abgate("init").code == 0
     assert (site.path / "legs.toml").read_bytes() == (ROOT / "legs.toml").read_bytes()
     names = [leg["name"] for leg in tomllib.loads((site.path / "legs.toml").read_text())["leg"]]
-    assert names == [*NIGHTLY, "demo", "demo-real", "demo-routing", "mmlu-redux"]
+    newer = ["qwen3.8", "deepseek-v4.1", "minimax-m3", "glm-5.3-flash"]
+    assert names == [*NIGHTLY, *newer, "demo", "demo-real", "demo-real-tau2", "demo-routing", "mmlu-redux"]
     assert [line.split()[0] for line in site.abgate("legs").output.splitlines()] == ["leg", *names]
     site.write("legs.toml", "mine")
     assert site.abgate("init").code == 4
@@ -205,7 +206,7 @@ def test_a_url_arm_is_used_and_left_running(site):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["--leg", "qwen3"], 'no leg is named "qwen3". Did you mean "qwen3.6"?'),
+        (["--leg", "qwen36"], 'no leg is named "qwen36". Did you mean "qwen3.6"?'),
         (["--leg", "demo", "--leg-set", "trails=1"], 'unknown key "trails". Did you mean "trials"?'),
         (["--leg", "demo", "--leg-set", "domains=retial"], 'domain "retial" is unknown. Did you mean "retail"?'),
         (["--leg", "demo", "--leg-set", "harness_venv=/nowhere"], "harness_venv /nowhere has no working bin/python"),

@@ -200,5 +200,7 @@ def test_the_github_matrix_holds_the_nightly_legs_or_those_that_are_named(site):
     nightly = json.loads(site.abgate("legs", "--github-matrix", "--", "").output)["include"]
     named = site.abgate("legs", "--github-matrix", "dsr1", "--legs-file", ROOT / "examples/deepseek-r1.toml")
 
-    assert [each["runner"] for each in nightly] == ["4-gpu-h100"] * 2 + ["blackwell"] * 4
+    assert [each["runner"] for each in nightly] == ["4-gpu-h100"] * 2 + ["blackwell"] * 4 + ["4-gpu-h100"] + [
+        "blackwell"
+    ] * 3
     assert [each["name"] for each in json.loads(named.output)["include"]] == ["dsr1-tp4", "dsr1-tp4-ep4-dpa"]

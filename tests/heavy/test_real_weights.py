@@ -1,4 +1,4 @@
-"""Real τ² on real weights, through real SGLang and real SMG."""
+"""Real weights on a CPU. A real server does not repeat itself, so these tests leave the scores open."""
 
 import json
 import shutil
@@ -11,59 +11,80 @@ from pytest_abgate.store.recording import Recording
 from tests.support.site import environment_of, wait_for
 
 pytestmark = pytest.mark.heavy
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-FRONTENDS = f"""
-[[leg]]
-name = "frontends"
-model = "{MODEL}"
-chat_template = "builtin:hermes"
-baseline = {{ kind = "vllm", tool_parser = "hermes" }}
-candidate = {{ kind = "smg", tool_parser = "qwen" }}
-"""
+GRANITE, SMOLLM = "ibm-granite/granite-4.0-350m", "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
-def test_the_real_demo_ends_with_a_verdict_and_its_tokens_pass_through_other_frontends(site, vllm_venv):
+def go_online(site, model):
     try:
-        huggingface_hub.get_hf_file_metadata(huggingface_hub.hf_hub_url(MODEL, "model.safetensors"))
+        huggingface_hub.get_hf_file_metadata(huggingface_hub.hf_hub_url(model, "model.safetensors"))
     except HfHubHTTPError as error:
         if error.response.status_code not in (401, 403, 404):
             raise
-        pytest.skip(f"the hub refuses SmolLM2's weights: {error}")
-    site.starter()
+        pytest.skip(f"the hub refuses the weights of {model}: {error}")
     site.env |= {"HF_HUB_OFFLINE": "0", "HF_HOME": str(site.outside / "hub")}
-    # Checks this frequent would fail the worker during the first prompt on any CPU, so they prove that checks are off.
-    impatient = "candidate.gateway_args=--health-check-interval-secs 1 --health-check-timeout-secs 1"
-    settings = [f"--leg-set=venv={environment_of('sglang')}", f"--leg-set={impatient}"]
-    run = site.start("pytest", "--leg", "demo-real", "--leg-dir=run", *settings)
+
+
+def recorded_replies(folder):
+    """Read a run's replies, and check that each has as many recorded ids as its usage says."""
+    recording, replies = Recording.open(folder), []
+    for episode in (each for key in recording.manifest.pairs for each in recording.episodes(key)):
+        for _, exchange, tokens in recording.turns(episode):
+            reply = json.loads(exchange.response)
+            usage = reply["usage"]
+            assert (len(tokens.prompt), len(tokens.output)) == (usage["prompt_tokens"], usage["completion_tokens"])
+            replies.append(reply["choices"][0]["message"])
+    return replies
+
+
+@pytest.mark.parametrize(("leg", "least_calls"), [("demo-real", 5), ("demo-real-tau2", 1)])
+def test_a_real_demo_makes_calls_which_smg_and_later_vllm_read_alike(site, vllm_venv, leg, least_calls):
+    go_online(site, GRANITE)
+    site.starter()
+    (site.path / ".envs").mkdir()
+    for name in ("sglang", "bfcl"):
+        (site.path / ".envs" / name).symlink_to(environment_of(name))
+    result, summary = site.pytest("--leg", leg, "--leg-dir=run"), site.summary
+    replies = recorded_replies(site.folder.rename(site.path / "night"))
+
+    assert (result.code, summary["scripted"], summary["coverage"]["unscored"]) == (0, False, [])
+    assert sum(len(each.get("tool_calls") or ()) for each in replies) >= least_calls
+    assert [summary["cross_check"][count] for count in ("turns", "unchecked", "reply_differs")] == [len(replies), 0, 0]
+    assert len(json.loads((site.path / "night/manifest.json").read_text())["baseline"]["commit"]) == 40
+
+    shutil.rmtree(site.outside / "hub")
+    site.env["HF_HUB_OFFLINE"] = "1"
+    vllm = ("baseline.kind=vllm", f"venv={vllm_venv}", "baseline.tool_parser=hermes", "candidate.engine=vllm")
+    result = site.pytest("--leg", leg, "--leg-from=night", "--leg-dir=run", *(f"--leg-set={each}" for each in vllm))
+    counts = site.summary["cross_check"]
+    assert (result.code, counts["turns"], counts["unchecked"], counts["reply_differs"]) == (0, len(replies), 0, 0)
+
+
+def test_two_arms_with_real_weights_play_on_loopback(site):
+    go_online(site, SMOLLM)
+    # Checks this frequent would fail the worker during a prompt on any CPU, so they prove that checks are off.
+    impatient = "--health-check-interval-secs 1 --health-check-timeout-secs 1"
+    site.leg(
+        suite="bfcl",
+        harness_venv=environment_of("bfcl"),
+        domains="simple_python",
+        tasks=3,
+        model=SMOLLM,
+        chat_template="builtin:hermes",
+        device="cpu",
+        venv=environment_of("sglang-0.5"),
+        sampling={"max_tokens": 40},
+        request_timeout=1200,
+        replay_turns=0,
+        baseline={"kind": "sglang", "tool_parser": "qwen"},
+        candidate={"kind": "smg", "engine": "sglang", "tool_parser": "qwen", "gateway_args": impatient},
+    )
+    run = site.start_leg()
     wait_for(lambda: site.episodes or run.process.poll() is not None, 900)
     addresses = site.addresses()
     result, summary = run.finish(), site.summary
 
-    # A real server does not repeat itself, so the scores are left open.
-    assert (result.code, summary["verdict"]["state"], summary["coverage"]["scored"]) == (0, "regression", 2)
-    assert (summary["scripted"], summary["scripted_parties"]) == (False, ["user"])
-    assert "no real model was scored" not in result.output
+    assert (result.code, summary["coverage"]["scored"], summary["scripted"]) == (0, 3, False)
+    assert (len(recorded_replies(site.folder)), summary["cross_check"]["unchecked"]) == (6, 0)
     assert addresses <= {"127.0.0.1", "::ffff:127.0.0.1"}
     assert not list(site.outside.parent.glob("locks/gpu-*"))
-    for role in ("baseline", "candidate"):
-        assert "http_error" not in summary[role]["faults"]
-        # The policy alone is under 2,000 tokens, so only a prompt with the tools is this long.
-        assert summary[role]["tokens"]["prompt"] > 2 * 4000
-    # The two frontends write the same tools differently.
-    assert "prompt_changed" in [each["fault"] for each in summary["defects"]]
-    assert summary["cross_check"]["unchecked"] == 0
-
-    recording = Recording.open(site.folder.rename(site.path / "night"))
-    turns = [
-        turn for key in recording.manifest.pairs for each in recording.episodes(key) for turn in recording.turns(each)
-    ]
-    for _, exchange, tokens in turns:
-        usage = json.loads(exchange.response)["usage"]
-        assert (len(tokens.prompt), len(tokens.output)) == (usage["prompt_tokens"], usage["completion_tokens"])
-
-    shutil.rmtree(site.outside / "hub")
-    site.env |= {"HF_HUB_OFFLINE": "1", "PATH": f"{site.env['PATH']}:{vllm_venv / 'bin'}"}
-    site.write("legs.toml", FRONTENDS)
-    result = site.pytest("--leg=frontends", "--leg-from=night", "--leg-dir=run", "--leg-gate")
-    counts = site.summary["cross_check"]
-    assert (result.code, counts["turns"], counts["unchecked"]) == (0, len(turns), 0)
+    assert "http_error" not in summary["baseline"]["faults"] | summary["candidate"]["faults"]
