@@ -52,7 +52,10 @@ class Simulators:
         playbooks.write_text(
             json.dumps({_task_name(task): suite.playbook(task) for task in self._resolved.tasks.by_key.values()})
         )
-        step = Step(SCRIPTED, own_program("scripted.server", "--playbooks", str(playbooks), "--port", str(port)), port)
+        argv = own_program("scripted.server", "--playbooks", str(playbooks), "--port", str(port))
+        if all(self._resolved.plans[role].backend == "weights" for role in self._resolved.live_players):
+            argv += ("--plain-words",)
+        step = Step(SCRIPTED, argv, port)
         settings = ProcessSettings(inherited(self._resolved.key_variables), self._logs / "simulator", (), grace=1)
         health = self._health(Endpoint(SCRIPTED, local_url(port)))
         self._scripted = RunningArm(Launch(local_url(port), (step,)), health, self._client, settings)

@@ -31,6 +31,17 @@ def user_turn(playbook: Mapping[str, Any], cue_id: str, turns_taken: int) -> Out
     return Output(text=str(Cue(f"{cue_id}/{turns_taken}", step, say)))
 
 
+def plain_user_turn(playbook: Mapping[str, Any], turns_taken: int) -> Output:
+    """Return the user's next output for an agent with real weights, which knows no cues. It takes one action a turn."""
+    if turns_taken >= len(playbook["actions"]):
+        return Output(text=f"Thank you. {_STOP}" if turns_taken else "Hello. What can you do for me?")
+    action = playbook["actions"][turns_taken]
+    if action["by_user"]:
+        return Output(calls=(ToolCall(action["name"], action["arguments"], turns_taken),))
+    arguments = ", ".join(f"{name} {json.dumps(value)}" for name, value in action["arguments"].items())
+    return Output(text=f"Please call the tool {action['name']} with {arguments or 'no arguments'}.")
+
+
 def judge_turn(playbook: Mapping[str, Any]) -> Output:
     """Return a judgement that agrees with every assertion, so that the harness's other checks decide the reward."""
     results = [

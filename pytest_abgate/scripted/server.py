@@ -23,7 +23,7 @@ def plain_model() -> Model:
     return Model(generated_card(FAMILIES["qwen"]), Path())
 
 
-def application(name: str, model: Model, playbooks: Mapping[str, Any]) -> web.Application:
+def application(name: str, model: Model, playbooks: Mapping[str, Any], *, plain_words: bool = False) -> web.Application:
     mailbox = Mailbox.from_environment()
 
     def answer(request: Mapping[str, Any], party: str | None, headers: Mapping[str, str]) -> dict[str, Any]:
@@ -36,7 +36,10 @@ def application(name: str, model: Model, playbooks: Mapping[str, Any]) -> web.Ap
             output = customer.judge_turn(playbooks[task])
         else:
             turns_taken = sum(message["role"] == "assistant" for message in request["messages"])
-            output = customer.user_turn(playbooks[task], f"{task}/{request.get('seed')}", turns_taken)
+            if plain_words:
+                output = customer.plain_user_turn(playbooks[task], turns_taken)
+            else:
+                output = customer.user_turn(playbooks[task], f"{task}/{request.get('seed')}", turns_taken)
         return completions.completion(request, output, model, frontend.prompt_of(request, model))
 
     async def complete(http: web.Request) -> web.Response:
@@ -70,9 +73,11 @@ if __name__ == "__main__":
     parser.add_argument("folder", nargs="?")
     parser.add_argument("--served-model-name", default="scripted")
     parser.add_argument("--playbooks", type=Path)
+    parser.add_argument("--plain-words", action="store_true", help="the user writes sentences, and no cues")
     parser.add_argument("--port", type=int, required=True)
     given = parser.parse_args()
     books = json.loads(given.playbooks.read_text()) if given.playbooks else {}
-    served = application(given.served_model_name, Model.load(given.folder) if given.folder else plain_model(), books)
+    loaded = Model.load(given.folder) if given.folder else plain_model()
+    served = application(given.served_model_name, loaded, books, plain_words=given.plain_words)
     gc.freeze()
     web.run_app(served, host="127.0.0.1", port=given.port, access_log=None, shutdown_timeout=0.1, backlog=1024)
