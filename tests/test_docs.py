@@ -51,7 +51,7 @@ def test_the_page_on_extending_prints_the_example_s_files_as_they_are():
 
 
 def test_every_link_leads_to_a_page_and_a_heading():
-    for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
+    for page in (*ROOT.glob("*.md"), *(ROOT / "docs").glob("*.md")):
         for name, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
             text = (page.parent / name if name else page).read_text(errors="replace")
             headings = re.findall(r"^#+ (.*)", text, re.MULTILINE)
