@@ -15,6 +15,7 @@ _AT_ONCE = 12
 
 def write_leg(site: Site, domains: Sequence[str]) -> None:
     keys = {"harness_venv": environment_of("gym"), "tasks": 2, "trials": 1, "min_score": -1e9, "max_steps": 3}
+    keys["allow_code_execution"] = True  # Only the scripted model writes here.
     site.leg(
         suite="gym", model="scripted-qwen", domains=domains, candidate={"kind": "scripted"}, domain_timeout=90, **keys
     )
