@@ -3,6 +3,7 @@
 It reads one line of JSON for each turn, with the `request` and the `output` ids. It compares and saves nothing.
 """
 
+import argparse
 import asyncio
 import json
 import sys
@@ -25,7 +26,8 @@ class BareWorker(Worker):
     """Finds a request's output by the number with which the request's id starts."""
 
     def __init__(self, folder: str, name: str, turns: list[dict[str, Any]]) -> None:
-        super().__init__(folder, name, reasoning_parser="")
+        defaults = {"reasoning_parser": "", "generation_config": "auto", "override_generation_config": {}}
+        super().__init__(argparse.Namespace(folder=folder, served_model_name=name, **defaults))
         self._turns = turns
 
     async def write(self, request: Any) -> Written:

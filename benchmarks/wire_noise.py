@@ -8,8 +8,8 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
-from pytest_abgate.diagnose.replay import check_stream, replay_faults
-from pytest_abgate.records import Replayed, Reply
+from pytest_abgate.judge.replay import check_stream, replay_faults
+from pytest_abgate.records import Replayed, Reply, Request
 from pytest_abgate.tap.connection_errors import ConnectionErrors
 from pytest_abgate.tap.endpoint import Answer
 
@@ -41,7 +41,7 @@ def stream_mismatches(tasks: int, draws: np.random.Generator) -> Counter[Hashabl
     """Count by task the mismatches of a faithful arm that words its reasoning in one of two ways at random."""
     answers = []
     for task, wordings in zip(draws.integers(tasks, size=STREAMED), draws.integers(2, size=(STREAMED, 3)), strict=True):
-        mismatch, unrepeated = check_stream(*(_WORDINGS[each] for each in wordings))
+        mismatch, unrepeated = check_stream(Request(), *(_WORDINGS[each] for each in wordings))
         key = {"arm": "candidate", "domain": "all", "task": str(task), "trial": 0, "turn": 1, "mode": "stream"}
         answers.append(Replayed(**key, faults=(mismatch,) if mismatch else (), unrepeated=unrepeated))
     return Counter(int(answer.task) for answer, _ in replay_faults(answers))

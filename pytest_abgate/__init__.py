@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from pytest_abgate.arms.kind import Kind, Launch, Place, Step, local_url
-    from pytest_abgate.diagnose.fault_type import FaultType, fault
     from pytest_abgate.errors import AbgateError, InputError, RunError
+    from pytest_abgate.judge.fault_type import FaultType, fault
     from pytest_abgate.legs.schema import Arm, Leg
     from pytest_abgate.legs.values import Words
     from pytest_abgate.records import Call, Episode, Fault, Harness, Message, Reply, Request, Transcript, Turn
-    from pytest_abgate.results.saved_run import SavedRun, read_run
+    from pytest_abgate.saved_run import SavedRun, read_run
     from pytest_abgate.scripted.cue import Cue, ToolCall
     from pytest_abgate.stats.rewards import compare
     from pytest_abgate.stats.verdict import Verdict
@@ -67,12 +67,12 @@ __all__ = [
 
 _MODULES = {
     "arms.kind": ("Kind", "Launch", "Place", "Step", "local_url"),
-    "diagnose.fault_type": ("FaultType", "fault"),
+    "judge.fault_type": ("FaultType", "fault"),
     "errors": ("AbgateError", "InputError", "RunError"),
     "legs.schema": ("Arm", "Leg"),
     "legs.values": ("Words",),
     "records": ("Call", "Episode", "Fault", "Harness", "Message", "Reply", "Request", "Transcript", "Turn"),
-    "results.saved_run": ("SavedRun", "read_run"),
+    "saved_run": ("SavedRun", "read_run"),
     "scripted.cue": ("Cue", "ToolCall"),
     "stats.rewards": ("compare",),
     "stats.verdict": ("Verdict",),

@@ -195,7 +195,7 @@ class CaseCounts(Record):
     baseline_fails: int
     agree: int
     differ: int
-    """`agree` and `differ` count the tests in which no one answer is right."""
+    """`agree` counts the open tests on which the arms agree, and `differ` all tests that are only `changed`."""
     flaky: int = 0
     skipped: int = 0
 
@@ -217,14 +217,17 @@ class CrossCheckCounts(Record):
 
 
 class Defect(Record):
-    """One proven defect of a frontend, with the number of tests that show it."""
+    """One defect of a frontend, or one difference between the two, with the number of tests that show it."""
 
     fault: str
     kind: str | None
     arm: Role
     tests: int
-    status: Literal["new", "known", "mended", "shared"]
-    """`mended` is a defect that only the baseline has, and `shared` is one that both arms have in the same test."""
+    status: Literal["new", "changed", "known", "mended", "shared"]
+    """No referee decides a `changed` difference.
+
+    `mended` is a defect that only the baseline has, and `shared` is one that both arms have in the same test.
+    """
 
 
 class DefectExample(Record):
@@ -267,7 +270,7 @@ class Summary(Record):
     """Where the arms' results were read from, if they are saved results."""
     labels: dict[str, JsonValue] = {}
     scoring: str | None = None
-    """How the run was judged: the `name` of a `Scoring`. It is None for score files, which are shown as paired."""
+    """How the run was judged: which evidence it has. It is None for score files, which are shown as paired."""
     verdict: VerdictSummary
     baseline: ArmSummary | None
     """The baseline's summary, or None in a leg with only a candidate."""

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest_abgate
 from pytest_abgate.cli.main import parser
-from pytest_abgate.diagnose.catalogue import BUILT_IN_FAULTS
+from pytest_abgate.judge.catalogue import BUILT_IN_FAULTS
 from pytest_abgate.legs.schema import ModelScript, Quirks, Script, Simulator
 from pytest_abgate.resolve.registry import load_registry
 from pytest_abgate.summary import Summary

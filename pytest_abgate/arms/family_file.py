@@ -27,6 +27,7 @@ class MarkupTable(Table):
     call_opening: str = ""
     reasoning: str = ""
     end_token: str = ""
+    value: str = ""
 
 
 class FamilyTable(Table):

@@ -8,10 +8,9 @@ from typing import Any
 from pytest_abgate.cli import leg
 from pytest_abgate.cli.output import remark
 from pytest_abgate.cli.saved_pair import find_pair, open_results
-from pytest_abgate.diagnose.cross_check.prompts import PROMPT_CHANGED
-from pytest_abgate.diagnose.cross_check.turn import TurnCheck
-from pytest_abgate.diagnose.pairs import Pair
 from pytest_abgate.errors import InputError
+from pytest_abgate.judge.prompts import PROMPT_CHANGED
+from pytest_abgate.judge.recorded_turn import TurnCheck
 from pytest_abgate.records import Difference, Episode, Manifest, Reply, Role, TurnDetail, other, slug
 from pytest_abgate.report.toml import as_toml
 from pytest_abgate.resolve.request import LegRequest
@@ -22,8 +21,10 @@ from pytest_abgate.store.writer import RUNS, new_folder
 from pytest_abgate.suites.conformance.case import Case
 from pytest_abgate.suites.conformance.from_turn import case_table, table_of
 from pytest_abgate.suites.conformance.preparation import UnplayableError
+from pytest_abgate.verdict.pairs import Pair
 
 _LONGEST_NAME = 31
+_NOT_OF_THE_REPLY = (PROMPT_CHANGED.name, "settings_differ", "protocol_violation", "reply_differs")
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -123,11 +124,11 @@ def _right_reply(
     turn: TurnCheck, played_by: Role, differences: Sequence[Difference], details: Sequence[TurnDetail]
 ) -> Reply | None:
     """Find a reading that is not at fault. Return None if the readings differ and no one of them is plainly right."""
-    in_reply = [each for each in differences if each.fault not in (PROMPT_CHANGED.name, "settings_differ")]
+    in_reply = [each for each in differences if each.fault not in _NOT_OF_THE_REPLY]
     at_fault = {each.arm for each in in_reply}
-    if None in at_fault or len(at_fault) > 1:
+    if None in at_fault or len(at_fault) > 1 or any(each.shared for each in in_reply):
         return None
     if played_by not in at_fault:
-        return turn.recorded_reply
+        return turn.as_recorded.reply
     replies = [detail.whole.get(other(played_by)) for detail in details]
     return next((reply for reply in replies if isinstance(reply, Reply)), None)

@@ -11,10 +11,11 @@ from pytest_abgate.cli.output import save, save_json, say
 from pytest_abgate.errors import InputError
 from pytest_abgate.legs.file import read_legs
 from pytest_abgate.report import github
+from pytest_abgate.resolve.request import LegRequest
 from pytest_abgate.store.folder import find_runs
 from pytest_abgate.sweep import collection, overview
 from pytest_abgate.sweep.rows import as_csv
-from pytest_abgate.sweep.status import RunStatus, failure, statuses_of
+from pytest_abgate.sweep.status import RECORDED, RunStatus, failure, statuses_of
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -30,12 +31,20 @@ def run(arguments: argparse.Namespace) -> int:
     absent_runs = [
         RunStatus(leg=name, runner=runner, status="never reported", failure=lost)
         for name, runner in meant.items()
-        if not any(run.leg == name for run in runs)
+        if not any(run.leg == name and not _is_a_later_check(run) for run in runs)
     ]
     code = show([*runs, *absent_runs], arguments) if runs or absent_runs else 0
     if not runs:
         raise InputError(f"there is nothing to collect: no whole run is in {', '.join(map(str, roots))}.")
     return code
+
+
+def _is_a_later_check(run: RunStatus) -> bool:
+    """Whether a run only put a night's recording through a leg that plays nights. It cannot stand for such a night."""
+    if RECORDED not in run.marks or run.manifest is None:
+        return False
+    request = LegRequest.of_rerun(run.manifest.rerun)
+    return request.recording is not None or any("recording=" in each for each in request.overrides)
 
 
 def _expected(values: Iterable[str]) -> dict[str, str | None]:
@@ -72,4 +81,4 @@ def show(runs: Iterable[RunStatus], arguments: argparse.Namespace) -> int:
     save(arguments.markdown, lambda: overview.as_markdown(whole))
     save(arguments.html, lambda: overview.as_html(whole, Path(arguments.html).expanduser()))
     save(arguments.csv, lambda: as_csv(whole.rows))
-    return int(any(not run.finished or (arguments.gate and run.status == "regressed") for run in whole.legs))
+    return int(any(not run.finished or (arguments.gate and run.status != "ok") for run in whole.legs))

@@ -12,9 +12,9 @@ from pytest_abgate.comparison.sides import RunArm, Side, read_side
 from pytest_abgate.errors import InputError
 from pytest_abgate.records import DEFAULT_TOLERANCE, when
 from pytest_abgate.report import html
+from pytest_abgate.report.summarize import summarize
 from pytest_abgate.resolve.registry import load_registry
 from pytest_abgate.results.pairs import Results
-from pytest_abgate.results.summarize import summarize
 
 
 def run(arguments: argparse.Namespace) -> int:

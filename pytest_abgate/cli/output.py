@@ -44,4 +44,4 @@ def show_summary(summary: Summary, *, verbose: bool = False) -> None:
 
 def exit_code(state: str | None) -> int:
     """Return the exit code for a verdict's state."""
-    return {"regression": 1, "incomplete": 2}.get(state or "", 0)
+    return {"regression": 1, "changed": 1, "incomplete": 2}.get(state or "", 0)

@@ -13,13 +13,14 @@ from pytest_abgate.cli.output import say
 from pytest_abgate.cli.plan_costs import costs_per_pair
 from pytest_abgate.errors import InputError
 from pytest_abgate.legs.schema import Leg
+from pytest_abgate.records import Manifest
 from pytest_abgate.report.text import columns, duration
 from pytest_abgate.resolve.manifest import describe_run, left_out_families
 from pytest_abgate.results.records import RunRecords
-from pytest_abgate.scoring import scoring_for
 from pytest_abgate.stats.power import WANTED, Difficulty, detectable_drop, power, size_for
-from pytest_abgate.stats.verdict import points
+from pytest_abgate.stats.verdict import conversations_for, points
 from pytest_abgate.store.folder import RunFolder
+from pytest_abgate.verdict.decision import scoring_of
 
 _USUAL_DROPS = (0.10, 0.05, 0.03)
 
@@ -38,10 +39,23 @@ class Basis:
     )
 
 
+def _instead_of_a_plan(manifest: Manifest) -> str | None:
+    """What to say in place of a table of sizes, or None where a larger leg would detect more."""
+    scoring, pairs = scoring_of(manifest), len(manifest.pairs)
+    if scoring in ("speed", "floor"):
+        raise InputError("plan is for the paired scores of two arms, and this leg has none.")
+    if scoring in ("exact", "recorded"):
+        return f"{pairs} tests. One difference decides, and it needs no GPU or simulator."
+    if scoring == "shadow":
+        needed = conversations_for(manifest.rules.tolerance)
+        parity = f"Parity needs {needed:,} distinct conversations." if needed else "Parity needs a tolerance above 0."
+        return f"{pairs} episodes, on the baseline alone. One difference decides. {parity}"
+    return None
+
+
 def run(arguments: argparse.Namespace) -> int:
     resolved = leg.load(arguments)
-    scoring = scoring_for(describe_run(resolved, resolved.tasks.pairs, judged=True))
-    if instead := scoring.instead_of_a_plan():
+    if instead := _instead_of_a_plan(describe_run(resolved, resolved.tasks.pairs, judged=True)):
         say(f"{resolved.leg.name}: {instead}")
         return 0
     this_leg, available = resolved.leg, [len(tasks) for tasks in resolved.tasks.catalog.tasks.values()]

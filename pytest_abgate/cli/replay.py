@@ -5,9 +5,8 @@ from pathlib import Path
 
 from pytest_abgate.cli import leg
 from pytest_abgate.cli.output import exit_code, save_json, say
-from pytest_abgate.report.replay import lines
+from pytest_abgate.report.replay import lines, replay_report
 from pytest_abgate.resolve.manifest import scripted_notice
-from pytest_abgate.results.replay import replay_report
 from pytest_abgate.run.replay_saved import replay_saved
 from pytest_abgate.store.folder import RunFolder
 from pytest_abgate.store.writer import RUNS, new_folder
@@ -22,7 +21,7 @@ def run(arguments: argparse.Namespace) -> int:
     resolved = leg.load(arguments)
     logs = Path.cwd() / RUNS / resolved.leg.name / "replay"
     answers = leg.run_until_signal(replay_saved(resolved, saved, lambda: new_folder(logs), say))
-    report = replay_report(answers, resolved.faults, resolved.leg.known_faults, resolved.plans["candidate"].uses)
+    report = replay_report(answers, resolved)
     scripted = [role for role in resolved.roles if resolved.plans[role].backend == "scripted"]
     if notice := scripted_notice(scripted, resolved.roles):
         say(notice)

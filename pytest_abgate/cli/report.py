@@ -8,11 +8,13 @@ from pathlib import Path
 from pytest_abgate.cli.output import exit_code, say, show_summary
 from pytest_abgate.comparison import shards
 from pytest_abgate.errors import InputError, RunError
+from pytest_abgate.judge.catalogue import catalogue_of
 from pytest_abgate.records import ROLES
 from pytest_abgate.report.files import write_all
+from pytest_abgate.report.summarize import summarize
 from pytest_abgate.results.pairs import Results
 from pytest_abgate.results.records import RunRecords
-from pytest_abgate.results.summarize import summarize
+from pytest_abgate.stats.verdict import RED
 from pytest_abgate.store.folder import RunFolder, find_runs
 from pytest_abgate.store.secrets import Secrets
 from pytest_abgate.store.writer import RUNS, RunWriter, new_folder
@@ -24,7 +26,7 @@ def run(arguments: argparse.Namespace) -> int:
     split = len(folders) > 1 or folders[0].manifest().shard is not None
     results = Results(shards.join(folders) if split else RunRecords.load(folders[0]))
     summary, secrets = summarize(results), Secrets.among([os.environ], ())
-    secrets = secrets.sparing([*results.manifest.identifiers, *results.scoring.faults, *ROLES])
+    secrets = secrets.sparing([*results.manifest.identifiers, *catalogue_of(results.manifest.rules), *ROLES])
     out = Path(arguments.out).expanduser() if arguments.out else None
     in_place = not split and (out is None or out.resolve() == folders[0].path.resolve())
     path = folders[0].path if in_place else out or new_folder(Path(RUNS, summary.leg))
@@ -39,4 +41,4 @@ def run(arguments: argparse.Namespace) -> int:
         raise RunError(f"cannot write to {path}: {error.strerror}. Name another --out.") from None
     show_summary(summary)
     say(f"reports: {path}")
-    return 0 if summary.verdict.state == "regression" and not arguments.gate else exit_code(summary.verdict.state)
+    return 0 if summary.verdict.state in RED and not arguments.gate else exit_code(summary.verdict.state)

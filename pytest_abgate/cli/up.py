@@ -58,7 +58,10 @@ async def _hold(resolved: ResolvedLeg, logs: Path) -> None:
             starting = {role: group.create_task(pool.start(role)) for role in resolved.live_players}
         urls = {role: task.result().launch.url for role, task in starting.items()}
         described = {role: await pool.describe(role) for role in resolved.live_players}
-        held = held.model_copy(update={"urls": urls, "arms": described, "mailboxes": pool.mailboxes})
+        unhashed = tuple(held_arms.unhashed_gateways(resolved, urls))
+        held = held.model_copy(
+            update={"urls": urls, "arms": described, "mailboxes": pool.mailboxes, "unhashed": unhashed}
+        )
         cleanup.callback(held.withdraw)
         held.announce(resolved)
         for role, url in urls.items():

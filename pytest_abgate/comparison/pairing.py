@@ -5,12 +5,11 @@ from collections.abc import Sequence
 
 from pytest_abgate.comparison.positions import line_up
 from pytest_abgate.comparison.sides import RunArm
-from pytest_abgate.diagnose.turns import usage_in
 from pytest_abgate.errors import InputError
+from pytest_abgate.judge.turns import usage_in
 from pytest_abgate.limits import require_playable_size
 from pytest_abgate.records import ROLES, ArmRecord, Episode, Manifest, PairKey, Role, Rules, Transcript, Usage
 from pytest_abgate.results.records import RunRecords
-from pytest_abgate.scoring import scoring_for
 from pytest_abgate.stats.rewards import require_same
 from pytest_abgate.stats.verdict import ALL_ZERO_FROM
 from pytest_abgate.suites.saved import Saved, SavedEpisode
@@ -53,7 +52,8 @@ def pair_sides(
     _require_comparable(sides[0], sides[1], notices)
     require_playable_size(len(sides[0].tasks), max(side.trials for side in sides))
     records = _records(sides, _rules(runs, sides, tolerance, by_position=by_position), notices, scripted=scripted)
-    if caution := scoring_for(records.manifest).across_runs:
+    if records.manifest.rules.speed:
+        caution = "The two runs did not take turns on one host, so a difference between hosts or days looks real."
         records.manifest = records.manifest.model_copy(update={"notices": (*notices, caution)})
     return records
 
@@ -179,7 +179,7 @@ def _records(sides: Sequence[Saved], rules: Rules, notices: Sequence[str], *, sc
 
 def _arm(side: Saved, name: str) -> ArmRecord:
     recorded = side.arm or ArmRecord(name=name, kind="saved", routes=side.routed)
-    return recorded.model_copy(update={"name": name, "kind": "saved"})
+    return recorded.model_copy(update={"name": name})
 
 
 def _episode(role: Role, key: PairKey, saved: SavedEpisode) -> Episode:
@@ -188,7 +188,7 @@ def _episode(role: Role, key: PairKey, saved: SavedEpisode) -> Episode:
         arm=role,
         **key._asdict(),
         reward=saved.reward,
-        blame="arm" if saved.cause and saved.reward is not None else None,
+        blame="skipped" if saved.is_skipped else "arm" if saved.cause and saved.reward is not None else None,
         cause=saved.cause,
         failed_checks=saved.failed_checks,
         turns=len(saved.turns),

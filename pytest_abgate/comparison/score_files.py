@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from pytest_abgate import summary as s
 from pytest_abgate.comparison.scores import DomainScores, ScoreFile
-from pytest_abgate.diagnose.turns import known_sum
 from pytest_abgate.errors import InputError
+from pytest_abgate.judge.turns import known_sum
 from pytest_abgate.records import ROLES, Role
 from pytest_abgate.stats.figures import Figure
 from pytest_abgate.stats.verdict import ALL_ZERO_FROM, BARE_RULE_DROP, State, domain_at_zero, points

@@ -4,9 +4,9 @@ import shutil
 from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 
-from pytest_abgate.diagnose import replay
 from pytest_abgate.errors import InputError
 from pytest_abgate.files import write_atomically
+from pytest_abgate.judge import replay
 from pytest_abgate.records import ROLES, Manifest, RouterCounts
 from pytest_abgate.resolve.changes import differences
 from pytest_abgate.results.records import RunRecords

@@ -70,6 +70,7 @@ def _saved(episode: Episode, records: RunRecords) -> SavedEpisode:
         evidence=transcript.evidence,
         damaged=transcript.damaged,
         retries=episode.retries,
+        is_skipped=episode.blame == "skipped",
     )
 
 

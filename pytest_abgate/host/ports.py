@@ -3,6 +3,9 @@
 import contextlib
 import random
 import socket
+from pathlib import Path
+
+import psutil
 
 from pytest_abgate.errors import RunError
 
@@ -32,3 +35,12 @@ class Ports:
 
     def release(self) -> None:
         self._claims.close()
+
+
+def program_listening_on(port: int | None) -> Path | None:
+    """The executable of the process that listens on a port of this host, or None if we cannot see it."""
+    with contextlib.suppress(psutil.Error):
+        for each in psutil.net_connections("tcp"):
+            if each.status == psutil.CONN_LISTEN and each.laddr and each.laddr.port == port and each.pid:
+                return Path(psutil.Process(each.pid).exe())
+    return None

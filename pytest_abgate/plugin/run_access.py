@@ -5,7 +5,7 @@ from typing import Any
 
 from pytest_abgate.errors import RunError
 from pytest_abgate.records import Role
-from pytest_abgate.results.summarize import summarize
+from pytest_abgate.report.summarize import summarize
 from pytest_abgate.run.background import BackgroundRun, ReadyArm
 from pytest_abgate.summary import Summary
 

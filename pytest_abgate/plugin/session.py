@@ -20,7 +20,7 @@ from pytest_abgate.plugin.run_access import LocalRunAccess
 from pytest_abgate.plugin.selection import Selection
 from pytest_abgate.plugin.session_end import SessionEnd
 from pytest_abgate.plugin.workers import RunAccessServer
-from pytest_abgate.report.files import write_interim_reports
+from pytest_abgate.report.files import withdraw_reports, write_interim_reports
 from pytest_abgate.report.outcomes import of_verdict
 from pytest_abgate.resolve.leg import ResolvedLeg
 from pytest_abgate.resolve.manifest import describe_run
@@ -109,6 +109,8 @@ class LegSession:
                     resolved, manifest, config.invocation_params.dir, leg_dir(config), resume=config.option.leg_resume
                 )
                 self._cleanup.callback(writer.close)
+                if config.option.leg_resume:
+                    withdraw_reports(writer, gate=config.option.leg_gate)
                 interim = functools.partial(write_interim_reports, writer, gate=config.option.leg_gate)
                 run = self.access.run = BackgroundRun(resolved, writer, users, interim)
             self._pairs = PairQueue(pairs, run, self.access)

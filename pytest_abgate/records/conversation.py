@@ -1,9 +1,9 @@
 """What was said in an episode: on the wire, and as turns."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
-from pydantic import JsonValue, field_validator
+from pydantic import Field, JsonValue, field_validator
 
 from pytest_abgate.records.base import Party, Record
 
@@ -102,6 +102,10 @@ class Reply(Record):
         return count if count is not None and count > 0 else None
 
 
+Part = Literal["prompt", "settings", "status", "reply", "fields", "contract"]
+"""The parts of a turn in which two arms can differ."""
+
+
 class Fault(Record):
     """One defect that was found in an arm's reply."""
 
@@ -111,10 +115,15 @@ class Fault(Record):
     """What was seen in this reply."""
     kind: str | None = None
     """What was done wrong, in words that fit every instance, so that failures can be grouped."""
+    part: Part = Field(default="reply", exclude_if=lambda part: part == "reply")
+    field: str | None = Field(default=None, exclude_if=lambda name: name is None)
+    """The one setting or field of the answer that the fault is about, if there is one."""
+    trigger: tuple[str, ...] = Field(default=(), exclude_if=lambda trigger: not trigger)
+    """The conditions of the turn that may have brought the fault about."""
 
 
 class EngineInput(Record):
-    """What a scripted engine was given for a conformance case."""
+    """What an engine was given in one turn."""
 
     prompt: str | None
     """The decoded prompt, without its cue and the current date. It is None where the arm renders none."""
@@ -124,6 +133,15 @@ class EngineInput(Record):
     """The texts that the request put into the conversation and the tools."""
     grammar: str | None = None
     """Whether a grammar applied, and from where, in words. It is None for an arm without an engine."""
+    settings: dict[str, JsonValue] | None = None
+    """The sampling settings that can have an effect, or None where the arm does not show them."""
+    called_for: dict[str, JsonValue] = {}
+    """The settings that the request and the model's own defaults call for."""
+    needs_a_grammar: bool = False
+    token_counts: tuple[int | None, int | None] = (None, None)
+    """The numbers of tokens that the engine got and wrote."""
+    is_the_template_s: bool | None = None
+    """Whether the prompt is the chat template's own rendering of the request, or None if that is unknown."""
 
 
 class Turn(Record):
@@ -144,6 +162,11 @@ class Turn(Record):
     """The model that a router chose."""
     offered_tools: bool | None = None
     """Whether the request offered any tool, or None if that was not recorded."""
+    status: int | None = Field(default=None, exclude_if=lambda status: status is None)
+    document: dict[str, JsonValue] | None = Field(default=None, exclude_if=lambda document: document is None)
+    """The whole answer, without its ids and timestamps. Only a turn whose output is known has this and `status`."""
+    conditions: tuple[str, ...] = Field(default=(), exclude_if=lambda conditions: not conditions)
+    """What is unusual in the request, and in what the model wrote."""
 
 
 class Transcript(Record):

@@ -1,6 +1,5 @@
 """What a run sets out to do, and with what."""
 
-import fnmatch
 from typing import NamedTuple
 
 from pydantic import Field, JsonValue
@@ -78,16 +77,13 @@ class KnownFailure(Record):
 
 
 class KnownDifference(Record):
-    """A defect that the cross-check may find without failing the run. A part that is not given matches anything."""
+    """A difference that the user has accepted. A part that is not given matches anything."""
 
     patterns: tuple[str, ...] = ()
     fault: str | None = None
     kind: str | None = None
-
-    def matches(self, key: PairKey, fault: str, kind: str) -> bool:
-        names = (key.task, key.name, f"{slug(key.domain)}::{key.name}")
-        is_named = any(fnmatch.fnmatchcase(name, pattern) for pattern in self.patterns for name in names)
-        return (is_named or not self.patterns) and self.fault in (None, fault) and self.kind in (None, kind)
+    trigger: tuple[str, ...] | None = None
+    rate: float | None = None
 
 
 class CrossCheckRules(Record):
@@ -106,7 +102,14 @@ class CrossCheckRules(Record):
     """Whether the arms differ on purpose in model, tokenizer or chat template."""
     engines_differ: str | None = None
     """What differs between the arms' engines. Equivalent frontends then do not show parity."""
+    is_one_stack: bool = False
+    """Whether both arms are of one kind, so that even that stack's own fields have to agree."""
+    without_an_engine: tuple[Role, ...] = ()
+    """The scripted arms, for whose settings those that the request calls for stand in."""
+    missing_episodes: int = 0
+    """How many of its planned episodes the recording lacks, if that is more than its `max_unscored` allows."""
     known: tuple[KnownDifference, ...] = ()
+    """The known entries of a run that has none in its `Rules`."""
 
 
 class Cases(Record):
@@ -135,6 +138,9 @@ class RecordedFault(Record):
     harmless_to_scores: bool
 
 
+DEFAULT_LATENCY_TOLERANCE = 0.25
+
+
 class Rules(Record):
     """The leg's keys that the verdict depends on."""
 
@@ -142,6 +148,9 @@ class Rules(Record):
     tolerance: float = DEFAULT_TOLERANCE
     max_unscored: float = 0.0
     known_faults: tuple[str, ...] = ()
+    known: tuple[KnownDifference, ...] | None = None
+    """The entries of the leg's `cases` file. If it is None, `cases` or `cross_check` has them."""
+    latency_tolerance: float = DEFAULT_LATENCY_TOLERANCE
     added_faults: tuple[RecordedFault, ...] = ()
     stop_early: bool = False
     replay_turns: int = 0
@@ -251,6 +260,11 @@ class Manifest(Record):
     def whole(self) -> tuple[PairKey, ...]:
         """The run's pairs, together with those of the other shards if the run is a shard."""
         return self.shard.whole if self.shard else self.pairs
+
+    @property
+    def is_of_a_recording(self) -> bool:
+        """Whether the run only checks an earlier run's recording, so that it is no night of its own."""
+        return not self.players
 
     @property
     def identifiers(self) -> set[str]:

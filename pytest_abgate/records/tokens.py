@@ -30,10 +30,12 @@ class Difference(Record):
     detail: str
     """What was seen at the first of the turns."""
     arm: Role | None
-    """The arm that is proven to be at fault, or None for a finding."""
+    """The arm that is proven to be at fault, or None for a change that no referee decides."""
     turns: tuple[int, ...]
     shared: bool = False
-    """Whether the baseline has this fault of the candidate too. Only a strict run looks for those."""
+    """Whether the baseline has this fault of the candidate too."""
+    trigger: tuple[str, ...] = ()
+    """The conditions of these turns that may have brought the difference about."""
 
 
 class EpisodeCheck(Record):

@@ -4,7 +4,6 @@ import math
 from typing import NamedTuple
 
 from pytest_abgate.report.plot import Plot, round_step, throughput_plot
-from pytest_abgate.scoring import scoring_of
 from pytest_abgate.stats.verdict import interval
 from pytest_abgate.summary import Figures, Summary
 
@@ -43,7 +42,7 @@ def differences(summary: Summary) -> Differences | None:
             if figure and figure.low is not None and figure.delta is not None and figure.high is not None:
                 label = f"{name} pass^{k}" if summary.binary else name
                 rows.append((label, figure.low, figure.delta, figure.high, interval(figure)))
-    if not rows or not scoring_of(summary).shows_differences:
+    if not rows or summary.scoring in ("recorded", "shadow", "exact", "speed"):
         return None
     least = min(-2 * summary.tolerance, -0.02, *(row[1] for row in rows))
     most = max(0.02, *(row[3] for row in rows))

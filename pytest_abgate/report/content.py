@@ -6,11 +6,12 @@ from dataclasses import dataclass
 
 from pytest_abgate.records import PairKey, when
 from pytest_abgate.report import spending
-from pytest_abgate.scoring import scoring_of
+from pytest_abgate.report.tables import main_table
 from pytest_abgate.stats.verdict import BARE_RULE_DROP, points
 from pytest_abgate.summary import ArmSummary, Loss, Summary
 
 _UNSCORED_SHOWN = 5
+_ONLY_CHECKED = ("recorded", "shadow")
 
 
 @dataclass(frozen=True)
@@ -49,26 +50,25 @@ class ReportContent:
 
 def content_of(summary: Summary) -> ReportContent:
     verdict, arms = summary.verdict, list(summary.arms.values())
-    scoring = scoring_of(summary)
     has_scores = bool(summary.coverage and summary.coverage.scored)
-    spent = has_scores and scoring.shows_spending
+    spent = has_scores and summary.scoring not in ("recorded", "exact", "speed")
     prices = [spending.note(arms)] if spent else []
     return ReportContent(
         title=f"{summary.leg}: {' against '.join(arm.name for arm in arms)}",
         subject=_subject(summary),
         trade_off=spending.trade_off(summary) if spent else None,
         notices=summary.notices,
-        coverage=_coverage(summary, scoring.done),
-        table=scoring.table(summary),
+        coverage=_coverage(summary),
+        table=main_table(summary),
         state=verdict.state or "none",
         state_in_words=summary.state_in_words,
         sentence=_sentence(summary),
-        legend=_legend(summary) | scoring.legend(summary),
+        legend=_legend(summary),
         reasons=list(verdict.reasons),
         causes=list(itertools.zip_longest(verdict.causes, verdict.cause_reruns, fillvalue="")),
         findings=verdict.findings,
         spending=spending.table(arms) if spent else [],
-        details=[*prices, *_details(summary, with_faults=has_scores and scoring.shows_faults)],
+        details=[*prices, *_details(summary, with_faults=has_scores and summary.scoring not in ("recorded", "speed"))],
         minor_details=_minor_details(summary, prices),
         meanings=[f"{name}: {meaning}" for name, meaning in summary.fault_meanings.items()],
         lost=_lost(summary),
@@ -143,6 +143,8 @@ def _sentence(summary: Summary) -> str:
             how = f"is worse than {summary.baseline.name}"
         causes = list(dict.fromkeys(verdict.cause_names))[:3]
         return f"Regression: {candidate} {how}" + (f" ({', '.join(causes)})." if causes else ".")
+    if verdict.state == "changed" and summary.baseline:
+        return f"Changed: {candidate} differs from {summary.baseline.name}. Look at how, and then fix it or accept it."
     if verdict.state == "parity":
         if summary.baseline is None:
             return f"{candidate} reaches its floor."
@@ -156,7 +158,7 @@ def _sentence(summary: Summary) -> str:
 def _legend(summary: Summary) -> dict[str, str]:
     names = [arm.name for arm in summary.arms.values()]
     better = "only {} passed" if summary.binary else "{} did better"
-    return {
+    legend = {
         "even": "both passed" if summary.binary else "even",
         "lost": better.format(names[0]),
         "won": better.format(names[-1]),
@@ -167,13 +169,17 @@ def _legend(summary: Summary) -> dict[str, str]:
         "scored 0": "scored 0",
         "known": "a known failure",
         "flaky": "flaky",
-        "arms differ": "the arms differ, and no one answer is right",
+        "arms differ": "the arms differ, and neither is shown to be wrong",
     }
+    if summary.scoring in _ONLY_CHECKED:
+        legend |= {"even": "no defect", "lost": f"{names[-1]} has a defect", "unscored": "not checked"}
+    return legend
 
 
-def _coverage(summary: Summary, done: str) -> list[str]:
+def _coverage(summary: Summary) -> list[str]:
     if (coverage := summary.coverage) is None:
         return []
+    done = "checked" if summary.scoring in _ONLY_CHECKED else "scored"
     left_out = "; the others are left out of both arms' figures" if coverage.scored < coverage.pairs else ""
     lines = [f"{coverage.scored} of {coverage.pairs} pairs {done}{left_out}"]
     if coverage.skipped:

@@ -50,7 +50,7 @@ def entry(label: str, text: str) -> Entry:
 
 
 def defect_views(results: Results) -> list[DefectView]:
-    reports = results.scoring.bug_reports(results.pairs(), results.records) or {}
+    reports = failures.bug_reports(results) or {}
     views = []
     for heading, by_pair in list(reports.items())[:_MOST_DEFECTS]:
         shown = dict(list(by_pair.items())[:_MOST_PAIRS])

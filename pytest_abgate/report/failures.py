@@ -3,8 +3,19 @@
 from collections.abc import Mapping, Sequence
 
 from pytest_abgate.records import Manifest, PairKey
+from pytest_abgate.report import case_reports, turn_reports
+from pytest_abgate.report.case_reports import BugReports
 from pytest_abgate.report.text import markdown, markdown_code
-from pytest_abgate.scoring.protocol import BugReports
+from pytest_abgate.results.pairs import Results
+
+
+def bug_reports(results: Results) -> BugReports | None:
+    """Each defect in full, under its heading, or None for a run without exact evidence."""
+    if (ledger := results.ledger()) is None:
+        return None
+    if results.manifest.rules.cross_check:
+        return turn_reports.bug_reports(ledger, results.records)
+    return case_reports.of_defects(ledger.defects, results.pairs(), results.records)
 
 
 def render(manifest: Manifest, reports: BugReports) -> str:

@@ -2,9 +2,11 @@
 
 import contextlib
 
+from pytest_abgate.records import Ending
 from pytest_abgate.report import failures, html, junit, markdown
+from pytest_abgate.report.summarize import summarize
 from pytest_abgate.results.pairs import Results
-from pytest_abgate.results.summarize import summarize
+from pytest_abgate.results.records import RunRecords
 from pytest_abgate.store.writer import RunWriter
 from pytest_abgate.summary import Summary
 
@@ -12,10 +14,10 @@ JUNIT, HTML, JSON = "junit.xml", "report.html", "summary.json"
 
 
 def write_summaries(writer: RunWriter, summary: Summary, results: Results) -> None:
-    """Write summary.json and summary.md, and failures.md where the scoring has bug reports."""
+    """Write summary.json and summary.md, and failures.md where the run has exact evidence."""
     writer.write_record(writer.path / JSON, summary)
     writer.write(writer.path / "summary.md", markdown.render(summary))
-    reports = results.scoring.bug_reports(results.pairs(), results.records)
+    reports = failures.bug_reports(results)
     if reports is not None:
         writer.write(writer.path / "failures.md", failures.render(results.manifest, reports))
 
@@ -33,3 +35,11 @@ def write_interim_reports(writer: RunWriter, results: Results, *, gate: bool) ->
     """Write the reports before the cross-check, so that a job which is killed during it still leaves them."""
     with contextlib.suppress(OSError):
         write_all(writer, summarize(results), results, gate=gate)
+
+
+def withdraw_reports(writer: RunWriter, *, gate: bool) -> None:
+    """Replace the reports of the sitting before, so that a resume which is killed does not leave their verdict."""
+    (writer.path / JSON).unlink(missing_ok=True)
+    records = RunRecords.load(writer)
+    records.ending = Ending(reason="a resume began and has not finished: it is still running, or it was killed")
+    write_interim_reports(writer, Results(records), gate=gate)

@@ -18,7 +18,7 @@ def annotation(level: str, title: str, message: str) -> str:
 
 def annotations(summary: Summary) -> Iterator[str]:
     verdict = summary.verdict
-    if level := {"regression": "warning", "incomplete": "error"}.get(verdict.state or ""):
+    if level := {"regression": "warning", "changed": "warning", "incomplete": "error"}.get(verdict.state or ""):
         for line in (verdict.reasons[0], *verdict.causes, *verdict.reasons[1:])[:_SHOWN]:
             yield annotation(level, f"{summary.leg}: {verdict.state}", line)
 

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from pytest_abgate.diagnose.pairs import Pair
 from pytest_abgate.records import PairKey, slug
 from pytest_abgate.results.pairs import Results
+from pytest_abgate.verdict.pairs import Pair
 
 MARKS = {
     "even": "=",
@@ -49,8 +49,9 @@ def anchor(key: PairKey) -> str:
 
 def mark_of(pair: Pair, results: Results) -> str:
     """What a pair's cell shows: its outcome, unless its status points to something that the outcome hides."""
-    status = results.scoring.status(pair)
-    return status if status in ("known", "flaky", "arms differ") else pair.outcome
+    if pair.status == "changed":
+        return "arms differ"
+    return pair.status if pair.status in ("known", "flaky") else pair.outcome
 
 
 def by_case(results: Results) -> Grid:

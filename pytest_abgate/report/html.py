@@ -11,14 +11,15 @@ from typing import Any, NamedTuple
 import jinja2
 from markupsafe import Markup, escape
 
-from pytest_abgate.diagnose.pairs import Pair
 from pytest_abgate.records import slug
 from pytest_abgate.report import arguments, charts, defect_views, grid
 from pytest_abgate.report import pair as pair_view
 from pytest_abgate.report.content import content_of
+from pytest_abgate.report.pair import case_report
 from pytest_abgate.report.text import printable
 from pytest_abgate.results.pairs import Results
 from pytest_abgate.summary import Summary
+from pytest_abgate.verdict.pairs import Pair
 
 _PLAIN_BYTES, _PLAIN_PAIRS = 6_000_000, 600
 """Lost pairs stand in the page as text up to here, so that a search finds them. The rest are compressed."""
@@ -127,7 +128,7 @@ def _pair(pair: Pair, results: Results) -> Markup:
     wires = {role: results.records.wire(role, pair.key) for role in manifest.players}
     raw = {role: [each.response for each in wire if each.party == "agent"] for role, wire in wires.items()}
     start = list(itertools.takewhile(lambda row: row.shared, rows)) if len(manifest.players) > 1 else []
-    entries = [defect_views.entry(*each) for each in results.scoring.case_report(pair, results.records)]
+    entries = [defect_views.entry(*each) for each in case_report(pair, results)]
     return render(
         "pair.html",
         pair=pair,

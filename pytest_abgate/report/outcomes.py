@@ -7,6 +7,7 @@ from pytest_abgate.records import PairKey
 from pytest_abgate.report.pair import explanation_with_rerun, headline, reward_text
 from pytest_abgate.report.text import one_line
 from pytest_abgate.results.pairs import Results
+from pytest_abgate.stats.verdict import RED
 from pytest_abgate.summary import Summary
 
 Status = Literal["passed", "xfailed", "failed", "skipped", "error"]
@@ -39,7 +40,7 @@ def of_pair(key: PairKey, results: Results, if_unscored: Status) -> Outcome:
         properties["scripted"] = "no real model was scored"
     if pair.cause:
         properties |= {"cause": pair.cause.name, "rerun": one_line(manifest.rerun_command(key))}
-    case = results.scoring.status(pair)
+    case = pair.status
     details = explanation_with_rerun(pair, results) if case not in (None, "exact") or status != "passed" else []
     if case:
         properties["case"] = case
@@ -50,10 +51,10 @@ def of_pair(key: PairKey, results: Results, if_unscored: Status) -> Outcome:
 
 
 def of_verdict(summary: Summary, *, gate: bool) -> Outcome:
-    """Turn the verdict into a test's outcome. A regression fails with `gate`, and is an xfail without it."""
+    """Turn the verdict into a test's outcome. A red one fails with `gate`, and is an xfail without it."""
     verdict = summary.verdict
     status: Status = "failed" if verdict.state == "incomplete" else "passed"
-    if verdict.state == "regression":
+    if verdict.state in RED:
         status = "failed" if gate else "xfailed"
     first, *others = (one_line(line) for line in (*verdict.reasons, *verdict.causes))
     properties: dict[str, object] = {"verdict": verdict.state or "none"}

@@ -1,14 +1,19 @@
 """One pair in words, and as rows for the views that show both conversations."""
 
 import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from pytest_abgate.diagnose.pairs import Pair, side_by_side
 from pytest_abgate.records import ROLES, Role, Turn
+from pytest_abgate.report import case_reports, turn_reports
+from pytest_abgate.report.conversation import call_text, explain_conversation
+from pytest_abgate.report.findings import why_skipped
 from pytest_abgate.report.text import one_line
+from pytest_abgate.report.verdict import advice_for
 from pytest_abgate.results.coverage import NOT_RUN, unscored_causes
 from pytest_abgate.results.pairs import Results
-from pytest_abgate.scoring.explanation import call_text
+from pytest_abgate.verdict.pairs import Pair, side_by_side
+from pytest_abgate.verdict.speed import throughputs
 
 
 def reward_text(reward: float | None) -> str:
@@ -24,16 +29,27 @@ def headline(pair: Pair, results: Results) -> str:
             why = f": {results.records.ending.reason}" if results.records.ending else ""
             known.append(f"{NOT_RUN} on {' or '.join(idle)}{why}" if len(idle) < len(names) else f"{NOT_RUN}{why}")
         return one_line("; ".join(known))
-    if own := results.scoring.headline(pair):
-        return one_line(own)
+    if pair.outcome == "skipped":
+        return one_line(why_skipped(pair, results.manifest))
+    if results.manifest.rules.idle:
+        return one_line(_of_a_checked_pair(pair))
     rewards = ", ".join(f"{names[role]} {reward_text(pair.reward(role))}" for role in names)
-    status = results.scoring.status(pair)
+    status = pair.status
     if not pair.cause:
         return one_line(f"{status or pair.outcome}: {rewards}")
     if status:
-        return one_line(f"{status} failure: {pair.cause.name}: {pair.cause.detail}")
+        return one_line(f"{status}{'' if status == 'changed' else ' failure'}: {pair.cause.name}: {pair.cause.detail}")
     turn = f" at turn {pair.cause.turn}" if pair.cause.turn else ""
     return one_line(f"{rewards}: {pair.cause.name}{turn}")
+
+
+def _of_a_checked_pair(pair: Pair) -> str:
+    if pair.cause:
+        what = "changed" if pair.status == "changed" else f"{pair.status} defect"
+        return f"{what} at turn {pair.cause.turn}: {pair.cause.name}: {pair.cause.kind}"
+    if pair.check and pair.check.agrees:
+        return f"the frontends agree on all {pair.check.turns} turns"
+    return "the frontends differ, but in nothing that counts against the candidate"
 
 
 def why_no_turn(pair: Pair, role: Role) -> str:
@@ -44,14 +60,33 @@ def why_no_turn(pair: Pair, role: Role) -> str:
 
 
 def explanation(pair: Pair, results: Results) -> list[str]:
-    """The scoring's explanation of a pair, as lines that are safe to print."""
-    return [one_line(line) for line in results.scoring.explanation(pair, results.records)]
+    """Say where the arms parted, and what each lost its reward to, in lines that are safe to print."""
+    return [one_line(line) for line in _explanation(pair, results)]
+
+
+def _explanation(pair: Pair, results: Results) -> Iterator[str]:
+    manifest = results.manifest
+    if manifest.rules.cases and pair.status:
+        yield from (f"{label}: {text}" for label, text in case_report(pair, results))
+        return
+    for role in manifest.roles:
+        if (episode := pair.episode(role)) and episode.repeats:
+            yield f"{manifest.arm(role).name}'s repeats: {', '.join(f'{each:,.1f}' for each in throughputs(episode))}"
+    if not manifest.rules.idle:
+        yield from explain_conversation(pair, manifest, advice_for(manifest))
+    yield from turn_reports.explain_check(pair, results.records)
+
+
+def case_report(pair: Pair, results: Results) -> list[case_reports.Entry]:
+    """A conformance test's explanation as labelled texts. It is empty for any other pair, and if all went well."""
+    has_something = results.manifest.rules.cases and pair.status not in (None, "exact", "skipped")
+    return case_reports.of_pair(pair, results.records) if has_something else []
 
 
 def explanation_with_rerun(pair: Pair, results: Results) -> list[str]:
     """The explanation, which for a pair that went wrong ends with the command that reruns it."""
     lines = explanation(pair, results)
-    is_a_reported_case = bool(lines and results.scoring.status(pair))
+    is_a_reported_case = bool(lines and pair.status)
     if results.manifest.rerun and (pair.outcome in ("lost", "unscored") or is_a_reported_case):
         lines.append(one_line(f"rerun: {results.manifest.rerun_command(pair.key)}"))
     return lines

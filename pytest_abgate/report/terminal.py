@@ -10,7 +10,7 @@ from pytest_abgate.summary import Summary
 Line = tuple[str, str | None]
 """A line's text, and its colour."""
 _LOST_SHOWN = 40
-_COLOURS = {"regression": "yellow", "incomplete": "red", "parity": "green"}
+_COLOURS = {"regression": "yellow", "changed": "yellow", "incomplete": "red", "parity": "green"}
 
 
 def lines(summary: Summary, *, verbose: bool) -> list[Line]:

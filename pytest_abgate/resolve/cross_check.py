@@ -31,24 +31,38 @@ def cross_check_rules(resolved: ResolvedLeg, pairs: Sequence[PairKey], *, judged
         streams=leg.cross_check_streams,
         strict=leg.is_strict and not resolved.players,
         prompts_may_differ=prompts_may_differ(leg),
-        known=_known_differences(resolved),
+        is_one_stack=leg.arm("baseline").kind == leg.candidate.kind,
+        without_an_engine=tuple(role for role in ROLES if _kind_of(resolved, role) == "scripted"),
     )
     if recording := resolved.suite.recording(leg):
         turns = sum(episode.agent.calls for key in pairs for episode in recording.episodes(key, as_recorded))
-        return rules.model_copy(update={"recording": str(recording.folder.path), "turns": turns})
+        missing = recording.missing_episodes(as_recorded)
+        return rules.model_copy(
+            update={"recording": str(recording.folder.path), "turns": turns, "missing_episodes": missing}
+        )
     return rules.model_copy(update={"engines_differ": next(_engine_differences(resolved.as_players()), None)})
 
 
-def _known_differences(resolved: ResolvedLeg) -> tuple[KnownDifference, ...]:
+def _kind_of(resolved: ResolvedLeg, role: Role) -> str:
+    """The kind of the arm that gives this role's readings. For a `recorded` arm, that is the one which played."""
+    recording = resolved.suite.recording(resolved.leg)
+    if recording and resolved.plans[role].kind.is_recorded:
+        return recording.manifest.arm(role if role in recording.manifest.roles else "candidate").kind
+    return resolved.leg.arm(role).kind
+
+
+def known_entries(resolved: ResolvedLeg) -> tuple[KnownDifference, ...]:
+    """Read the entries of the leg's `cases` file that hold for its model."""
+    leg, family = resolved.leg, None
     with resolved.request.placing_errors():
-        file = read_cases(resolved.leg.cases)
-    family = None
-    # A night on real weights needs no family, unless an entry is meant for one.
+        file = read_cases(leg.cases)
     if any(each.families for each in file.known):
         with contextlib.suppress(InputError):
-            family = family_for(resolved.leg.candidate).name
-    entries = known_for(file, family)
-    return tuple(KnownDifference(patterns=each.patterns, fault=each.fault, kind=each.kind) for each in entries)
+            family = family_for(leg.candidate).name
+    return tuple(
+        KnownDifference(patterns=each.patterns, fault=each.fault, kind=each.kind, trigger=each.trigger, rate=each.rate)
+        for each in known_for(file, family)
+    )
 
 
 def _engine_differences(resolved: ResolvedLeg) -> Iterator[str]:

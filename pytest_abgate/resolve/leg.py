@@ -20,6 +20,7 @@ from pytest_abgate.resolve.scripting import decide_scripting
 from pytest_abgate.resolve.tasks import LegTasks
 from pytest_abgate.resolve.tokens import TokenPlan, plan_tokens
 from pytest_abgate.store.secrets import Secrets
+from pytest_abgate.suites.conformance.case_file import read_cases
 from pytest_abgate.suites.protocol import Suite
 from pytest_abgate.wire import WIRES
 
@@ -153,6 +154,9 @@ def _checked(table: Raw, request: LegRequest, registry: Registry) -> Leg:
     kinds = {name: kind.keys for name, kind in registry.kinds.items()}
     suites = {name: suite.keys for name, suite in registry.suites.items()}
     leg = resolve(table, request.file.parent, kinds, suites)
+    for entry in read_cases(leg.cases).known:
+        if entry.fault and entry.fault not in registry.faults:
+            raise InputError(f'{leg.cases}: fault "{entry.fault}" is unknown. {suggest(entry.fault, registry.faults)}')
     for name in leg.known_faults:
         if name not in registry.faults:
             raise InputError(f'known_faults has "{name}", which is no fault. {suggest(name, registry.faults)}')

@@ -6,8 +6,9 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from pytest_abgate.records import ROLES, SIMULATORS, Manifest, PairKey, Role, Rules, Shard, now
+from pytest_abgate.records.manifest import DEFAULT_LATENCY_TOLERANCE
 from pytest_abgate.resolve import launches
-from pytest_abgate.resolve.cross_check import cross_check_rules
+from pytest_abgate.resolve.cross_check import cross_check_rules, known_entries
 from pytest_abgate.resolve.earlier_baseline import EarlierBaseline
 from pytest_abgate.resolve.leg import ResolvedLeg
 from pytest_abgate.resolve.tokens import prompts_may_differ
@@ -46,6 +47,8 @@ def describe_run(
             tolerance=leg.tolerance,
             max_unscored=leg.max_unscored,
             known_faults=leg.known_faults,
+            known=known_entries(resolved),
+            latency_tolerance=getattr(leg, "latency_tolerance", DEFAULT_LATENCY_TOLERANCE),
             added_faults=resolved.faults.for_the_record(),
             stop_early=leg.stop_early and paired and not shard,
             replay_turns=leg.replay_turns if judged and paired and not earlier and catalog.tapped else 0,

@@ -10,9 +10,9 @@ import pluggy
 from pytest_abgate import hooks, suites
 from pytest_abgate.arms import kinds
 from pytest_abgate.arms.kind import Kind
-from pytest_abgate.diagnose.catalogue import BUILT_IN_FAULTS, FaultCatalogue
-from pytest_abgate.diagnose.fault_type import FaultType
 from pytest_abgate.errors import InputError
+from pytest_abgate.judge.catalogue import BUILT_IN_FAULTS, FaultCatalogue
+from pytest_abgate.judge.fault_type import FaultType
 from pytest_abgate.resolve.conftest_plugins import conftest_plugins
 from pytest_abgate.suites.protocol import Suite
 

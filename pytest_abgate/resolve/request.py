@@ -58,7 +58,8 @@ class LegRequest:
         _, node, *options = shlex.split(template)
         label, name, _ = node.rsplit("::", 2)
         overrides = (value for option, value in itertools.pairwise(options) if option == "--leg-set")
-        return cls(Path(os.path.abspath(label)), name, tuple(overrides), smoke="--leg-smoke" in options)
+        recording = next((Path(value) for option, value in itertools.pairwise(options) if option == "--leg-from"), None)
+        return cls(Path(os.path.abspath(label)), name, tuple(overrides), "--leg-smoke" in options, recording=recording)
 
     @property
     def narrows_the_tasks(self) -> bool:

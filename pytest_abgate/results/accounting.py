@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from pytest_abgate import summary as s
-from pytest_abgate.diagnose.turns import known_sum
+from pytest_abgate.judge.turns import known_sum
 from pytest_abgate.records import ArmRecord, Blame, ModelCounts, Role, Routing, Usage
 from pytest_abgate.results.records import RunRecords
 from pytest_abgate.tap.providers import cost, list_price

@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from pytest_abgate.diagnose.pairs import Pair
 from pytest_abgate.records import Role
 from pytest_abgate.results.records import RunRecords
 from pytest_abgate.summary import Coverage, Unscored
+from pytest_abgate.verdict.pairs import Pair
 
 NOT_RUN = "not run"
 

@@ -1,17 +1,19 @@
 """A run's records as pairs, each with its outcome."""
 
-from pytest_abgate.diagnose.pairs import Pair
 from pytest_abgate.records import ROLES, Manifest, PairKey
 from pytest_abgate.results.records import RunRecords
-from pytest_abgate.scoring import scoring_for
+from pytest_abgate.verdict.decision import scoring_of
+from pytest_abgate.verdict.ledger import Ledger
+from pytest_abgate.verdict.outcomes import PairJudge
+from pytest_abgate.verdict.pairs import Pair
 
 
 class Results:
-    """The records of a run, read with the scoring that its manifest calls for."""
+    """The records of a run, with each pair judged once."""
 
     def __init__(self, records: RunRecords) -> None:
         self.records = records
-        self.scoring = scoring_for(records.manifest)
+        self._judge = PairJudge(records.manifest, records.turns)
         self._judged: dict[PairKey, Pair] = {}
 
     @property
@@ -25,10 +27,15 @@ class Results:
             baseline, candidate = (self.records.episodes.get((role, key)) for role in ROLES)
             pair = Pair(key, baseline, candidate, check=check)
             if not self.records.is_complete(key):
-                return pair
-            judged = self._judged[key] = self.scoring.judge_pair(pair, self.records.turns)
+                return self._judge.with_its_check(pair)
+            judged = self._judged[key] = self._judge.judge(pair)
         return judged
 
     def pairs(self) -> list[Pair]:
         """All pairs, in the leg's order."""
         return [self.pair(key) for key in self.manifest.pairs]
+
+    def ledger(self) -> Ledger | None:
+        """The run's defects, or None if it has no exact evidence."""
+        is_exact = self.manifest.rules.cross_check or scoring_of(self.manifest) == "exact"
+        return Ledger(self.manifest, self.pairs()) if is_exact else None

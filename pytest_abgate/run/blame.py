@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from pytest_abgate.diagnose.catalogue import BUILT_IN_FAULTS, FaultCatalogue
-from pytest_abgate.diagnose.pairs import UNUSABLE
-from pytest_abgate.diagnose.protocol import PROTOCOL_VIOLATION
-from pytest_abgate.diagnose.turns import read_turn, read_turns
+from pytest_abgate.judge.catalogue import BUILT_IN_FAULTS, FaultCatalogue
+from pytest_abgate.judge.contract import PROTOCOL_VIOLATION
+from pytest_abgate.judge.turns import read_turn, read_turns
 from pytest_abgate.records import SIMULATORS, Blame, Exchange, Turn
 from pytest_abgate.suites.endings import EpisodeResult, HarnessFailed, Unmeasured, UnusableReply
 from pytest_abgate.tap.failures import failure_of
+from pytest_abgate.verdict.pairs import UNUSABLE
 from pytest_abgate.wire import WIRES
 
 _ARM_STATES = {"outage": "is unavailable", "key": "refused the key", "billing": "may spend no more"}

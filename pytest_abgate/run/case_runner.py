@@ -1,14 +1,15 @@
 """Plays single conformance cases on a leg's arms, outside any run, and shrinks those that fail."""
 
 import asyncio
+import dataclasses
 import functools
 from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from pytest_abgate.diagnose.cross_check.prompts import PROMPT_CHANGED
-from pytest_abgate.diagnose.engine_inputs import input_differences
 from pytest_abgate.errors import RunError
+from pytest_abgate.judge.comparison import basis_of_a_case, is_on_purpose, judge
+from pytest_abgate.judge.triggers import STREAMED
 from pytest_abgate.records import Fault, Role, Turn
 from pytest_abgate.resolve.leg import ResolvedLeg
 from pytest_abgate.resolve.tokens import prompts_may_differ
@@ -32,6 +33,7 @@ class Defect(NamedTuple):
     arm: Role
     fault: str
     kind: str | None
+    trigger: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         return f"{self.fault}: {self.kind}"
@@ -50,8 +52,9 @@ class CaseRunner:
         found: dict[Defect, str] = {}
         for chunk in (None, *case.chunks):
             turns = await asyncio.gather(*(self._play(role, case, chunk) for role in self._arms))
-            for role, fault in self._own_faults(dict(zip(self._arms, turns, strict=True))):
-                found.setdefault(Defect(role, fault.name, fault.kind), self._resolved.secrets.redact(fault.detail))
+            for role, fault in self._own_faults(case, dict(zip(self._arms, turns, strict=True))):
+                defect = Defect(role, fault.name, fault.kind, tuple(each for each in fault.trigger if each != STREAMED))
+                found.setdefault(defect, self._resolved.secrets.redact(fault.detail))
         return found
 
     async def require_a_plain_call(self) -> None:
@@ -73,20 +76,25 @@ class CaseRunner:
     async def shrink(self, case: Case, defect: Defect) -> Case:
         return await shrink(case, functools.partial(self.shows, defect))
 
-    def _own_faults(self, turns: Mapping[Role, Turn]) -> list[tuple[Role, Fault]]:
-        """The faults that only one arm has. In a strict leg, the candidate has no excuse."""
-        leg, candidate, baseline = self._resolved.leg, turns["candidate"], turns.get("baseline")
-        if baseline is None:
-            return [("candidate", fault) for fault in candidate.faults]
-        shared = set.intersection(*({(each.name, each.kind) for each in turn.faults} for turn in turns.values()))
-        own = [each for each in candidate.faults if leg.is_strict or (each.name, each.kind) not in shared]
-        if not prompts_may_differ(leg):
-            own += [each for each in input_differences(baseline, candidate) if each.name == PROMPT_CHANGED.name]
-        found: list[tuple[Role, Fault]] = [("candidate", each) for each in own]
-        return found + [("baseline", each) for each in baseline.faults if (each.name, each.kind) not in shared]
+    def _own_faults(self, case: Case, turns: Mapping[Role, Turn]) -> list[tuple[Role, Fault]]:
+        """The faults that only one arm has, and the candidate's changes. In a strict leg, it has no excuse."""
+        leg = self._resolved.leg
+        basis = basis_of_a_case(
+            leg.baseline.kind if leg.baseline else None,
+            leg.candidate.kind,
+            is_open=case.is_open,
+            on_purpose=prompts_may_differ(leg),
+        )
+        return [
+            (each.arm or "candidate", each.fault)
+            for each in judge(turns.get("baseline"), turns["candidate"], basis)
+            if (leg.is_strict or not each.is_shared)
+            and not is_on_purpose(each.as_difference(1), basis.differ_on_purpose)
+        ]
 
     async def _play(self, role: Role, case: Case, chunk: int | None) -> Turn:
         prepared = prepare(case, self._models[role], self._resolved.leg.arm(role).model)
+        prepared = dataclasses.replace(prepared, added_faults=self._resolved.faults.added)
         return (await examine(prepared, functools.partial(self._post, role), case.name, chunk)).turn
 
     async def _post(self, role: Role, wire: Wire, body: str) -> tuple[int, str]:

@@ -8,7 +8,7 @@ from typing import IO
 from pytest_abgate.errors import RunError
 from pytest_abgate.resolve.leg import ResolvedLeg
 from pytest_abgate.run.concurrency import first_of
-from pytest_abgate.run.held_arms import Builds, HeldArms, gateways_of
+from pytest_abgate.run.held_arms import Builds, HeldArms
 from pytest_abgate.run.pool import ArmPool
 
 _POLL_SECONDS = 1.0
@@ -39,7 +39,7 @@ class EditLoop:
         last = self._held.gateways
         while True:
             await asyncio.sleep(_POLL_SECONDS)
-            builds = await asyncio.to_thread(gateways_of, self._resolved)
+            builds = await asyncio.to_thread(self._held.wanted_gateways, self._resolved)
             if builds == last != self._held.gateways and (lock := self._held.lock(fcntl.LOCK_EX)):
                 return builds, lock
             last = builds
@@ -50,7 +50,8 @@ class EditLoop:
             if builds.get(role) == self._running.get(role):
                 continue
             title = self._resolved.leg.title(role)
-            self._say(f"the gateway of {title} has been rebuilt, so it alone is restarted")
+            how = "may have" if role in self._held.unhashed else "has"
+            self._say(f"the gateway of {title} {how} been rebuilt, so it alone is restarted")
             self._running.pop(role, None)
             try:
                 await self._pool.restart_gateway(role)

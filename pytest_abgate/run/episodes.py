@@ -9,10 +9,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from pytest_abgate.arms.lifecycle import RunningArm
-from pytest_abgate.diagnose.signs import signs_of
-from pytest_abgate.diagnose.turns import read_turns, usage_in, usage_of, with_connection_errors
 from pytest_abgate.errors import RunError
 from pytest_abgate.host.clock import running_time
+from pytest_abgate.judge.signs import signs_of
+from pytest_abgate.judge.turns import read_turns, usage_in, usage_of, with_connection_errors
 from pytest_abgate.records import (
     SIMULATORS,
     Episode,

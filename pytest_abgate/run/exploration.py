@@ -8,15 +8,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from pytest_abgate.arms.family_choice import family_for
 from pytest_abgate.arms.kind import own_program
 from pytest_abgate.errors import RunError
 from pytest_abgate.host.clock import running_time
+from pytest_abgate.judge.triggers import STREAMED
+from pytest_abgate.resolve.cross_check import known_entries
 from pytest_abgate.resolve.leg import ResolvedLeg
 from pytest_abgate.run.case_runner import CaseRunner, Defect
-from pytest_abgate.suites.conformance.case import Case, Known
-from pytest_abgate.suites.conformance.case_file import known_for, read_cases
+from pytest_abgate.suites.conformance.case import Case
 from pytest_abgate.suites.conformance.preparation import UnplayableError
+from pytest_abgate.verdict.known import Symptom, describes
 
 _LONGEST_LINE = 1 << 20
 
@@ -44,9 +45,9 @@ class Exploration:
     defects: list[Defect] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        leg = self.resolved.leg
-        with self.resolved.request.placing_errors():
-            self._known = known_for(read_cases(leg.cases), family_for(leg.candidate).name)
+        # Our cases have no names yet, so an entry that gives a kind accepts it on any case.
+        entries = (each for each in known_entries(self.resolved) if each.kind or not each.patterns)
+        self._known = [each.model_copy(update={"patterns": ()}) for each in entries]
 
     async def run(self, runner: CaseRunner) -> None:
         """Explore for the given time, and for at least one case. A defect that is found in time is shrunk in full."""
@@ -73,8 +74,10 @@ class Exploration:
                 self.discovered(Discovery(defect, smallest, detail))
 
     def _is_new(self, defect: Defect) -> bool:
-        is_known = defect.fault in self.resolved.leg.known_faults or any(_covers(each, defect) for each in self._known)
-        return defect.arm == "candidate" and defect not in self.defects and not is_known
+        seen = Symptom(defect.fault, defect.kind, (*defect.trigger, STREAMED))
+        is_known = defect.fault in self.resolved.leg.known_faults or any(describes(each, seen) for each in self._known)
+        is_found = any(each[:3] == defect[:3] for each in self.defects)
+        return defect.arm == "candidate" and not is_found and not is_known
 
     async def _cases(self) -> AsyncGenerator[Case]:
         generator = await asyncio.create_subprocess_exec(
@@ -95,9 +98,3 @@ class Exploration:
             with contextlib.suppress(ProcessLookupError):
                 generator.kill()
             await generator.communicate()
-
-
-def _covers(known: Known, defect: Defect) -> bool:
-    """Whether an entry names a defect. An entry that gives a kind does so on any case, since ours have no names yet."""
-    names_a_defect = bool(known.kind) or not known.patterns
-    return names_a_defect and known.fault in (None, defect.fault) and known.kind in (None, defect.kind)

@@ -4,7 +4,9 @@ import asyncio
 import contextlib
 import fcntl
 import os
-from collections.abc import Callable, Iterator
+import urllib.parse
+import uuid
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any
 
@@ -13,6 +15,7 @@ from pydantic import JsonValue
 from pytest_abgate.errors import RunError
 from pytest_abgate.files import write_atomically
 from pytest_abgate.host.places import state_dir
+from pytest_abgate.host.ports import program_listening_on
 from pytest_abgate.host.process_records import Identity, identify
 from pytest_abgate.records import ROLES, ArmRecord, Record, Role
 from pytest_abgate.resolve import launches
@@ -35,6 +38,8 @@ class HeldArms(Record):
     arms: dict[Role, ArmRecord] = {}
     mailboxes: dict[Role, Path] = {}
     gateways: Builds = {}
+    unhashed: tuple[Role, ...] = ()
+    """The arms whose gateway runs behind a wrapper, so that we cannot tell its build. Each run has it restarted."""
     broken: str | None = None
     """Why these builds of the gateways did not start, if they did not."""
 
@@ -49,12 +54,25 @@ class HeldArms(Record):
     def path(self) -> Path:
         return state_dir("up") / f"{self.owner.pid}-{self.owner.started}.json"
 
+    @property
+    def _restarts(self) -> Path:
+        return self.path.with_suffix(".restarts")
+
+    def ask_for_a_restart(self) -> None:
+        """Make each unhashed gateway count as rebuilt."""
+        write_atomically(self._restarts, uuid.uuid4().hex.encode())
+
+    def wanted_gateways(self, resolved: ResolvedLeg) -> Builds:
+        """The builds that a run would now start by itself."""
+        request = f" {self._restarts.read_text()}" if self._restarts.exists() else ""
+        return {role: build + request * (role in self.unhashed) for role, build in gateways_of(resolved).items()}
+
     def announce(self, resolved: ResolvedLeg) -> None:
         """Offer these arms to other runs of the leg."""
         write_atomically(self.path, resolved.secrets.masked_json(self).encode())
 
     def withdraw(self) -> None:
-        for path in (self.path, self.path.with_suffix(".lock")):
+        for path in (self.path, self.path.with_suffix(".lock"), self._restarts):
             path.unlink(missing_ok=True)
 
     def lock(self, mode: int) -> IO[bytes] | None:
@@ -79,6 +97,15 @@ def gateways_of(resolved: ResolvedLeg) -> Builds:
             program = launches.program(resolved, role, steps[-1])
             builds[role] = f"{program.version} {program.build}"
     return builds
+
+
+def unhashed_gateways(resolved: ResolvedLeg, urls: Mapping[Role, str]) -> Iterator[Role]:
+    """Find the running gateways whose code is neither a package that we hash, nor the executable that listens."""
+    for role in gateways_of(resolved).keys() & urls.keys():
+        code = launches.code_of(resolved, role, launches.preview(resolved, role).steps[-1])
+        port = urllib.parse.urlsplit(urls[role]).port
+        if code is None or not (code.is_dir() or code.resolve() == program_listening_on(port)):
+            yield role
 
 
 def _arm_settings(resolved: ResolvedLeg) -> dict[str, Any]:
@@ -124,11 +151,14 @@ async def attach(resolved: ResolvedLeg, note: Callable[[str], None]) -> HeldArms
     has_waited = False
     while True:
         held, notice = await asyncio.to_thread(find, resolved)
-        builds = await asyncio.to_thread(gateways_of, resolved) if held else {}
+        if held and held.unhashed and not has_waited:
+            held.ask_for_a_restart()
+        builds = await asyncio.to_thread(held.wanted_gateways, resolved) if held else {}
         if held is None or all(builds.get(role) == build for role, build in held.gateways.items()):
             break
         if not has_waited:
-            note("a gateway has been rebuilt, so `abgate up` restarts it once no other run is attached")
+            why = "we cannot tell a gateway's build" if held.unhashed else "a gateway has been rebuilt"
+            note(f"{why}, so `abgate up` restarts it once no other run is attached")
         has_waited = True
         await asyncio.sleep(0.3)
     if held and held.broken:

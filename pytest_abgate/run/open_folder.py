@@ -14,9 +14,14 @@ from pytest_abgate.run.resuming import charge_earlier_episodes, void_unusable_ep
 from pytest_abgate.store.writer import LATEST, RUNS, RunWriter, new_folder, point_latest
 
 
+def _link_name(resolved: ResolvedLeg) -> str:
+    """A check of a recording has a link of its own, so that `latest` still leads to the night."""
+    return LATEST if resolved.players else f"{LATEST}-recorded"
+
+
 def folder_to_resume(resolved: ResolvedLeg, cwd: Path, named: Path | None) -> Path:
     """Return the folder that the user named, or else that of the leg's latest run."""
-    latest = cwd / RUNS / resolved.leg.name / LATEST
+    latest = cwd / RUNS / resolved.leg.name / _link_name(resolved)
     if named is None and not latest.exists():
         raise InputError(f"there is no run to resume at {latest}. Name one with --leg-dir, or leave --leg-resume out.")
     return named or latest.resolve()
@@ -36,9 +41,8 @@ def open_run(resolved: ResolvedLeg, manifest: Manifest, cwd: Path, named: Path |
             # Damage that a resume cannot mend is reported here, before anything changes.
             records = RunRecords.load(writer)
             # Known failures, prices and floors judge results and do not make them, so today's apply.
-            todays = {key: getattr(manifest.rules, key) for key in ("cases", "prices", "floors")}
-            if (rules := earlier.rules.cross_check) and manifest.rules.cross_check:
-                todays["cross_check"] = rules.model_copy(update={"known": manifest.rules.cross_check.known})
+            judging = ("cases", "known", "prices", "floors", "latency_tolerance")
+            todays = {key: getattr(manifest.rules, key) for key in judging}
             manifest = earlier.model_copy(update={"rules": earlier.rules.model_copy(update=todays)})
         writer.begin(manifest)
         if resume:
@@ -51,7 +55,7 @@ def open_run(resolved: ResolvedLeg, manifest: Manifest, cwd: Path, named: Path |
         raise
     # Someone who always names the folder gets no abgate-runs.
     if manifest.judged and home.is_dir():
-        point_latest(home, path.resolve())
+        point_latest(home, path.resolve(), _link_name(resolved))
     return writer
 
 

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from pytest_abgate.arms.lifecycle import RunningArm
-from pytest_abgate.diagnose import replay
 from pytest_abgate.errors import AbgateError, RunError
+from pytest_abgate.judge import replay
 from pytest_abgate.records import ROLES, Charge, Ending, Episode, PairKey, Replayed, Role, RouterCounts, Routing
 from pytest_abgate.resolve.changes import changed_versions
 from pytest_abgate.resolve.leg import ResolvedLeg
@@ -86,7 +86,6 @@ class LegRunner:
         self._both_arms_up = asyncio.Barrier(len(self._roles_with_work) or 1)
         self._interrupt_reason = ""
         self._is_settled = False
-        self._is_cross_checking = False
         self.failure: str | None = None
         """The reason why the run stopped. It is set even if the results were final by then."""
 
@@ -118,9 +117,7 @@ class LegRunner:
         else:
             reason = "an error in pytest-abgate itself:\n" + "".join(traceback.format_exception(error))
         self.failure = self._resolved.secrets.redact(reason)
-        # A night on which both arms played to the end keeps its verdict, whatever becomes of its cross-check.
-        is_finished = self._is_cross_checking and not self._records.manifest.rules.idle
-        if not (self._is_settled or self._tracker.clear or is_finished):
+        if not (self._is_settled or self._tracker.clear):
             arm = next((role for role in ROLES if role == getattr(error, "arm", None)), None)
             line = getattr(error, "line", None)
             self._records.ending = Ending(reason=self.failure, arm=arm, phase=self._current_phase(arm), line=line)
@@ -161,7 +158,6 @@ class LegRunner:
         if self._records.to_cross_check():
             if self._resolved.players:
                 await asyncio.to_thread(self._events.episodes_done)
-            self._is_cross_checking = True
             await CrossCheck(self._resolved, self._writer, self._records, self.progress, self._pair_checked).run()
         self._settle()
 

@@ -9,9 +9,9 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from pytest_abgate.arms.environment import inherited
-from pytest_abgate.diagnose.turns import read_turn
 from pytest_abgate.errors import AbgateError, RunError
 from pytest_abgate.host.places import lock_dir
+from pytest_abgate.judge.turns import read_turn
 from pytest_abgate.records import Exchange, PairKey, Role
 from pytest_abgate.resolve.leg import ResolvedLeg
 from pytest_abgate.suites.endings import EpisodeResult, HarnessFailed, Scored, Skipped, Unmeasured, UnusableReply
@@ -34,6 +34,7 @@ def player_context(
         log=logs / f"{role}-harness.log",
         secrets=resolved.secrets.values,
         scripted=resolved.scripting.arms,
+        added_faults=resolved.faults.added,
         shared_worker=SharedWorker(f"abgate-harness-{hashlib.sha256(repr(identity).encode()).hexdigest()[:16]}", hold),
     )
 

@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Callable
 from pathlib import Path
 
-from pytest_abgate.diagnose import replay
 from pytest_abgate.errors import InputError
+from pytest_abgate.judge import replay
 from pytest_abgate.records import ROLES, Exchange, PairKey, Replayed, Role, Sample
 from pytest_abgate.resolve.leg import ResolvedLeg
 from pytest_abgate.run import held_arms

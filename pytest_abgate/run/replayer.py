@@ -5,12 +5,13 @@ import itertools
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
-from pytest_abgate.diagnose import replay
-from pytest_abgate.diagnose.checks import once_each
-from pytest_abgate.diagnose.contrast import call_meanings, contrast
-from pytest_abgate.diagnose.failed_requests import is_overflow
-from pytest_abgate.diagnose.turns import read_turn, with_connection_errors
 from pytest_abgate.errors import RunError
+from pytest_abgate.judge import replay
+from pytest_abgate.judge.checks import once_each
+from pytest_abgate.judge.contrast import contrast
+from pytest_abgate.judge.failed_requests import is_overflow
+from pytest_abgate.judge.replies import call_meanings
+from pytest_abgate.judge.turns import read_turn, with_connection_errors
 from pytest_abgate.records import Exchange, Fault, PairKey, Replayed, Role, Sample, Turn
 from pytest_abgate.resolve.leg import ResolvedLeg
 from pytest_abgate.run.blame import unavailability
@@ -61,11 +62,11 @@ class Replayer:
         checked = replay.StreamCheck()
         if sample.mode == "stream" and whole.reply:
             stream, again = await self._ask(wire, wire.streamed(request)), await self._ask(wire, request)
-            faults += stream.faults
             if stream.reply and again.reply:
-                checked = replay.check_stream(whole.reply, stream.reply, again.reply)
-            if checked.mismatch:
-                faults += (checked.mismatch,)
+                checked = replay.check_stream(wire.read_request(request), whole.reply, stream.reply, again.reply)
+            # Beside the whole reply, we can tell what an empty stream has lost.
+            faults += tuple(each for each in stream.faults if not (checked.mismatch and each.name == "empty_reply"))
+            faults += (checked.mismatch,) if checked.mismatch else ()
         return Replayed(
             arm=self.role,
             **sample.key._asdict(),

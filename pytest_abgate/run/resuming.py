@@ -1,6 +1,6 @@
 """Prepares a folder for a resume: which scored episodes are played again, and what has been spent so far."""
 
-from pytest_abgate.diagnose.signs import signs_of
+from pytest_abgate.judge.signs import signs_of
 from pytest_abgate.records import ROLES, Blame, Charge, Episode, PairKey
 from pytest_abgate.resolve.leg import ResolvedLeg
 from pytest_abgate.resolve.paid_models import billed_models, prices_of

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Sequence
 from typing import Any
 
 from . import logprobs, sampling
+from .model import CONTEXT_LENGTH
 from .own_limit import driving
 from .small_engine import Asked, SmallEngine
 
@@ -39,9 +40,10 @@ class Worker:
         """Read a request. Dynamo's frontend looks for stop strings by itself."""
         ids, stops = request["token_ids"], request["stop_conditions"]
         reasoning_ended = request.get("reasoning_ended") or (request.get("extra_args") or {}).get("reasoning_ended")
+        prompt = ids if isinstance(ids, list) else array("i", bytes(ids))
         return Asked(
-            prompt=ids if isinstance(ids, list) else array("i", bytes(ids)),
-            grammar=sampling.grammar_of_dynamo(request["sampling_options"].get("guided_decoding") or {}),
+            prompt=prompt,
+            settings=sampling.of_dynamo(request, CONTEXT_LENGTH - len(prompt)),
             grammar_waits=self._has_reasoning_parser and not reasoning_ended,
             max_tokens=stops.get("max_tokens"),
             stop_token_ids=[*(stops.get("stop_token_ids") or ()), *(stops.get("stop_token_ids_hidden") or ())],

@@ -6,6 +6,7 @@ import json
 import re
 import zlib
 from dataclasses import dataclass
+from typing import Any
 
 _PACKED = re.compile(r"REPORT([A-Za-z0-9_=-]+)\.")
 
@@ -29,6 +30,8 @@ class EngineReport:
     """The first token, counted from 0, to which a grammar applied."""
     answer_was_free: bool = True
     """Whether the model began its answer with no grammar in force."""
+    settings: dict[str, Any] | None = None
+    """The sampling settings that the engine got, or None from our own frontend, which has no engine."""
     obstacle: str | None = None
     """Why the engine could not write the output, if it could not."""
 

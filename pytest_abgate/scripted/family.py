@@ -29,6 +29,8 @@ class Markup(NamedTuple):
     """The tag that opens a call, in a family that also writes a closing one."""
     reasoning: str = "</?think>"
     end_token: str = ""
+    value: str = ""
+    """One argument between tags, with the groups `key` and `value`, in a family that writes no JSON."""
 
 
 @dataclass(frozen=True, eq=False)

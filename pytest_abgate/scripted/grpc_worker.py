@@ -91,7 +91,7 @@ class ScriptedWorker(Worker):
         given = request.sampling_params
         asked = Asked(
             prompt=request.tokenized.input_ids,
-            grammar=sampling.of_grpc(given).get("grammar"),
+            settings=sampling.of_grpc(given),
             grammar_waits=bool(self._reasoning_parser) and not given.grammar_from_first_token,
             max_tokens=given.max_tokens,
             stop_token_ids=given.stop_token_ids,

@@ -31,6 +31,11 @@ class Note(NamedTuple):
     """Whether the token limit ended the output."""
 
 
+def _packed(note: Note) -> bytes:
+    head = json.dumps([len(note.prompt), note.settings, note.was_cut]).encode()
+    return b"\n".join([head, (note.prompt + note.output).tobytes()])
+
+
 def new_ticket() -> str:
     return f"abgate{secrets.token_hex(12)}"
 
@@ -54,7 +59,8 @@ class Mailbox:
 
     def order(self, ticket: str, output: "array[int]", *, was_cut: bool) -> None:
         """Tell the engine what to write for the request with this ticket."""
-        self._write(self._path(ticket, "order"), Note(array("I"), output, was_cut=was_cut))
+        # Nobody looks for an order before its request is sent, so it needs no draft.
+        self._path(ticket, "order").write_bytes(_packed(Note(array("I"), output, was_cut=was_cut)))
 
     def ordered(self, request_id: str) -> Note:
         """Read what the engine has to write for a request."""
@@ -67,7 +73,9 @@ class Mailbox:
     ) -> None:
         """Tell the run what the engine got and wrote. Nobody waits for the note of a request without a ticket."""
         if ticket := _TICKET.search(request_id):
-            self._write(self._path(ticket[0], "report"), Note(array("I", prompt), array("I", output), settings))
+            draft = self._path(ticket[0], "draft")
+            draft.write_bytes(_packed(Note(array("I", prompt), array("I", output), settings)))
+            draft.replace(self._path(ticket[0], "report"))
 
     def collect(self, ticket: str) -> Note | None:
         """Read the engine's report, if it left one, and clear the ticket's notes away."""
@@ -78,12 +86,6 @@ class Mailbox:
 
     def _path(self, ticket: str, side: str) -> Path:
         return self._folder / f"{ticket}.{side}"
-
-    def _write(self, path: Path, note: Note) -> None:
-        head = json.dumps([len(note.prompt), note.settings, note.was_cut]).encode()
-        draft = path.with_name(f"{path.name}.draft")
-        draft.write_bytes(b"\n".join([head, (note.prompt + note.output).tobytes()]))
-        draft.replace(path)
 
     def _read(self, path: Path) -> Note | None:
         try:

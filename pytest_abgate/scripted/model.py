@@ -6,8 +6,9 @@ import hashlib
 from array import array
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
-from . import o200k
+from . import model_facts, o200k
 from .agent import Settings, answer
 from .card import ModelCard
 from .cue import Cue, Output, last_cue
@@ -34,7 +35,7 @@ class Model:
     """The scripted model, which finds the cue in a prompt and answers it in its family's markup."""
 
     def __init__(self, card: ModelCard, folder: Path) -> None:
-        self.card = card
+        self.card, self.folder = card, folder
         self.family = card.build_family()
         self.settings = Settings.from_environment()
         self.vocabulary: Vocabulary
@@ -52,6 +53,14 @@ class Model:
     @classmethod
     def load(cls, folder: str | Path) -> "Model":
         return cls(ModelCard.read(Path(folder)), Path(folder))
+
+    @functools.cached_property
+    def sampling_defaults(self) -> dict[str, Any]:
+        return model_facts.sampling_defaults(self.folder)
+
+    @functools.cached_property
+    def end_ids(self) -> set[int]:
+        return {*model_facts.end_ids(self.folder), *(self.vocabulary.encode(end)[0] for end in self.card.ends)}
 
     def intend(self, cue: Cue | None, turns_taken: int, prompt: str | None, *, name: str = "") -> Output:
         """Decide what to say to a cue. The model does not reason where the prompt has switched thinking off."""
@@ -87,15 +96,15 @@ class Model:
     def first_tokens(self, text: str, count: int) -> str:
         return self.vocabulary.decode(self.vocabulary.encode(text)[:count])
 
-    def generate(self, prompt_ids: Sequence[int], *, has_grammar: bool = False) -> Generation:
+    def generate(self, prompt_ids: Sequence[int], settings: dict[str, Any]) -> Generation:
         prompt = self.vocabulary.decode(prompt_ids)
         cue, rest = last_cue(prompt)
         turns_taken = max(rest.count(self.card.turn_marker) - self.card.marks_new_turn, 0)
         output = self.intend(cue, turns_taken, prompt)
         digest = hashlib.sha256(array("I", prompt_ids).tobytes()).hexdigest()[:16]
-        report = EngineReport(prompt, digest, len(prompt_ids), self.family.may_reason(prompt))
+        report = EngineReport(prompt, digest, len(prompt_ids), self.family.may_reason(prompt), settings=settings)
         self.remember(cue, report)
-        if has_grammar:
+        if "grammar" in settings:
             drafts = drafts_under_a_grammar(output, self.family, prompt, bare_json=not cue or cue.bare_json)
             ways = [self._encoded(draft, output) for draft in dict.fromkeys(drafts)]
         else:

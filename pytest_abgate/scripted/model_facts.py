@@ -48,17 +48,24 @@ def end_ids(folder: Path) -> list[int]:
     return list(dict.fromkeys(each for config in configs for each in _ids(config.get("eos_token_id"))))
 
 
-def for_a_gateway(folder: Path, generation_config: str = "auto", overrides: Mapping[str, Any] = {}) -> dict[str, Any]:
-    """The fields of `GetModelInfo` that vLLM's gRPC worker fills from the model's configs.
+def sampling_defaults(
+    folder: Path, generation_config: str = "auto", overrides: Mapping[str, Any] = {}
+) -> dict[str, Any]:
+    """The sampling settings that a model asks for where a request names none.
 
     The last two arguments are vLLM's flags `--generation-config` and `--override-generation-config`.
     """
-    config, generation = _text_config(folder), {}
+    generation = {}
     if generation_config != "vllm":
         source = folder if generation_config == "auto" else Path(generation_config)
         generation = read_config(source, "generation_config.json")
     generation |= overrides
-    defaults = {key: generation[key] for key in _SAMPLING_DEFAULTS if generation.get(key) is not None}
+    return {key: generation[key] for key in _SAMPLING_DEFAULTS if generation.get(key) is not None}
+
+
+def for_a_gateway(folder: Path, generation_config: str = "auto", overrides: Mapping[str, Any] = {}) -> dict[str, Any]:
+    """The fields of `GetModelInfo` that vLLM's gRPC worker fills from the model's configs."""
+    config, defaults = _text_config(folder), sampling_defaults(folder, generation_config, overrides)
     return {
         "model_type": config.get("model_type"),
         "architectures": config.get("architectures"),

@@ -55,10 +55,24 @@ def _grammar(kind: str, text: Any) -> dict[str, Any]:
     return {kind: text}
 
 
+def _under_chat_s_names(request: Mapping[str, Any]) -> dict[str, Any]:
+    limit = request.get("max_completion_tokens") or request.get("max_tokens") or request.get("max_output_tokens")
+    given = {**request, "max_tokens": limit, "stop": request.get("stop") or request.get("stop_sequences")}
+    return {name: value for name, value in given.items() if value is not None}
+
+
 def of_request(request: Mapping[str, Any]) -> dict[str, Any]:
     """The settings that a request names, which a faultless frontend passes on as they are."""
-    limit = request.get("max_completion_tokens") or request.get("max_tokens")
-    return _settings({**request, "max_tokens": limit}.get)
+    return _settings(_under_chat_s_names(request).get)
+
+
+def called_for(request: Mapping[str, Any], defaults: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
+    """The settings that a request and a model's defaults call for, and the names of those that the request gives.
+
+    Stop strings are not among the names, since a frontend may look for them itself.
+    """
+    given = _under_chat_s_names(request)
+    return _settings({**defaults, **given}.get), [name for name in (*_DEFAULTS, "logit_bias") if name in given]
 
 
 def of_grpc(message: Any) -> dict[str, Any]:
@@ -73,9 +87,14 @@ def of_grpc(message: Any) -> dict[str, Any]:
     return _settings(given.get, grammar=grammar)
 
 
-def grammar_of_dynamo(guided: Mapping[str, Any]) -> dict[str, Any] | None:
-    """The grammar in the `guided_decoding` that Dynamo's frontend sends a worker."""
-    return next((_grammar(kind, guided[kind]) for kind in _VLLM_GRAMMARS if guided.get(kind)), None)
+def of_dynamo(request: Mapping[str, Any], room: int) -> dict[str, Any]:
+    """The settings that Dynamo's frontend sends a worker. `room` is the number of tokens that the context has left."""
+    given = {**request["sampling_options"], **request["stop_conditions"]}
+    if (given.get("max_tokens") or 0) >= room:
+        del given["max_tokens"]
+    guided = given.get("guided_decoding") or {}
+    grammar = next((_grammar(kind, guided[kind]) for kind in _VLLM_GRAMMARS if guided.get(kind)), None)
+    return _settings(given.get, grammar=grammar)
 
 
 def of_sglang(parameters: Any, room: int) -> dict[str, Any]:

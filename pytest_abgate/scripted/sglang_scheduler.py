@@ -49,12 +49,12 @@ def _model() -> Model:
 
 def _begin(request: Any, context_length: int) -> _Request:
     prompt = list(request.origin_input_ids)
+    settings = sampling.of_sglang(request.sampling_params, context_length - len(prompt) - _CONTEXT_RESERVE)
     if mailbox := Mailbox.from_environment():
         output = mailbox.ordered(request.rid).output
-        settings = sampling.of_sglang(request.sampling_params, context_length - len(prompt) - _CONTEXT_RESERVE)
         mailbox.report(request.rid, prompt, output, settings)
         return _Request(Generation.of(output, next(iter(model_facts.end_ids(_FOLDER)), 0)))
-    generation = _model().generate(prompt, has_grammar=request.grammar is not None)
+    generation = _model().generate(prompt, settings)
     return _Request(generation, time.monotonic() + _model().settings.delay)
 
 

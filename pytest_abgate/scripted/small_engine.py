@@ -14,7 +14,7 @@ class Asked(NamedTuple):
     """What a frontend asks of the engine."""
 
     prompt: Sequence[int]
-    grammar: Mapping[str, Any] | None = None
+    settings: dict[str, Any]
     grammar_waits: bool = False
     """Whether the grammar applies only after the reasoning."""
     max_tokens: int | None = None
@@ -39,8 +39,8 @@ class SmallEngine:
         self._end_ids = model_facts.end_ids(Path(folder))
 
     def write(self, asked: Asked) -> Written:
-        generation = self.model.generate(asked.prompt, has_grammar=asked.grammar is not None)
-        if grammar := asked.grammar:
+        generation = self.model.generate(asked.prompt, asked.settings)
+        if grammar := asked.settings.get("grammar"):
             try:
                 generation.choose(lambda ids: self._accepts(grammar, ids), after_reasoning=asked.grammar_waits)
             except UnknownGrammarError as error:

@@ -53,8 +53,8 @@ class ScriptedExecutor(Executor):  # type: ignore[misc]
 
     def _begin(self, new: Any) -> _Request:
         """Decide what to write for a new request."""
-        has_grammar = new.sampling_params.structured_outputs is not None
-        generation = self._model.generate(new.prompt_token_ids, has_grammar=has_grammar)
+        settings = sampling.of_vllm(new.sampling_params, self.model_config.max_model_len - len(new.prompt_token_ids))
+        generation = self._model.generate(new.prompt_token_ids, settings)
         return _Request(0, generation, time.monotonic() + self._model.settings.delay)
 
     def check_health(self) -> None:

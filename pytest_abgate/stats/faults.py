@@ -3,9 +3,9 @@
 from collections.abc import Collection, Hashable, Mapping
 from typing import NamedTuple
 
-from pytest_abgate.stats.signflip import p_value
+from pytest_abgate.stats.signflip import p_value, tarone_level
 
-ALPHA = 0.01
+ALPHA = 0.008
 ANY = "any"
 
 FaultCounts = Mapping[str, Mapping[Hashable, int]]
@@ -41,13 +41,11 @@ def excess_faults(
         # Faults that always come together, such as a lost call and the empty reply that it leaves, are one test.
         tests.setdefault(_pattern(differences), []).append(label)
 
-    shares = 1
-    while sum(0.5 ** len(test) <= alpha / shares for test in tests) > shares:
-        shares += 1
+    level = tarone_level(list(map(len, tests)), alpha)
     found = []
     for test, labels in tests.items():
         p = p_value([difference for _, difference in test])
-        if p <= alpha / shares:
+        if p <= level:
             for label in labels:
                 found.append(Excess(label, _total(baseline, groups[label]), _total(candidate, groups[label]), p))
     return [excess for excess in found if excess.fault != ANY] or found

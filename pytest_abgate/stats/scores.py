@@ -36,6 +36,8 @@ class Comparison(Record):
     """The figures in which every domain weighs the same, where `overall` weighs every task the same."""
     p: float
     """The p-value of the one-sided sign-flip test on the sum of pass^1 and pass^k."""
+    domain_p: dict[str, float] = {}
+    """The same test in each domain alone, if there are several."""
     all_zero: bool
 
     def passk(self, scores: Scores) -> Figure:
@@ -70,6 +72,7 @@ def score(domains: Domains, k: int, *, pooled: bool = False) -> Comparison:
         overall=_scores(deciding, top, span),
         mean_of_domains=_scores(domains, top, span) if pooled else None,
         p=_paired_test(deciding, top),
+        domain_p={name: _paired_test({name: tasks}, top) for name, tasks in domains.items() if len(domains) > 1},
         all_zero=rewards == {0.0},
     )
 

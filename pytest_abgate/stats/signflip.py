@@ -2,6 +2,7 @@
 
 import heapq
 import math
+from collections.abc import Sequence
 from fractions import Fraction
 
 import numpy as np
@@ -23,6 +24,14 @@ def p_value(differences: ArrayLike) -> float:
     positive = int(steps[values > 0].sum())
     chances = _convolve([_binomial(int(count), int(size)) for size, count in zip(sizes, counts, strict=True)])
     return float(np.clip(chances[: positive + 1].sum(), 0.5 ** min(values.size, 1000), 1.0))
+
+
+def tarone_level(sizes: Sequence[int], alpha: float) -> float:
+    """Share `alpha` among tests with so many differing tasks. A test with too few to reach its share takes none."""
+    shares = 1
+    while sum(0.5**size <= alpha / shares for size in sizes) > shares:
+        shares += 1
+    return alpha / shares
 
 
 def _whole_steps(sizes: Floats) -> NDArray[np.int64]:

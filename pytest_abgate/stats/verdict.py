@@ -1,6 +1,6 @@
-"""The four states, and the reasons for them.
+"""The five states, and the reasons for them.
 
-Identical arms are called a regression on at most 5% of runs: 3.5% here, 1% in `faults` and 0.5% in `early`.
+Identical arms are called a regression on at most 5% of runs: 3.7% here, 0.8% in `faults` and 0.5% in `early`.
 """
 
 import math
@@ -11,11 +11,18 @@ from pytest_abgate.records import Record
 from pytest_abgate.stats.faults import ANY, Excess
 from pytest_abgate.stats.figures import Figure, Z
 from pytest_abgate.stats.scores import Comparison
+from pytest_abgate.stats.signflip import tarone_level
 
-ALPHA = 0.035
+ALPHA = 0.033
+_DOMAIN_ALPHA = 0.004
+"""The share of false alarms for the tests of single domains, together."""
+_DOUBT_ALPHA = 0.05
+"""A domain whose drop is this unlikely keeps the overall figure from showing parity."""
 BARE_RULE_DROP = 0.02
 ALL_ZERO_FROM = 10
-State = Literal["regression", "parity", "inconclusive", "incomplete"]
+State = Literal["regression", "changed", "parity", "inconclusive", "incomplete"]
+RED = ("regression", "changed")
+"""The states that are an xfail, and that fail a gate."""
 
 
 class Verdict(Record):
@@ -27,8 +34,8 @@ class Verdict(Record):
     """Things that are worth a look, but decide nothing."""
     bare_rule: bool | None
     """Whether pass^k simply fell by over 0.02, with no test."""
-    is_doubtful: bool = False
-    """Whether it proves little to match this baseline."""
+    falls: tuple[str, ...] = ()
+    """Those of the reasons that show the candidate to be worse."""
     comparison: Comparison
 
 
@@ -38,13 +45,11 @@ def decide(
     *,
     faults: Sequence[Excess] = (),
     gaps: Sequence[str] = (),
-    doubts: Sequence[str] = (),
     stopped_after: int | None = None,
 ) -> Verdict:
     """Decide the verdict on a comparison.
 
-    `gaps` are the reasons why the run is incomplete, and `doubts` are those why matching the baseline proves little.
-    `stopped_after` is the number of tasks that an early stop needed.
+    `gaps` are the reasons why the run is incomplete. `stopped_after` is the number of tasks that an early stop needed.
     """
     deciding = _deciding(comparison)
     falls = [
@@ -52,12 +57,14 @@ def decide(
         for label, each in deciding.items()
         if each.delta is not None and -each.delta > tolerance and comparison.p <= ALPHA
     ]
+    if not falls:
+        falls += _domain_falls(comparison, tolerance, _DOMAIN_ALPHA)
     if stopped_after is not None:
         falls.append(f"stopped early: the candidate's loss was beyond chance after {stopped_after} tasks")
     falls += map(describe_excess, faults)
 
     at_zero = [name for name, each in comparison.domains.items() if each.pass1.baseline == each.pass1.candidate == 0]
-    doubts = [*doubts, *map(domain_at_zero, at_zero)]
+    doubts = list(map(domain_at_zero, at_zero))
     state: State
     if gaps or not deciding:
         state = "incomplete"
@@ -65,7 +72,10 @@ def decide(
     elif falls:
         state, reasons = "regression", [*falls, *doubts]
     elif doubts:
-        state, reasons = "inconclusive", [*doubts, _observed(comparison)]
+        state, reasons = "inconclusive", [*doubts, observed(comparison)]
+    elif suspects := _domain_falls(comparison, tolerance, _DOUBT_ALPHA):
+        unproven = "among so many domains that may be chance, but it rules parity out"
+        state, reasons = "inconclusive", [*suspects, unproven, observed(comparison)]
     else:
         state, reasons = _without_regression(comparison, deciding, tolerance)
     last = comparison.passk(comparison.overall).delta if comparison.binary else comparison.overall.pass1.delta
@@ -74,9 +84,21 @@ def decide(
         reasons=tuple(reasons),
         findings=(*_domain_drops(comparison), *_baseline_behind(comparison)),
         bare_rule=None if last is None else -last > BARE_RULE_DROP,
-        is_doubtful=bool(doubts),
+        falls=tuple(falls),
         comparison=comparison,
     )
+
+
+def _domain_falls(comparison: Comparison, tolerance: float, alpha: float) -> list[str]:
+    """Find the domains that fell beyond the tolerance and beyond chance, whatever the others gained."""
+    domains = comparison.domains if len(comparison.domains) > 1 else {}
+    level = tarone_level([scores.wins + scores.losses for scores in domains.values()], alpha)
+    return [
+        f"{name} fell by {points(-each.pass1.delta)} points in {comparison.label(1)} "
+        f"(95% interval {interval(each.pass1)}), {chance(comparison.domain_p[name])}"
+        for name, each in domains.items()
+        if each.pass1.delta is not None and -each.pass1.delta > tolerance and comparison.domain_p[name] <= level
+    ]
 
 
 def conversations_for(tolerance: float) -> int | None:
@@ -117,7 +139,7 @@ def _without_regression(
         bound = "there are too few tasks to tell"
     else:
         bound = f"a drop in {label} of more than {points(-low)} points is ruled out"
-    reasons = [_observed(comparison), f"no regression found; {bound}"]
+    reasons = [observed(comparison), f"no regression found; {bound}"]
     tasks = comparison.overall.tasks
     if tolerance > 0:
         # The interval narrows with the root of the size, except for its padding, which narrows with the size itself.
@@ -128,7 +150,7 @@ def _without_regression(
     return "inconclusive", reasons
 
 
-def _observed(comparison: Comparison) -> str:
+def observed(comparison: Comparison) -> str:
     """State the difference that was seen, whether or not chance explains it."""
     overall = comparison.overall.pass1
     return (
@@ -144,7 +166,7 @@ def _baseline_behind(comparison: Comparison) -> list[str]:
     overall = comparison.overall.pass1
     if overall.low is None or overall.low <= 0:
         return []
-    return [f"the baseline is significantly worse than the candidate, so check it: {_observed(comparison)}"]
+    return [f"the baseline is significantly worse than the candidate, so check it: {observed(comparison)}"]
 
 
 def _domain_drops(comparison: Comparison) -> list[str]:

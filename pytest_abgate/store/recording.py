@@ -48,6 +48,15 @@ class Recording:
         roles = [role for role in recorded if role in as_recorded] or recorded
         return [self._episodes[role, key] for role in roles if (role, key) in self._episodes]
 
+    def missing_episodes(self, as_recorded: Collection[Role]) -> int:
+        """Count the planned episodes that are not there. It is 0 if `max_unscored` allows for them."""
+        rules, pairs = self.manifest.rules, self.manifest.pairs
+        roles = [role for role in rules.recorded if role in as_recorded] or rules.recorded
+        missing = [(role, key) for key in pairs for role in roles if (role, key) not in self._episodes]
+        was_cut_short = not self.folder.episodes().keys() >= set(missing)
+        is_allowed = len({key for _, key in missing}) <= rules.max_unscored * len(pairs) + 1e-9
+        return 0 if is_allowed and not was_cut_short else len(missing)
+
     def turns(self, episode: Episode) -> list[RecordedTurn] | None:
         """Read an episode's requests to its arm, or return None if its files are missing or damaged."""
         wire, tokens = self.folder.wire(episode), self.folder.tokens(episode)

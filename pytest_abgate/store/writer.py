@@ -88,12 +88,12 @@ def new_folder(parent: Path) -> Path:
     raise InputError(f"cannot make a new folder in {parent}. Name one with --leg-dir.")
 
 
-def point_latest(parent: Path, run: Path) -> None:
+def point_latest(parent: Path, run: Path, name: str = LATEST) -> None:
     """Point the `latest` link at this run. It is only a convenience, so a file system without links is no error."""
     with contextlib.suppress(OSError):
         draft = parent / f".{LATEST}-{os.getpid()}"
         draft.symlink_to(run.name if run.parent == parent.resolve() else run)
-        draft.replace(parent / LATEST)
+        draft.replace(parent / name)
 
 
 class RunWriter(RunFolder):

@@ -12,6 +12,7 @@ from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
 from pydantic import JsonValue
 
 from pytest_abgate.errors import InputError
+from pytest_abgate.judge.catalogue import FaultCatalogue
 from pytest_abgate.legs.schema import Leg
 from pytest_abgate.records import Cases, Harness, PairKey, Party, Role
 from pytest_abgate.store.recording import Recording
@@ -99,6 +100,8 @@ class PlayerContext:
     """Whether the scripted model answers for the arms. If so, a prompt needs a cue that tells it what to say."""
     shared_worker: SharedWorker
     """Where to find or hold a worker between runs. Only a suite that sets `shares_worker` needs it."""
+    added_faults: FaultCatalogue = field(default_factory=FaultCatalogue)
+    """The checks that hooks added. Only a player that judges its turns itself needs them."""
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,8 @@ class SavedEpisode:
     damaged: bool = False
     """Whether its transcript could not be read."""
     retries: int | None = None
+    is_skipped: bool = False
+    """Whether the harness cannot play this task at all, so that it is left out of both sides."""
 
 
 @dataclass(frozen=True)

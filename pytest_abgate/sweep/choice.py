@@ -66,6 +66,6 @@ def _choose(cells: Sequence[Priced]) -> Choice:
         f"{saving(best.baseline_cost, best.cost)} ({dollars(best.cost)} against {dollars(best.baseline_cost)}), and "
         f"{accuracy_change(best.change)}, so a larger drop is {'ruled out' if is_ruled_out else 'not ruled out'}."
     )
-    if best.run.verdict == "regression":
-        sentence += f" But its verdict is regression: {best.run.reasons[0]}."
+    if best.run.verdict in ("regression", "changed"):
+        sentence += f" But its verdict is {best.run.verdict}: {best.run.reasons[0]}."
     return Choice(cell=best.run.leg, larger_drop_is_ruled_out=is_ruled_out, sentence=sentence + left_out)

@@ -8,7 +8,7 @@ from pytest_abgate.records import FORMAT, Record
 from pytest_abgate.sweep.choice import Choice, choices_among
 from pytest_abgate.sweep.nights import Pool, pool_of
 from pytest_abgate.sweep.rows import rows_of
-from pytest_abgate.sweep.status import RunStatus
+from pytest_abgate.sweep.status import RECORDED, RunStatus
 
 ON_A_CPU = "(CPU)"
 
@@ -61,7 +61,8 @@ def _histories(runs: Iterable[RunStatus]) -> dict[str, list[RunStatus]]:
         suites = list(dict.fromkeys(run.suite for run in its_runs if run.suite and not run.marks))
         for run in its_runs:
             # A run that left no manifest, or is no night, goes with the leg's first suite.
-            histories.setdefault(f"{leg} ({run.suite})" if run.suite in suites[1:] else leg, []).append(run)
+            has_its_own = run.suite in suites[1:] or RECORDED in run.marks
+            histories.setdefault(f"{leg} ({run.suite})" if has_its_own else leg, []).append(run)
     return histories
 
 

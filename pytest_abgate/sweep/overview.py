@@ -10,6 +10,7 @@ from pytest_abgate.records import when
 from pytest_abgate.report import github, html, markdown
 from pytest_abgate.report.text import columns, one_line
 from pytest_abgate.report.text import markdown as escaped
+from pytest_abgate.stats.verdict import RED
 from pytest_abgate.summary import ABOVE_FLOOR
 from pytest_abgate.sweep import decisions
 from pytest_abgate.sweep.collection import ON_A_CPU, Collection
@@ -26,7 +27,16 @@ from pytest_abgate.sweep.section import (
 from pytest_abgate.sweep.status import RunStatus
 from pytest_abgate.sweep.trend import trend
 
-_OUTCOMES = ("regressed", "could not run", "incomplete", "never reported", "checks failed", "inconclusive", "ok")
+_OUTCOMES = (
+    "regressed",
+    "changed",
+    "could not run",
+    "incomplete",
+    "never reported",
+    "checks failed",
+    "inconclusive",
+    "ok",
+)
 _HEADER = ["leg", "runner", "started", "not a night", "status", "verdict", "score", "change (95% interval)"]
 _HEADER += ["tokens/s per GPU"]
 
@@ -89,8 +99,8 @@ def sections(collection: Collection) -> Iterator[Section]:
     yield _legs(collection.legs)
     yield from _failures(collection)
     for run in collection.legs:
-        if run.verdict == "regression":
-            yield Section(f"regressed: {run.leg}", lines=run.reasons)
+        if run.verdict in RED:
+            yield Section(f"{'changed' if run.verdict == 'changed' else 'regressed'}: {run.leg}", lines=run.reasons)
     yield from decisions.throughput_against_interactivity(collection)
     rates = [
         [name, str(each.runs), str(each.succeeded), f"{each.rate:.0%}"] for name, each in collection.runners.items()
@@ -133,6 +143,8 @@ def as_html(collection: Collection, page: Path) -> str:
         state = "incomplete"
     elif any(run.status == "regressed" for run in collection.legs):
         state = "regression"
+    elif any(run.status == "changed" for run in collection.legs):
+        state = "changed"
     shown = [
         each._replace(table=list(map(linked, each.table)), lines=linked(each.lines)) for each in sections(collection)
     ]
@@ -149,5 +161,5 @@ def annotations(collection: Collection) -> Iterator[str]:
         message = f"{group.line} ({group.phase}; {', '.join(group.legs)}). {group.remedy or ''}"
         yield github.annotation("error", f"{len(group.legs)} leg(s) {group.status}", message)
     for run in collection.legs:
-        if run.status == "regressed":
-            yield github.annotation("warning", f"{run.leg} regressed", "; ".join(run.reasons))
+        if run.status in ("regressed", "changed"):
+            yield github.annotation("warning", f"{run.leg} {run.status}", "; ".join(run.reasons))

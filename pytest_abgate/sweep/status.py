@@ -14,15 +14,18 @@ from pytest_abgate.errors import InputError
 from pytest_abgate.records import Ending, Manifest, MatrixCell, Record, Role
 from pytest_abgate.report.files import JSON, JUNIT
 from pytest_abgate.report.junit import users_own
+from pytest_abgate.report.summarize import summarize
 from pytest_abgate.resolve.request import LegRequest
 from pytest_abgate.results.pairs import Results
-from pytest_abgate.results.summarize import summarize
+from pytest_abgate.results.records import RunRecords
 from pytest_abgate.stats.figures import Figure
 from pytest_abgate.store.folder import RunFolder
 from pytest_abgate.summary import Summary
 from pytest_abgate.wire.loose import as_table
 
-Status = Literal["ok", "regressed", "incomplete", "could not run", "never reported", "checks failed"]
+Status = Literal["ok", "regressed", "changed", "incomplete", "could not run", "never reported", "checks failed"]
+_STATUSES: dict[str | None, Status] = {"regression": "regressed", "changed": "changed"}
+RECORDED = "recorded"
 _USAGE_ERROR = 4
 _NO_REPORT = "it left no report: it is still queued or running, or it was killed or lost"
 
@@ -59,7 +62,7 @@ class RunStatus(Record):
     suite: str | None = None
     model: str | None = None
     marks: tuple[str, ...] = ()
-    """Why the run does not stand for a night: any of `smoke`, `scripted` and `partial`."""
+    """Why the run does not stand for a night: any of `smoke`, `scripted`, `partial` and `recorded`."""
     on_cpu: bool = False
     """Whether the leg is one for GPUs, and ran without them."""
     labels: dict[str, JsonValue] = {}
@@ -80,7 +83,7 @@ class RunStatus(Record):
 
     @property
     def finished(self) -> bool:
-        return self.status in ("ok", "regressed")
+        return self.status in ("ok", "regressed", "changed")
 
 
 def failure(phase: str, line: str, arm: str | None = None, uses: Collection[str] = ()) -> Failure:
@@ -135,7 +138,11 @@ def status_of(folder: RunFolder, manifest: Manifest | None) -> RunStatus:
         line = fatal_line(folder.job_log).removeprefix("ERROR: ")
         return unreported.model_copy(update={"status": "could not run", "failure": failure("checking", line)})
     try:
-        return _reported([folder], manifest, Summary.model_validate_json(report.read_bytes()), folder.ending())
+        summary = Summary.model_validate_json(report.read_bytes())
+        # It may have been written before a cross-check that was then killed.
+        if manifest and summary.cross_check and summary.cross_check.unchecked and summary.verdict.state != "incomplete":
+            summary = summarize(Results(RunRecords.load(folder)))
+        return _reported([folder], manifest, summary, folder.ending())
     except FileNotFoundError:
         return unreported
     except (OSError, ValueError):
@@ -177,6 +184,7 @@ def _described(manifest: Manifest) -> dict[str, Any]:
     settings = manifest.settings
     is_smoke = bool(manifest.rerun) and LegRequest.of_rerun(manifest.rerun).smoke
     marks = {"smoke": is_smoke, "scripted": manifest.scripted, "partial": manifest.partial and not is_smoke}
+    marks[RECORDED] = manifest.is_of_a_recording
     arms = [as_table(settings.get(role)) for role in manifest.roles]
     is_replaced = manifest.scripted or settings.get("scripted") or any(arm.get("device") == "cpu" for arm in arms)
     used_gpus = any(manifest.arm(role).gpus for role in manifest.roles)
@@ -199,7 +207,7 @@ def _reported(
     folders: Sequence[RunFolder], manifest: Manifest | None, summary: Summary, ending: Ending | None
 ) -> RunStatus:
     verdict, failed = summary.verdict, None
-    status: Status = "regressed" if verdict.state == "regression" else "ok"
+    status = _STATUSES.get(verdict.state, "ok")
     if verdict.state == "incomplete":
         status = "incomplete" if summary.coverage and summary.coverage.scored else "could not run"
         if ending and ending.stopped_after is None:

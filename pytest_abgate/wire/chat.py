@@ -8,7 +8,7 @@ from pydantic import JsonValue
 
 from pytest_abgate.records import Call, Message, Reply, Request
 from pytest_abgate.wire import chat_contract, chat_stream
-from pytest_abgate.wire.json_text import Json, loads, loads_clipped
+from pytest_abgate.wire.json_text import Json, loads, loads_clipped, request_in
 from pytest_abgate.wire.json_wire import PROBE, JsonWire
 from pytest_abgate.wire.loose import as_count, as_table, as_tables, as_text, as_texts
 from pytest_abgate.wire.protocol import Breach, Layout, ScoredToken
@@ -37,7 +37,7 @@ class ChatCompletions(JsonWire):
         return b'"choices"' in body
 
     def read_request(self, body: str) -> Request:
-        request = as_table(loads(body))
+        request = request_in(body)
         functions = [as_table(tool.get("function")) for tool in as_tables(request.get("tools"))]
         choice = request.get("tool_choice")
         return Request(
@@ -83,7 +83,7 @@ class ChatCompletions(JsonWire):
         return True
 
     def breaches(self, request: str, response: str, *, thorough: bool) -> Iterator[Breach]:
-        yield from chat_contract.breaches(as_table(loads(request)), response, thorough=thorough)
+        yield from chat_contract.breaches(request_in(request), response, thorough=thorough)
 
     def canonical(self, body: bytes) -> bytes:
         try:

@@ -1,13 +1,11 @@
 """The contract of Chat Completions: the rules on replies and streams that clients rely on."""
 
-import json
 from collections.abc import Iterator, Sequence
 
-from pytest_abgate.wire.chat_stream import DONE, by_index
+from pytest_abgate.wire.chat_stream import DONE, by_index, parsed
 from pytest_abgate.wire.json_text import Json, loads_clipped
-from pytest_abgate.wire.loose import as_count, as_table, as_tables
+from pytest_abgate.wire.loose import as_count, as_table, as_tables, as_text
 from pytest_abgate.wire.protocol import Breach
-from pytest_abgate.wire.sse import decode_events
 
 
 def breaches(request: Json, response: str, *, thorough: bool) -> Iterator[Breach]:
@@ -17,8 +15,7 @@ def breaches(request: Json, response: str, *, thorough: bool) -> Iterator[Breach
         found = list(_of_a_whole_reply(completion))
         parts = [completion]
     else:
-        events = [event.data for event in decode_events(response)]
-        parts = [as_table(loads_clipped(data)) for data in events if data != DONE]
+        events, parts = parsed(response)
         found = list(_of_a_stream(parts))
         if thorough:
             found += _of_a_streams_frame(request, events, parts)
@@ -94,12 +91,15 @@ def _of_a_streamed_call(parts: Sequence[Json]) -> Iterator[Breach]:
 def _of_a_streams_frame(request: Json, events: Sequence[str], chunks: Sequence[Json]) -> Iterator[Breach]:
     if events[-1:] != [DONE]:
         yield Breach.at(f"the stream does not end with {DONE}", "".join(events[-1:]))
-    if len(ids := list(dict.fromkeys(json.dumps(chunk.get("id")) for chunk in chunks))) > 1:
-        yield Breach.at("the chunks have different ids", list(map(json.loads, ids[:2])))
+    if len(ids := list(dict.fromkeys(as_text(chunk.get("id")) for chunk in chunks))) > 1:
+        yield Breach.at("the chunks have different ids", ids[:2])
     for parts in by_index(choice for chunk in chunks for choice in as_tables(chunk.get("choices"))).values():
         # The official client joins the roles into one word.
         if len(with_roles := [part for part in parts if as_table(part.get("delta")).get("role")]) > 1:
             yield Breach.at("the role is in several chunks", with_roles[1])
+    for field in ("model", "system_fingerprint", "service_tier"):
+        if len(values := {str(chunk[field]) for chunk in chunks if chunk.get(field)}) > 1:
+            yield Breach.at(f"the chunks differ in their {field}", sorted(values))
     wants_usage = as_table(request.get("stream_options")).get("include_usage")
     if wants_usage and not any(chunk.get("usage") for chunk in chunks):
         yield Breach.at("the stream has no usage, although the request asks for it", chunks[-1:])

@@ -1,5 +1,6 @@
 """Rebuilds a whole chat completion from its stream, as a forgiving client would."""
 
+import functools
 from collections.abc import Iterable, Sequence
 
 from pytest_abgate.wire.json_text import Json, loads_clipped
@@ -10,11 +11,18 @@ DONE = "[DONE]"
 _TEXTS = ("content", "reasoning", "reasoning_content")
 
 
+@functools.lru_cache(maxsize=64)
+def parsed(body: str) -> tuple[list[str], list[Json]]:
+    """A stream's events, and the chunks among them. Both its reply and its contract are read from these."""
+    events = [event.data for event in decode_events(body)]
+    return events, [as_table(loads_clipped(data)) for data in events if data != DONE]
+
+
 def completion_of(body: str) -> Json:
     """The completion that a stream adds up to. It is empty if the stream ends in an error."""
     if error_event(body):
         return {}
-    chunks = [as_table(loads_clipped(event.data)) for event in decode_events(body)]
+    _, chunks = parsed(body)
     choices = by_index(choice for chunk in chunks for choice in as_tables(chunk.get("choices")))
     completion = _last_values(chunks)
     return completion | {"choices": [_joined_choice(choices[index]) for index in sorted(choices)]}
@@ -46,5 +54,6 @@ def _joined_call(parts: Sequence[Json]) -> Json:
     functions = [as_table(part.get("function")) for part in parts]
     return _last_values(parts) | {
         "id": next((part["id"] for part in parts if part.get("id")), None),
-        "function": {key: "".join(as_text(each.get(key)) for each in functions) for key in ("name", "arguments")},
+        "function": _last_values(functions)
+        | {key: "".join(as_text(each.get(key)) for each in functions) for key in ("name", "arguments")},
     }

@@ -1,5 +1,6 @@
 """Reads JSON that a model or a server wrote, and that may therefore be anything."""
 
+import functools
 import json
 import re
 from typing import Any
@@ -25,6 +26,13 @@ def loads(text: str, **options: Any) -> Any:
     except (ValueError, RecursionError):
         return None
     return value
+
+
+@functools.lru_cache(maxsize=64)
+def request_in(body: str) -> Json:
+    """Parse a request, which several readers need in turn. The result is shared, so none of them may change it."""
+    request = loads(body)
+    return request if isinstance(request, dict) else {}
 
 
 def is_deeper_than(value: Any, levels: int) -> bool:

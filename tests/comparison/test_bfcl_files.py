@@ -4,12 +4,13 @@ import json
 
 import pytest
 
+from pytest_abgate.cli.main import main
 from pytest_abgate.errors import InputError
 from pytest_abgate.suites.bfcl import files
 
 
-def write(root, kind, category, *rows):
-    file = root / kind / "m-FC/live" / f"BFCL_v4_{category}_{kind}.json"
+def write(root, kind, category, *rows, suffix=""):
+    file = root / f"{kind}{suffix}" / "m-FC/live" / f"BFCL_v4_{category}_{kind}.json"
     file.parent.mkdir(parents=True, exist_ok=True)
     file.write_text("".join(json.dumps(row) + "\n" for row in rows))
     return file
@@ -48,3 +49,48 @@ def test_a_score_file_that_lost_its_failures_or_its_results_is_refused(tmp_path)
     write(tmp_path, "result", "multiple", {"id": "0", "result": "No."})
     with pytest.raises(InputError, match="does not fit"):
         files.read(score)
+
+
+HOLDOUT = "Error during inference: Holdout turn should not have user message."
+BROKEN = "Error during inference: Error code: 500 - {'error': {'message': 'unexpected tokens in the header'}}"
+
+
+def compared(root, baseline, candidate):
+    """Compare two sides that `--result-dir` and `--score-dir` wrote. Every call passes, and everything else fails."""
+    for suffix, answers in (("_v1.2.3", baseline), ("_v1.2.4", candidate)):
+        rows = [{"id": str(n), "result": each} for n, each in enumerate(answers)]
+        failed = [{"id": row["id"], "valid": False} for row in rows if isinstance(row["result"], str)]
+        write(root, "result", "live_simple", *rows, suffix=suffix)
+        write(root, "score", "live_simple", counts(len(rows) - len(failed), len(rows)), *failed, suffix=suffix)
+    main(["compare", str(root / "result_v1.2.3"), str(root / "score_v1.2.4"), "--json", str(root / "summary.json")])
+    return json.loads((root / "summary.json").read_text())
+
+
+def test_bfcl_s_own_failures_are_left_out_and_a_server_s_500_scores_0(tmp_path):
+    call = [{"f": '{"a": true}'}]
+    summary = compared(tmp_path, [HOLDOUT, call, call, call], [HOLDOUT, BROKEN, call, call])
+
+    assert [summary[role]["name"] for role in ("baseline", "candidate")] == ["result_v1.2.3", "score_v1.2.4"]
+    assert [summary["coverage"][key] for key in ("pairs", "scored", "skipped")] == [3, 3, 1]
+    assert (summary["verdict"]["state"], [each["cause"] for each in summary["lost"]]) == (
+        "inconclusive",
+        ["http_error"],
+    )
+
+
+@pytest.mark.parametrize(
+    "error",
+    ["Error code: 503 - busy", "Error code: 500 - {'message': 'EngineCore encountered an issue'}", "Timed out."],
+)
+def test_an_outage_is_still_no_score(tmp_path, error):
+    call = [{"f": "{}"}]
+
+    assert (
+        compared(tmp_path, [call] * 2, [f"Error during inference: {error}", call])["verdict"]["state"] == "incomplete"
+    )
+
+
+def test_two_samples_that_differ_in_a_type_blame_no_parser(tmp_path):
+    summary = compared(tmp_path, [[{"f": '{"a": "true"}'}]] * 20, [[{"f": '{"a": true}'}]] * 20)
+
+    assert (summary["verdict"]["state"], summary["candidate"]["faults"]) == ("inconclusive", {})

@@ -31,12 +31,22 @@ def test_an_arm_against_itself_shows_no_difference_in_any_api(site):
     assert sum(each["differ"] + each["flaky"] for each in site.summary["cases"].values()) == 0
 
 
-def test_an_api_that_the_baseline_does_not_serve_is_skipped_and_said(site):
-    site.leg(**LEG | {"apis": "chat, messages"}, baseline=site.baseline.arm())
+def test_in_an_api_that_the_baseline_does_not_serve_the_candidate_is_judged_by_itself(site):
+    site.leg(**LEG | {"apis": "chat, responses, messages"}, baseline=site.baseline.arm())
     result = site.run("-k", "one-call-whole", "--leg-gate")
 
-    assert (result.code, result.counts["skipped"], result.counts["passed"]) == (0, 1, 2)
-    assert "since on command, /v1/messages is not served" in result.output
+    assert (result.code, result.counts["skipped"]) == (1, 1)
+    assert "since on command, /v1/responses is not served" in result.output
+    assert [(each["task"], each["cause"]) for each in site.summary["lost"]] == [
+        ("messages-one-call-whole", "reasoning_in_content")
+    ]
+
+
+def test_an_api_that_no_arm_serves_leaves_the_run_incomplete(site):
+    site.leg(**LEG | {"apis": "chat, messages", "baseline": site.baseline.arm(), "candidate": site.candidate.arm()})
+    result = site.run("-k", "one-call-whole")
+
+    assert (result.code, "Take that API out of apis" in result.output) == (1, True)
 
 
 def test_an_unknown_api_is_refused_with_a_suggestion(site):
@@ -93,8 +103,9 @@ def test_the_tap_records_and_checks_both_apis_for_any_suite(site):
 
 @pytest.mark.heavy
 def test_the_report_says_that_vllm_gives_no_ids_in_these_apis(site):
+    smg = arm("smg") | {"scripted_worker": "builtin"}
     site.write("conftest.py", HARNESS)
-    site.leg(suite="asking", domains="all", model="scripted-qwen", baseline=arm("vllm"), candidate=arm("smg"))
+    site.leg(suite="asking", domains="all", model="scripted-qwen", scripted=True, baseline=arm("vllm"), candidate=smg)
 
     assert "vLLM and SGLang give token ids only in Chat Completions" in site.run().output
     assert not site.summary["cross_check"]["equivalent"]

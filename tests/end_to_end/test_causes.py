@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from pytest_abgate.diagnose.catalogue import BUILT_IN_FAULTS
+from pytest_abgate.judge.catalogue import BUILT_IN_FAULTS
 from tests.support.site import wait_for
 
 RULES = {"http_error": {"status": 500}, "timeout": {"hold": True}}

@@ -5,7 +5,7 @@ import tomllib
 
 import pytest
 
-from tests.support.site import ROOT, Site
+from tests.support.site import ROOT, Site, wait_for
 
 SMG = {"kind": "smg", "tool_parser": "glm47_moe", "reasoning_parser": "glm45"}
 LEG = {"model": "scripted-glm", "tasks": 6, "baseline": {"kind": "scripted"}, "candidate": SMG}
@@ -185,3 +185,17 @@ def test_joined_shards_keep_their_recording_and_their_cross_check(site):
 
     assert joined["defects"] == site.summary["defects"] == [DEFECT | {"status": "new"}]
     assert joined["cross_check"] == site.summary["cross_check"]
+
+
+@pytest.mark.slow
+def test_a_night_that_is_killed_in_its_cross_check_or_in_its_resume_passes_no_gate(site):
+    site.quiz(**LEG)
+    for arguments in ((), ("--leg-resume",)):
+        run = site.start_leg(*arguments)
+        run.wait_for_output("over the recorded tokens")
+        run.process.kill()
+        wait_for(lambda: not site.processes())
+        assert (site.summary["verdict"]["state"], site.abgate("collect", "run", "--gate").code) == ("incomplete", 1)
+
+    assert site.run("--leg-resume", "--leg-gate").code == 0
+    assert site.abgate("collect", "run", "--gate").code == 0

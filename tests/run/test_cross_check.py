@@ -1,6 +1,7 @@
 """What a night's verdict becomes when its recording or its cross-check holds, fails or is cut short."""
 
 import asyncio
+import contextlib
 import json
 import re
 import time
@@ -8,9 +9,12 @@ import time
 import pytest
 
 from pytest_abgate import read_run
+from pytest_abgate.report.files import withdraw_reports
 from pytest_abgate.run.cross_check.episode import EpisodeChecker
 from pytest_abgate.scripted.mailbox import Mailbox
 from pytest_abgate.store.recording import Recording
+from pytest_abgate.store.secrets import Secrets
+from pytest_abgate.store.writer import RunWriter
 
 SCRIPTED = {"kind": "scripted"}
 LEG = {"model": "scripted-qwen", "baseline": SCRIPTED, "candidate": SCRIPTED, "user": {"model": "scripted"}}
@@ -47,10 +51,14 @@ def test_a_night_whose_ids_cannot_be_had_goes_on_and_says_so(night, monkeypatch)
     assert "the token ids of 6 of candidate's 6 turns could not be recorded" in str(summary.verdict.findings)
 
 
-@pytest.mark.parametrize(("mode", "state"), [("concurrent", "inconclusive"), ("shadow", "incomplete")])
-def test_a_cross_check_that_runs_out_of_time_is_finished_by_a_resume(night, monkeypatch, mode, state):
+@pytest.mark.parametrize("mode", ["concurrent", "shadow"])
+@pytest.mark.parametrize(
+    ("error", "reason"),
+    [(TimeoutError(), "Raise cross_check_timeout"), (OSError(28, "No space left"), "No space left")],
+)
+def test_a_night_whose_cross_check_is_cut_short_is_incomplete_until_a_resume(night, monkeypatch, mode, error, reason):
     async def out_of_time(checker, episode):
-        raise TimeoutError
+        raise error
 
     with monkeypatch.context() as patch:
         patch.setattr(EpisodeChecker, "check", out_of_time)
@@ -58,8 +66,8 @@ def test_a_cross_check_that_runs_out_of_time_is_finished_by_a_resume(night, monk
     played = read_run(night.run_folder).episodes
     finished = night.resume()
 
-    assert (cut.verdict.state, cut.cross_check.same) == (state, 0)
-    assert "Raise cross_check_timeout" in str(cut.verdict.findings)
+    assert (cut.verdict.state, cut.cross_check.same) == ("incomplete", 0)
+    assert reason in str(cut.verdict.reasons)
     assert (finished.verdict.state, finished.cross_check.equivalent) == ("inconclusive", True)
     assert read_run(night.run_folder).episodes == played
 
@@ -83,7 +91,7 @@ def test_the_cross_check_may_take_any_time_while_pairs_keep_finishing(night, mon
     one_at_a_time, seconds = asyncio.Lock(), 600
     finished = night.resume()
 
-    assert "made no progress for 1000 s" in str(stalled.verdict.findings)
+    assert "made no progress for 1000 s" in str(stalled.verdict.reasons)
     assert finished.cross_check.equivalent
 
 
@@ -115,3 +123,12 @@ def test_a_turn_that_holds_a_key_keeps_no_ids(night, monkeypatch):
 
     assert [turn.tokens is not None for turn in turns] == [True, True, False]
     assert summary.cross_check is None
+
+
+def test_a_resume_first_withdraws_the_verdict_of_the_sitting_before(night):
+    assert night.run().verdict.state == "parity"
+    with contextlib.closing(RunWriter(night.run_folder, Secrets(), resume=True)) as writer:
+        withdraw_reports(writer, gate=True)
+
+    assert json.loads((night.run_folder / "summary.json").read_text())["verdict"]["state"] == "incomplete"
+    assert "<failure" in (night.run_folder / "junit.xml").read_text()

@@ -31,7 +31,7 @@ def test_a_broken_stream_is_found_although_the_arm_does_not_repeat_itself(night)
 
     night.candidate.behaviour = behaviour
 
-    assert "stream_mismatch" in night.run(tasks=30, replay_turns=90).verdict.cause_names
+    assert "lost_call" in night.run(tasks=30, replay_turns=90).verdict.cause_names
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""The arithmetic against SciPy and against counting, and the four states."""
+"""The arithmetic against SciPy and against counting, and the states."""
 
 import itertools
 import math
@@ -14,7 +14,9 @@ from pytest_abgate import compare
 from pytest_abgate.stats.faults import excess_faults
 from pytest_abgate.stats.figures import TaskRewards, pass_k
 from pytest_abgate.stats.power import Difficulty, power
+from pytest_abgate.stats.scores import score
 from pytest_abgate.stats.signflip import p_value
+from pytest_abgate.stats.verdict import decide
 from tests.support.seeded import given
 
 BETAS = [dict.fromkeys(("retail", "airline", "telecom"), (1.5, 0.37))]
@@ -133,6 +135,25 @@ def test_faults_are_evidence_by_task_and_only_where_they_decide():
     assert excess_faults({"empty_reply": on_many}, {}) == []
     assert excess_faults({}, {"truncated": on_many, "lost_call": on_many}, ignored=["truncated", "lost_call"]) == []
     assert [each.fault for each in excess_faults({}, {name: {name: 1} for name in "abcdefg"})] == ["any"]
+
+
+def test_a_domain_that_falls_is_a_regression_whatever_the_others_gain():
+    def domains(airline, telecom):
+        passed = {"retail": 20, "airline": airline, "telecom": telecom}
+        return {name: {task: [int(task < count)] * 2 for task in range(30)} for name, count in passed.items()}
+
+    verdict = compare(domains(24, 12), domains(12, 24))
+
+    assert (verdict.state, verdict.comparison.overall.pass1.delta) == ("regression", 0)
+    assert verdict.reasons[0].startswith("airline fell by 40.0 points")
+
+
+@pytest.mark.parametrize(("size", "state"), [(16, "regression"), (6, "inconclusive")])
+def test_small_categories_that_fall_to_0_never_pass_as_parity_among_thousands_of_entries(size, state):
+    kept, lost = TaskRewards([1], [1]), TaskRewards([1], [0])
+    categories = {f"large {n}": [kept] * 300 for n in range(14)} | {f"small {n}": [lost] * size for n in range(3)}
+
+    assert decide(score(categories, 1, pooled=True), 0.02).state == state
 
 
 @pytest.mark.parametrize(

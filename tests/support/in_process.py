@@ -8,13 +8,13 @@ from aiohttp import test_utils, web
 
 from pytest_abgate import Catalog, Harness, Leg, Scored, Suite, Task, read_run
 from pytest_abgate.report.files import write_summaries
+from pytest_abgate.report.summarize import summarize
 from pytest_abgate.resolve.leg import ResolvedLeg
 from pytest_abgate.resolve.manifest import describe_run
 from pytest_abgate.resolve.registry import load_registry
 from pytest_abgate.resolve.request import LegRequest
 from pytest_abgate.results.pairs import Results
 from pytest_abgate.results.records import RunRecords
-from pytest_abgate.results.summarize import summarize
 from pytest_abgate.run.open_folder import open_run
 from pytest_abgate.run.phases import LegRunner, RunEvents
 

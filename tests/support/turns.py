@@ -3,8 +3,9 @@
 import json
 from array import array
 
-from pytest_abgate.diagnose.cross_check.turn import Decoder, Reading, TurnCheck
-from pytest_abgate.records import Call, Exchange, Reply, TurnTokens
+from pytest_abgate.judge.recorded_turn import Decoder, Reading, TurnCheck
+from pytest_abgate.records import ROLES, Call, Exchange, Reply, TurnTokens
+from pytest_abgate.scripted import completions
 from tests.support.quiz import TOOLS
 
 END = "\0"
@@ -23,16 +24,33 @@ def reply(content="", reasoning="", calls=(), finish=None):
     return Reply(content=content, reasoning=reasoning, calls=made, finish=finish or ("tool_calls" if made else "stop"))
 
 
+def exchange(request, answer, *, streamed=False):
+    """The exchange in which a request got this reply, or else a 500 with this message."""
+    if isinstance(answer, str):
+        body = json.dumps({"error": {"message": answer}})
+        return Exchange(
+            party="agent", request=json.dumps(request), status=500, response=body, error=f"HTTP 500: {answer}"
+        )
+    calls = [
+        {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+        for call in answer.calls
+    ]
+    message = {"role": "assistant", "content": answer.content, "reasoning": answer.reasoning, "tool_calls": calls}
+    whole = {"id": "1", "object": "chat.completion", "created": 0, "model": "m"}
+    whole["choices"] = [{"index": 0, "message": message, "finish_reason": answer.finish}]
+    body = "".join(completions.events(whole)) if streamed else json.dumps(whole)
+    return Exchange(party="agent", request=json.dumps(request | {"stream": streamed}), status=200, response=body)
+
+
 def turn(written="", *, finish="stop", said="Hi", **fields):
     request = {"model": "m", "messages": [{"role": "user", "content": said}], "tools": TOOLS, **fields}
-    response = {"choices": [{"message": {"content": "recorded"}, "finish_reason": finish}]}
-    exchange = Exchange(party="agent", request=json.dumps(request), status=200, response=json.dumps(response))
-    return TurnCheck(exchange, tokens(output=written), DECODER)
+    return TurnCheck(exchange(request, reply("recorded", finish=finish)), tokens(output=written), DECODER)
 
 
-def readings(baseline, candidate, engines=None):
-    first, second = engines or (tokens(), tokens())
-    return {"baseline": Reading(baseline, first), "candidate": Reading(candidate, second)}
+def readings(baseline, candidate, engines=None, *, streamed=False):
+    """Each arm's reading of a turn, given its reply and what its engine got. An arm without a reply has none."""
+    sides = zip(ROLES, (baseline, candidate), engines or (tokens(), tokens()), strict=True)
+    return {role: Reading(exchange({}, each, streamed=streamed), streamed, ids) for role, each, ids in sides if each}
 
 
 def named(found):

@@ -1,15 +1,18 @@
 """Cross-checks the turns of one recorded episode."""
 
 import asyncio
+import dataclasses
 import hashlib
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from pytest_abgate.diagnose.cross_check.replies import differing_parts
-from pytest_abgate.diagnose.cross_check.settings import settings_changes
-from pytest_abgate.diagnose.cross_check.turn import Decoder, Found, Reading, Readings, TurnCheck
-from pytest_abgate.records import ROLES, CrossCheckRules, Difference, Episode, EpisodeCheck, Reply, Role, TurnDetail
+from pytest_abgate.judge.catalogue import FaultCatalogue
+from pytest_abgate.judge.comparison import Finding
+from pytest_abgate.judge.recorded_turn import Decoder, Reading, Readings, TurnCheck
+from pytest_abgate.judge.replies import are_alike
+from pytest_abgate.judge.settings import with_effect
+from pytest_abgate.records import ROLES, CrossCheckRules, Difference, Episode, EpisodeCheck, Role, TurnDetail
 from pytest_abgate.run.cross_check.frontend import Frontend, UncheckedError
 from pytest_abgate.store.recording import RecordedTurn, Recording
 
@@ -28,6 +31,7 @@ class EpisodeChecker:
     frontends: Mapping[Role, Frontend]
     decoder: Decoder
     rules: CrossCheckRules
+    catalogue: FaultCatalogue
 
     async def check(self, episode: Episode) -> tuple[EpisodeCheck, list[TurnDetail]]:
         """Return the episode's result, and the detail of each turn whose replies differ."""
@@ -44,10 +48,7 @@ class EpisodeChecker:
             except UncheckedError as reason:
                 tally.unchecked[str(reason)] += 1
             else:
-                found = [self._as_judged(one) for one in turn.differences(whole, streamed)]
-                if self.rules.strict:
-                    found += turn.shared_faults(whole, streamed)
-                tally.add(each.number, turn, found, whole, streamed)
+                tally.add(each.number, turn, turn.findings(whole, streamed), whole, streamed)
         return tally.result(recorded or ()), tally.details
 
     def _failure_counts(self, episode: Episode) -> bool:
@@ -59,20 +60,16 @@ class EpisodeChecker:
             raise UncheckedError("the candidate failed the request during the run")
         if recorded.tokens is None:
             raise UncheckedError("the turn's token ids were not recorded")
-        return TurnCheck(recorded.exchange, recorded.tokens, self.decoder)
-
-    def _as_judged(self, found: Found) -> Found:
-        return found._replace(arm=None) if found.part == "prompt" and self.rules.prompts_may_differ else found
+        return TurnCheck(recorded.exchange, recorded.tokens, self.decoder, self.rules, self.catalogue)
 
     async def _readings(self, turn: TurnCheck, played_by: Role) -> tuple[Readings, Readings]:
         """Get the whole and the streamed readings of a turn."""
         as_asked = await self._read(turn, streamed=turn.request.streamed)
-        recorded = Reading(turn.recorded_reply or "HTTP 200 without a completion", turn.recorded)
         if self.rules.recording is None and played_by in as_asked:
-            as_asked[played_by] = self._as_it_was(recorded, as_asked[played_by], played_by)
-        as_asked = dict.fromkeys(ROLES, recorded) | as_asked
-        if not any(isinstance(each.reply, Reply) for each in as_asked.values()):
-            raise UncheckedError(f"both frontends failed; the candidate gave {as_asked['candidate'].reply}")
+            as_asked[played_by] = self._as_it_was(turn.as_recorded, as_asked[played_by], played_by)
+        as_asked = dict.fromkeys(ROLES, turn.as_recorded) | as_asked
+        if not any(each.reply for each in as_asked.values()):
+            raise UncheckedError(f"both frontends failed; the candidate gave {as_asked['candidate'].shown}")
         if turn.request.streamed:
             return await self._read(turn, streamed=False), as_asked
         return as_asked, await self._read(turn, streamed=True) if self.rules.streams else {}
@@ -89,10 +86,12 @@ class EpisodeChecker:
         assert recorded.tokens is not None
         if again.tokens is None or not self.decoder.same_prompt(recorded.tokens, again.tokens):
             raise UncheckedError(f"on the CPU, the {role} did not make the prompt that it made during the run")
-        night, now = recorded.tokens.settings, again.tokens.settings
-        if night is not None and now is not None and any(settings_changes(night, now, self.decoder.end_ids)):
+        night, now, end_ids = recorded.tokens.settings, again.tokens.settings, self.decoder.end_ids
+        if night is not None and now is not None and with_effect(night, end_ids) != with_effect(now, end_ids):
             raise UncheckedError(f"on the CPU, the {role} did not give its engine the settings that it gave in the run")
-        return again._replace(reply=recorded.reply)
+        if recorded.reply and again.reply and are_alike(recorded.reply, again.reply):
+            return again
+        return dataclasses.replace(recorded, tokens=again.tokens)
 
 
 class _Tally:
@@ -103,31 +102,29 @@ class _Tally:
         self.details: list[TurnDetail] = []
         self._episode = episode
         self._counts: Counter[str] = Counter()
-        self._differences: dict[tuple[Role | None, str, str | None, bool], Difference] = {}
+        self._differences: dict[tuple[object, ...], Difference] = {}
 
-    def add(self, number: int, turn: TurnCheck, found: Sequence[Found], whole: Readings, streamed: Readings) -> None:
-        differing = {each.part for each in found if not each.is_shared}
+    def add(self, number: int, turn: TurnCheck, found: Sequence[Finding], whole: Readings, streamed: Readings) -> None:
+        differing = {_counted_as(each) for each in found if not each.is_shared}
         self._counts.update({"checked", *differing})
         self._counts["same"] += not differing
         as_asked = streamed if turn.request.streamed else whole
-        self._counts["with settings"] += all(
+        self._counts["with settings"] += any(
             each.tokens and each.tokens.settings is not None for each in as_asked.values()
         )
-        for _, arm, fault, is_shared in found:
-            first = Difference(
-                fault=fault.name, kind=fault.kind or "", detail=fault.detail, arm=arm, turns=(), shared=is_shared
-            )
-            key = (arm, fault.name, fault.kind, is_shared)
+        for finding in found:
+            first = finding.as_difference(number)
+            key = (first.arm, first.fault, first.kind, first.shared, first.trigger)
             earlier = self._differences.get(key, first)
             self._differences[key] = earlier.model_copy(update={"turns": tuple(sorted({*earlier.turns, number}))})
-        if any(each.part == "reply" for each in found):
+        if any(each.fault.part in ("reply", "status") for each in found):
             self.details.append(
                 TurnDetail(
                     played_by=self._episode.arm,
                     turn=number,
                     written=turn.decoder.decode(turn.recorded.output),
-                    whole={role: each.reply for role, each in whole.items()},
-                    streamed={role: each.reply for role, each in streamed.items() if _differs(each, whole.get(role))},
+                    whole={role: each.shown for role, each in whole.items()},
+                    streamed={role: each.shown for role, each in streamed.items() if _differs(each, whole.get(role))},
                 )
             )
 
@@ -150,6 +147,10 @@ class _Tally:
 
 def _differs(streamed: Reading, whole: Reading | None) -> bool:
     """Whether a streamed reading says anything that the same arm's whole reading does not."""
-    if whole and isinstance(streamed.reply, Reply) and isinstance(whole.reply, Reply):
-        return bool(differing_parts(streamed.reply, whole.reply))
-    return whole is None or streamed.reply != whole.reply
+    if whole and streamed.reply and whole.reply:
+        return not are_alike(streamed.reply, whole.reply)
+    return whole is None or streamed.shown != whole.shown
+
+
+def _counted_as(finding: Finding) -> str:
+    return finding.fault.part if finding.fault.part in ("prompt", "settings") else "reply"

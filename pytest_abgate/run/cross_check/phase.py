@@ -1,12 +1,11 @@
 """The cross-check as a phase of a run: start the frontends, check each pair, and save what was found."""
 
 import asyncio
-import contextlib
-import traceback
+import importlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from pytest_abgate.errors import AbgateError, RunError
+from pytest_abgate.errors import RunError
 from pytest_abgate.host.clock import running_time
 from pytest_abgate.records import PairCheck, PairKey, Role, TurnDetail
 from pytest_abgate.resolve.leg import ResolvedLeg
@@ -43,44 +42,27 @@ class CrossCheck:
         self._deadline = asyncio.timeout(None)
 
     async def run(self) -> None:
-        """Do the check. If it fails, the remaining turns are saved as unchecked.
-
-        The error is raised only if an arm has no other test. A night on which both arms played keeps its verdict.
-        """
+        """Do the check, or raise the error that stopped it. A resume goes on with the pairs that are left."""
         self._progress.phase = "starting the cross-check"
-        limit = self._resolved.leg.cross_check_timeout
         try:
             async with self._deadline:
                 self._postpone_deadline()
                 await self._start_and_check()
         except Exception as group:
-            error = first_error(group)
-            if isinstance(error, TimeoutError):
-                error = RunError(
-                    f"the cross-check made no progress for {limit:g} s. Raise cross_check_timeout, and resume"
-                )
-            with contextlib.suppress(OSError):
-                await self._give_up(error)
-            if self._records.manifest.rules.idle:
-                raise error from None
-
-    async def _give_up(self, error: BaseException) -> None:
-        reason = str(error)
-        if not isinstance(error, AbgateError):
-            log = self._writer.logs / "cross-check.log"
-            self._writer.write(log, "".join(traceback.format_exception(error)))
-            reason = f"the cross-check raised {error!r} (log: {log})"
-        for key in list(self._left):
-            episodes = self._recording.episodes(key, self._rules.as_recorded)
-            checks = tuple(unchecked(each, self._resolved.secrets.redact(reason)) for each in episodes)
-            await self._save(PairCheck(**key._asdict(), episodes=checks), [])
+            if not isinstance(first_error(group), TimeoutError):
+                raise
+            limit = self._resolved.leg.cross_check_timeout
+            raise RunError(
+                f"the cross-check made no progress for {limit:g} s. Raise cross_check_timeout, and resume"
+            ) from None
 
     async def _start_and_check(self) -> None:
         resolved, roles = self._resolved, self._resolved.tokens.frontends
-        kept = self._model_folders(roles)
         tokens = next(self._recording.all_tokens(), None)
         if tokens is None:
-            raise RunError("no turn's token ids were recorded")
+            await self._leave_unchecked("no turn's token ids were recorded")
+            return
+        kept = self._model_folders(roles)
         logs = self._writer.logs / "cross-check"
         logs.mkdir(exist_ok=True)
         async with reserved_pool(resolved, roles, logs, self._progress.notes.put) as (pool, client):
@@ -93,12 +75,19 @@ class CrossCheck:
                 raise RunError(f"the recording's model files cannot be used: {error}") from None
             async with asyncio.TaskGroup() as group:
                 starting = {role: group.create_task(pool.start(role)) for role in roles}
+                # The official client takes a second to import, which the frontends' start hides.
+                group.create_task(asyncio.to_thread(importlib.import_module, "pytest_abgate.wire.chat_client"))
             frontends = {
                 role: Frontend(resolved, role, task.result().health, Mailbox(pool.mailboxes[role]), client)
                 for role, task in starting.items()
             }
-            checker = EpisodeChecker(self._recording, frontends, decoder, self._rules)
+            checker = EpisodeChecker(self._recording, frontends, decoder, self._rules, resolved.faults)
             await first_of(*map(pool.watch, roles), self._check_all(checker))
+
+    async def _leave_unchecked(self, reason: str) -> None:
+        for key in list(self._left):
+            episodes = self._recording.episodes(key, self._rules.as_recorded)
+            await self._save(PairCheck(**key._asdict(), episodes=tuple(unchecked(e, reason) for e in episodes)), [])
 
     def _model_folders(self, roles: Sequence[Role]) -> Mapping[Role, Path]:
         folders = {role: folder for role in roles if (folder := self._recording.model_folder(role))}

@@ -1,18 +1,29 @@
 """Reads the folders that `bfcl generate` and `bfcl evaluate` write. Their `.json` files hold JSON Lines."""
 
+import ast
+import contextlib
+import json
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from pytest_abgate.errors import InputError
+from pytest_abgate.judge.turns import read_turn
 from pytest_abgate.legs.jsonl import read_objects
-from pytest_abgate.records import Call, Harness, PairKey, Reply, Turn, Usage
+from pytest_abgate.records import Call, Exchange, Harness, PairKey, Reply, Turn, Usage
 from pytest_abgate.suites.bfcl.data import HARNESS, Json
 from pytest_abgate.suites.saved import Saved, SavedEpisode
+from pytest_abgate.tap.failures import failure_of
 
 _NAME = re.compile(r"BFCL_v\d+_(\w+)_(result|score)\.json")
-_OUTAGE = "Error during inference"
+_FAILED = "Error during inference"
+_STATUS = re.compile(r"Error code: (\d{3})(?: - (.*))?", re.DOTALL)
+_OF_BFCL_ITSELF = re.compile("Holdout turn should not have user message")
+"""The errors that BFCL raises on an entry's own data, whatever the model."""
+_SERVER_IS_DOWN = re.compile(
+    r"engine ?(core|dead|loop)|connection (error|refused|reset)|no (healthy|available)", re.IGNORECASE
+)
 _OTHER_KIND = {"result": "score", "score": "result"}
 
 
@@ -39,7 +50,7 @@ def read(path: Path) -> Saved | None:
             )
         episodes |= _episodes(category, files[category, "result"], files.get((category, "score")))
     return Saved(
-        name=path.absolute().stem,
+        name=path.absolute().name if path.is_dir() else path.stem,
         harness=Harness(name=HARNESS, version="unknown", fingerprint="unknown"),
         tasks=dict.fromkeys(key.task_key for key in episodes),
         trials=1,
@@ -49,7 +60,7 @@ def read(path: Path) -> Saved | None:
 
 
 def _files_by_kind(path: Path) -> dict[tuple[str, str], Path]:
-    """Find each category's two files. Beside `result/MODEL`, BFCL keeps `score/MODEL`."""
+    """Find each category's two files. Beside `result/MODEL`, BFCL keeps `score/MODEL`, and likewise for `result_a`."""
     found: dict[tuple[str, str], Path] = {}
     for file in sorted(path.rglob("BFCL_v*.json")) if path.is_dir() else [path]:
         if named := _NAME.fullmatch(file.name):
@@ -58,10 +69,11 @@ def _files_by_kind(path: Path) -> dict[tuple[str, str], Path]:
             found[named[1], named[2]] = file
     for (category, kind), file in list(found.items()):
         other, file = _OTHER_KIND[kind], file.absolute()
-        if top := next((folder for folder in file.parents if folder.name == kind), None):
-            twin = top.with_name(other) / file.relative_to(top).with_name(file.name.replace(f"_{kind}.", f"_{other}."))
-            if twin.is_file():
-                found.setdefault((category, other), twin)
+        name = file.name.replace(f"_{kind}.", f"_{other}.")
+        tops = (folder for folder in file.parents if kind in folder.name)
+        twins = (top.with_name(top.name.replace(kind, other)) / file.relative_to(top).with_name(name) for top in tops)
+        if twin := next((each for each in twins if each.is_file()), None):
+            found.setdefault((category, other), twin)
     return found
 
 
@@ -82,8 +94,8 @@ def _episodes(category: str, result_file: Path, score_file: Path | None) -> dict
 
 def _episode(row: Json, failure: Json | None) -> SavedEpisode:
     # BFCL scores this text as an answer without a call, which passes an irrelevance entry.
-    if isinstance(row["result"], str) and row["result"].startswith(_OUTAGE):
-        return SavedEpisode(None, row["result"][:200])
+    if isinstance(row["result"], str) and row["result"].startswith(_FAILED):
+        return _failed_episode(row["result"])
     is_multi_turn = isinstance(row.get("input_token_count"), list)
     answers = [answer for turn in row["result"] for answer in turn] if is_multi_turn else [row["result"]]
     prompt, completion = (list(_numbers(row.get(f"{side}_token_count"))) for side in ("input", "output"))
@@ -96,6 +108,21 @@ def _episode(row: Json, failure: Json | None) -> SavedEpisode:
         seconds=sum(latencies),
         latencies=latencies,
     )
+
+
+def _failed_episode(message: str) -> SavedEpisode:
+    """Blame a failed inference as a live run would. Only a live server's error about the request scores 0."""
+    cause, found = message[:200], _STATUS.search(message)
+    if found is None:
+        return SavedEpisode(None, cause, is_skipped=bool(_OF_BFCL_ITSELF.search(message)))
+    status, body = int(found[1]), found[2] or ""
+    # OpenAI's client prints the body as a Python literal.
+    with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        body = json.dumps(ast.literal_eval(body))
+    if failure_of(status, body) != "request" or status == 404 or _SERVER_IS_DOWN.search(body):
+        return SavedEpisode(None, cause)
+    exchange = Exchange(party="agent", request="{}", status=status, response=body, error=f"HTTP {status}: {body[:200]}")
+    return SavedEpisode(0.0, cause, turns=(read_turn(exchange),))
 
 
 def _numbers(value: Any) -> Iterator[float]:

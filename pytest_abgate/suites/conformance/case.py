@@ -142,6 +142,10 @@ class Known(Table):
     fault: v.Word | None = None
     kind: v.Word | None = None
     """What was done wrong, in the words of a report's `defects`."""
+    trigger: tuple[v.Word, ...] | None = None
+    """The conditions that a turn has to meet, in the words of `abgate known`."""
+    rate: Annotated[float, Field(gt=0, le=1)] | None = None
+    """The share of a night's turns that showed it. Far more than that is not accepted."""
     families: v.Words = ()
     reason: str = ""
 

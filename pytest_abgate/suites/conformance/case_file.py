@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from pytest_abgate.diagnose.catalogue import BUILT_IN_FAULTS
 from pytest_abgate.errors import InputError, suggest
 from pytest_abgate.legs.file import read_toml
 from pytest_abgate.legs.validation import validate
@@ -25,8 +24,6 @@ def read_cases(path: Path | None) -> CaseFile:
                 unknown, FAMILIES, f"Write the name of your own .toml file, or one of {', '.join(FAMILIES)}."
             )
             raise InputError(f'{path}: family "{unknown}" is unknown. {remedy}')
-    if unknown := next((each.fault for each in file.known if each.fault and each.fault not in BUILT_IN_FAULTS), None):
-        raise InputError(f'{path}: fault "{unknown}" is unknown. {suggest(unknown, BUILT_IN_FAULTS)}')
     return file
 
 

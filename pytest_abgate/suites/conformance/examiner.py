@@ -3,18 +3,22 @@
 import dataclasses
 import datetime
 import json
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from pytest_abgate.diagnose.cross_check.prompts import date_formats, without_dates
-from pytest_abgate.diagnose.engine_inputs import TEXT_IS_MISSING
-from pytest_abgate.diagnose.protocol import PROTOCOL_VIOLATION
-from pytest_abgate.diagnose.turns import read_turn
-from pytest_abgate.records import EngineInput, Exchange, Fault, Turn
+from pytest_abgate.judge import checks, contract, fields, triggers
+from pytest_abgate.judge.catalogue import FaultCatalogue
+from pytest_abgate.judge.prompts import TEXT_IS_MISSING, date_formats, without_dates
+from pytest_abgate.judge.replies import misreadings
+from pytest_abgate.judge.settings import asks_for_a_grammar, settings_changes, with_effect
+from pytest_abgate.judge.turns import read_turn
+from pytest_abgate.judge.written import Written
+from pytest_abgate.records import Call, EngineInput, Exchange, Fault, Reply, Turn
+from pytest_abgate.scripted import sampling
 from pytest_abgate.scripted.cue import Cue
 from pytest_abgate.scripted.engine_report import EngineReport
 from pytest_abgate.scripted.family import as_json
-from pytest_abgate.suites.conformance import judge
+from pytest_abgate.scripted.generation import FORBIDDEN
 from pytest_abgate.suites.conformance.own_prompt import changes_from_chat
 from pytest_abgate.suites.conformance.preparation import AT_ONCE, CUE, Prepared, UnplayableError
 from pytest_abgate.suites.conformance.promises import PROMISES, Answered, fields_are_as_expected
@@ -27,6 +31,10 @@ from pytest_abgate.wire.sse import decode_events
 
 Post = Callable[[Wire, str], Awaitable[tuple[int, str]]]
 """Sends a request's body to the arm through an API, and returns the status and the body of its answer."""
+
+
+class UnaskedGrammarError(UnplayableError):
+    """The engine got a grammar that the request does not call for, and that forbids the case's output."""
 
 
 class Examined(NamedTuple):
@@ -45,15 +53,21 @@ async def examine(prepared: Prepared, post: Post, name: str, chunk: int | None) 
 
 
 async def _against_chat(examined: Examined, prepared: Prepared, post: Post, cue: Cue) -> Examined:
-    """Hold the prompt of another API against the one that the same arm makes of Chat Completions."""
+    """Hold the prompt of another API against the one that the same arm makes of Chat Completions.
+
+    The turn keeps the latter, which is the one that can be compared with the other arm's.
+    """
     turn, engine = examined.turn, examined.turn.engine
-    if engine is None or prepared.case.is_invalid or any(fault.kind == TEXT_IS_MISSING for fault in turn.faults):
+    if engine is None or prepared.case.is_invalid:
         return examined
     twin = dataclasses.replace(prepared, wire=CHAT)
     await post(CHAT, twin.body(cue, streamed=False))
-    through_chat = _input(twin, cue, await _report_on(twin, post, cue))
-    changes = changes_from_chat(prepared, through_chat, engine) if through_chat else ()
-    return examined._replace(turn=turn.model_copy(update={"faults": (*turn.faults, *changes)}))
+    through_chat = _input(twin, cue, await _report_on(twin, post, cue)) or EngineInput(prompt=None)
+    faults = turn.faults
+    if not any(fault.kind == TEXT_IS_MISSING for fault in faults):
+        faults += tuple(changes_from_chat(prepared, through_chat, engine))
+    engine = engine.model_copy(update=through_chat.model_dump(include={"prompt", "prompt_ids", "is_the_template_s"}))
+    return examined._replace(turn=turn.model_copy(update={"faults": faults, "engine": engine}))
 
 
 async def examine_every_cut(prepared: Prepared, post: Post, name: str) -> Examined:
@@ -72,7 +86,7 @@ async def examine_every_cut(prepared: Prepared, post: Post, name: str) -> Examin
     failed = [(place, each) for place, each in enumerate(results, start=1) if each.turn.faults]
     if not failed:
         return results[0]
-    faults = judge.first_of_each_kind(fault for _, each in failed for fault in each.turn.faults)
+    faults = _first_of_each_kind(fault for _, each in failed for fault in each.turn.faults)
     turn, evidence = failed[0][1]
     places = f"{', '.join(str(place) for place, _ in failed)} of {len(results)}"
     return Examined(turn.model_copy(update={"faults": faults}), evidence | {"fails when cut after token": places})
@@ -93,64 +107,117 @@ async def _report_on(prepared: Prepared, post: Post, cue: Cue) -> EngineReport |
 async def _recall(prepared: Prepared, post: Post, cue: Cue) -> EngineReport | None:
     report = await _report_on(prepared, post, cue)
     if report and report.obstacle:
-        raise UnplayableError(report.obstacle)
+        is_unasked = report.obstacle == FORBIDDEN and not asks_for_a_grammar(prepared.read)
+        raise (UnaskedGrammarError if is_unasked else UnplayableError)(report.obstacle)
     return report
 
 
 def _examined(prepared: Prepared, cue: Cue, exchange: Exchange, report: EngineReport | None) -> Examined:
     case, streamed = prepared.case, bool(loads(exchange.request).get("stream"))
-    turn = read_turn(exchange)
+    turn, engine = read_turn(exchange, FaultCatalogue()), _input(prepared, cue, report)
     document = prepared.wire.document(exchange.response, streamed=streamed and exchange.status == 200)
     answered = Answered(prepared, document, prepared.wire.replies_in(document), report)
     faults = list(_status_faults(prepared, exchange, turn))
     if turn.reply and not faults:
         faults += _reply_faults(answered, exchange)
+        if engine and engine.settings is not None and not case.is_invalid:
+            _, named = sampling.called_for(loads(exchange.request), {})
+            faults += settings_changes(engine.called_for, engine.settings, named)
     if not faults or turn.reply:
         faults += fields_are_as_expected(case.fields, document)
-    changes = {"faults": judge.first_of_each_kind(faults), "exact": True, "engine": _input(prepared, cue, report)}
+    prompt = (report and report.prompt) or prepared.prompt or ""
+    written = Written.of(report.wrote if report else prepared.written, prepared.read, prompt, end_token="")
+    changes = {
+        "faults": _first_of_each_kind(faults),
+        "exact": True,
+        "engine": engine,
+        "status": exchange.status,
+        "document": fields.without_generated(document) if turn.reply else None,
+        "conditions": triggers.of_turn(prepared.read, written, streamed=streamed, was_cut=case.cut is not None),
+    }
     if not turn.reply and case.allows(exchange.status or 0) and exchange.status != 200:
         changes["error"] = None
     return Examined(turn.model_copy(update=changes), _evidence(answered, exchange, streamed=streamed))
 
 
+def _first_of_each_kind(faults: Iterable[Fault]) -> tuple[Fault, ...]:
+    first: dict[tuple[object, ...], Fault] = {}
+    for each in faults:
+        first.setdefault((each.name, each.kind, each.trigger), each)
+    return tuple(first.values())
+
+
 def _status_faults(prepared: Prepared, exchange: Exchange, turn: Turn) -> Iterator[Fault]:
-    status, is_valid = exchange.status or 0, prepared.case.allows(200)
-    if status == 200 and not turn.reply:
-        is_event = prepared.wire.stream_error(exchange.response)
-        kind = "a stream has an error event" if is_event else "the answer holds no completion"
-        yield Fault(name="http_error", kind=kind, detail=turn.error or kind)
-    elif status == 200 and not is_valid:
+    case, status = prepared.case, exchange.status or 0
+    if status == 200 and turn.reply and not case.allows(200):
         kind = "an invalid request was accepted"
-        yield Fault(name=PROTOCOL_VIOLATION.name, kind=kind, detail=f"{kind}: {as_json(prepared.case.request)[:160]}")
-    elif not prepared.case.allows(status):
-        kind = f"{'an invalid' if prepared.case.is_invalid else 'a valid'} request got the status {status}"
-        yield Fault(name="http_error", kind=kind, detail=exchange.error or kind)
+        detail = f"{kind}: {as_json(case.request)[:160]}"
+        yield Fault(name=contract.PROTOCOL_VIOLATION.name, kind=kind, detail=detail, part="status")
+    elif not turn.reply and (status == 200 or not case.allows(status)):
+        yield contract.failure(exchange, is_valid=not case.is_invalid)
 
 
 def _reply_faults(answered: Answered, exchange: Exchange) -> Iterator[Fault]:
-    prepared = answered.prepared
+    prepared, request = answered.prepared, answered.prepared.read
     owes_reasoning = prepared.wire.owes_reasoning(loads(exchange.request))
     for reply in answered.replies:
-        yield from judge.faults(prepared.read, reply, prepared.case, answered.meant, owes_reasoning=owes_reasoning)
+        if prepared.case.cut and reply.finish != "length":
+            detail = f"finish_reason is {reply.finish}, not length"
+            yield Fault(name="finish_mismatch", kind="cut output is not marked", detail=detail)
+        if not prepared.case.is_open:
+            expected = _expected_reply(answered, reply, owes_reasoning=owes_reasoning)
+            yield from (each.fault for each in misreadings(request, reply, expected))
+            # What a user's check sees in the right reply too is the model's doing.
+            of_the_model = {each.name for each in prepared.added_faults.shown_by(request, expected)}
+            yield from (f for f in prepared.added_faults.shown_by(request, reply) if f.name not in of_the_model)
+        if seen := checks.bad_call_id.seen_in(request, reply):
+            yield Fault(name="bad_call_id", kind="a call's id is missing or repeated", detail=seen, part="contract")
     for promise in PROMISES:
         yield from promise(answered)
-    for breach in prepared.wire.breaches(exchange.request, exchange.response, thorough=True):
-        yield Fault(name=PROTOCOL_VIOLATION.name, kind=breach.kind, detail=breach.detail)
+    yield from contract.breaches(exchange)
+
+
+def _expected_reply(answered: Answered, reply: Reply, *, owes_reasoning: bool) -> Reply:
+    """Make the right reply to a case. Where several forms are right, it takes the one that `reply` has."""
+    meant, request = answered.meant, answered.prepared.read
+    reasoning = (meant.reasoning + meant.between).strip()
+    # Nothing says what goes between two pieces of reasoning.
+    is_joined = bool(meant.between) and "".join(reply.reasoning.split()) == "".join(reasoning.split())
+    is_left_out = not (reply.reasoning or owes_reasoning) and reasoning not in reply.content
+    may_say_stop = not meant.calls or (request.tool_choice == "named" and reply.finish == "stop")
+    return Reply(
+        content=(meant.text + meant.after).strip(),
+        reasoning=reply.reasoning if is_joined or is_left_out else reasoning,
+        calls=tuple(Call(name=call.name, arguments=json.dumps(call.arguments), id="due") for call in meant.calls),
+        finish="stop" if may_say_stop else "tool_calls",
+    )
 
 
 def _input(prepared: Prepared, cue: Cue, report: EngineReport | None) -> EngineInput | None:
     if report is None:
         return None
+    model, formats = prepared.model, date_formats([prepared.model.card.template or ""])
     prompt, ids, grammar = report.prompt, report.prompt_ids, None
     if prompt is not None:
         dated = prompt.replace(str(cue), CUE)
-        prompt = without_dates(dated, datetime.date.today(), date_formats([prepared.model.card.template or ""]))
+        prompt = without_dates(dated, datetime.date.today(), formats)
         ids = ids if prompt == dated else None
     if report.prompt_ids:
         start = "from the first token" if report.grammar_from == 0 else "after the reasoning"
         grammar = "no grammar" if report.grammar_from is None else f"a grammar {start}"
-    own_texts = tuple(CHAT.own_texts(json.dumps(prepared.request)))
-    return EngineInput(prompt=prompt, prompt_ids=ids, own_texts=own_texts, grammar=grammar)
+    rendered = prepared.prompt and without_dates(prepared.prompt, datetime.date.today(), formats)
+    called_for, _ = sampling.called_for(prepared.wire.from_chat(prepared.request), model.sampling_defaults)
+    return EngineInput(
+        prompt=prompt,
+        prompt_ids=ids,
+        own_texts=tuple(CHAT.own_texts(json.dumps(prepared.request))),
+        grammar=grammar,
+        settings=None if report.settings is None else with_effect(report.settings, model.end_ids),
+        called_for=with_effect(called_for, model.end_ids),
+        needs_a_grammar=asks_for_a_grammar(prepared.read) is not None,
+        token_counts=(report.prompt_tokens, report.output_tokens),
+        is_the_template_s=None if rendered is None else prompt == rendered,
+    )
 
 
 def _evidence(answered: Answered, exchange: Exchange, *, streamed: bool) -> dict[str, str]:

@@ -4,8 +4,8 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
-from pytest_abgate.diagnose.cross_check.turn import TurnCheck
 from pytest_abgate.errors import InputError
+from pytest_abgate.judge.recorded_turn import TurnCheck
 from pytest_abgate.records import Reply
 from pytest_abgate.scripted.cue import MARK
 from pytest_abgate.suites.conformance.case import Case

@@ -2,16 +2,18 @@
 
 from collections.abc import Iterator
 
-from pytest_abgate.diagnose.engine_inputs import prompt_differences
+from pytest_abgate.judge.prompts import prompt_differences
 from pytest_abgate.records import EngineInput, Fault
 from pytest_abgate.suites.conformance.preparation import Prepared
 
 
 def changes_from_chat(prepared: Prepared, through_chat: EngineInput, own: EngineInput) -> Iterator[Fault]:
     api = f"/v1/{prepared.wire.path}"
-    for fault in prompt_differences(_comparable(through_chat, prepared), _comparable(own, prepared)):
+    for fault, _ in prompt_differences(_comparable(through_chat, prepared), _comparable(own, prepared)):
         detail = f"with chat as the baseline and {api} as the candidate, {fault.detail}"
-        yield Fault(name=fault.name, kind=f"through {api} and not through chat, {fault.kind}", detail=detail)
+        yield Fault(
+            name=fault.name, kind=f"through {api} and not through chat, {fault.kind}", detail=detail, part="prompt"
+        )
 
 
 def _comparable(given: EngineInput, prepared: Prepared) -> EngineInput:

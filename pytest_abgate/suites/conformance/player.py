@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from pytest_abgate.arms.scripting import stand_in
 from pytest_abgate.legs.schema import Leg
-from pytest_abgate.records import Role
+from pytest_abgate.records import Fault, Role, Turn
 from pytest_abgate.scripted.model import Model
 from pytest_abgate.suites.conformance import tau2_cases
 from pytest_abgate.suites.conformance.case import Case
-from pytest_abgate.suites.conformance.examiner import Examined, examine, examine_every_cut
+from pytest_abgate.suites.conformance.examiner import Examined, UnaskedGrammarError, examine, examine_every_cut
 from pytest_abgate.suites.conformance.preparation import Prepared, UnplayableError, prepare
 from pytest_abgate.suites.endings import EpisodeResult, HarnessFailed, Scored, Skipped
 from pytest_abgate.suites.protocol import EpisodeRequest, PlayerContext
@@ -47,6 +47,11 @@ def model_of(leg: Leg, role: Role) -> Model:
     return Model.load(stand_in(arm if takes_a_template else leg.candidate).folder)
 
 
+def _skipped(fault: Fault) -> Skipped:
+    """Skip a case for a reason that lies with the arm. That counts against it if the other arm can play the case."""
+    return Skipped(fault.detail, turns=(Turn(faults=(fault,), exact=True),))
+
+
 class CasePlayer:
     """Sends each case's request to one arm, and scores the reply 1 if it has no fault."""
 
@@ -68,27 +73,31 @@ class CasePlayer:
             await self._session.close()
 
     async def play(self, episode: EpisodeRequest) -> EpisodeResult:
-        """Play a case. If it fails, play it once more, to tell a defect from a flaky reply."""
+        """Play a case. If it fails, play it once more, so that the report can say whether it always does."""
         try:
             prepared = prepare(episode.task.data.case, self._model, episode.models["agent"], await self._offer(episode))
+            prepared = dataclasses.replace(prepared, added_faults=self._context.added_faults)
             # The scripted arm has no frontend to test, and is faultless in any API.
             if self._leg.arm(self._context.role).kind != "scripted":
                 prepared = dataclasses.replace(prepared, wire=WIRES[episode.task.data.api])
             if not await self._serves(prepared.wire, episode):
-                return Skipped(f"/v1/{prepared.wire.path} is not served", turns=(), for_both_arms=True)
+                kind = f"/v1/{prepared.wire.path} is not served"
+                return _skipped(Fault(name="http_error", kind=kind, detail=kind, part="status"))
             first = await self._examine(prepared, episode)
             if not first.turn.faults:
                 return Scored(1.0, turns=(first.turn,), evidence=first.evidence)
             second = await self._examine(prepared, episode)
+        except UnaskedGrammarError as error:
+            kind = "grammar differs (it forbids what the model wrote)"
+            return _skipped(Fault(name="settings_differ", kind=kind, detail=str(error), part="settings"))
         except UnplayableError as error:
             return Skipped(str(error), turns=())
         except InexpressibleError as error:
             return Skipped(f"its API cannot express {error}", turns=(), for_both_arms=True)
         except EpisodeEndedError as error:
             return HarnessFailed(str(error))
-        if second.turn.faults:
-            return Scored(0.0, turns=(first.turn,), evidence=first.evidence)
-        return Scored(1.0, turns=(second.turn,), evidence=first.evidence, flaky=first.turn.faults[0])
+        flaky = None if second.turn.faults else first.turn.faults[0]
+        return Scored(0.0, turns=(first.turn,), evidence=first.evidence, flaky=flaky)
 
     async def _serves(self, wire: Wire, episode: EpisodeRequest) -> bool:
         """Whether the arm has an API at all. A plain request tells that from a refusal of the case."""

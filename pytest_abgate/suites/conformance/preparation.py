@@ -5,6 +5,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from pytest_abgate.judge.catalogue import FaultCatalogue
 from pytest_abgate.records import Request
 from pytest_abgate.scripted import template
 from pytest_abgate.scripted.cue import Cue, Output
@@ -42,6 +43,8 @@ class Prepared:
     stops: Sequence[str]
     wire: Wire = CHAT
     """The API through which the case is asked. `request` is in the words of Chat Completions all the same."""
+    added_faults: FaultCatalogue = dataclasses.field(default_factory=FaultCatalogue)
+    """The user's own checks."""
 
     @property
     def forces_a_call(self) -> bool:

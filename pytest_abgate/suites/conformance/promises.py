@@ -6,9 +6,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from pytest_abgate.diagnose.checks import excerpt
-from pytest_abgate.diagnose.engine_inputs import TEXT_IS_MISSING
-from pytest_abgate.diagnose.values import typed
+from pytest_abgate.judge.checks import excerpt
+from pytest_abgate.judge.contract import miscounts
+from pytest_abgate.judge.prompts import TEXT_IS_MISSING, holds
+from pytest_abgate.judge.settings import asks_for_a_grammar, missing_grammar
+from pytest_abgate.judge.values import typed
 from pytest_abgate.records import Fault, Reply
 from pytest_abgate.scripted.cue import Output
 from pytest_abgate.scripted.engine_report import EngineReport
@@ -46,31 +48,29 @@ def _texts_reach_the_prompt(answered: Answered) -> Iterator[Fault]:
     for text in chat.texts_for_the_model(prepared.request) if prompt else ():
         # A template may leave a text out by right, or write it as JSON.
         is_due = text != CUE and (prepared.prompt is None or text in prepared.prompt)
-        if is_due and prompt and text not in prompt and json.dumps(text, ensure_ascii=False)[1:-1] not in prompt:
-            yield Fault(name="prompt_changed", kind=TEXT_IS_MISSING, detail=f"{TEXT_IS_MISSING}: {excerpt(text)}")
+        if is_due and prompt and not holds(prompt, text):
+            detail = f"{TEXT_IS_MISSING}: {excerpt(text)}"
+            yield Fault(name="prompt_changed", kind=TEXT_IS_MISSING, detail=detail, part="prompt")
 
 
 def _thinking_is_off(answered: Answered) -> Iterator[Fault]:
     if chat.switches_thinking_off(answered.prepared.request) and answered.report and answered.report.may_reason:
         kind = "thinking was not switched off"
         end = json.dumps((answered.report.prompt or "")[-60:], ensure_ascii=False)
-        yield Fault(name="ignored_control", kind=kind, detail=f"{kind}: the prompt ends with {end}")
+        yield Fault(name="ignored_control", kind=kind, detail=f"{kind}: the prompt ends with {end}", part="prompt")
 
 
 def _grammar_is_in_force(answered: Answered) -> Iterator[Fault]:
-    """A real model would be free to write anything else, so the right reply would only be luck."""
-    prepared, report = answered.prepared, answered.report
-    if report and report.answer_was_free and (prepared.forces_a_call or prepared.read.has_format):
-        wanted = "a forced call" if prepared.forces_a_call else "structured output"
+    report, wanted = answered.report, asks_for_a_grammar(answered.prepared.read)
+    if report and report.answer_was_free and wanted:
         when = "never applied" if report.grammar_from is None else f"applied only from token {report.grammar_from}"
-        kind = f"no grammar enforced {wanted}"
-        yield Fault(name="ignored_control", kind=kind, detail=f"{kind}: in the engine, one {when}")
+        yield missing_grammar(wanted, f"in the engine, one {when}")
 
 
 def _choices_are_counted(answered: Answered) -> Iterator[Fault]:
     if len(answered.replies) != (wanted := answered.prepared.read.choices):
         detail = f"n is {wanted}, and {len(answered.replies)} choice(s) came back"
-        yield Fault(name="ignored_control", kind="the number of choices is wrong", detail=detail)
+        yield Fault(name="ignored_control", kind="the number of choices is wrong", detail=detail, part="fields")
 
 
 def _tokens_have_logprobs(answered: Answered) -> Iterator[Fault]:
@@ -83,27 +83,27 @@ def _tokens_have_logprobs(answered: Answered) -> Iterator[Fault]:
         if not all(text in spelt for text in texts if text.isascii()):
             total = answered.report.output_tokens if answered.report else "the"
             detail = f"logprobs cover {len(scored)} of {total} tokens, which spell {excerpt(spelt)}"
-            yield Fault(name="ignored_control", kind=f"logprobs leave out tokens of {part}", detail=detail)
+            yield _of_logprobs(f"logprobs leave out tokens of {part}", detail)
     if short := next((token for token in scored if token.likeliest != wanted), None):
         detail = f"top_logprobs is {wanted}, and {excerpt(short.text)} has {short.likeliest}"
-        yield Fault(name="ignored_control", kind="the number of top logprobs is wrong", detail=detail)
+        yield _of_logprobs("the number of top logprobs is wrong", detail)
+
+
+def _of_logprobs(kind: str, detail: str) -> Fault:
+    return Fault(name="ignored_control", kind=kind, detail=detail, part="fields", field="logprobs")
 
 
 def _usage_is_true(answered: Answered) -> Iterator[Fault]:
     prepared, report, reply = answered.prepared, answered.report, answered.replies[0]
     if report is None:
         return
-    if reply.prompt_tokens and report.prompt_tokens and reply.prompt_tokens != report.prompt_tokens:
-        detail = f"usage has {reply.prompt_tokens} prompt tokens, and the engine got {report.prompt_tokens}"
-        yield Fault(name="protocol_violation", kind="usage miscounts the prompt", detail=detail)
     choices = len(answered.replies)
     total = min(report.output_tokens, prepared.read.max_tokens or report.output_tokens) * choices
     # A frontend may leave the end token out, and a stop string leaves open how far the engine got.
     # Some frontends also give the engine a slightly lower limit than the request has.
-    least = 0 if prepared.case.cut else total - choices
-    if reply.completion_tokens and not prepared.stops and not least <= reply.completion_tokens <= total:
-        detail = f"usage has {reply.completion_tokens} completion tokens, and the engine wrote {total}"
-        yield Fault(name="protocol_violation", kind="usage miscounts the completion", detail=detail)
+    least = 1 if prepared.case.cut or prepared.stops else total - choices
+    counts = None if prepared.stops and reply.completion_tokens else range(least, total + 1)
+    yield from miscounts(reply, answered.document, report.prompt_tokens, counts)
 
 
 def _layout_is_true(answered: Answered) -> Iterator[Fault]:
@@ -112,14 +112,23 @@ def _layout_is_true(answered: Answered) -> Iterator[Fault]:
     layout, after = prepared.wire.layout_of(answered.document), meaning.after.strip()
     if after and after not in meaning.text and after in (layout.text_before_calls or ""):
         kind = "text that followed a call comes before it"
-        yield Fault(name="altered_value", kind=kind, detail=f"{kind}: {excerpt(layout.text_before_calls or '')}")
+        yield Fault(
+            name="altered_value", kind=kind, detail=f"{kind}: {excerpt(layout.text_before_calls or '')}", part="fields"
+        )
     is_stopped = bool(prepared.read.stop) and answered.meant.text != meaning.text
     if layout.names_a_stop_string is False and is_stopped:
         kind = "a stop string is not given as the reason"
-        yield Fault(name="finish_mismatch", kind=kind, detail=f"{kind}: {prepared.read.stop[0]} ended the output")
+        yield Fault(
+            name="finish_mismatch", kind=kind, detail=f"{kind}: {prepared.read.stop[0]} ended the output", part="fields"
+        )
     if prepared.case.cut == "call" and (layout.finished_calls or 0) >= len(meaning.calls):
         kind = "a call that the limit cut is marked as complete"
-        yield Fault(name="finish_mismatch", kind=kind, detail=f"{kind}: {answered.replies[0].calls[-1].arguments}")
+        yield Fault(
+            name="finish_mismatch",
+            kind=kind,
+            detail=f"{kind}: {answered.replies[0].calls[-1].arguments}",
+            part="fields",
+        )
 
 
 def fields_are_as_expected(fields: Json, document: Json) -> Iterator[Fault]:
@@ -130,7 +139,7 @@ def fields_are_as_expected(fields: Json, document: Json) -> Iterator[Fault]:
         if value is _ABSENT or typed(value) != typed(expected):
             got = "missing" if value is _ABSENT else typed(value)[:120]
             detail = f"{path} is {got}, not {typed(expected)[:120]}"
-            yield Fault(name="altered_value", kind=f"{path} is not as expected", detail=detail)
+            yield Fault(name="altered_value", kind=f"{path} is not as expected", detail=detail, part="fields")
 
 
 def _at(value: Any, path: str) -> Any:

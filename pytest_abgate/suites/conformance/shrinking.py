@@ -4,7 +4,7 @@ import json
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from pytest_abgate.diagnose import schemas
+from pytest_abgate.judge import schemas
 from pytest_abgate.suites.conformance.case import Case, CaseCall, Tool
 from pytest_abgate.wire.json_text import Json
 from pytest_abgate.wire.loose import as_table

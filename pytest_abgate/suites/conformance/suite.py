@@ -108,9 +108,9 @@ class Conformance(Suite[ConformanceLeg]):
                 in_other_apis=tuple(task.id for task in all_tasks if task.data.api != CHAT.name),
                 plainest="one-call-whole" if CHAT.name in leg.apis else f"{leg.apis[0]}-one-call-whole",
                 known=tuple(
-                    KnownFailure(pattern=pattern, cases=_matching(pattern, all_tasks), fault=each.fault, kind=each.kind)
+                    KnownFailure(pattern=pattern, cases=_matching(pattern, all_tasks))
                     for each in known_for(own, family.name)
-                    for pattern in each.patterns or [None]
+                    for pattern in each.patterns
                 ),
             ),
         )

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from pytest_abgate.diagnose.catalogue import BUILT_IN_FAULTS
+from pytest_abgate.judge.catalogue import BUILT_IN_FAULTS
 from pytest_abgate.records import Call, Message, Reply, Request, Turn, Usage
 from pytest_abgate.wire.json_text import clipped
 

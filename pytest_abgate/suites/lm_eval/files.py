@@ -51,7 +51,7 @@ def read(path: Path) -> Saved | None:
     if not episodes:
         return None
     return Saved(
-        name=path.stem if path.is_dir() else path.absolute().parent.name,
+        name=path.absolute().name if path.is_dir() else path.absolute().parent.name,
         harness=Harness(name=HARNESS, version="unknown", fingerprint="unknown"),
         tasks=tasks,
         trials=1,

@@ -8,9 +8,9 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from pytest_abgate.diagnose.catalogue import BUILT_IN_FAULTS
-from pytest_abgate.diagnose.values import typed
 from pytest_abgate.errors import InputError
+from pytest_abgate.judge.catalogue import BUILT_IN_FAULTS
+from pytest_abgate.judge.values import typed
 from pytest_abgate.records import Call, Harness, Message, PairKey, Reply, Request, Turn
 from pytest_abgate.suites.saved import Saved, SavedEpisode
 from pytest_abgate.suites.tau2.rewards import failed_checks

@@ -19,6 +19,7 @@ from pytest_abgate.host.clock import running_time
 from pytest_abgate.legs import values as v
 from pytest_abgate.legs.schema import Leg
 from pytest_abgate.records import Harness, Usage
+from pytest_abgate.records.manifest import DEFAULT_LATENCY_TOLERANCE
 from pytest_abgate.suites.endings import EpisodeResult, Scored, Unmeasured
 from pytest_abgate.suites.harness import environment_for, python_of, version_in
 from pytest_abgate.suites.harness_process import HarnessProcess
@@ -47,6 +48,8 @@ class ThroughputLeg(Leg):
     repeats: v.Trials = 3
     requests_per_slot: v.Positive = 10
     warmups_per_slot: v.Count = 2
+    latency_tolerance: Annotated[float, Field(ge=0, allow_inf_nan=False)] = DEFAULT_LATENCY_TOLERANCE
+    """The share by which a median latency may grow."""
     tokenizer: v.Word | None = None
     bench_args: v.Arguments = ()
 

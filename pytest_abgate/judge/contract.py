@@ -1,0 +1,63 @@
+"""The referees of everything around a reply: its status, its usage, and the contract of its API."""
+
+import re
+from collections.abc import Iterator
+
+from pytest_abgate.judge.fault_type import FaultType
+from pytest_abgate.records import Exchange, Fault, Reply
+from pytest_abgate.wire import WIRES
+from pytest_abgate.wire.json_text import Json, loads
+from pytest_abgate.wire.loose import as_table, as_text
+
+PROTOCOL_VIOLATION = FaultType(
+    "protocol_violation",
+    meaning="A reply or a stream breaks its API's contract, as the official client or the spec states it",
+    advice="how the candidate writes its replies and streams",
+    harmless_to_scores=True,
+)
+_PARTICULARS = re.compile(r"""'[^']*'|"[^"]*"|`[^`]*`|[\w-]*\d[\w.-]*""")
+"""The quotes, numbers and ids in an error's message, which differ between requests that fail for one cause."""
+_LONGEST_CAUSE = 100
+
+
+def failure(exchange: Exchange, *, is_valid: bool = True) -> Fault:
+    """Name an answer that holds no reply. Its kind ends with the server's message, so that each cause is one defect."""
+    body = exchange.response
+    if exchange.status != 200:
+        kind = f"{'a valid' if is_valid else 'an invalid'} request got the status {exchange.status}"
+    elif event := WIRES[exchange.wire].stream_error(body):
+        kind, body = "a stream has an error event", event
+    else:
+        kind = "the answer holds no completion"
+        return Fault(name="http_error", kind=kind, detail=f"{kind}: {body[:200]}", part="status")
+    table = as_table(loads(body))
+    error = table.get("error") or table.get("detail") or table or body
+    message = as_text(as_table(error).get("message") or (error if isinstance(error, str) else body))
+    cause = " ".join(_PARTICULARS.sub("…", message[:1000]).split())[:_LONGEST_CAUSE]
+    detail = exchange.error or f"{kind}: {body[:300]}"
+    return Fault(name="http_error", kind=f"{kind} ({cause})" if cause else kind, detail=detail, part="status")
+
+
+def breaches(exchange: Exchange) -> Iterator[Fault]:
+    for breach in WIRES[exchange.wire].breaches(exchange.request, exchange.response, thorough=True):
+        yield Fault(name=PROTOCOL_VIOLATION.name, kind=breach.kind, detail=breach.detail, part="contract")
+
+
+def miscounts(
+    reply: Reply, document: Json, prompt_tokens: int | None, completion_tokens: range | None
+) -> Iterator[Fault]:
+    """Hold a reply's usage against what the engine got, and against the counts that are right for what it wrote."""
+    if not document.get("usage"):
+        return  # The contract says where usage is due, and a comparison shows that only one arm has it.
+    details = {}
+    if prompt_tokens and reply.prompt_tokens != prompt_tokens:
+        details["prompt"] = f"usage has {reply.prompt_tokens or 0} prompt tokens, and the engine got {prompt_tokens}"
+    if completion_tokens and (counted := reply.completion_tokens or 0) not in completion_tokens:
+        details["completion"] = f"usage has {counted} completion tokens, and the engine wrote {completion_tokens[-1]}"
+    usage = as_table(document["usage"])
+    parts = (reply.prompt_tokens or 0) + (reply.completion_tokens or 0)
+    if not details and usage.get("total_tokens", parts) != parts:
+        details["total"] = f"usage has {as_text(usage['total_tokens'])} tokens in all, and its parts add up to {parts}"
+    for side, detail in details.items():
+        kind = f"usage miscounts the {side}"
+        yield Fault(name=PROTOCOL_VIOLATION.name, kind=kind, detail=detail, part="fields", field="usage")

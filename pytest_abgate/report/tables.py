@@ -1,0 +1,125 @@
+"""The main table of every report, for each kind of evidence."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from pytest_abgate.stats.figures import Figure
+from pytest_abgate.stats.verdict import interval, points
+from pytest_abgate.summary import CheckedDomain, Figures, Summary
+
+Table = list[list[str]]
+"""Rows of cells, of which the first row is the header."""
+_SPEED_COLUMNS = {
+    "tput_per_gpu": ("tokens/s per GPU", 1),
+    "total_token_throughput": ("tokens/s", 1),
+    "median_ttft": ("TTFT ms", 1000),
+    "median_tpot": ("TPOT ms", 1000),
+    "median_intvty": ("tokens/s per user", 1),
+}
+
+
+def main_table(summary: Summary) -> Table:
+    tables = {"floor": _lone, "recorded": _turns, "shadow": _shadow, "exact": _cases, "speed": _speeds}
+    return tables.get(summary.scoring or "", _paired)(summary)
+
+
+def _paired(summary: Summary) -> Table:
+    def both_arms(figure: Figure) -> list[str]:
+        if figure.baseline is None or figure.candidate is None or figure.delta is None:
+            return ["n/a"] * 4
+        return [points(figure.baseline), points(figure.candidate), f"{figure.delta * 100:+.1f}", interval(figure)]
+
+    def won_and_lost(domain: str, figures: Figures) -> str:
+        return "unknown" if figures.wins is None else f"{figures.wins}/{figures.losses}"
+
+    return _scores(summary, ["delta", "95% interval", "tasks won/lost"], both_arms, won_and_lost)
+
+
+def _lone(summary: Summary) -> Table:
+    def own_score(figure: Figure) -> list[str]:
+        return ["n/a" if figure.candidate is None else points(figure.candidate)]
+
+    def floor(domain: str, figures: Figures) -> str:
+        return points(summary.min_score[domain]) if domain in summary.min_score else ""
+
+    return _scores(summary, ["min_score"], own_score, floor)
+
+
+def _scores(
+    summary: Summary,
+    titles: Sequence[str],
+    cells: Callable[[Figure], list[str]],
+    last_cell: Callable[[str, Figures], str],
+) -> Table:
+    """One row for each domain and k. `cells` shows a figure, and `last_cell` ends the first row of each domain."""
+    rows = [["domain", "tasks", "metric", *(arm.name for arm in summary.arms.values()), *titles]]
+    groups: list[tuple[str, int | None, Figures]] = [
+        (each.domain, each.n["candidate"].tasks, each) for each in summary.per_domain
+    ]
+    if len(groups) > 1 and summary.mean_of_domains:
+        groups.append(("mean of categories", summary.overall.tasks, summary.mean_of_domains))
+        groups.append(("mean of entries (decides)", summary.overall.tasks, summary.overall))
+    elif len(groups) > 1:
+        groups.append(("overall", summary.overall.tasks, summary.overall))
+    for name, tasks, figures in groups:
+        # A score file does not say what its k is.
+        by_k = {str(k): each for k, each in figures.pass_at.items()} or {"1": figures.pass1, "k": figures.passk}
+        for k, figure in by_k.items():
+            metric = f"pass^{k}" if summary.binary else "mean"
+            if k == "1":
+                count = "unknown" if tasks is None else f"{tasks:,}"
+                rows.append([name, count, metric, *cells(figure), last_cell(name, figures)])
+            else:
+                rows.append(["", "", metric, *cells(figure), ""])
+    return rows
+
+
+def _turns(summary: Summary) -> Table:
+    rows = dict(summary.cross_check_by_domain or {})
+    if len(rows) > 1 and summary.cross_check:
+        rows["overall"] = CheckedDomain(pairs=sum(each.pairs for each in rows.values()), counts=summary.cross_check)
+    table = [["domain", "pairs", "turns", "same", "prompt differs", "reply differs", "settings differ", "unchecked"]]
+    for name, row in rows.items():
+        counts = row.counts
+        figures = [row.pairs, counts.turns, counts.same, counts.prompt_differs, counts.reply_differs]
+        others = [counts.settings_differ, counts.unchecked]
+        table.append([name, *("unknown" if each is None else f"{each:,}" for each in (*figures, *others))])
+    return table
+
+
+def _shadow(summary: Summary) -> Table:
+    header, *rows = _turns(summary)
+    scores = {each.domain: each.pass1.baseline for each in summary.per_domain}
+    scores["overall"] = summary.overall.pass1.baseline
+    assert summary.baseline is not None
+    table = [[*header, f"{summary.baseline.name}'s {'pass^1' if summary.binary else 'mean'}"]]
+    for row in rows:
+        score = scores.get(row[0])
+        table.append([*row, "n/a" if score is None else points(score)])
+    return table
+
+
+def _cases(summary: Summary) -> Table:
+    header = ["group", "tests", "both exact" if summary.baseline else "exact", "new", "known", "both fail"]
+    header += ["baseline fails", "open: agree", "changed", "flaky", "skipped"]
+    rows = {name: list(dict(counts).values()) for name, counts in (summary.cases or {}).items()}
+    rows["all"] = [sum(column) for column in zip(*rows.values(), strict=True)]
+    return [header, *([name, *map(str, row)] for name, row in rows.items())]
+
+
+def _speeds(summary: Summary) -> Table:
+    levels = summary.throughput or ()
+    measured = [point for level in levels for point in (level.baseline, level.candidate) if point]
+    left_out = "total_token_throughput" if all(point["tput_per_gpu"] for point in measured) else "tput_per_gpu"
+    keys = [key for key in _SPEED_COLUMNS if key != left_out]
+    rows = [["concurrency", "arm", *(_SPEED_COLUMNS[key][0] for key in keys), "change"]]
+    for level in levels:
+        for number, (role, arm) in enumerate(summary.arms.items()):
+            concurrency = "" if number else str(level.conc)
+            moved = f"{level.change:+.1%}" if number and level.change is not None else ""
+            rows.append([concurrency, arm.name, *(_speed(getattr(level, role), key) for key in keys), moved])
+    return rows
+
+
+def _speed(point: Mapping[str, Any] | None, key: str) -> str:
+    return "unknown" if not point or point.get(key) is None else f"{point[key] * _SPEED_COLUMNS[key][1]:,.1f}"
