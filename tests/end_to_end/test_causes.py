@@ -32,10 +32,12 @@ def test_each_fault_of_the_catalogue_is_named_and_decides_unless_it_is_a_finding
     run.finish()
     summary = site.summary
     verdict = summary["verdict"]
+    # A call that only a stream drops has the name that it would have in a whole reply.
+    name = "lost_call" if fault == "stream_mismatch" else fault
 
-    assert (summary["baseline"]["faults"], list(summary["candidate"]["faults"])) == ({}, [fault])
-    assert any(line.startswith(f"{fault}: ") for line in verdict["causes"] + verdict["findings"])
-    assert any(line.startswith(f"{fault}: ") for line in verdict["reasons"]) == (fault not in BUILT_IN_FAULTS.findings)
+    assert (summary["baseline"]["faults"], list(summary["candidate"]["faults"])) == ({}, [name])
+    assert any(line.startswith(f"{name}: ") for line in verdict["causes"] + verdict["findings"])
+    assert any(line.startswith(f"{name}: ") for line in verdict["reasons"]) == (fault not in BUILT_IN_FAULTS.findings)
     if not summary["lost"]:
         assert verdict["state"] == ("inconclusive" if fault in BUILT_IN_FAULTS.findings else "regression")
 

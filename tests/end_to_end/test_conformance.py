@@ -36,8 +36,6 @@ fault = "altered_value"
 [[known]]
 case = "unclosed-think-*"
 [[known]]
-case = "cut-in-call"
-[[known]]
 case = "legs.toml::qwen3.6::shapes::task-unknown-tool-stream*.t0"
 [[known]]
 case = "one-call"
@@ -57,7 +55,7 @@ def test_every_family_runs_on_real_smg_and_its_defects_are_named(site, family):
     assert summary["verdict"]["state"] == "regression"
     assert summary["baseline"]["faults"] == {}
     # Frontends render harmony's prompt with code of their own, which the scripted arm lacks.
-    assert ("prompts were not compared in" in result.output) == (family == "harmony")
+    assert ("has no prompt to compare with" in result.output) == (family == "harmony")
     assert set(summary["cases"]) == {*BUILT_IN, "retail", "airline", "telecom"}
     assert defects(summary).items() >= SMG_DEFECTS[family].items()
     assert not defects(summary).keys() & {
@@ -204,7 +202,7 @@ def test_each_family_writes_its_own_markup(family, markup):
 
 
 @pytest.mark.slow
-def test_a_case_that_fails_once_is_flaky_and_one_that_fails_twice_is_a_defect(site):
+def test_a_case_that_fails_only_once_is_called_flaky_and_is_a_defect_all_the_same(site):
     states = []
     for times in (1, 2):
         site.candidate.set(match="parallel-whole", say="No.", after=0, times=times * 2 - 1)
@@ -212,4 +210,4 @@ def test_a_case_that_fails_once_is_flaky_and_one_that_fails_twice_is_a_defect(si
         result = site.run("-k", "task-parallel-whole", f"--leg-dir=run-{times}")
         states.append(("finding: flaky" in result.output, "verdict: regression" in result.output))
 
-    assert states == [(True, False), (False, True)]
+    assert states == [(True, True), (False, True)]

@@ -66,7 +66,7 @@ def test_a_spoiled_build_fails_on_a_recording_until_that_is_accepted(site, recor
     arguments = (f"--leg-from={recording}", spoiled(how), *arguments)
 
     assert gate(site, *arguments) == (1, state, {fault})
-    assert len(site.summary["defects"]) == (2 if how == "zeroes_the_usage" else 1)
+    assert len(site.summary["defects"]) == (2 if how.startswith(("zeroes", "replaces")) else 1)
     assert gate(site, *arguments, accept(site)) == (0, "parity", set())
 
 

@@ -55,6 +55,7 @@ def test_requests_carry_the_harnesss_seeds_and_the_legs_sampling_with_no_connect
         model="m",
         domains="telecom",
         tasks=8,
+        sample="first",
         sampling=sampling,
     )
     site.candidate.set(gather=16)
@@ -178,7 +179,7 @@ def test_tuning_the_harness_changes_no_reward_message_or_request(site, request, 
     venv = {"harness_venv": request.getfixturevalue("upstream")} if harness == "upstream" else {}
     slipping = {"kind": "scripted", "script": {"wrong_action": 0.3}}
     tasks = int(os.environ.get("ABGATE_TEST_TAU2_TASKS", 3))
-    site.leg(**SCRIPTED | venv | {"candidate": slipping}, tasks=tasks, concurrency=2)
+    site.leg(**SCRIPTED | venv | {"candidate": slipping}, tasks=tasks, sample="spread", concurrency=2)
     site.start_leg().finish(None)
     site.start("pytest", "--leg=night", "--leg-dir=stock", "--leg-set=harness_env.ABGATE_TUNE_TAU2=0").finish(None)
     logs = [(site.path / folder / "logs/candidate-harness.log").read_text() for folder in ("run", "stock")]

@@ -24,9 +24,9 @@ def test_the_differences_between_vllm_and_smg_are_found(site, run, family):
     assert result.code == 0
     assert defects(site.summary).items() >= SMG_DEFECTS[family].items()
     assert "only the baseline fails" in findings
-    # vLLM holds GLM to a grammar whenever tools are sent. What that forbids is no failure of vLLM's.
+    # vLLM holds GLM to a grammar whenever tools are sent. What that forbids is a difference, and no failure of vLLM's.
     assert "http_error" not in site.summary["baseline"]["faults"]
-    assert family != "glm" or "on vllm, the engine's grammar forbids this output" in findings
+    assert family != "glm" or "it forbids what the model wrote" in result.output
 
 
 def test_vllm_streams_every_step_as_a_chunk_however_busy_it_is(site, run):
@@ -46,9 +46,11 @@ def test_harmony_plays_tau2_on_both_real_arms_which_differ_only_in_their_prompts
 
     assert [summary["overall"]["pass1"][arm] for arm in ("baseline", "candidate")] == [1, 1]
     assert summary["cross_check"]["reply_differs"] == 0
-    # SMG puts the system prompt after the tools, and vLLM before them.
-    assert summary["defects"][0]["kind"].endswith("is moved")
-    assert [each["fault"] for each in summary["defects"]] == ["prompt_changed"] * 5
+    # SMG puts the system prompt after the tools, leaves its heading out, and names no channel for a tool's result.
+    moved, heading, channel = (each["kind"] for each in summary["defects"])
+    assert "is moved" in moved
+    assert heading.startswith('"Instructions')
+    assert channel.startswith('"<|channel|>commentary" is missing')
 
 
 def test_a_real_chat_template_shows_a_difference_that_the_generated_one_cannot(site, run, smollm):

@@ -56,7 +56,7 @@ def test_with_glm_s_template_smg_1_13_writes_none_into_the_prompt_and_1_12_does_
     site.folder.rename(site.path / "night")
     shutil.rmtree(site.path / "models")
 
-    assert night["verdict"]["state"] == "regression"
+    assert night["verdict"]["state"] == "changed"
     assert [(each["fault"], each["kind"]) for each in night["defects"]] == [
         ("prompt_changed", '"None" is added after "</think>"')
     ]

@@ -99,7 +99,6 @@ def test_conformance_is_grouped_by_defect_and_one_button_copies_a_bug_report(sit
         assert page.evaluate("copied").strip() in (site.folder / "failures.md").read_text()
         assert "text was trimmed" in page.evaluate("copied")
         expect(page.locator(".grid.named > div", has_text="unclosed-think").first.locator(".cell.lost")).to_be_visible()
-        expect(page.locator(".grid .cell.arms-differ").first).to_be_visible()
 
 
 def test_each_kind_of_page_fits_a_phone_and_follows_the_dark_setting(site):

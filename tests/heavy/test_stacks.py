@@ -21,7 +21,6 @@ DEFECTS = {
         "null-whole": "text became null",
         "object-in-ref-whole": "an object became text",
         "messages-stop-in-text-whole": "a stop string is not given as the reason",
-        "messages-history-reasoning-whole": "through /v1/messages and not through chat",
     },
     "dynamo": {
         "null-whole": "text became null",
@@ -108,3 +107,21 @@ def test_the_parsers_of_dynamo_s_real_workers_read_our_flags(site, engine):
 def small_model(site):
     site.write("weights/model.safetensors", "")
     return site.write("weights/config.json", json.dumps(SMALL_LLAMA)).parent
+
+
+def test_a_prompt_that_only_another_api_changes_is_found(site):
+    """SGLang 0.5 writes earlier thinking into the content if it comes through Messages."""
+    site.leg(**LEG, candidate=arm("sglang") | {"venv": environment_of("sglang-0.5")})
+    site.run("-k", "history-reasoning-whole")
+
+    assert [each["task"] for each in site.summary["lost"]] == ["messages-history-reasoning-whole"]
+    assert any("through /v1/messages and not through chat" in each["kind"] for each in site.summary["defects"])
+
+
+@pytest.mark.parametrize("kind", ["vllm", "sglang", "dynamo"])
+def test_a_stack_against_itself_shows_no_difference(site, kind):
+    site.leg(**LEG, baseline=arm(kind), candidate=arm(kind))
+    result = site.start("pytest", "--leg=night", "--leg-dir=run", "--leg-gate", "-k", SAMPLE, prefix=OFFLINE).finish()
+
+    assert (result.code, site.summary["verdict"]["state"]) == (0, "parity")
+    assert site.summary["coverage"]["scored"] > 50

@@ -38,7 +38,7 @@ def inject(name, request, whole):
         case "bad_arguments":
             function["arguments"] = function["arguments"][:-1]
         case "schema_mismatch":
-            function["arguments"] = json.dumps({**arguments, "limit": "2"})
+            function["arguments"] = json.dumps({**arguments, "limit": "many"})
         case "altered_value":
             function["arguments"] = json.dumps({**arguments, "note": arguments["note"].strip()})
         case "finish_mismatch":

@@ -134,6 +134,10 @@ class Case(Table):
         return str(status) in self.status or f"{status // 100}xx" in self.status
 
 
+def _as_list(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
 class Known(Table):
     """A `[[known]]` entry: a failure that is expected, and so is no regression."""
 
@@ -142,7 +146,7 @@ class Known(Table):
     fault: v.Word | None = None
     kind: v.Word | None = None
     """What was done wrong, in the words of a report's `defects`."""
-    trigger: tuple[v.Word, ...] | None = None
+    trigger: Annotated[tuple[v.Word, ...], BeforeValidator(_as_list)] | None = None
     """The conditions that a turn has to meet, in the words of `abgate known`."""
     rate: Annotated[float, Field(gt=0, le=1)] | None = None
     """The share of a night's turns that showed it. Far more than that is not accepted."""
