@@ -123,5 +123,8 @@ def _with_logprobs(worker: Any, batch: Any, tokens: list[int]) -> Any:
             logits[row, other] = -40.0 * rank
     output = LogitsProcessorOutput(next_token_logits=logits)
     inputs = ForwardBatch.init_new(batch, worker.model_runner, return_hidden_states_before_norm=False)
+    # The tokens are chosen already. To draw with a seed, SGLang 1.0 would need a kernel that only a GPU's build has.
+    if greedy := getattr(inputs.sampling_info, "greedy", None):
+        inputs.sampling_info = greedy(len(tokens), vocab_size=logits.shape[1], device=logits.device)
     worker.model_runner.sample(output, inputs)
     return output

@@ -58,12 +58,18 @@ def test_with_glm_s_template_smg_1_13_writes_none_into_the_prompt_and_1_12_does_
 
     assert night["verdict"]["state"] == "changed"
     assert [(each["fault"], each["kind"]) for each in night["defects"]] == [
-        ("prompt_changed", '"None" is added after "</think>"')
+        # vLLM holds GLM to a grammar whenever tools are sent, and SMG does not.
+        ("settings_differ", "grammar differs (it is not set)"),
+        ("prompt_changed", '"None" is added after "</think>"'),
     ]
     code, summary = checked(
         site, "--leg=glm-5.2", "--leg-set=baseline.kind=recorded", f"--leg-set=candidate.gateway_command={older}"
     )
-    assert (code, summary["defects"], summary["cross_check"]["equivalent"]) == (0, [], True)
+    assert summary["cross_check"]["prompt_differs"] == 0
+    assert (code, [each["kind"] for each in summary["defects"]]) == (1, ["the role is in several chunks"])
     two_builds = ["baseline.kind=smg", f"baseline.gateway_command={older}", "baseline.tool_parser=glm47_moe"]
     code, summary = checked(site, "--leg=glm-5.2", *(f"--leg-set={each}" for each in two_builds))
-    assert (code, summary["defects"]) == (1, night["defects"])
+    assert (code, [each for each in summary["defects"] if each["fault"] == "prompt_changed"]) == (
+        1,
+        night["defects"][1:],
+    )

@@ -16,6 +16,12 @@ SAMPLE = (
     "(whole or stream5) and (one-call or no-call or null-whole or padded or object-in-ref or dots or unclosed-think "
     "or stop-in-text or history-reasoning or json-schema-on or top-logprobs or quoted-in-anyof or entities)"
 )
+SEEDED_LOGPROBS = """
+[[case]]
+name = "seeded-top-logprobs"
+text = "Four apples."
+request = { logprobs = true, top_logprobs = 2, temperature = 0.7, top_p = 0.9, seed = 7 }
+"""
 DEFECTS = {
     "sglang": {
         "null-whole": "text became null",
@@ -120,7 +126,8 @@ def test_a_prompt_that_only_another_api_changes_is_found(site):
 
 @pytest.mark.parametrize("kind", ["vllm", "sglang", "dynamo"])
 def test_a_stack_against_itself_shows_no_difference(site, kind):
-    site.leg(**LEG, baseline=arm(kind), candidate=arm(kind))
+    site.write("cases.toml", SEEDED_LOGPROBS)
+    site.leg(**LEG, cases="cases.toml", baseline=arm(kind), candidate=arm(kind))
     result = site.start("pytest", "--leg=night", "--leg-dir=run", "--leg-gate", "-k", SAMPLE, prefix=OFFLINE).finish()
 
     assert (result.code, site.summary["verdict"]["state"]) == (0, "parity")
