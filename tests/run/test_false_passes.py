@@ -63,7 +63,7 @@ def test_a_baseline_with_faults_on_most_tasks_is_doubtful_and_that_leads_the_rep
     summary = night.run()
 
     assert summary.verdict.state == "inconclusive"
-    assert "doubtful: it has faults on 10 of 10 tasks, most often altered_value" in content_of(summary).sentence
+    assert "doubtful: it has faults on 10 of 10 tasks, most often schema_mismatch" in content_of(summary).sentence
 
 
 def test_a_whole_domain_at_0_on_both_arms_makes_the_baseline_doubtful(night):
