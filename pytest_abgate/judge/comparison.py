@@ -121,24 +121,31 @@ def _compared(baseline: Turn, candidate: Turn, basis: Basis) -> Iterator[Finding
 
     has_no_fault = not ours and not any(each.arm for each in (*in_inputs, *in_reply))
     is_mended = bool(only_theirs) and has_no_fault and _is_right(baseline, candidate, basis)
-    if is_mended and _has_another_grammar(baseline, candidate, basis):
+    has_another_grammar = _has_another_grammar(baseline, candidate, basis)
+    if is_mended and has_another_grammar:
         is_mended = not any(_rests_on_the_grammar(fault, basis) for fault in only_theirs)
     mended = [fault for fault in only_theirs if is_mended and (fault.part != "prompt" or _is_the_template_s(candidate))]
     changes = [*in_inputs, *in_reply, *_other_changes(baseline, candidate, basis, [*own, *mended])]
     found = [*map(_new, own), *(each for each in changes if not _is_explained(each, own, mended, basis))]
-    if _has_another_grammar(baseline, candidate, basis):
+    if has_another_grammar:
         found = [each._replace(arm=None) if _rests_on_the_grammar(each.fault, basis) else each for each in found]
     yield from found
     yield from (Finding("candidate", fault, is_shared=True) for fault in shared)
     yield from (Finding("baseline", fault) for fault in mended)
-    for fault in only_theirs if candidate.reply else ():
+    if candidate.reply is None:
+        return
+    for fault in only_theirs:
         if fault not in mended and not any(each.fault.part == fault.part for each in found):
             yield Finding(None, fault.model_copy(update={"kind": f"only on the baseline, {fault.kind or fault.name}"}))
 
 
+def have_one_reply(first: Turn, second: Turn) -> bool:
+    """Whether both turns have a reply, and the two are alike."""
+    return first.reply is not None and second.reply is not None and are_alike(first.reply, second.reply)
+
+
 def _is_right(baseline: Turn, candidate: Turn, basis: Basis) -> bool:
-    is_alike = baseline.reply and candidate.reply and are_alike(baseline.reply, candidate.reply)
-    return basis.is_expected or bool(is_alike) or basis.is_wholly_right()
+    return basis.is_expected or have_one_reply(baseline, candidate) or basis.is_wholly_right()
 
 
 def _is_the_template_s(turn: Turn) -> bool:
@@ -169,7 +176,7 @@ def _has_another_grammar(baseline: Turn, candidate: Turn, basis: Basis) -> bool:
 
 def _rests_on_the_grammar(fault: Fault, basis: Basis) -> bool:
     """An engine may refuse what another grammar allowed, and a forced call takes the form of its own grammar."""
-    return fault.part == "status" or (fault.part == "reply" and basis.request.tool_choice in ("required", "named"))
+    return fault.part == "status" or (fault.part == "reply" and basis.request.forces_a_call)
 
 
 def _input_changes(baseline: Turn, candidate: Turn, basis: Basis) -> Iterator[Finding]:
@@ -225,7 +232,7 @@ def _other_changes(baseline: Turn, candidate: Turn, basis: Basis, named: list[Fa
     if first is None or second is None:
         return
     covered = [*basis.uncompared, *(fault.field for fault in named if fault.field and fault.part != "settings")]
-    if not (baseline.reply and candidate.reply and are_alike(baseline.reply, candidate.reply)):
+    if not have_one_reply(baseline, candidate):
         covered += (*_FIELDS_OF_THE_REPLY, *_FIELDS_OF_ITS_END)
     if _has_other_tokens(baseline, candidate) or basis.differ_on_purpose:
         covered.append("usage")  # Each arm's usage is held against its own engine.

@@ -3,8 +3,9 @@
 import re
 from collections.abc import Iterator
 
+from pytest_abgate.judge import checks
 from pytest_abgate.judge.fault_type import FaultType
-from pytest_abgate.records import Exchange, Fault, Reply
+from pytest_abgate.records import Exchange, Fault, Reply, Request
 from pytest_abgate.wire import WIRES
 from pytest_abgate.wire.json_text import Json, loads
 from pytest_abgate.wire.loose import as_table, as_text
@@ -41,6 +42,11 @@ def failure(exchange: Exchange, *, is_valid: bool = True) -> Fault:
 def breaches(exchange: Exchange) -> Iterator[Fault]:
     for breach in WIRES[exchange.wire].breaches(exchange.request, exchange.response, thorough=True):
         yield Fault(name=PROTOCOL_VIOLATION.name, kind=breach.kind, detail=breach.detail, part="contract")
+
+
+def bad_call_ids(request: Request, reply: Reply) -> Iterator[Fault]:
+    if seen := checks.bad_call_id.seen_in(request, reply):
+        yield Fault(name="bad_call_id", kind="a call's id is missing or repeated", detail=seen, part="contract")
 
 
 def miscounts(

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from pytest_abgate.judge import checks, contract, fields, triggers, witness
 from pytest_abgate.judge.catalogue import BUILT_IN_FAULTS, FaultCatalogue
-from pytest_abgate.judge.comparison import Basis, Finding, judge
+from pytest_abgate.judge.comparison import Basis, Finding, have_one_reply, judge
 from pytest_abgate.judge.prompts import without_dates
 from pytest_abgate.judge.replies import Misreading, are_alike, call_meanings
 from pytest_abgate.judge.settings import (
@@ -185,7 +185,7 @@ class TurnCheck:
     def _against_itself(self, reads: Mapping[Role, _Read], others: Mapping[Role, _Read]) -> list[Finding]:
         """Hold the candidate's stream against its own whole reply, or the reverse, where the baseline has only one."""
         read, own = reads["candidate"], others["candidate"]
-        is_like_the_baseline = [_have_one_reply(each, others["baseline"]) for each in (read, own)]
+        is_like_the_baseline = [have_one_reply(each.turn, others["baseline"].turn) for each in (read, own)]
         if is_like_the_baseline == [True, False]:
             own = own._replace(turn=others["baseline"].turn.model_copy(update={"engine": own.turn.engine}))
         has_no_usage = any(each.reading.streamed and not each.reading.document.get("usage") for each in (read, own))
@@ -252,8 +252,7 @@ class TurnCheck:
             return
         yield from contract.breaches(reading.exchange)
         yield from self.catalogue.added.shown_by(request, reply)
-        if seen := checks.bad_call_id.seen_in(request, reply):
-            yield Fault(name="bad_call_id", kind="a call's id is missing or repeated", detail=seen, part="contract")
+        yield from contract.bad_call_ids(request, reply)
         if self.rules.strict and not self.was_cut:
             yield from self._plain_misreadings(reply)
         if engine is None:
@@ -302,7 +301,3 @@ class TurnCheck:
 
 def _nothing_is_proven(role: Role, misreading: Misreading) -> bool:
     return False
-
-
-def _have_one_reply(first: _Read, second: _Read) -> bool:
-    return bool(first.turn.reply and second.turn.reply and are_alike(first.turn.reply, second.turn.reply))

@@ -84,7 +84,7 @@ def lost_call(request: Request, reply: Reply, expected: Reply) -> Fault:
     if start is not None and reply.reasoning != expected.reasoning:
         detail = f"its reasoning holds {excerpt(reply.reasoning, start)}"
         return Fault(name="call_in_reasoning", kind="a call was filed as reasoning", detail=detail)
-    if request.tool_choice in ("required", "named") and reply.reasoning.startswith(("{", "[")):
+    if request.forces_a_call and reply.reasoning.startswith(("{", "[")):
         return Fault(name="call_in_reasoning", kind="a forced call was filed as reasoning", detail=_no_parser(reply))
     if start is None and (seen := checks.call_in_reasoning.seen_in(request, reply)):
         return Fault(name="call_in_reasoning", kind="a call was filed as reasoning", detail=seen)

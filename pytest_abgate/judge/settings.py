@@ -63,7 +63,7 @@ def _how(name: str, was: Any, now: Any) -> str:
 
 def asks_for_a_grammar(request: Request) -> str | None:
     """Name what a grammar has to enforce in the answer to this request, or return None if it needs none."""
-    if request.tool_choice in ("required", "named"):
+    if request.forces_a_call:
         return "a forced call"
     return "structured output" if request.has_format else None
 

@@ -16,7 +16,7 @@ def of_turn(request: Request, written: Written, *, streamed: bool, was_cut: bool
     """Name what is unusual in a turn's request, and in what the model wrote."""
     conditions = {
         STREAMED: streamed,
-        _FORCED: request.tool_choice in ("required", "named"),
+        _FORCED: request.forces_a_call,
         _FORMAT: request.has_format,
         "the token limit cut the output": was_cut,
         "the model left its reasoning open": written.ends_within_reasoning and not was_cut,

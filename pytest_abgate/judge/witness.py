@@ -49,7 +49,7 @@ def _proves_a_loss(written: Written, fault: Fault, theirs: Reply) -> bool:
     if written.drafts_a_call or 0 < opened < len(theirs.calls) or not all(map(written.holds_call, theirs.calls)):
         return False
     # A model that writes bare JSON where its family has markup has not plainly made a call.
-    return fault.name != "markup_in_content" or bool(opened) or written.request.tool_choice in ("required", "named")
+    return fault.name != "markup_in_content" or bool(opened) or written.request.forces_a_call
 
 
 def _proves_of_a_call(written: Written, misreading: Misreading, call: Call, other: Call) -> bool:

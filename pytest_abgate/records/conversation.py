@@ -73,6 +73,10 @@ class Request:
     _looked_up: dict[str, bool] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @property
+    def forces_a_call(self) -> bool:
+        return self.tool_choice in ("required", "named")
+
+    @property
     def supplied(self) -> list[str]:
         """The texts that the user and the tools have put into the conversation."""
         return [message.content for message in self.messages if message.role in ("user", "tool")]

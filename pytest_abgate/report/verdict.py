@@ -147,20 +147,28 @@ def _without_regression(decision: Decision) -> Iterator[str]:
     scores, ledger, agreement = decision.scores, decision.ledger, decision.agreement
     if ledger and decision.scoring in ("exact", "recorded"):
         yield f"the candidate has no new defect{_credit(ledger)}"
-        yield from [_agreement(agreement)] if agreement else []
+        if agreement:
+            yield _agreement(agreement)
     elif decision.manifest.baseline is None:
         yield from list(_above_floor(decision)) or ["measured, with no baseline or min_score to judge by"]
     elif decision.scoring == "speed":
         yield from _not_slower(_levels(decision))
     elif decision.doubts or (scores and scores.state == "parity"):
-        yield from [observed(decision.comparison)] if scores and decision.doubts else scores.reasons if scores else []
-        yield from [_agreement(agreement)] if agreement else []
+        if scores and decision.doubts:
+            yield observed(decision.comparison)
+        elif scores:
+            yield from scores.reasons
+        if agreement:
+            yield _agreement(agreement)
     elif agreement and agreement.shows_parity:
         yield _equivalence(agreement, decision.manifest)
-        yield from [f"so it is by chance that {observed(decision.comparison)}"] if scores else []
+        if scores:
+            yield f"so it is by chance that {observed(decision.comparison)}"
     else:
-        yield from scores.reasons if scores else []
-        yield from [_equivalence(agreement, decision.manifest)] if agreement else []
+        if scores:
+            yield from scores.reasons
+        if agreement:
+            yield _equivalence(agreement, decision.manifest)
 
 
 def _above_floor(decision: Decision) -> Iterator[str]:

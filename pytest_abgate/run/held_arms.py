@@ -64,8 +64,12 @@ class HeldArms(Record):
 
     def wanted_gateways(self, resolved: ResolvedLeg) -> Builds:
         """The builds that a run would now start by itself."""
-        request = f" {self._restarts.read_text()}" if self._restarts.exists() else ""
-        return {role: build + request * (role in self.unhashed) for role, build in gateways_of(resolved).items()}
+        builds = gateways_of(resolved)
+        if self._restarts.exists():
+            request = self._restarts.read_text()
+            for role in builds.keys() & self.unhashed:
+                builds[role] += f" {request}"
+        return builds
 
     def announce(self, resolved: ResolvedLeg) -> None:
         """Offer these arms to other runs of the leg."""

@@ -14,7 +14,9 @@ def charge_earlier_episodes(resolved: ResolvedLeg, writer: RunWriter) -> None:
     That is so if its price was unknown until now, or if a release without `max_cost` began the run.
     """
     uncounted = prices_of(resolved).by_model.keys() - {charge.model for charge in writer.charges()}
-    for episode in writer.attempts() if uncounted else ():
+    if not uncounted:
+        return
+    for episode in writer.attempts():
         usages = [(resolved.leg.user.model, episode.user), (resolved.leg.judge.model, episode.judge)]
         usages += [(model, episode.agent) for model in billed_models(resolved, episode.arm)[:1]]
         for model, usage in usages:

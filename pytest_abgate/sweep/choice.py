@@ -6,7 +6,7 @@ from typing import NamedTuple
 from pytest_abgate.records import Record
 from pytest_abgate.report.spending import accuracy_change, dollars, saving
 from pytest_abgate.stats.figures import Figure
-from pytest_abgate.stats.verdict import points
+from pytest_abgate.stats.verdict import RED, points
 from pytest_abgate.sweep.status import RunStatus
 
 
@@ -66,6 +66,6 @@ def _choose(cells: Sequence[Priced]) -> Choice:
         f"{saving(best.baseline_cost, best.cost)} ({dollars(best.cost)} against {dollars(best.baseline_cost)}), and "
         f"{accuracy_change(best.change)}, so a larger drop is {'ruled out' if is_ruled_out else 'not ruled out'}."
     )
-    if best.run.verdict in ("regression", "changed"):
+    if best.run.verdict in RED:
         sentence += f" But its verdict is {best.run.verdict}: {best.run.reasons[0]}."
     return Choice(cell=best.run.leg, larger_drop_is_ruled_out=is_ruled_out, sentence=sentence + left_out)

@@ -113,7 +113,9 @@ class Ledger:
         """Find the entries whose difference shows far more often than they say."""
         places: dict[KnownDifference, set[object]] = defaultdict(set)
         for key, (played_by, difference, status) in sightings:
-            for entry in self._known.matching(key, symptom_of(difference)) if status == "known" else ():
+            if status != "known":
+                continue
+            for entry in self._known.matching(key, symptom_of(difference)):
                 places[entry].update((key, played_by, turn) for turn in difference.turns)
         return {entry for entry, seen in places.items() if not self._known.allows(entry, len(seen), self.turns)}
 

@@ -6,7 +6,7 @@ import json
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from pytest_abgate.judge import checks, contract, fields, triggers
+from pytest_abgate.judge import contract, fields, triggers
 from pytest_abgate.judge.catalogue import FaultCatalogue
 from pytest_abgate.judge.prompts import TEXT_IS_MISSING, date_formats, without_dates
 from pytest_abgate.judge.replies import misreadings
@@ -170,8 +170,7 @@ def _reply_faults(answered: Answered, exchange: Exchange) -> Iterator[Fault]:
             # What a user's check sees in the right reply too is the model's doing.
             of_the_model = {each.name for each in prepared.added_faults.shown_by(request, expected)}
             yield from (f for f in prepared.added_faults.shown_by(request, reply) if f.name not in of_the_model)
-        if seen := checks.bad_call_id.seen_in(request, reply):
-            yield Fault(name="bad_call_id", kind="a call's id is missing or repeated", detail=seen, part="contract")
+        yield from contract.bad_call_ids(request, reply)
     for promise in PROMISES:
         yield from promise(answered)
     yield from contract.breaches(exchange)

@@ -48,7 +48,7 @@ class Prepared:
 
     @property
     def forces_a_call(self) -> bool:
-        return self.read.tool_choice in ("required", "named")
+        return self.read.forces_a_call
 
     @property
     def switch(self) -> str:

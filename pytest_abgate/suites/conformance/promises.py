@@ -45,10 +45,12 @@ class Answered:
 
 def _texts_reach_the_prompt(answered: Answered) -> Iterator[Fault]:
     prepared, prompt = answered.prepared, answered.report.prompt if answered.report else None
-    for text in chat.texts_for_the_model(prepared.request) if prompt else ():
+    if not prompt:
+        return
+    for text in chat.texts_for_the_model(prepared.request):
         # A template may leave a text out by right, or write it as JSON.
         is_due = text != CUE and (prepared.prompt is None or text in prepared.prompt)
-        if is_due and prompt and not holds(prompt, text):
+        if is_due and not holds(prompt, text):
             detail = f"{TEXT_IS_MISSING}: {excerpt(text)}"
             yield Fault(name="prompt_changed", kind=TEXT_IS_MISSING, detail=detail, part="prompt")
 
