@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from pytest_abgate.stats.figures import TaskRewards
-from pytest_abgate.stats.scores import score
-from pytest_abgate.stats.verdict import decide
+from pytest_abgate.stats.scores import TaskRewards, score
+from pytest_abgate.verdict.scores import decide_by_scores
 
 SIZES = (400, 100, 50, 200, 200, 200, 240, 258, 1053, 16, 24, 884, 16, 200, 200, 200, 200)
 CHANGING, TOLERANCE = 0.1, 0.02
@@ -18,7 +17,7 @@ def share_of_regressions(drop: float, nights: int, *, pooled: bool) -> float:
     regressions = 0
     for _ in range(nights):
         domains = {str(n): [_PAIRS[each] for each in draws.choice(4, size, p=chances)] for n, size in enumerate(SIZES)}
-        regressions += decide(score(domains, 1, pooled=pooled), TOLERANCE).state == "regression"
+        regressions += decide_by_scores(score(domains, 1, pooled=pooled), TOLERANCE).state == "regression"
     return regressions / nights
 
 

@@ -20,11 +20,9 @@ import numpy as np
 
 from benchmarks import wire_noise
 from pytest_abgate import compare
-from pytest_abgate.stats.early import EarlyStop
-from pytest_abgate.stats.faults import excess_faults
-from pytest_abgate.stats.figures import TaskRewards
-from pytest_abgate.stats.scores import score
-from pytest_abgate.stats.verdict import decide
+from pytest_abgate.stats.scores import EarlyStop, TaskRewards, score
+from pytest_abgate.stats.significance import excess_faults
+from pytest_abgate.verdict.scores import decide_by_scores
 
 TASKS, TRIALS, CALLS, TOLERANCE = 30, 2, 1000, 0.02
 Betas = Sequence[Mapping[str, tuple[float, float]]]
@@ -129,7 +127,7 @@ def measure(case: Case, betas: Betas, nights: int, seed: int = 0) -> Outcome:
         tasks = [task for each in domains.values() for task in each]
         stops.append(stops_after(tasks) if case.stop_early else None)
         excess = excess_faults(*faults(case, len(tasks), draws))
-        verdicts.append(decide(score(domains, TRIALS), TOLERANCE, faults=excess, stopped_after=stops[-1]))
+        verdicts.append(decide_by_scores(score(domains, TRIALS), TOLERANCE, faults=excess, stopped_after=stops[-1]))
     regressions = statistics.fmean(verdict.state == "regression" for verdict in verdicts)
     return Outcome(regressions, statistics.fmean(bool(verdict.bare_rule) for verdict in verdicts), stops)
 

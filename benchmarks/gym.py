@@ -9,14 +9,12 @@ import aiohttp
 
 from benchmarks.measure import Measured, measure
 from benchmarks.nightly import new_site
+from pytest_abgate.plan.leg_plan import LegPlan
+from pytest_abgate.plan.request import LegRequest
 from pytest_abgate.records import ROLES, Role
-from pytest_abgate.resolve.leg import ResolvedLeg
-from pytest_abgate.resolve.request import LegRequest
 from pytest_abgate.run.players import player_context
-from pytest_abgate.run.standalone_arms import reserved_pool
-from pytest_abgate.suites.gym.cues import with_cue
-from pytest_abgate.suites.gym.player import naming
-from pytest_abgate.suites.gym.servers import Servers
+from pytest_abgate.run.standalone import reserved_pool
+from pytest_abgate.suites.gym.player import Servers, naming, with_cue
 
 GYM = Path(__file__).parents[1] / ".envs" / "gym"
 # A shared machine's speed drifts by more than the two differ, so they take turns.
@@ -37,9 +35,9 @@ candidate = {{ kind = "scripted" }}
 
 async def bare(folder: Path) -> None:
     """The same arms and Gym servers, with no tap. It keeps nothing but the sum of the rewards."""
-    resolved = ResolvedLeg.load(LegRequest(folder / "legs.toml", "bench"))
+    plan = LegPlan.load(LegRequest(folder / "legs.toml", "bench"))
     async with (
-        reserved_pool(resolved, ROLES, folder, print) as (pool, client),
+        reserved_pool(plan, ROLES, folder, print) as (pool, client),
         aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar()) as session,
     ):
 
@@ -47,10 +45,10 @@ async def bare(folder: Path) -> None:
             return await client.status(f"{url}/health") == 200
 
         async def play(role: Role) -> float:
-            tasks = list(resolved.tasks.by_key.values())
+            tasks = list(plan.tasks.by_key.values())
             servers = Servers(
-                resolved.leg,
-                player_context(resolved, role, resolved.tasks.pairs, folder),
+                plan.leg,
+                player_context(plan, role, plan.tasks.pairs, folder),
                 {"mcqa": tasks[0].data.ports},
             )
             arm, _ = await asyncio.gather(pool.start(role), servers.start(is_up))
@@ -66,11 +64,11 @@ async def bare(folder: Path) -> None:
                 return total
 
             try:
-                return sum(await asyncio.gather(*(slot() for _ in range(resolved.leg.concurrency))))
+                return sum(await asyncio.gather(*(slot() for _ in range(plan.leg.concurrency))))
             finally:
                 await servers.stop()
 
-        assert await asyncio.gather(*map(play, ROLES)) == [len(resolved.tasks.pairs)] * 2
+        assert await asyncio.gather(*map(play, ROLES)) == [len(plan.tasks.pairs)] * 2
 
 
 def group_of(line: str) -> str:

@@ -8,7 +8,7 @@ import re
 from benchmarks.nightly import new_site, ours
 from benchmarks.scale import seconds_to_open
 from pytest_abgate.records import PairKey
-from pytest_abgate.report.grid import anchor
+from pytest_abgate.report.html import anchor
 
 
 def main() -> None:

@@ -10,10 +10,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.measure import Measured, measure
-from pytest_abgate.arms.kind import own_program
+from pytest_abgate.host.programs import own_program
+from pytest_abgate.plan.leg_plan import LegPlan
+from pytest_abgate.plan.request import LegRequest
 from pytest_abgate.records import slug
-from pytest_abgate.resolve.leg import ResolvedLeg
-from pytest_abgate.resolve.request import LegRequest
 from tests.support.site import BIN, Site, listening, wait_for
 
 DOMAINS = ("retail", "airline", "telecom")
@@ -62,16 +62,16 @@ def ours(site: Site, *arguments: str, memory: bool = False) -> Measured:
 
 def stock(site: Site, *, memory: bool = False) -> tuple[Measured, float]:
     """One process per arm, domain after domain. Also gives the mean reward."""
-    resolved, port = ResolvedLeg.load(LegRequest(site.path / "legs.toml", "night")), site.ports.take()
-    names = {task: f"{task.domain}/{slug(task.id)}" for task in resolved.tasks.by_key.values()}
+    plan, port = LegPlan.load(LegRequest(site.path / "legs.toml", "night")), site.ports.take()
+    names = {task: f"{task.domain}/{slug(task.id)}" for task in plan.tasks.by_key.values()}
     site.write("names.json", json.dumps({f"{task.domain} {task.id}": name for task, name in names.items()}))
-    books = site.write("books.json", json.dumps({name: resolved.suite.playbook(task) for task, name in names.items()}))
+    books = site.write("books.json", json.dumps({name: plan.suite.playbook(task) for task, name in names.items()}))
     user = own_program("scripted.server", "--playbooks", str(books), "--port", str(port))
     site.own.append(subprocess.Popen(user, stdout=subprocess.DEVNULL))
     wait_for(lambda: listening(port))
 
     def command(role: str, domain: str) -> str:
-        urls = {"agent": getattr(resolved.leg.arms[role], "url"), "user": f"http://127.0.0.1:{port}/user/v1"}  # noqa: B009
+        urls = {"agent": getattr(plan.leg.arms[role], "url"), "user": f"http://127.0.0.1:{port}/user/v1"}  # noqa: B009
         words = [sys.executable, "-c", _STOCK, "run", "--domain", domain, "--num-tasks", "30", "--num-trials", "2"]
         for party, url in urls.items():
             words += [
@@ -82,10 +82,10 @@ def stock(site: Site, *, memory: bool = False) -> tuple[Measured, float]:
             ]
         return shlex.join([*words, "--max-concurrency", str(SLOTS), "--save-to", str(site.path / f"{role}-{domain}")])
 
-    commands = [["sh", "-c", " && ".join(command(role, domain) for domain in DOMAINS)] for role in resolved.roles]
+    commands = [["sh", "-c", " && ".join(command(role, domain) for domain in DOMAINS)] for role in plan.roles]
     quiet = {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "PYTHON_DOTENV_DISABLED": "1"}
     measured = measure(commands, site.path, group_of, site.env | quiet, memory=memory)
-    files = [site.path / f"{role}-{domain}.json" for role in resolved.roles for domain in DOMAINS]
+    files = [site.path / f"{role}-{domain}.json" for role in plan.roles for domain in DOMAINS]
     saved = [each for file in files for each in json.loads(file.read_text())["simulations"]]
-    assert len(saved) == 2 * len(resolved.tasks.pairs)
+    assert len(saved) == 2 * len(plan.tasks.pairs)
     return measured, sum(each["reward_info"]["reward"] for each in saved) / len(saved)

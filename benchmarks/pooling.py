@@ -7,8 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.calibration import TASKS, TOLERANCE, TRIALS
-from pytest_abgate.stats.figures import TaskRewards
-from pytest_abgate.stats.pooling import Night, pooled, shows_a_drop
+from pytest_abgate.stats.scores import Night, TaskRewards, pooled, shows_a_drop
 
 _PUBLISHED = list(json.loads(Path(__file__).with_name("task-difficulty.json").read_text()).values())
 

@@ -1,4 +1,4 @@
-"""Runs conformance on each stack, in each family and API, and writes the table into docs/stacks.md.
+"""Runs conformance on each stack, in each family and API, and writes the table into docs/reference/stacks.md.
 
 With the names of stacks as arguments, it only prints their rows.
 """
@@ -26,7 +26,7 @@ STACKS = {
     "smg-parsers": ("SMG with Symphony", "smg"),
 }
 """Each stack, by its leg in examples/stacks.toml if it has one, with its title and the kind whose parsers it takes."""
-_PAGE = ROOT / "docs/stacks.md"
+_PAGE = ROOT / "docs/reference/stacks.md"
 
 
 def candidate_of(stack: str, family: str) -> dict[str, Any]:

@@ -11,12 +11,10 @@ from urllib.parse import urlsplit
 
 from benchmarks.nightly import new_site
 from pytest_abgate.store.secrets import Secrets
-from pytest_abgate.tap.channel import EpisodeChannel
 from pytest_abgate.tap.client import Client
 from pytest_abgate.tap.endpoint import Endpoint
 from pytest_abgate.tap.health import Health
-from pytest_abgate.tap.server import Tap
-from pytest_abgate.tap.sharing import SharedTurns
+from pytest_abgate.tap.server import EpisodeChannel, SharedTurns, Tap
 
 BODY = json.dumps({"model": "m", "messages": [{"role": "user", "content": "word " * 6000}]})
 REQUESTS = 2000

@@ -10,8 +10,8 @@ import numpy as np
 
 from pytest_abgate.judge.replay import check_stream, replay_faults
 from pytest_abgate.records import Replayed, Reply, Request
-from pytest_abgate.tap.connection_errors import ConnectionErrors
 from pytest_abgate.tap.endpoint import Answer
+from pytest_abgate.tap.health import ConnectionErrors
 
 SLOTS, STREAMED = 16, 50
 TRIES_IN_AN_OUTAGE = 4

@@ -1,14 +1,13 @@
 """Benchmarks as tests: did my gateway, parser or router make the model worse, and where?
 
-The names in `__all__` are public (docs/python.md), and the modules below this one are private. pytest imports this
-module at every start, so each name is imported only when it is first used.
+The names in `__all__` are public (docs/reference/python.md), and the modules below this one are private. pytest
+imports this module at every start, so each name is imported only when it is first used.
 """
 
 import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from pytest_abgate.arms.kind import Kind, Launch, Place, Step, local_url
     from pytest_abgate.errors import AbgateError, InputError, RunError
     from pytest_abgate.judge.fault_type import FaultType, fault
     from pytest_abgate.legs.schema import Arm, Leg
@@ -16,11 +15,22 @@ if TYPE_CHECKING:
     from pytest_abgate.records import Call, Episode, Fault, Harness, Message, Reply, Request, Transcript, Turn
     from pytest_abgate.saved_run import SavedRun, read_run
     from pytest_abgate.scripted.cue import Cue, ToolCall
-    from pytest_abgate.stats.rewards import compare
-    from pytest_abgate.stats.verdict import Verdict
-    from pytest_abgate.suites.endings import EpisodeResult, HarnessFailed, Scored, Unmeasured, UnusableReply
-    from pytest_abgate.suites.protocol import Catalog, EpisodeRequest, Player, PlayerContext, Suite, Task
-    from pytest_abgate.summary import Summary
+    from pytest_abgate.stacks.kind import Kind, Launch, Place, Step, local_url
+    from pytest_abgate.suites.protocol import (
+        Catalog,
+        EpisodeRequest,
+        EpisodeResult,
+        HarnessFailed,
+        Player,
+        PlayerContext,
+        Scored,
+        Suite,
+        Task,
+        Unmeasured,
+        UnusableReply,
+    )
+    from pytest_abgate.verdict.scores import Verdict, compare
+    from pytest_abgate.verdict.summary import Summary
 
 __all__ = [
     "AbgateError",
@@ -66,19 +76,20 @@ __all__ = [
 ]
 
 _MODULES = {
-    "arms.kind": ("Kind", "Launch", "Place", "Step", "local_url"),
-    "judge.fault_type": ("FaultType", "fault"),
     "errors": ("AbgateError", "InputError", "RunError"),
+    "judge.fault_type": ("FaultType", "fault"),
     "legs.schema": ("Arm", "Leg"),
     "legs.values": ("Words",),
     "records": ("Call", "Episode", "Fault", "Harness", "Message", "Reply", "Request", "Transcript", "Turn"),
     "saved_run": ("SavedRun", "read_run"),
     "scripted.cue": ("Cue", "ToolCall"),
-    "stats.rewards": ("compare",),
-    "stats.verdict": ("Verdict",),
-    "suites.endings": ("EpisodeResult", "HarnessFailed", "Scored", "Unmeasured", "UnusableReply"),
-    "suites.protocol": ("Catalog", "EpisodeRequest", "Player", "PlayerContext", "Suite", "Task"),
-    "summary": ("Summary",),
+    "stacks.kind": ("Kind", "Launch", "Place", "Step", "local_url"),
+    "suites.protocol": (
+        *("Catalog", "EpisodeRequest", "Player", "PlayerContext", "Suite", "Task"),
+        *("EpisodeResult", "HarnessFailed", "Scored", "Unmeasured", "UnusableReply"),
+    ),
+    "verdict.scores": ("Verdict", "compare"),
+    "verdict.summary": ("Summary",),
 }
 
 

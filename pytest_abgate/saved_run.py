@@ -6,10 +6,10 @@ from pathlib import Path
 
 from pytest_abgate.records import Episode, Transcript
 from pytest_abgate.report.summarize import summarize
-from pytest_abgate.results.pairs import Results
-from pytest_abgate.results.records import RunRecords
 from pytest_abgate.store.folder import RunFolder
-from pytest_abgate.summary import Summary
+from pytest_abgate.verdict.outcomes import Results
+from pytest_abgate.verdict.results import RunRecords
+from pytest_abgate.verdict.summary import Summary
 
 
 @dataclass(frozen=True)

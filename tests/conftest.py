@@ -33,7 +33,7 @@ def in_process(tmp_path, monkeypatch):
     monkeypatch.delenv("GITHUB_STEP_SUMMARY", raising=False)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("pytest_abgate.run.episodes._DYING_SECONDS", 0)
-    monkeypatch.setattr("pytest_abgate.store.saver._GATHER_SECONDS", 0.01)
+    monkeypatch.setattr("pytest_abgate.store.writer._GATHER_SECONDS", 0.01)
     monkeypatch.setattr("pytest_abgate.tap.retries._LONGEST_PAUSE", 0.002)
 
 

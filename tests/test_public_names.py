@@ -23,3 +23,17 @@ def test_read_run_gives_the_summary_the_episodes_and_their_turns():
 def test_read_run_refuses_a_folder_that_holds_no_run(tmp_path):
     with pytest.raises(pytest_abgate.InputError, match=str(tmp_path)):
         pytest_abgate.read_run(tmp_path)
+
+
+def test_compare_gives_the_verdict_of_the_manual():
+    verdict = pytest_abgate.compare(
+        {"retail": {"0": [1, 1], "1": [1, 0]}},
+        {"retail": {"0": [1, 0], "1": [0, 0]}},
+        tolerance=0.02,
+    )
+
+    assert (verdict.state, verdict.comparison.overall.pass1.delta) == ("inconclusive", -0.5)
+    assert verdict.reasons
+    assert pytest_abgate.compare({"retail": {"0": [1]}}, {"retail": {"0": [None]}}).state == "incomplete"
+    with pytest.raises(ValueError, match="tasks"):
+        pytest_abgate.compare({"retail": {"0": [1]}}, {"retail": {"1": [1]}})

@@ -1,1 +1,1 @@
-"""The `abgate` command: one file for each subcommand."""
+"""The `abgate` command. `main.py` parses the command line, and says which module runs each subcommand."""

@@ -10,12 +10,11 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from pytest_abgate.errors import InputError
-from pytest_abgate.host.clock import PausingLoop
+from pytest_abgate.host.event_loop import PausingLoop, first_error
 from pytest_abgate.legs.file import read_legs
-from pytest_abgate.resolve.leg import ResolvedLeg
-from pytest_abgate.resolve.registry import load_registry
-from pytest_abgate.resolve.request import LegRequest
-from pytest_abgate.run.concurrency import first_error
+from pytest_abgate.plan.leg_plan import LegPlan
+from pytest_abgate.plan.registry import load_registry
+from pytest_abgate.plan.request import LegRequest
 
 Result = TypeVar("Result")
 
@@ -25,11 +24,11 @@ def request(arguments: argparse.Namespace, name: str) -> LegRequest:
     return LegRequest(file, name, tuple(arguments.leg_set), arguments.leg_smoke, arguments.leg_scripted)
 
 
-def load(arguments: argparse.Namespace) -> ResolvedLeg:
-    return ResolvedLeg.load(request(arguments, arguments.name))
+def load(arguments: argparse.Namespace) -> LegPlan:
+    return LegPlan.load(request(arguments, arguments.name))
 
 
-def load_for_cases(requested: LegRequest) -> ResolvedLeg:
+def load_for_cases(requested: LegRequest) -> LegPlan:
     """Resolve any leg as a conformance leg, whose arms are up together over the scripted model."""
     overrides = (
         *requested.overrides,
@@ -38,10 +37,10 @@ def load_for_cases(requested: LegRequest) -> ResolvedLeg:
         "record_tokens=false",
         "cross_check=false",
     )
-    return ResolvedLeg.load(dataclasses.replace(requested, overrides=overrides))
+    return LegPlan.load(dataclasses.replace(requested, overrides=overrides))
 
 
-def load_all(arguments: argparse.Namespace, words: Sequence[str]) -> list[ResolvedLeg]:
+def load_all(arguments: argparse.Namespace, words: Sequence[str]) -> list[LegPlan]:
     """Resolve the legs that these names, matrices or patterns stand for. Without any, resolve all of the file's."""
     requested = request(arguments, "")
     legs, registry = read_legs(requested.file, requested.label), load_registry(requested.file)
@@ -49,7 +48,7 @@ def load_all(arguments: argparse.Namespace, words: Sequence[str]) -> list[Resolv
         names = legs.named(words) or legs.tables
     except InputError as error:
         raise InputError(f"{requested.label}: {error}") from None
-    return [ResolvedLeg(dataclasses.replace(requested, name=name), registry) for name in names]
+    return [LegPlan.of(dataclasses.replace(requested, name=name), registry) for name in names]
 
 
 def run_until_signal(work: Coroutine[Any, Any, Result]) -> Result:

@@ -14,6 +14,16 @@ from pytest_abgate.errors import AbgateError, InputError
 from pytest_abgate.report.text import one_line
 
 USAGE_ERROR = 4
+_MODULES = {
+    **dict.fromkeys(("init", "legs", "domains"), "legs"),
+    **dict.fromkeys(("up", "replay"), "arms"),
+    **dict.fromkeys(("case", "explore", "known"), "cases"),
+    **dict.fromkeys(("report", "show", "compare"), "results"),
+    **dict.fromkeys(("sweep", "collect"), "sweep"),
+    "doctor": "doctor",
+    "plan": "plan",
+}
+"""The module that has each subcommand's `run_` function. Only that one is imported, so that commands start soon."""
 
 
 class _Parser(argparse.ArgumentParser):
@@ -131,7 +141,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     cut = words.index("--") if words[:1] == ["sweep"] and "--" in words else len(words)
     arguments = parser().parse_args(words[:cut], argparse.Namespace(pytest_args=words[cut + 1 :]))
     try:
-        code: int = importlib.import_module(f"pytest_abgate.cli.{arguments.command}").run(arguments)
+        module = importlib.import_module(f"pytest_abgate.cli.{_MODULES[arguments.command]}")
+        code: int = getattr(module, f"run_{arguments.command}")(arguments)
         sys.stdout.flush()
     except AbgateError as error:
         print(f"abgate: {one_line(str(error))}", file=sys.stderr)

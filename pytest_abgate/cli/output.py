@@ -6,9 +6,10 @@ from pathlib import Path
 
 from pytest_abgate.errors import InputError
 from pytest_abgate.records import Record
-from pytest_abgate.report import github, markdown, terminal
+from pytest_abgate.report import markdown, terminal
+from pytest_abgate.report.markdown import annotations, publish_on_github
 from pytest_abgate.report.text import one_line
-from pytest_abgate.summary import Summary
+from pytest_abgate.verdict.summary import Summary
 
 
 def say(line: str) -> None:
@@ -36,7 +37,7 @@ def save(path: str | None, text: Callable[[], str]) -> None:
 
 
 def show_summary(summary: Summary, *, verbose: bool = False) -> None:
-    for command in github.publish(markdown.render(summary), github.annotations(summary)):
+    for command in publish_on_github(markdown.render(summary), annotations(summary)):
         print(command)
     for line, _ in terminal.lines(summary, verbose=verbose):
         say(line)

@@ -1,4 +1,4 @@
-"""`abgate plan NAME [--from RUN]` says what drop a leg can detect, and what detecting a given drop would cost."""
+"""`abgate plan NAME [--from RUN]` says what drop a leg can detect, and what it costs in time and money."""
 
 import argparse
 import dataclasses
@@ -10,23 +10,33 @@ from pathlib import Path
 
 from pytest_abgate.cli import leg
 from pytest_abgate.cli.output import say
-from pytest_abgate.cli.plan_costs import costs_per_pair
 from pytest_abgate.errors import InputError
 from pytest_abgate.legs.schema import Leg
-from pytest_abgate.records import Manifest
+from pytest_abgate.plan.leg_plan import LegPlan
+from pytest_abgate.plan.manifest import describe_run, left_out_families
+from pytest_abgate.records import SIMULATORS, Manifest, Party, Role, Usage
 from pytest_abgate.report.text import columns, duration
-from pytest_abgate.resolve.manifest import describe_run, left_out_families
-from pytest_abgate.results.records import RunRecords
 from pytest_abgate.stats.power import WANTED, Difficulty, detectable_drop, power, size_for
-from pytest_abgate.stats.verdict import conversations_for, points
 from pytest_abgate.store.folder import RunFolder
+from pytest_abgate.tap.providers import cost, list_price
+from pytest_abgate.verdict.accounting import billed_usage, summed
 from pytest_abgate.verdict.decision import scoring_of
+from pytest_abgate.verdict.results import RunRecords
+from pytest_abgate.verdict.scores import conversations_for, points
 
 _USUAL_DROPS = (0.10, 0.05, 0.03)
 
+_TYPICAL_SIMULATOR_DOLLARS = {"gpt-5.2": 0.009}
+"""The user simulator's cost for one τ² dialogue, as SMG's nightly has found it."""
+_TYPICAL_USAGE: dict[Party, Usage] = {
+    "agent": Usage(prompt=76_000, completion=900),
+    "user": Usage(prompt=30_000, completion=370),
+}
+"""The tokens of one τ² dialogue: the mean over the three domains in τ²-bench's published gpt-4.1 results."""
+
 
 @dataclass(frozen=True)
-class Basis:
+class Assumptions:
     """The tasks' difficulty and the time of an episode, on which a plan rests.
 
     The defaults are those of a τ² dialogue with a real model and gpt-5.2 as the user.
@@ -53,17 +63,17 @@ def _instead_of_a_plan(manifest: Manifest) -> str | None:
     return None
 
 
-def run(arguments: argparse.Namespace) -> int:
-    resolved = leg.load(arguments)
-    if instead := _instead_of_a_plan(describe_run(resolved, resolved.tasks.pairs, judged=True)):
-        say(f"{resolved.leg.name}: {instead}")
+def run_plan(arguments: argparse.Namespace) -> int:
+    plan = leg.load(arguments)
+    if instead := _instead_of_a_plan(describe_run(plan, plan.tasks.pairs, judged=True)):
+        say(f"{plan.leg.name}: {instead}")
         return 0
-    this_leg, available = resolved.leg, [len(tasks) for tasks in resolved.tasks.catalog.tasks.values()]
+    this_leg, available = plan.leg, [len(tasks) for tasks in plan.tasks.catalog.tasks.values()]
     earlier = RunRecords.load(RunFolder(Path(arguments.run).expanduser())) if arguments.run else None
-    basis = _measured(earlier) if earlier else Basis()
-    costs = costs_per_pair(resolved, earlier)
-    sizes = list(Counter(domain for domain, _ in resolved.tasks.by_key).values())
-    difficulty = dataclasses.replace(basis.difficulty, pooled=resolved.suite.pools_domains)
+    basis = _measured(earlier) if earlier else Assumptions()
+    costs = costs_per_pair(plan, earlier)
+    sizes = list(Counter(domain for domain, _ in plan.tasks.by_key).values())
+    difficulty = dataclasses.replace(basis.difficulty, pooled=plan.suite.pools_domains)
     smallest = detectable_drop(sizes, this_leg.trials, this_leg.tolerance, difficulty)
     time, *dollars = _time_and_costs(this_leg, sizes, this_leg.trials, basis, costs)
     priced = "".join(f"; {title} {amount}" for title, amount in zip(costs, dollars, strict=True))
@@ -84,14 +94,14 @@ def run(arguments: argparse.Namespace) -> int:
             row += ["out of reach", "-", "-", "-", *("-" for _ in costs)]
         rows.append(row)
     each = f"{basis.seconds:.0f} s an episode, pass^1 {points(basis.difficulty.mean)}"
-    left_out = left_out_families(resolved, resolved.tasks.catalog.tasks)
+    left_out = left_out_families(plan, plan.tasks.catalog.tasks)
     for line in ("", *columns(rows), "", f"{basis.source} ({each})", *left_out):
         say(line)
     return 0
 
 
 def _time_and_costs(
-    this_leg: Leg, sizes: Sequence[int], trials: int, basis: Basis, costs: Mapping[str, float | None]
+    this_leg: Leg, sizes: Sequence[int], trials: int, basis: Assumptions, costs: Mapping[str, float | None]
 ) -> list[str]:
     """The time that a leg of this size takes, and then each party's cost."""
     pairs = sum(sizes) * trials
@@ -99,7 +109,7 @@ def _time_and_costs(
     return [duration(seconds), *("unknown" if each is None else f"${pairs * each:.2f}" for each in costs.values())]
 
 
-def _measured(records: RunRecords) -> Basis:
+def _measured(records: RunRecords) -> Assumptions:
     """Take the basis of a plan from an earlier run's scored episodes."""
     episodes = [episode for episode in records.episodes.values() if episode.reward is not None]
     if not episodes:
@@ -109,4 +119,78 @@ def _measured(records: RunRecords) -> Basis:
     source += "." if difficulty else "; too few or too even to show difficulty, which is the leaderboard's."
     if records.manifest.scripted:
         source += " That run used the scripted model: no real model was scored."
-    return Basis(difficulty or Difficulty(), statistics.fmean(episode.seconds for episode in episodes), source)
+    return Assumptions(difficulty or Difficulty(), statistics.fmean(episode.seconds for episode in episodes), source)
+
+
+def costs_per_pair(plan: LegPlan, earlier: RunRecords | None) -> dict[str, float | None]:
+    """The dollars for each party, by its column's title, or None where its tokens or its price are unknown.
+
+    Only the parties that someone pays for are priced.
+    """
+    called = plan.tasks.parties
+    paid = [party for party in SIMULATORS if party in called and plan.scripting.simulators[party]]
+    costs: dict[str, float | None] = {}
+    if paid:
+        costs["simulator cost"] = _measured_simulators(plan, paid, earlier) if earlier else _typical_simulator(plan)
+    for role, arm in plan.leg.arms.items():
+        if not _is_priced(plan, role):
+            continue
+        if earlier:
+            costs[f"{arm.name} cost"] = _measured_arm(plan, role, earlier)
+        else:
+            # Nothing is known of the tokens of a suite without dialogues, or of a router's mix of models.
+            is_typical = "user" in called and not plan.arms[role].kind.stats_paths
+            costs[f"{arm.name} cost"] = cost(_TYPICAL_USAGE["agent"], _price(plan, arm.model)) if is_typical else None
+    return costs
+
+
+def _price(plan: LegPlan, model: str) -> tuple[float, float] | None:
+    given = plan.leg.prices.get(model)
+    return (given.input, given.output) if given else list_price(model)
+
+
+def _is_priced(plan: LegPlan, role: Role) -> bool:
+    """Whether the arm costs dollars for each token. A list price says nothing of a model on the user's own GPUs."""
+    kind, model = plan.arms[role].kind, plan.leg.arm(role).model
+    if plan.arms[role].backend == "scripted":
+        return False
+    return bool(kind.stats_paths or model in plan.leg.prices or (kind.hosted and list_price(model)))
+
+
+def _typical_simulator(plan: LegPlan) -> float | None:
+    user = plan.scripting.simulators["user"]
+    if user is None or not any("user" in task.parties for task in plan.tasks.by_key.values()):
+        return None
+    typical = None if user.model in plan.leg.prices else _TYPICAL_SIMULATOR_DOLLARS.get(user.model)
+    dollars = typical or cost(_TYPICAL_USAGE["user"], _price(plan, user.model))
+    return None if dollars is None else dollars * len(plan.roles)
+
+
+def _measured_simulators(plan: LegPlan, parties: Sequence[Party], earlier: RunRecords) -> float | None:
+    episodes = list(earlier.episodes.values())
+    usages = []
+    for party in parties:
+        usage = summed([getattr(episode, party) for episode in episodes])
+        if usage.calls:
+            usages.append((getattr(plan.leg, party).model, usage))
+    dollars = _total(plan, usages)
+    return None if dollars is None else dollars / len(episodes) * len(plan.roles)
+
+
+def _measured_arm(plan: LegPlan, role: Role, earlier: RunRecords) -> float | None:
+    episodes = sum(episode.arm == role for episode in earlier.episodes.values())
+    if not episodes or earlier.manifest.arm(role).routes != bool(plan.arms[role].kind.stats_paths):
+        return None
+    usages = billed_usage(earlier, role)
+    if not earlier.manifest.arm(role).routes:
+        usages = [(plan.leg.arm(role).model, usage) for _, usage in usages]
+    dollars = _total(plan, usages)
+    return None if dollars is None else dollars / episodes
+
+
+def _total(plan: LegPlan, usages: Sequence[tuple[str, Usage]]) -> float | None:
+    """Return the dollars for these models' tokens, or None if there are none or any cost is unknown."""
+    costs = [cost(usage, _price(plan, model)) for model, usage in usages]
+    if not costs or None in costs:
+        return None
+    return sum(dollars for dollars in costs if dollars)

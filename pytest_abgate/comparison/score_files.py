@@ -1,20 +1,47 @@
-"""The summary of two of the nightly's score files, to which only the bare rule applies."""
+"""The nightly script's score files. They hold only each domain's means, so only the bare rule applies to them."""
 
 import statistics
 from collections.abc import Sequence
+from typing import Any
 
-from pytest_abgate import summary as s
-from pytest_abgate.comparison.scores import DomainScores, ScoreFile
 from pytest_abgate.errors import InputError
 from pytest_abgate.judge.turns import known_sum
-from pytest_abgate.records import ROLES, Role
-from pytest_abgate.stats.figures import Figure
-from pytest_abgate.stats.verdict import ALL_ZERO_FROM, BARE_RULE_DROP, State, domain_at_zero, points
+from pytest_abgate.legs import values as v
+from pytest_abgate.records import ROLES, Record, Role
+from pytest_abgate.stats.scores import ALL_ZERO_FROM, Figure
+from pytest_abgate.verdict import summary as s
+from pytest_abgate.verdict.scores import BARE_RULE_DROP, State, domain_at_zero, points
 
 _NOTICE = (
     "Score files hold only each domain's means, so this is the bare rule only, with no test: it calls about a third of "
     "healthy nights a regression. Compare the τ² result files for a paired test."
 )
+
+
+class DomainScores(Record):
+    """One domain's pass^1 and pass^k, with its numbers of tasks and episodes where the file gives them."""
+
+    pass1: v.Share
+    passk: v.Share
+    n_tasks: v.Count | None = None
+    n_sims: v.Count | None = None
+
+
+class ScoreFile(Record):
+    """One arm's score file: its scores by domain, and the domains that timed out."""
+
+    name: str
+    scores: dict[str, DomainScores]
+    timed_out: tuple[str, ...] = ()
+
+
+def read_scores(document: Any) -> ScoreFile | None:
+    """Read a JSON document as a score file, or return None if it is something else."""
+    if isinstance(document, dict) and "name" in document and isinstance(document.get("scores"), dict):
+        return ScoreFile.model_validate(document)
+    return None
+
+
 Both = tuple[DomainScores, DomainScores]
 """One domain's scores on the baseline and on the candidate."""
 

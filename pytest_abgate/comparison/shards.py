@@ -7,11 +7,11 @@ from datetime import datetime, timedelta
 from pytest_abgate.errors import InputError
 from pytest_abgate.files import write_atomically
 from pytest_abgate.judge import replay
+from pytest_abgate.plan.changes import differences
 from pytest_abgate.records import ROLES, Manifest, RouterCounts
-from pytest_abgate.resolve.changes import differences
-from pytest_abgate.results.records import RunRecords
 from pytest_abgate.store.folder import RunFolder
 from pytest_abgate.store.writer import Attempt, RunWriter
+from pytest_abgate.verdict.results import RunRecords
 
 Part = tuple[RunFolder, Manifest]
 _ONE_NIGHT = timedelta(hours=12)

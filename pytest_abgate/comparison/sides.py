@@ -1,24 +1,27 @@
-"""One side of a comparison, whose format is found by its content."""
+"""Reads one side of a comparison from a file or a folder. Its format is found by its content."""
 
 import contextlib
 import dataclasses
 import functools
+import json
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pytest_abgate.comparison.documents import documents
-from pytest_abgate.comparison.scores import ScoreFile, read_scores
+from pytest_abgate.comparison.score_files import ScoreFile, read_scores
 from pytest_abgate.errors import InputError
+from pytest_abgate.files import read_text
+from pytest_abgate.json_text import loads
 from pytest_abgate.limits import require_playable_size
 from pytest_abgate.records import ROLES, Episode, Manifest, Role
-from pytest_abgate.results.records import RunRecords
 from pytest_abgate.store.folder import RunFolder
-from pytest_abgate.suites.protocol import Suite
-from pytest_abgate.suites.saved import Saved, SavedEpisode
+from pytest_abgate.suites.protocol import Saved, SavedEpisode, Suite
+from pytest_abgate.verdict.results import RunRecords
 
 _KNOWN = "our runs' folders, the results of τ²-bench, τ-bench, BFCL, Gym and lm-eval, and the nightly's score files"
+
+_SIMULATIONS = "simulations"
 
 
 @dataclass(frozen=True)
@@ -95,7 +98,7 @@ def read_side(argument: str, suites: Collection[Suite[Any]], notices: list[str])
                     require_playable_size(len(saved.tasks), saved.trials)
                     return saved
     found: list[tuple[Path, Saved | ScoreFile]] = []
-    for file, document in documents(path):
+    for file, document in _documents(path):
         if side := _recognise(file, document, suites):
             found.append((file, side))
         elif file != path:
@@ -148,3 +151,45 @@ def _join(first: Saved | ScoreFile, second: Saved | ScoreFile, file: Path) -> Sa
     return dataclasses.replace(
         first, tasks={**first.tasks, **second.tasks}, episodes={**first.episodes, **second.episodes}
     )
+
+
+def read_json(path: Path) -> Any:
+    """Parse a JSON file, or raise an `InputError` that says what is wrong with it."""
+    text = read_text(path).strip()
+    if not text:
+        raise InputError(f"{path} is empty. Copy the result file again.")
+    if (document := loads(text)) is not None:
+        return document
+    try:
+        json.loads(text)
+    except json.JSONDecodeError as error:
+        if text[0] in "[{" and (error.pos == len(text) or "Unterminated" in error.msg or text[-1] not in "]}"):
+            raise InputError(f"{path} is cut off at line {error.lineno}. Copy the whole file again.") from None
+        raise InputError(f"{path} is not a result file: it is not JSON ({error.msg}, line {error.lineno}).") from None
+    except (ValueError, RecursionError):
+        pass
+    raise InputError(f"{path} is not a result file.")
+
+
+def _documents(path: Path) -> Iterator[tuple[Path, Any]]:
+    """Yield the path and content of a JSON file, or of each JSON file under a folder."""
+    if not path.exists():
+        raise InputError(f"{path}: no such file or folder.")
+    # macOS and editors leave hidden copies beside the real files.
+    found = (each for each in path.rglob("*") if each.suffix.lower() == ".json" and not each.name.startswith("."))
+    files = sorted(found) if path.is_dir() else [path]
+    for file in files:
+        if file == path or not _is_one_simulation(file):
+            yield file, _with_simulations(file, read_json(file))
+
+
+def _is_one_simulation(file: Path) -> bool:
+    return file.parent.name == _SIMULATIONS and file.parent.with_name("results.json").exists()
+
+
+def _with_simulations(file: Path, document: Any) -> Any:
+    """Add the simulations to a results.json. τ² 1.0 can keep each one in a file of its own beside it."""
+    folder = file.with_name(_SIMULATIONS)
+    if file.name == "results.json" and folder.is_dir() and isinstance(document, dict):
+        return {**document, _SIMULATIONS: [read_json(each) for each in sorted(folder.glob("*.json"))]}
+    return document

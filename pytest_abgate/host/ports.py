@@ -1,7 +1,8 @@
-"""Free loopback ports that stay ours until a slow server binds them."""
+"""Free loopback ports that stay ours until a slow server binds them, and enough open files for their connections."""
 
 import contextlib
 import random
+import resource
 import socket
 from pathlib import Path
 
@@ -12,6 +13,10 @@ from pytest_abgate.errors import RunError
 LOOPBACK = "127.0.0.1"
 # Below the kernel's range for outgoing connections, any of which could take a port while weights load.
 _RANGE = range(20_000, 29_000)
+
+_PER_EPISODE = 5
+"""An episode's sockets: from its harness to the tap, and from the tap to the arm and the simulators."""
+_OTHERS = 160
 
 
 class Ports:
@@ -43,4 +48,18 @@ def program_listening_on(port: int | None) -> Path | None:
         for each in psutil.net_connections("tcp"):
             if each.status == psutil.CONN_LISTEN and each.laddr and each.laddr.port == port and each.pid:
                 return Path(psutil.Process(each.pid).exe())
+    return None
+
+
+def allow_open_files(episodes: int) -> str | None:
+    """Raise the soft limit to what so many episodes need at once. Describe the problem if the hard limit is too low."""
+    needed = _OTHERS + _PER_EPISODE * episodes
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if hard != resource.RLIM_INFINITY and hard < needed:
+        return (
+            f"{episodes} episodes at once need about {needed:,} open files, and the hard limit is {hard:,}. "
+            "Raise `ulimit -Hn`, or lower concurrency."
+        )
+    if soft != resource.RLIM_INFINITY and soft < needed:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (needed, hard))
     return None

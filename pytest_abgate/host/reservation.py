@@ -1,18 +1,91 @@
-"""A run's hold on its GPUs: the locks, and the wait until nobody else computes on them."""
+"""A run's hold on its GPUs: the file locks, and the wait until no other process computes there."""
 
 import asyncio
+import contextlib
+import fcntl
+import os
+import re
+import signal
+import time
 from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 
+import psutil
+
 from pytest_abgate.errors import RunError
-from pytest_abgate.host import gpu_processes, nvml
-from pytest_abgate.host.clock import running_time
-from pytest_abgate.host.locks import Lock
+from pytest_abgate.host import nvml
+from pytest_abgate.host.event_loop import running_time
+from pytest_abgate.host.nvml import GpuProcess
 from pytest_abgate.host.places import lock_dir
 from pytest_abgate.host.process_records import clear_leftovers
 from pytest_abgate.records import Gpu, slug
 
 _POLL_SECONDS = 0.25
+
+_HOST_PID_NAMESPACE = 0xEFFFFFFC  # PROC_PID_INIT_INO in the kernel
+
+
+class Lock:
+    """An exclusive `flock` on one file.
+
+    It says who holds it, and is free once every process that has its descriptor is gone.
+    """
+
+    def __init__(self, path: Path, what: str, *, ours: bool = True) -> None:
+        """Prepare the lock without taking it. `what` is how messages name the thing that it guards.
+
+        A file that is not `ours` belongs to other jobs too, so nothing is written into it.
+        """
+        self.path = path
+        self.what = what
+        self.fd: int | None = None
+        self._ours = ours
+
+    def try_take(self, holder: str) -> bool:
+        """Take the lock if it is free, and return whether it was. `holder` is how other runs will name us."""
+        fd = self._open()
+        try:
+            fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            os.close(fd)
+            return False
+        self.fd = fd
+        if self._ours:
+            with contextlib.suppress(OSError):
+                os.ftruncate(fd, 0)
+                os.write(
+                    fd, f"{holder} (pid {os.getpid()}, uid {os.getuid()}, since {time.strftime('%F %T')})".encode()
+                )
+        return True
+
+    def _open(self) -> int:
+        flags = os.O_RDWR | os.O_NOFOLLOW if self._ours else os.O_RDONLY
+        try:
+            # O_CREAT on another user's file in a sticky folder is refused, so it is used only for a new file.
+            with contextlib.suppress(FileExistsError):
+                fd = os.open(self.path, flags | os.O_CREAT | os.O_EXCL, 0o666)
+                os.fchmod(fd, 0o666)
+                return fd
+            return os.open(self.path, flags)
+        except OSError as error:
+            raise RunError(f"cannot open {self.path} to lock {self.what}: {error.strerror}.") from None
+
+    def holder(self) -> str:
+        """Describe who holds the lock, from the note in its file or else from /proc/locks."""
+        with contextlib.suppress(OSError):
+            if self._ours and (note := self.path.read_text(errors="replace")[:300]):
+                return note
+            inode = f":{self.path.stat().st_ino}"
+            for fields in map(str.split, Path("/proc/locks").read_text().splitlines()):
+                if fields[1] == "FLOCK" and fields[5].endswith(inode):
+                    return f"pid {fields[4]}"
+        return "another process"
+
+    def release(self) -> None:
+        """Close our descriptor without unlocking. A supervisor that shares it keeps the lock while its tree lives."""
+        if self.fd is not None:
+            os.close(self.fd)
+            self.fd = None
 
 
 class GpuReservation:
@@ -95,8 +168,8 @@ class GpuReservation:
             if clear:
                 for gpu, found in busy.items():
                     for process in found:
-                        name = gpu_processes.describe(process)
-                        if gpu_processes.kill(process):
+                        name = _describe_processes(process)
+                        if _kill_processes(process):
                             self._note(f"clear_gpus: killed {name} on {gpu}")
             return "; ".join(_used_by(gpu, found) for gpu, found in busy.items()) or None
 
@@ -156,4 +229,44 @@ def _held_by(lock: Lock) -> str:
 
 
 def _used_by(gpu: Gpu, found: list[nvml.GpuProcess]) -> str:
-    return f"{gpu}, in use by {', '.join(map(gpu_processes.describe, found))}"
+    return f"{gpu}, in use by {', '.join(map(_describe_processes, found))}"
+
+
+def verified(found: GpuProcess) -> bool:
+    """Whether the pid that NVML gave is really this process here. In a container it may be the host's."""
+    try:
+        opened = [os.readlink(fd) for fd in Path(f"/proc/{found.pid}/fd").iterdir()]
+        ancestors = {os.getpid(), *(parent.pid for parent in psutil.Process().parents())}
+    except (OSError, psutil.Error):
+        return False
+    return found.pid not in ancestors and any(_is_gpu_device(path) for path in opened)
+
+
+def _is_gpu_device(path: str) -> bool:
+    # Only CUDA opens the unified-memory device. A monitor such as nvidia-smi opens the numbered ones too.
+    pattern = r"nvidia(\d+|-uvm)" if _in_host_namespace() else "nvidia-uvm"
+    return re.fullmatch(pattern, os.path.basename(path)) is not None
+
+
+def _in_host_namespace() -> bool:
+    return os.stat("/proc/self/ns/pid").st_ino == _HOST_PID_NAMESPACE
+
+
+def _describe_processes(found: GpuProcess) -> str:
+    """Describe a process for a message. Its arguments are left out, because they may hold somebody's key."""
+    details = [f"{found.megabytes} MiB"] if found.megabytes else []
+    try:
+        process = psutil.Process(found.pid)
+        details = [process.name(), f"user {process.username()}", *details]
+    except psutil.Error:
+        details.append("not visible from here")
+    return f"pid {found.pid} ({', '.join(details)})"
+
+
+def _kill_processes(found: GpuProcess) -> bool:
+    """Kill the process if it can be verified and signalled, and return whether it was killed."""
+    with contextlib.suppress(OSError):
+        if verified(found):
+            os.kill(found.pid, signal.SIGKILL)
+            return True
+    return False

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Collection, Iterable
 
 from pytest_abgate.errors import RunError
-from pytest_abgate.judge import checks, contract, contrast, failed_requests, fields, prompts, replay, settings
+from pytest_abgate.judge import checks, contract, contrast, fields, prompts, replay, settings
 from pytest_abgate.judge.fault_type import REASONING_PARSER, TOOL_PARSER, FaultType
 from pytest_abgate.records import Fault, RecordedFault, Reply, Request, Rules
 
@@ -62,7 +62,7 @@ class FaultCatalogue(dict[str, FaultType]):
 
 BUILT_IN_FAULTS = FaultCatalogue(
     (value.name, value)
-    for module in (checks, contrast, failed_requests, contract, replay, prompts, settings, fields)
+    for module in (checks, contrast, contract, replay, prompts, settings, fields)
     for value in vars(module).values()
     if isinstance(value, FaultType)
 )

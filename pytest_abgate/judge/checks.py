@@ -5,11 +5,13 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from pytest_abgate.json_text import arguments_of, is_deeper_than, loads
 from pytest_abgate.judge import markup
 from pytest_abgate.judge.fault_type import REASONING_PARSER, TOOL_PARSER, fault
 from pytest_abgate.limits import DEEPEST_NESTING
 from pytest_abgate.records import Call, Fault, Reply, Request
-from pytest_abgate.wire.json_text import arguments_of, is_deeper_than, loads
+
+UNPARSED_CALL_FAULTS = ("markup_in_content", "call_in_reasoning")
 
 
 def excerpt(text: str, start: int = 0, length: int = 120) -> str:
@@ -149,12 +151,15 @@ def _mismatches(request: Request, reply: Reply) -> Iterator[tuple[str, bool]]:
     """Describe each call that breaks its schema, and say whether it would fit if a parser had not guessed a type."""
     if not reply.calls:
         return
-    from pytest_abgate.judge import schemas  # Importing jsonschema would slow every command down.
+    from pytest_abgate.judge.arguments import (
+        first_mismatch,  # Importing jsonschema would slow every command down.
+        fits_if_retyped,
+    )
 
     for call in _whole_calls(request, reply):
         schema, arguments = (request.tools or {}).get(call.name), arguments_of(call)
-        if isinstance(schema, dict) and arguments is not None and (found := schemas.first_mismatch(schema, arguments)):
-            yield f"{call.name}{found}", schemas.fits_if_retyped(schema, arguments)
+        if isinstance(schema, dict) and arguments is not None and (found := first_mismatch(schema, arguments)):
+            yield f"{call.name}{found}", fits_if_retyped(schema, arguments)
 
 
 @fault(meaning="A call's arguments break the tool's schema", advice=TOOL_PARSER, breaks_scoring=True)

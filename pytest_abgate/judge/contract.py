@@ -1,14 +1,14 @@
-"""The referees of everything around a reply: its status, its usage, and the contract of its API."""
+"""The referees of everything around a reply: whether one came, its status, its usage, and the API's contract."""
 
 import re
 from collections.abc import Iterator
 
+from pytest_abgate.json_text import Json, as_table, as_text, loads
 from pytest_abgate.judge import checks
+from pytest_abgate.judge.checks import excerpt
 from pytest_abgate.judge.fault_type import FaultType
 from pytest_abgate.records import Exchange, Fault, Reply, Request
 from pytest_abgate.wire import WIRES
-from pytest_abgate.wire.json_text import Json, loads
-from pytest_abgate.wire.loose import as_table, as_text
 
 PROTOCOL_VIOLATION = FaultType(
     "protocol_violation",
@@ -19,6 +19,31 @@ PROTOCOL_VIOLATION = FaultType(
 _PARTICULARS = re.compile(r"""'[^']*'|"[^"]*"|`[^`]*`|[\w-]*\d[\w.-]*""")
 """The quotes, numbers and ids in an error's message, which differ between requests that fail for one cause."""
 _LONGEST_CAUSE = 100
+
+HTTP_ERROR = FaultType(
+    "http_error",
+    meaning="A live arm refused a request, or answered it without a completion",
+    advice="the candidate's log",
+)
+TIMEOUT = FaultType(
+    "timeout",
+    meaning="A live arm did not answer a request in time",
+    advice="the candidate's log and request_timeout",
+)
+CONNECTION_ERROR = FaultType(
+    "connection_error",
+    meaning="The arm reset a connection or answered 502. Errors with no answer between them count once",
+    advice="the candidate's log, and its connections to its workers",
+    harmless_to_scores=True,
+)
+_OVERFLOW_WORDINGS = (
+    r"context[_ ]?(length|window)",  # OpenAI, vLLM, SGLang, SMG and LiteLLM
+    r"maximum (model|input) length|max_model_len",  # vLLM's engine
+    r"exceeds the maximum allowed length",  # SGLang's scheduler, when its cache is smaller than the context
+    r"context[_ ]size",  # llama.cpp
+    r"prompt is too long",  # Anthropic, behind a router
+)
+_OVERFLOW = re.compile("|".join(_OVERFLOW_WORDINGS), re.IGNORECASE)
 
 
 def failure(exchange: Exchange, *, is_valid: bool = True) -> Fault:
@@ -67,3 +92,18 @@ def miscounts(
     for side, detail in details.items():
         kind = f"usage miscounts the {side}"
         yield Fault(name=PROTOCOL_VIOLATION.name, kind=kind, detail=detail, part="fields", field="usage")
+
+
+def is_overflow(exchange: Exchange) -> bool:
+    """Whether the request was refused because the conversation outgrew the model's context."""
+    return exchange.status in (400, 413) and _OVERFLOW.search(exchange.response) is not None
+
+
+def failure_faults(exchange: Exchange) -> tuple[Fault, ...]:
+    """Name the fault of an exchange without a reply. Outgrowing the context is no fault of the stack."""
+    if is_overflow(exchange):
+        return ()
+    detail = exchange.error or f"HTTP 200 without a completion: {excerpt(exchange.response)}"
+    if not exchange.error and (event := WIRES[exchange.wire].stream_error(exchange.response)):
+        detail = f"the stream has the error event {event[:300]}"
+    return (Fault(name=TIMEOUT.name if exchange.timed_out else HTTP_ERROR.name, detail=detail),)

@@ -8,13 +8,13 @@ import os.path
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 
+from pytest_abgate.json_text import arguments_of
 from pytest_abgate.judge import markup
+from pytest_abgate.judge.arguments import alterations
 from pytest_abgate.judge.checks import excerpt
 from pytest_abgate.judge.fault_type import TOOL_PARSER, FaultType
 from pytest_abgate.judge.replies import call_meanings, lost_call
-from pytest_abgate.judge.values import alterations
 from pytest_abgate.records import Fault, Reply, Request, Turn
-from pytest_abgate.wire.json_text import arguments_of
 
 LOST_CALL = FaultType(
     "lost_call",

@@ -1,6 +1,6 @@
 """Compares two answers field by field. Every field counts, unless it is on one of the lists at the top of this file.
 
-docs/verdict.md has the same lists, under "What does not count".
+docs/reference/verdict.md has the same lists, under "What does not count".
 """
 
 import itertools
@@ -8,11 +8,10 @@ import json
 from collections.abc import Collection, Iterator
 from typing import Any
 
+from pytest_abgate.json_text import Json, as_table, as_text, loads
+from pytest_abgate.judge.arguments import typed
 from pytest_abgate.judge.fault_type import REASONING_PARSER, TOOL_PARSER, FaultType
-from pytest_abgate.judge.values import typed
 from pytest_abgate.records import Fault
-from pytest_abgate.wire.json_text import Json, loads
-from pytest_abgate.wire.loose import as_table, as_text
 
 REPLY_DIFFERS = FaultType(
     "reply_differs",

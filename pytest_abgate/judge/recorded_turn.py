@@ -8,9 +8,11 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from pytest_abgate.json_text import Json, request_in
 from pytest_abgate.judge import checks, contract, fields, triggers, witness
 from pytest_abgate.judge.catalogue import BUILT_IN_FAULTS, FaultCatalogue
 from pytest_abgate.judge.comparison import Basis, Finding, have_one_reply, judge
+from pytest_abgate.judge.model_text import ModelText
 from pytest_abgate.judge.prompts import without_dates
 from pytest_abgate.judge.replies import Misreading, are_alike, call_meanings
 from pytest_abgate.judge.settings import (
@@ -20,7 +22,6 @@ from pytest_abgate.judge.settings import (
     settings_changes,
     with_effect,
 )
-from pytest_abgate.judge.written import Written
 from pytest_abgate.records import (
     CrossCheckRules,
     EngineInput,
@@ -34,7 +35,6 @@ from pytest_abgate.records import (
     other,
 )
 from pytest_abgate.wire import WIRES
-from pytest_abgate.wire.json_text import Json, request_in
 
 _OF_A_REAL_ENGINE = ("logprob", "top_logprobs")
 """The fields that an engine which plays tokens back cannot give as the night's engine did."""
@@ -126,10 +126,10 @@ class TurnCheck:
         return self.as_recorded.reply is not None and checks.was_cut(self.request, self.as_recorded.reply)
 
     @functools.cached_property
-    def written(self) -> Written:
+    def written(self) -> ModelText:
         decode = self.decoder.decode
         end_token = decode([last for last in self.recorded.output[-1:] if last in self.decoder.end_ids])
-        return Written.of(decode(self.recorded.output), self.request, decode(self.recorded.prompt[-16:]), end_token)
+        return ModelText.of(decode(self.recorded.output), self.request, decode(self.recorded.prompt[-16:]), end_token)
 
     def findings(self, whole: Readings, streamed: Readings) -> list[Finding]:
         """Find all that differs. An arm that is taken from the recording has only the reading that it gave then."""

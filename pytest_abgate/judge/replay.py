@@ -7,14 +7,13 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from pytest_abgate.judge.checks import excerpt
+from pytest_abgate.judge.checks import UNPARSED_CALL_FAULTS, excerpt
 from pytest_abgate.judge.contrast import LOST_CALL, prompt_gap
 from pytest_abgate.judge.fault_type import FaultType
 from pytest_abgate.judge.replies import call_meanings, misreadings
-from pytest_abgate.judge.signs import UNPARSED_CALL_FAULTS
 from pytest_abgate.judge.triggers import STREAMED
 from pytest_abgate.records import Episode, Exchange, Fault, Replayed, ReplayMode, Reply, Request, Sample
-from pytest_abgate.stats.signflip import p_value
+from pytest_abgate.stats.significance import p_value
 from pytest_abgate.wire import WIRES
 
 STREAM_MISMATCH = FaultType(

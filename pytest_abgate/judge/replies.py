@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
+from pytest_abgate.json_text import arguments_of
 from pytest_abgate.judge import checks, markup, triggers
+from pytest_abgate.judge.arguments import describe_change, typed
 from pytest_abgate.judge.checks import excerpt
-from pytest_abgate.judge.values import describe_change, typed
 from pytest_abgate.records import Call, Fault, Reply, Request
-from pytest_abgate.wire.json_text import arguments_of
 
 TAG = re.compile(r"<[^<>\s]{1,40}>")
 """What may be a special token, which one frontend shows and another hides."""

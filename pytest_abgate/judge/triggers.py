@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 
-from pytest_abgate.judge.written import Written
+from pytest_abgate.json_text import as_table
+from pytest_abgate.judge.model_text import ModelText
 from pytest_abgate.records import Fault, Request
-from pytest_abgate.wire.loose import as_table
 
 STREAMED = "the reply is streamed"
 _FORCED, _FORMAT = "a call is forced", "a format is asked for"
@@ -12,7 +12,7 @@ _OF_THE_REQUEST = (STREAMED, _FORCED, _FORMAT)
 _SCHEMA_KEYWORDS = ("anyOf", "oneOf", "allOf", "$ref")
 
 
-def of_turn(request: Request, written: Written, *, streamed: bool, was_cut: bool) -> tuple[str, ...]:
+def of_turn(request: Request, written: ModelText, *, streamed: bool, was_cut: bool) -> tuple[str, ...]:
     """Name what is unusual in a turn's request, and in what the model wrote."""
     conditions = {
         STREAMED: streamed,

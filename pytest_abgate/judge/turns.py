@@ -1,12 +1,12 @@
-"""An episode's wire as the turns that the arm saw, each with its faults."""
+"""An episode's wire as the turns that the arm saw, each with its faults, and their signs of a broken set-up."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from pytest_abgate.judge.catalogue import BUILT_IN_FAULTS, FaultCatalogue
-from pytest_abgate.judge.checks import once_each
-from pytest_abgate.judge.contract import PROTOCOL_VIOLATION
-from pytest_abgate.judge.failed_requests import CONNECTION_ERROR, failure_faults, is_overflow
-from pytest_abgate.records import Exchange, Fault, Party, Reply, Turn, Usage
+from pytest_abgate.judge.checks import UNPARSED_CALL_FAULTS, call_markup_in, once_each
+from pytest_abgate.judge.contract import CONNECTION_ERROR, PROTOCOL_VIOLATION, failure_faults, is_overflow
+from pytest_abgate.records import Exchange, Fault, Party, Reply, Request, Turn, Usage
 from pytest_abgate.wire import WIRES
 
 _UNUSED = Usage.model_construct(calls=0, prompt=0, completion=0)
@@ -66,3 +66,31 @@ def known_sum(counts: Sequence[int | None]) -> int | None:
     """Add up the counts, or return None if any of them is unknown."""
     known = [count for count in counts if count is not None]
     return sum(known) if len(known) == len(counts) else None
+
+
+@dataclass(frozen=True)
+class Signs:
+    """What an arm's turns show of whether it serves requests, and of whether it parses calls."""
+
+    failed_request: str | None = None
+    """The server's error, if an HTTP error, a timeout or an overflow ended the episode."""
+    returned_a_call: bool = False
+    unparsed_call: str | None = None
+    """What was seen in a reply that holds call markup, although tools were offered and no limit cut it off."""
+
+
+def signs_of(turns: Sequence[Turn]) -> Signs:
+    whole = [turn for turn in turns if turn.reply and turn.reply.finish != "length" and turn.offered_tools is not False]
+    unparsed = (fault.detail for turn in whole for fault in turn.faults if _is_an_unparsed_call(fault, turn))
+    return Signs(
+        failed_request=next((turn.error for turn in turns if turn.error), None),
+        returned_a_call=any(turn.reply and turn.reply.calls for turn in turns),
+        unparsed_call=next(unparsed, None),
+    )
+
+
+def _is_an_unparsed_call(fault: Fault, turn: Turn) -> bool:
+    """An end token is markup in the content too, but it is no call."""
+    if fault.name != "markup_in_content":
+        return fault.name in UNPARSED_CALL_FAULTS
+    return bool(turn.reply and call_markup_in(Request(tools=None), turn.reply.content))

@@ -10,12 +10,12 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
+from pytest_abgate.json_text import arguments_of, loads
 from pytest_abgate.judge import checks, markup, triggers
+from pytest_abgate.judge.arguments import describe_change, typed
+from pytest_abgate.judge.model_text import END_THINK, ModelText
 from pytest_abgate.judge.replies import TAG, Misreading, is_within, letters, lost_call
-from pytest_abgate.judge.values import describe_change, typed
-from pytest_abgate.judge.written import END_THINK, Written
 from pytest_abgate.records import Call, Fault, Reply
-from pytest_abgate.wire.json_text import arguments_of, loads
 
 _MARKUP = re.compile(r"(?:\]<\]minimax\[>\[)?<[^<>\n]{1,200}>|\[e~\[|functions\.|:\d+(?=<)")
 _WORD_OR_SIGN = re.compile(r"\w+|[^\w\s]")
@@ -23,7 +23,7 @@ _WORDS_OF_MARKUP = {*'{}[]":,=', "name", "arguments", "assistant", "analysis", "
 """What families write around their texts and calls, besides tags."""
 
 
-def proves(written: Written, misreading: Misreading, ours: Reply, theirs: Reply) -> bool:
+def proves(written: ModelText, misreading: Misreading, ours: Reply, theirs: Reply) -> bool:
     """Whether the text shows that `ours` is wrong in this way, and `theirs` is not."""
     if misreading.about == "added call":
         return bool(theirs.calls) and len(ours.calls) > markup.calls_opened(written.text)
@@ -40,11 +40,11 @@ def proves(written: Written, misreading: Misreading, ours: Reply, theirs: Reply)
     return _proves_of_a_call(written, misreading, *misreading.calls)
 
 
-def _has_a_wrong_finish(written: Written, reply: Reply) -> bool:
+def _has_a_wrong_finish(written: ModelText, reply: Reply) -> bool:
     return reply.finish not in ("stop", "tool_calls") or bool(checks.finish_mismatch.seen_in(written.request, reply))
 
 
-def _proves_a_loss(written: Written, fault: Fault, theirs: Reply) -> bool:
+def _proves_a_loss(written: ModelText, fault: Fault, theirs: Reply) -> bool:
     opened = markup.calls_opened(written.text)
     if written.drafts_a_call or 0 < opened < len(theirs.calls) or not all(map(written.holds_call, theirs.calls)):
         return False
@@ -52,7 +52,7 @@ def _proves_a_loss(written: Written, fault: Fault, theirs: Reply) -> bool:
     return fault.name != "markup_in_content" or bool(opened) or written.request.forces_a_call
 
 
-def _proves_of_a_call(written: Written, misreading: Misreading, call: Call, other: Call) -> bool:
+def _proves_of_a_call(written: ModelText, misreading: Misreading, call: Call, other: Call) -> bool:
     if misreading.about == "name":
         was_written = call.name in written.text and call.name in (written.request.tools or ())
         return other.name in written.text and not was_written
@@ -66,7 +66,7 @@ def _proves_of_a_call(written: Written, misreading: Misreading, call: Call, othe
     return _is_altered(written, call.name, key, ours[key], theirs[key])
 
 
-def _is_altered(written: Written, tool: str, key: str, ours: Any, theirs: Any) -> bool:
+def _is_altered(written: ModelText, tool: str, key: str, ours: Any, theirs: Any) -> bool:
     ours_fits, theirs_fits = (_fits_its_schema(written, tool, key, each) for each in (ours, theirs))
     literals = [typed(value) for value in written.json_values(key)]
     if typed(ours) in literals or (ours_fits and not theirs_fits):
@@ -79,27 +79,27 @@ def _is_altered(written: Written, tool: str, key: str, ours: Any, theirs: Any) -
     return type(ours) is type(theirs) and theirs_is_held and not ours_is_held
 
 
-def _stands_in_tags(written: Written, key: str, value: Any) -> bool:
+def _stands_in_tags(written: ModelText, key: str, value: Any) -> bool:
     texts = written.tagged_values(key)
     if isinstance(value, str):
         return value in texts
     return any(typed(loads(text)) == typed(value) for text in texts if value is not None or text == "null")
 
 
-def _fits_its_schema(written: Written, tool: str, key: str, value: Any) -> bool:
-    from pytest_abgate.judge import schemas  # Importing jsonschema would slow every command down.
+def _fits_its_schema(written: ModelText, tool: str, key: str, value: Any) -> bool:
+    from pytest_abgate.judge.arguments import first_mismatch  # Importing jsonschema would slow every command down.
 
     schema = (written.request.tools or {}).get(tool)
-    return not isinstance(schema, dict) or not schemas.first_mismatch({**schema, "required": []}, {key: value})
+    return not isinstance(schema, dict) or not first_mismatch({**schema, "required": []}, {key: value})
 
 
-def _has_markup_left(written: Written, reply: Reply) -> bool:
+def _has_markup_left(written: ModelText, reply: Reply) -> bool:
     ends_with_the_end = bool(written.end_token) and reply.content.endswith(written.end_token)
     leftovers = (checks.reasoning_in_content, checks.markup_in_content)
     return ends_with_the_end or any(each.seen_in(written.request, reply) for each in leftovers)
 
 
-def _proves_of_a_text(written: Written, misreading: Misreading, ours: Reply, theirs: Reply) -> bool:
+def _proves_of_a_text(written: ModelText, misreading: Misreading, ours: Reply, theirs: Reply) -> bool:
     if written.repeats_a_think_tag or _has_markup_left(written, theirs):
         return False
     if misreading.about == "end token":
@@ -121,7 +121,7 @@ def _proves_of_a_text(written: Written, misreading: Misreading, ours: Reply, the
     return has_less and is_within(our_text, their_text)
 
 
-def is_wholly_right(written: Written, reply: Reply) -> bool:
+def is_wholly_right(written: ModelText, reply: Reply) -> bool:
     """Whether a reply holds all that the model wrote, unaltered and in its place. Only that earns credit for a fix."""
     if written.has_a_slip or _has_markup_left(written, reply) or _has_a_wrong_finish(written, reply):
         return False
@@ -142,7 +142,7 @@ def is_wholly_right(written: Written, reply: Reply) -> bool:
     return left_out.keys() <= _WORDS_OF_MARKUP
 
 
-def _is_as_written(written: Written, call: Call) -> bool:
+def _is_as_written(written: ModelText, call: Call) -> bool:
     def is_literal(key: str, value: Any) -> bool:
         if typed(value) in map(typed, written.json_values(key)):
             return True
@@ -152,7 +152,7 @@ def _is_as_written(written: Written, call: Call) -> bool:
     return call.name in written.text and arguments is not None and all(is_literal(*each) for each in arguments.items())
 
 
-def plain_misreadings(written: Written, reply: Reply) -> Iterator[Fault]:
+def plain_misreadings(written: ModelText, reply: Reply) -> Iterator[Fault]:
     """Yield each fault that needs no second reading. A text with a slip of the model's own proves nothing."""
     if written.has_a_slip:
         return
@@ -167,14 +167,14 @@ def plain_misreadings(written: Written, reply: Reply) -> Iterator[Fault]:
     yield from _retyped(written, reply)
 
 
-def _holds_a_due_call(written: Written) -> bool:
+def _holds_a_due_call(written: ModelText) -> bool:
     start, request = markup.whole_call_at(written.text), written.request
     if start is None or written.ends_within_reasoning or request.tool_choice == "none":
         return False
     return any(name in written.text[start:] for name in request.tools or ())
 
 
-def _retyped(written: Written, reply: Reply) -> Iterator[Fault]:
+def _retyped(written: ModelText, reply: Reply) -> Iterator[Fault]:
     """Find the values that the model wrote without a type, and that fit their schema only as text."""
     for call in reply.calls:
         for key, value in (arguments_of(call) or {}).items():

@@ -1,27 +1,36 @@
-"""Reads a legs file, however an editor saved it, into one merged table per leg."""
+"""Reads a legs file into one merged table for each leg: defaults, runner, leg, matrix cell, and then `--leg-set`."""
 
 import difflib
 import fnmatch
 import functools
+import hashlib
+import itertools
+import math
 import re
 import tomllib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from pytest_abgate.errors import InputError, suggest
-from pytest_abgate.legs.matrix import dotted, expand
+from pytest_abgate.files import read_text
+from pytest_abgate.json_text import is_deeper_than
 from pytest_abgate.legs.schema import SHARED_ARM_KEYS
-from pytest_abgate.legs.text import read_text
-from pytest_abgate.legs.typed_text import TypedFloat
+from pytest_abgate.legs.typed_text import TypedFloat, TypedText
 from pytest_abgate.limits import DEEPEST_NESTING, SETTINGS_FILE_BYTES
 from pytest_abgate.records import ROLES, MatrixCell
-from pytest_abgate.wire.json_text import is_deeper_than
 
 Raw = dict[str, Any]
 ROUTES_FILE = "file"
 """The key of a `routes` table that names the file to which its other keys are changes."""
 _SECTIONS = ("defaults", "runners", "leg")
+Cell = dict[tuple[str, ...], Any]
+"""The settings of one cell, as a value for each key's path."""
+_MOST_CELLS = 1000
+_LONGEST_NAME = 100
+
+_SETTING = re.compile(r"""(?P<key>(?:"[^"]*"|'[^']*'|[^="'])+)=(?P<value>.*)""", re.DOTALL)
+"""The form of KEY=VALUE. The key ends at the first equals sign that is not in quotes."""
 
 
 class Legs(NamedTuple):
@@ -38,7 +47,7 @@ class Legs(NamedTuple):
         matrix = next((matrix for matrix, cells in self.cells.items() if name in cells), None)
         if matrix is None:
             return None
-        return MatrixCell(matrix=matrix, cells=tuple(self.cells[matrix]), values=dotted(self.layers[name]))
+        return MatrixCell(matrix=matrix, cells=tuple(self.cells[matrix]), values=_dotted(self.layers[name]))
 
     def named(self, words: Iterable[str]) -> list[str]:
         """List the legs that these words select.
@@ -135,7 +144,7 @@ def read_legs(path: Path, label: str, runner: str | None = None) -> Legs:
             raise InputError(f'{label}: two legs are named "{name}". Rename leg number {number}.')
         try:
             matrix = table.get("matrix")
-            layers = [(name, {})] if matrix is None else list(expand(name, matrix))
+            layers = [(name, {})] if matrix is None else list(_expand(name, matrix))
             own = {key: value for key, value in table.items() if key != "matrix"}
             for cell, layer in layers:
                 if cell in legs or cell in cells:
@@ -158,3 +167,129 @@ def _runner_table(runner: str, runners: Raw) -> Raw:
             f'runner "{runner}" has no table. Did you mean "{near[0]}"? If not, add an empty [runners.{runner}].'
         )
     return dict(runners.get(runner, {}))
+
+
+def _expand(name: str, matrix: Any) -> Iterator[tuple[str, Raw]]:
+    """Yield the name and the layer of keys of each cell of a leg's matrix.
+
+    A table gives the product of its lists, less the cells in `exclude` and plus the cells in `include`. A list gives
+    only the cells that it holds.
+    """
+    table = {"include": matrix} if isinstance(matrix, list) else matrix
+    if not isinstance(table, dict):
+        raise InputError("matrix must be a table of lists, such as { tp = [2, 4] }, or a list of tables.")
+    lists = _flat({key: value for key, value in table.items() if key not in ("include", "exclude")})
+    axes = {path: values if isinstance(values, list) else [values] for path, values in lists.items()}
+    if empty := next((path for path, values in axes.items() if not values), None):
+        raise InputError(f"matrix.{'.'.join(empty)} is empty. List at least one value.")
+    if (size := math.prod(map(len, axes.values()))) > _MOST_CELLS:
+        raise InputError(f"matrix has {size:,} cells, and the limit is {_MOST_CELLS:,}. Split the leg.")
+    cells = [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())] if axes else []
+    for unwanted in _entries(table, "exclude"):
+        if unknown := next((".".join(path) for path in unwanted if path not in axes), None):
+            raise InputError(
+                f'matrix.exclude has "{unknown}", which is no axis. {suggest(unknown, map(".".join, axes))}'
+            )
+        cells = [cell for cell in cells if any(cell[path] != value for path, value in unwanted.items())]
+    cells += _entries(table, "include")
+    if not cells:
+        raise InputError("matrix has no cells. List some values, or leave it out.")
+    for cell in cells:
+        own = cell.pop(("name",), None)
+        suffix = own or "-".join(map(_label, cell.items())) or "base"
+        yield _bounded(f"{name}-{suffix}"), _nested(cell)
+
+
+def _dotted(layer: Raw) -> Raw:
+    """A cell's values by their dotted keys, such as `candidate.tp`."""
+    return {".".join(path): value for path, value in _flat(layer).items()}
+
+
+def _entries(table: Raw, key: str) -> list[Cell]:
+    entries = table.get(key, [])
+    if not isinstance(entries, list) or not all(isinstance(each, dict) for each in entries):
+        raise InputError(f"matrix.{key} must be a list of tables, such as [{{ tp = 4, ep = 4 }}].")
+    return [_flat(each) for each in entries]
+
+
+def _flat(table: Raw, above: tuple[str, ...] = ()) -> Cell:
+    """Flatten nested tables into values by path. `"candidate.tp"` in quotes means the same as without them."""
+    flat: Cell = {}
+    for key, value in table.items():
+        path = (*above, key) if above else tuple(key.split("."))
+        flat |= _flat(value, path) if isinstance(value, dict) else {path: value}
+    return flat
+
+
+def _nested(cell: Cell) -> Raw:
+    """Turn values by path back into nested tables."""
+    layer: Raw = {}
+    for (*parents, key), value in cell.items():
+        table = layer
+        for parent in parents:
+            table = table.setdefault(parent, {})
+            if not isinstance(table, dict):
+                raise InputError(f"matrix sets both {parent} and a key within it. Keep one.")
+        table[key] = value
+    return layer
+
+
+def _label(item: tuple[tuple[str, ...], Any]) -> str:
+    """The part of a cell's name that stands for one setting, such as `tp2`."""
+    (*_, key), value = item
+    if isinstance(value, bool):
+        return key if value else f"no_{key}"
+    if isinstance(value, dict):
+        value = list(value.values())
+    parts = value if isinstance(value, list) else [value]
+    if parts and all(isinstance(part, int | float) for part in parts):
+        return key + "to".join(dict.fromkeys(map(str, (parts[0], parts[-1]))))
+    words = "+".join(str(part).rstrip("/").rpartition("/")[2] for part in parts)
+    return re.sub(r"[^\w.+]+", "-", words, flags=re.ASCII).strip("-") or f"no_{key}"
+
+
+def _bounded(name: str) -> str:
+    """Shorten a name that is too long, and end it with a hash so that it stays unique."""
+    if len(name) <= _LONGEST_NAME:
+        return name
+    return f"{name[: _LONGEST_NAME - 9]}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+
+
+def smoke(domain: str | None) -> Raw:
+    """The layer that `--leg-smoke` adds: one trial of three tasks, in one domain if `domain` is given."""
+    return {"trials": 1, "tasks": 3} | ({"domains": [domain]} if domain else {})
+
+
+def parse_override(setting: str) -> Raw:
+    """Turn `candidate.tp=2` into `{"candidate": {"tp": 2}}`. A value is read as its key needs it."""
+    found = _SETTING.fullmatch(setting)
+    path = _key_path(found["key"]) if found else []
+    if not found or not all(path):
+        key = setting.partition("=")[0]
+        raise InputError(f"--leg-set {key}: expected KEY=VALUE, such as tasks=5 or candidate.tool_parser=qwen.")
+    layer = _value(found["value"])
+    for part in reversed(path):
+        layer = {part: layer}
+    return dict(layer)
+
+
+def _key_path(key: str) -> list[str]:
+    """The parts of a dotted key. Unlike TOML, we allow a slash or a space in a part without quotes."""
+    try:
+        table = tomllib.loads(f"{key} = 0")
+    except ValueError:
+        return [part.strip() for part in key.split(".")]
+    path = []
+    while table:
+        part, table = table.popitem()
+        path.append(part)
+    return path or [""]
+
+
+def _value(text: str) -> Any:
+    """Read a table or a quoted text as TOML. Anything else stays as it was typed, until its key's type is known."""
+    try:
+        value = tomllib.loads(f"value = {text}", parse_float=TypedFloat)["value"]
+    except (ValueError, RecursionError):
+        return TypedText(text, text.strip())
+    return value if isinstance(value, dict | str) else TypedText(text, value)

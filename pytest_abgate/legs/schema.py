@@ -1,4 +1,4 @@
-"""The keys of a leg and of its arms. Kinds and suites add their own by subclassing (docs/legs.md)."""
+"""The keys of a leg and of its arms. Kinds and suites add their own by subclassing (docs/reference/legs.md)."""
 
 from pathlib import Path
 from typing import ClassVar, Literal
@@ -59,7 +59,7 @@ class Simulator(Table):
 
 
 class Arm(Table):
-    """The keys of one arm of a leg: the model, and the way in which it is served (docs/legs.md).
+    """The keys of one arm of a leg: the model, and the way in which it is served (docs/reference/legs.md).
 
     A kind with keys of its own subclasses this pydantic model, adds a field for each key, and names the subclass in
     `Kind.keys`.
@@ -145,7 +145,7 @@ SHARED_ARM_KEYS = (
 
 
 class Leg(Table):
-    """The keys of one leg: the arms to compare, the suite to run on them, and the verdict's rules (docs/legs.md).
+    """The keys of one leg: the arms to compare, the suite to run on them, and the verdict's rules.
 
     A suite with keys of its own subclasses this pydantic model, and names the subclass in `Suite.keys`.
     """

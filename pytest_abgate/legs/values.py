@@ -1,4 +1,4 @@
-"""Value types that accept what people type: `"0,1"` for a list, one string for arguments, `~` in a path."""
+"""Value types that accept what people type: `"0,1"` for a list, one string for arguments, a name for a template."""
 
 import datetime
 import os
@@ -9,13 +9,46 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit, urlunsplit
 
+import jinja2
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
 
-from pytest_abgate.legs.chat_template import BUILTIN, builtin_template, checked_template
-from pytest_abgate.limits import MOST_TRIALS
+from pytest_abgate.errors import suggest
+from pytest_abgate.limits import MOST_TRIALS, SETTINGS_FILE_BYTES
 from pytest_abgate.wire.chat import CHAT
 
+_BUILTIN = "builtin:"
+_FOLDER = Path(__file__).with_name("templates")
+
 _KEY_FLAG = re.compile(r"--(api[-_]key|hf[-_]token)(=|$)")
+
+
+def _builtin_template(name: str) -> Path:
+    """The file behind a name such as `builtin:hermes`."""
+    known = {f"{_BUILTIN}{path.stem}": path for path in _FOLDER.glob("*.jinja")}
+    if name not in known:
+        raise ValueError(f'"{name}" is unknown. {suggest(name, known)}')
+    return known[name]
+
+
+def _checked_template(path: Path) -> Path:
+    """Refuse a file that a frontend would refuse only after the weights had loaded, or only at the first request."""
+    try:
+        if path.stat().st_size > SETTINGS_FILE_BYTES:
+            raise ValueError(f"names {path}, which is larger than the limit of {SETTINGS_FILE_BYTES >> 20} MiB")
+        text = path.read_text(encoding="utf-8")
+    except OSError as error:
+        raise ValueError(f"names {path}, which cannot be read: {error.strerror}") from None
+    except UnicodeError:
+        raise ValueError(f"names {path}, which is not UTF-8. Save it as that") from None
+    if not text.strip():
+        raise ValueError(f"names {path}, which is empty")
+    try:
+        jinja2.Environment(extensions=["jinja2.ext.loopcontrols", "jinja2.ext.do"]).parse(text)
+    except jinja2.TemplateSyntaxError as error:
+        # Frontends add tags of their own, such as transformers' `generation`.
+        if "unknown tag" not in str(error):
+            raise ValueError(f"names {path}, whose line {error.lineno} is not Jinja: {error.message}") from None
+    return path
 
 
 def _number(value: Any) -> Any:
@@ -87,8 +120,8 @@ def located(value: Any, info: ValidationInfo) -> Any:
 
 
 def _template_file(value: Any, info: ValidationInfo) -> Any:
-    if isinstance(value, str) and value.strip().startswith(BUILTIN):
-        return builtin_template(value.strip())
+    if isinstance(value, str) and value.strip().startswith(_BUILTIN):
+        return _builtin_template(value.strip())
     return located(value, info)
 
 
@@ -152,7 +185,7 @@ Gpus = Annotated[tuple[int, ...] | Literal["auto"], BeforeValidator(_gpus)]
 Arguments = Annotated[tuple[Text, ...], BeforeValidator(_arguments), AfterValidator(_clean_arguments)]
 Location = Annotated[Path, BeforeValidator(located)]
 Locations = Annotated[tuple[Location, ...], BeforeValidator(commas)]
-ChatTemplate = Annotated[Path, BeforeValidator(_template_file), AfterValidator(checked_template)]
+ChatTemplate = Annotated[Path, BeforeValidator(_template_file), AfterValidator(_checked_template)]
 FamilyName = Annotated[Word, AfterValidator(_family)]
 """The name of a built-in family, or the path of a family's file."""
 Edit = Annotated[tuple[str, str], AfterValidator(_edit)]

@@ -1,5 +1,7 @@
 """Works out from the command line which leg is meant, and registers the plugins that run it."""
 
+import atexit
+import gc
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,14 +10,12 @@ import pytest
 
 from pytest_abgate.errors import InputError
 from pytest_abgate.legs.file import read_legs
-from pytest_abgate.plugin import pytest_internals, xdist_internals
+from pytest_abgate.plan.leg_plan import LegPlan
+from pytest_abgate.plan.request import LegRequest
 from pytest_abgate.plugin.fixture_values import FixtureValues
 from pytest_abgate.plugin.fixtures import PLUGIN_NAME
-from pytest_abgate.plugin.gc_tuning import GcTuning
-from pytest_abgate.plugin.options import option_path, usage_errors
-from pytest_abgate.plugin.selection import Selection
-from pytest_abgate.resolve.leg import ResolvedLeg
-from pytest_abgate.resolve.request import LegRequest
+from pytest_abgate.plugin.internals import is_worker, typed_options
+from pytest_abgate.plugin.selection import Selection, option_path, usage_errors
 
 
 def _request(config: pytest.Config, named: Sequence[re.Match[str]]) -> LegRequest | None:
@@ -32,7 +32,7 @@ def _request(config: pytest.Config, named: Sequence[re.Match[str]]) -> LegReques
     if not names:
         # Options that only say how to run a leg may stand in addopts. These ask for a run.
         asks_for_a_run = option.leg_set or option.leg_smoke or option.leg_resume or option.leg_shard or option.leg_from
-        if asks_for_a_run or pytest_internals.typed_options(config).leg_gate:
+        if asks_for_a_run or typed_options(config).leg_gate:
             raise InputError("no leg is named. Add --leg NAME; `abgate legs` lists them.")
         return None
     if len(names) > 1 or len(files) > 1:
@@ -61,16 +61,37 @@ def activate(config: pytest.Config, named: Sequence[re.Match[str]]) -> None:
         if (request := _request(config, named)) is None:
             return
         config.pluginmanager.register(GcTuning(config), "abgate-garbage")
-        resolved = ResolvedLeg.load(request, config.pluginmanager.get_plugins())
-        selection = Selection(config, resolved, named)
+        plan = LegPlan.load(request, config.pluginmanager.get_plugins())
+        selection = Selection(config, plan, named)
     config.pluginmanager.register(selection, "abgate-selection")
-    if xdist_internals.is_worker(config):
+    if is_worker(config):
         from pytest_abgate.plugin.workers import RemoteRunAccess
 
-        config.pluginmanager.register(FixtureValues(RemoteRunAccess(config), resolved), PLUGIN_NAME)
+        config.pluginmanager.register(FixtureValues(RemoteRunAccess(config), plan), PLUGIN_NAME)
     else:
         from pytest_abgate.plugin.session import LegSession
 
-        session = LegSession(config, resolved, selection)
+        session = LegSession(config, plan, selection)
         config.pluginmanager.register(session, "abgate-owner")
-        config.pluginmanager.register(FixtureValues(session.access, resolved), PLUGIN_NAME)
+        config.pluginmanager.register(FixtureValues(session.access, plan), PLUGIN_NAME)
+
+
+class GcTuning:
+    """A plugin that makes garbage collections rare, and freezes the objects that exist once tests are collected.
+
+    Modules, items and reports live to the end, and the collector would walk them again and again.
+    """
+
+    def __init__(self, config: pytest.Config) -> None:
+        self._before = gc.get_threshold()
+        gc.set_threshold(50_000, 20, 100)
+        config.add_cleanup(self._restore)
+
+    def pytest_collection_finish(self) -> None:
+        gc.freeze()
+
+    def _restore(self) -> None:
+        gc.set_threshold(*self._before)
+        gc.unfreeze()
+        # The interpreter's own last collections take a quarter of a short run's CPU.
+        atexit.register(gc.freeze)

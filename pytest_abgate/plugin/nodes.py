@@ -1,34 +1,37 @@
-"""A leg as pytest nodes: `legs.toml::<leg>::<domain>::task-<id>.t<trial>`, and `legs.toml::<leg>::verdict`.
+"""A leg as pytest nodes, `legs.toml::<leg>::<domain>::task-<id>.t<trial>`, and the queue that gives them results.
 
 The items do no work. Each is told its result, and only then run, so pytest-timeout never charges it for the wait.
 """
 
 import itertools
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import pytest
 
+from pytest_abgate.plan.leg_plan import LegPlan
+from pytest_abgate.plugin.fixture_values import LocalRunAccess
 from pytest_abgate.records import PairKey, slug
-from pytest_abgate.report.outcomes import VERDICT, Outcome, Status
-from pytest_abgate.resolve.leg import ResolvedLeg
+from pytest_abgate.report.outcomes import VERDICT, Outcome, Status, of_pair
+from pytest_abgate.run.background import BackgroundRun
+from pytest_abgate.verdict.coverage import allowance
 
 
 class LegsFile(pytest.File):
     """The node of the legs file, which holds the one leg that is run."""
 
-    def __init__(self, *, resolved: ResolvedLeg, **arguments: Any) -> None:
+    def __init__(self, *, plan: LegPlan, **arguments: Any) -> None:
         super().__init__(**arguments)
-        self.leg = LegNode.from_parent(self, name=resolved.leg.name, resolved=resolved)
+        self.leg = LegNode.from_parent(self, name=plan.leg.name, plan=plan)
 
     @classmethod
-    def of(cls, session: pytest.Session, resolved: ResolvedLeg) -> "LegsFile":
+    def of(cls, session: pytest.Session, plan: LegPlan) -> "LegsFile":
         """Make the node under the session and with a fixed name, so that no folder or file name matches `-k retail`."""
-        path = resolved.request.file
+        path = plan.request.file
         nodeid = os.path.relpath(path, session.config.rootpath)
-        return cls.from_parent(session, path=path, name="legs.toml", nodeid=nodeid, resolved=resolved)
+        return cls.from_parent(session, path=path, name="legs.toml", nodeid=nodeid, plan=plan)
 
     def collect(self) -> Iterator[pytest.Collector]:
         yield self.leg
@@ -37,9 +40,9 @@ class LegsFile(pytest.File):
 class LegNode(pytest.Collector):
     """The node of a leg, which holds its domains and its verdict."""
 
-    def __init__(self, *, resolved: ResolvedLeg, **arguments: Any) -> None:
+    def __init__(self, *, plan: LegPlan, **arguments: Any) -> None:
         super().__init__(**arguments)
-        self._pairs = resolved.tasks.pairs
+        self._pairs = plan.tasks.pairs
         self.verdict = VerdictItem.from_parent(self, name=VERDICT)
 
     def collect(self) -> Iterator[pytest.Item | pytest.Collector]:
@@ -100,3 +103,45 @@ class PairItem(LegItem):
 
 class VerdictItem(LegItem):
     """The test that reports the leg's verdict."""
+
+
+class PairQueue:
+    """Yields each pair's item once its outcome is known, ready to be run."""
+
+    def __init__(self, items: Sequence[PairItem], run: BackgroundRun, access: LocalRunAccess) -> None:
+        self.waiting = {item.key: item for item in items}
+        self._run = run
+        self._access = access
+
+    def __iter__(self) -> Iterator[PairItem]:
+        results = self._run.results
+        unscored: list[PairItem] = []
+        allowed = allowance(results.records)
+        for key in self._run.pairs():
+            outcome = results.pair(key).outcome
+            # A lost pair waits for the end of the run, when the cross-check has found its exact cause.
+            if outcome == "lost" and results.records.awaits_cross_check(key):
+                continue
+            if outcome != "unscored":
+                yield self._tell_outcome(self.waiting[key])
+                continue
+            # Unscored pairs are skipped while they are few, and are all errors once there are too many, so they wait.
+            unscored.append(self.waiting[key])
+            while len(unscored) > allowed:
+                allowed = 0
+                yield self._tell_outcome(unscored.pop(0), "error")
+        coverage = self._access.summary().coverage
+        status: Status = "skipped" if coverage and coverage.allowed else "error"
+        for item in list(self.waiting.values()):
+            yield self._tell_outcome(item, status)
+
+    def scored(self) -> Iterator[PairItem]:
+        """Yield the items of the pairs that an interrupted run has scored, but not reported yet."""
+        for item in list(self.waiting.values()):
+            if self._run.results.pair(item.key).outcome != "unscored":
+                yield self._tell_outcome(item)
+
+    def _tell_outcome(self, item: PairItem, if_unscored: Status = "error") -> PairItem:
+        del self.waiting[item.key]
+        item.tell(of_pair(item.key, self._run.results, if_unscored))
+        return item

@@ -10,11 +10,10 @@ from typing import Any
 
 import pytest
 
-from pytest_abgate.plugin.html_internals import HtmlWriter
+from pytest_abgate.plugin.internals import HtmlWriter, JunitWriter, drop_uncounted_reports
 from pytest_abgate.plugin.nodes import LegItem, PairItem
-from pytest_abgate.plugin.pytest_internals import JunitWriter, drop_uncounted_reports
 from pytest_abgate.report.files import HTML, JUNIT
-from pytest_abgate.report.grid import anchor
+from pytest_abgate.report.html import anchor
 from pytest_abgate.store.writer import RunWriter
 
 _ALL_ROWS_UP_TO, _ROWS_PER_STATUS = 600, 100

@@ -8,35 +8,30 @@ from typing import Any
 
 import pytest
 
-from pytest_abgate.plugin import pytest_internals, signals, xdist_internals
-from pytest_abgate.plugin.crashes import CrashGuard
-from pytest_abgate.plugin.gate import Gate
-from pytest_abgate.plugin.needs import needs_of
-from pytest_abgate.plugin.nodes import LegItem, PairItem
-from pytest_abgate.plugin.options import leg_dir, usage_errors
-from pytest_abgate.plugin.progress_printer import ProgressPrinter
-from pytest_abgate.plugin.queue import PairQueue
-from pytest_abgate.plugin.run_access import LocalRunAccess
-from pytest_abgate.plugin.selection import Selection
-from pytest_abgate.plugin.session_end import SessionEnd
-from pytest_abgate.plugin.workers import RunAccessServer
+from pytest_abgate.plan.leg_plan import LegPlan
+from pytest_abgate.plan.manifest import describe_run
+from pytest_abgate.plugin.fixture_values import LocalRunAccess, needs_of
+from pytest_abgate.plugin.internals import is_controller, tear_down_everything, typed_options
+from pytest_abgate.plugin.nodes import LegItem, PairItem, PairQueue
+from pytest_abgate.plugin.progress import ProgressPrinter
+from pytest_abgate.plugin.selection import Gate, Selection, leg_dir, usage_errors
+from pytest_abgate.plugin.session_end import SessionEnd, signals_held, signals_interrupting
+from pytest_abgate.plugin.workers import CrashGuard, RunAccessServer
 from pytest_abgate.report.files import withdraw_reports, write_interim_reports
 from pytest_abgate.report.outcomes import of_verdict
-from pytest_abgate.resolve.leg import ResolvedLeg
-from pytest_abgate.resolve.manifest import describe_run
 from pytest_abgate.run.background import BackgroundRun
-from pytest_abgate.run.open_folder import open_run
+from pytest_abgate.run.opening import open_run
 
 
 class LegSession:
     """A plugin that starts the run in the background, and takes over pytest's loop to report pairs as they finish."""
 
-    def __init__(self, config: pytest.Config, resolved: ResolvedLeg, selection: Selection) -> None:
+    def __init__(self, config: pytest.Config, plan: LegPlan, selection: Selection) -> None:
         self.access = LocalRunAccess()
         self._config = config
-        self._resolved = resolved
+        self._plan = plan
         self._selection = selection
-        self._end = SessionEnd(config, resolved, selection, self.access)
+        self._end = SessionEnd(config, plan, selection, self.access)
         config.pluginmanager.register(self._end, "abgate-session-end")
         if config.option.leg_gate:
             config.pluginmanager.register(Gate(config, selection), "abgate-gate")
@@ -50,7 +45,7 @@ class LegSession:
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self, session: pytest.Session) -> None:
         self._session = session
-        if xdist_internals.is_controller(self._config):
+        if is_controller(self._config):
             self._server = RunAccessServer(self.access)
             self._config.pluginmanager.register(self._server, "abgate-run-access")
 
@@ -70,7 +65,7 @@ class LegSession:
             session.items = [] if option.setuponly else items
             return (yield)
         user_tests = [item for item in items if not isinstance(item, LegItem)]
-        self._cleanup.enter_context(signals.interrupting())
+        self._cleanup.enter_context(signals_interrupting())
         self._start([item for item in items if isinstance(item, PairItem)], user_tests)
         try:
             # pytest's own loop is left nothing to do, and xdist's only the users' tests.
@@ -81,43 +76,43 @@ class LegSession:
                 session.items, session.testscollected = items, len(items)
             self._run_items(session, [] if self._server else user_tests)
         except KeyboardInterrupt as interrupt:
-            self._cleanup.enter_context(signals.held())
+            self._cleanup.enter_context(signals_held())
             self._on_interrupt(session, interrupt)
             raise
         return result
 
     def _start(self, pairs: Sequence[PairItem], user_tests: Sequence[pytest.Item]) -> None:
         """Open the run's folder and start the run, if any pair is selected or any test needs an arm."""
-        config, resolved = self._config, self._resolved
-        sequential = resolved.leg.mode == "sequential"
+        config, plan = self._config, self._plan
+        sequential = plan.leg.mode == "sequential"
         needs = {item.nodeid: needs_of(item) for item in user_tests}
         possible = {name: each for name, each in needs.items() if not each.conflict(sequential=sequential)}
-        users = {role: [name for name, each in possible.items() if role in each.arms] for role in resolved.live_players}
+        users = {role: [name for name, each in possible.items() if role in each.arms] for role in plan.live_players}
         if pairs or any(users.values()):
             chosen = {item.key for item in pairs}
             self._verdict_due = self._selection.judged and bool(pairs)
             with usage_errors():
                 manifest = describe_run(
-                    resolved,
-                    [key for key in resolved.tasks.pairs if key in chosen],
+                    plan,
+                    [key for key in plan.tasks.pairs if key in chosen],
                     judged=self._verdict_due,
                     shard=self._selection.shard,
                     # A timeout in the ini file or in addopts is meant for unit tests.
-                    episode_timeout=getattr(pytest_internals.typed_options(config), "timeout", None) or None,
+                    episode_timeout=getattr(typed_options(config), "timeout", None) or None,
                 )
                 writer = open_run(
-                    resolved, manifest, config.invocation_params.dir, leg_dir(config), resume=config.option.leg_resume
+                    plan, manifest, config.invocation_params.dir, leg_dir(config), resume=config.option.leg_resume
                 )
                 self._cleanup.callback(writer.close)
                 if config.option.leg_resume:
                     withdraw_reports(writer, gate=config.option.leg_gate)
                 interim = functools.partial(write_interim_reports, writer, gate=config.option.leg_gate)
-                run = self.access.run = BackgroundRun(resolved, writer, users, interim)
+                run = self.access.run = BackgroundRun(plan, writer, users, interim)
             self._pairs = PairQueue(pairs, run, self.access)
             for line in (f"writing to {writer.path}", *manifest.notices):
                 run.progress.notes.put(line)
             if terminal := config.pluginmanager.get_plugin("terminalreporter"):
-                self._end.progress_printer = ProgressPrinter(terminal, resolved, run.progress)
+                self._end.progress_printer = ProgressPrinter(terminal, plan, run.progress)
                 config.pluginmanager.register(self._end.progress_printer, "abgate-progress")
             if self._server and sequential:
                 config.pluginmanager.register(CrashGuard(lambda: run.release("baseline")), "abgate-crashes")
@@ -164,7 +159,7 @@ class LegSession:
         run.interrupt(f"interrupted by {signal_name}; finish it with --leg-resume")
         run.wait_until_settled()
         # A test that the interrupt cut short has not been torn down.
-        pytest_internals.tear_down_everything(session)
+        tear_down_everything(session)
         if self._pairs:
             for item in self._pairs.scored():
                 self._config.hook.pytest_runtest_protocol(item=item, nextitem=self._selection.verdict)

@@ -1,41 +1,46 @@
-"""The finish of a session, of whatever kind: stop the arms, write the reports, and print the table."""
+"""How a session ends, by itself or by a signal: stop the arms, write the reports, and print the summary."""
 
 import contextlib
-from collections.abc import Generator
+import signal
+import threading
+from collections.abc import Callable, Generator, Iterator
+from pathlib import Path
+from types import FrameType
+from typing import NoReturn
 
 import pytest
 
-from pytest_abgate.plugin import signals
+from pytest_abgate.plan.leg_plan import LegPlan
+from pytest_abgate.plugin.fixture_values import LocalRunAccess
 from pytest_abgate.plugin.nodes import PairItem
-from pytest_abgate.plugin.progress_printer import ProgressPrinter
+from pytest_abgate.plugin.progress import ProgressPrinter
 from pytest_abgate.plugin.report_files import ReportFiles
-from pytest_abgate.plugin.run_access import LocalRunAccess
 from pytest_abgate.plugin.selection import Selection
-from pytest_abgate.report import github, html, markdown, terminal
+from pytest_abgate.report import html, markdown, terminal
 from pytest_abgate.report.content import content_of
 from pytest_abgate.report.files import write_summaries
+from pytest_abgate.report.markdown import annotations, publish_on_github
 from pytest_abgate.report.text import one_line
-from pytest_abgate.resolve.leg import ResolvedLeg
-from pytest_abgate.results.recording import check_again_command
 from pytest_abgate.run.background import BackgroundRun
-from pytest_abgate.summary import Summary
+from pytest_abgate.verdict.results import RunRecords
+from pytest_abgate.verdict.summary import Summary
 
 _ERRORS_SHOWN = 3
 _NOT_REMARKED = ("even", "won", "scored", "exact")
 """The outcomes that a plain PASSED already says."""
 
+_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
 
 class SessionEnd:
     """A plugin that ends the run and reports it, whether the session finished, failed or was interrupted."""
 
-    def __init__(
-        self, config: pytest.Config, resolved: ResolvedLeg, selection: Selection, access: LocalRunAccess
-    ) -> None:
+    def __init__(self, config: pytest.Config, plan: LegPlan, selection: Selection, access: LocalRunAccess) -> None:
         self.progress_printer: ProgressPrinter | None = None
-        self._resolved = resolved
+        self._plan = plan
         self._selection = selection
         self._access = access
-        self._files = ReportFiles(config, f"abgate: {resolved.leg.name}")
+        self._files = ReportFiles(config, f"abgate: {plan.leg.name}")
         config.pluginmanager.register(self._files, "abgate-pages")
         self._summary: Summary | None = None
         self._pair_ids: set[str] = set()
@@ -48,11 +53,11 @@ class SessionEnd:
             self._files.abandon()
             return (yield)
         try:
-            with signals.held():
+            with signals_held():
                 yield from self._write_reports(run, session)
         finally:
             # The supervisors finish the job without us, so an impatient second Ctrl-C may end this wait.
-            with contextlib.suppress(KeyboardInterrupt), signals.interrupting():
+            with contextlib.suppress(KeyboardInterrupt), signals_interrupting():
                 run.close()
             if self.progress_printer:
                 self.progress_printer.stop()
@@ -67,7 +72,7 @@ class SessionEnd:
         summary = self._summary = self._access.summary()
         if run.results.manifest.pairs:
             page = run.writer.secrets.redact(markdown.render(summary))
-            self._github_commands = github.publish(page, github.annotations(summary))
+            self._github_commands = publish_on_github(page, annotations(summary))
         self._files.top = html.fragment(summary, run.results)
         self._files.point_at(run.writer.path)
         try:
@@ -118,7 +123,48 @@ class SessionEnd:
                 markup = {colour: True, "bold": True} if colour else {}
                 terminalreporter.write_line(text, **markup)
             terminalreporter.write_line(f"\nreports: {run.writer.path}")
-            if again := check_again_command(self._resolved, run.results.records, run.writer.path):
+            if again := _check_again_command(self._plan, run.results.records, run.writer.path):
                 terminalreporter.write_line(one_line(f"to check this recording again, on a CPU: {again}"))
         if self._write_error:
             terminalreporter.write_line(f"abgate: not all reports could be written: {self._write_error}", red=True)
+
+
+@contextlib.contextmanager
+def _handling(handler: Callable[[int, FrameType | None], object]) -> Iterator[None]:
+    """Give the three signals this handler inside the block. A signal that is ignored, as under nohup, stays so."""
+    before = {}
+    if threading.current_thread() is threading.main_thread():
+        for each in _SIGNALS:
+            if signal.getsignal(each) != signal.SIG_IGN:
+                before[each] = signal.signal(each, handler)
+    try:
+        yield
+    finally:
+        for number, earlier in before.items():
+            signal.signal(number, earlier)
+
+
+def _interrupt(number: int, frame: FrameType | None) -> NoReturn:
+    raise KeyboardInterrupt("Ctrl-C" if number == signal.SIGINT else signal.Signals(number).name)
+
+
+def signals_interrupting() -> contextlib.AbstractContextManager[None]:
+    """Make all three signals raise `KeyboardInterrupt`. Left alone, SIGTERM would skip teardown and the reports."""
+    return _handling(_interrupt)
+
+
+def signals_held() -> contextlib.AbstractContextManager[None]:
+    """Ignore all three signals while the reports are written. A cancelled CI job gets two signals, seconds apart."""
+    return _handling(lambda *_: None)
+
+
+def _check_again_command(plan: LegPlan, records: RunRecords, folder: Path) -> str | None:
+    """The command that puts this run's recording through the leg's frontends, or None if it would be refused."""
+    episodes = [each for each in records.episodes.values() if each.reward is not None and each.unrecorded is not None]
+    if not any(each.agent.calls > (each.unrecorded or 0) for each in episodes):
+        return None
+    unable = [role for role, arm_plan in plan.arms.items() if arm_plan.kind.cannot_play_back(arm_plan.arm)]
+    if "candidate" in unable:
+        return None
+    overrides = [f"{role}.kind=recorded" for role in unable]
+    return plan.secrets.redact(plan.request.check_command(folder, *overrides))

@@ -1,20 +1,24 @@
-"""Lets xdist's workers use the arms and the summary of the process that owns the run."""
+"""Lets xdist's workers use the arms and the summary of the process that owns the run, and copes if one crashes."""
 
 import contextlib
 import secrets
 import threading
+import time
+from collections.abc import Callable
 from multiprocessing import AuthenticationError, connection
 from typing import Any
 
 import pytest
 
 from pytest_abgate.errors import AbgateError, RunError
-from pytest_abgate.plugin import xdist_internals
 from pytest_abgate.plugin.fixture_values import RunAccess
+from pytest_abgate.plugin.internals import restore_queue_order, worker_input
 from pytest_abgate.records import Role
 from pytest_abgate.run.background import ReadyArm
 
 _INPUT = "abgate_run_access"
+
+_STUCK_SECONDS = 60.0
 
 
 class RunAccessServer:
@@ -28,7 +32,7 @@ class RunAccessServer:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
-        xdist_internals.worker_input(node)[_INPUT] = (self._address, self._key)
+        worker_input(node)[_INPUT] = (self._address, self._key)
 
     def start(self) -> None:
         """Begin to answer. Workers that asked earlier have been waiting in the socket's queue."""
@@ -52,7 +56,7 @@ class RemoteRunAccess:
     """The `RunAccess` of an xdist worker, which passes each call to the `RunAccessServer`."""
 
     def __init__(self, config: Any) -> None:
-        self._address, self._key = xdist_internals.worker_input(config)[_INPUT]
+        self._address, self._key = worker_input(config)[_INPUT]
 
     def _ask(self, role: Role | None) -> Any:
         """Ask for the arm with this role, or for the summary's figures if the role is None."""
@@ -72,3 +76,39 @@ class RemoteRunAccess:
 
     def figures(self) -> dict[str, Any]:
         return dict(self._ask(None))
+
+
+class CrashGuard:
+    """A plugin that puts xdist's queue back in order after a crash, and releases the baseline if the run is stuck.
+
+    xdist queues the dead worker's tests last. There, a test of the baseline stands behind tests that wait for the
+    candidate, which waits for the baseline's last test.
+    """
+
+    def __init__(self, release_baseline: Callable[[], None]) -> None:
+        self._release_baseline = release_baseline
+        self._running: set[str] = set()
+        self._last_activity = time.monotonic()
+
+    def pytest_runtest_logstart(self, nodeid: str) -> None:
+        self._running.add(nodeid)
+
+    def pytest_runtest_logfinish(self, nodeid: str) -> None:
+        self._running.discard(nodeid)
+        self._last_activity = time.monotonic()
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_handlecrashitem(self, crashitem: str, sched: Any) -> None:
+        self.pytest_runtest_logfinish(crashitem)
+        restore_queue_order(sched)
+        threading.Thread(target=self._release_if_stuck, daemon=True).start()
+
+    def _release_if_stuck(self) -> None:
+        """Release the baseline once no test has run for a while.
+
+        This is for when sorting the queue came too late, or no worker was restarted. The tests that still need the
+        baseline then lose it.
+        """
+        while self._running or time.monotonic() - self._last_activity < _STUCK_SECONDS:
+            time.sleep(1)
+        self._release_baseline()

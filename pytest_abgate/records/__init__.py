@@ -1,4 +1,4 @@
-"""The frozen values that cross layers. Most are also the rows of a run's folder (docs/run-folder.md)."""
+"""The frozen values that cross layers. Most are also the rows of a run's folder (docs/reference/run-folder.md)."""
 
 from pytest_abgate.records.base import (
     DEFAULT_TOLERANCE,

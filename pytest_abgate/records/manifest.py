@@ -221,7 +221,7 @@ class Manifest(Record):
     format: int = FORMAT
     leg: str
     settings: dict[str, JsonValue]
-    """The keys of the resolved leg, with any API key masked."""
+    """The keys of the leg, with any API key masked."""
     rules: Rules
     started: str
     abgate: str

@@ -1,11 +1,88 @@
-"""Where a chart's marks go. The template draws them, in shares of its width."""
+"""Works out where a chart's marks go. The templates draw them.
+
+A position is a number from 0 to 100, counted from the left or from below.
+"""
 
 import math
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
-from pytest_abgate.report.plot import Plot, round_step, throughput_plot
-from pytest_abgate.stats.verdict import interval
-from pytest_abgate.summary import Figures, Summary
+from pytest_abgate.verdict.scores import interval
+from pytest_abgate.verdict.summary import Figures, Summary
+
+
+class Point(NamedTuple):
+    """One labelled point. `low` and `high` are the ends of an interval around `y`."""
+
+    x: float
+    y: float
+    label: str = ""
+    low: float | None = None
+    high: float | None = None
+
+
+class Series(NamedTuple):
+    """Points of one colour. `line` is `solid`, `dashed` or `none`."""
+
+    name: str
+    points: Sequence[Point]
+    line: str = "solid"
+
+
+class Axis(NamedTuple):
+    """An axis from one round value to another."""
+
+    title: str
+    start: float
+    step: float
+    steps: int
+
+    @classmethod
+    def around(cls, title: str, values: Sequence[float]) -> "Axis":
+        step = _round_step((max(values) - min(values)) or 1)
+        first = math.floor(min(values) / step)
+        return cls(title, first * step, step, max(math.ceil(max(values) / step) - first, 1))
+
+    def at(self, value: float) -> float:
+        return 100 * (value - self.start) / (self.step * self.steps)
+
+    @property
+    def ticks(self) -> list[tuple[float, str]]:
+        return [(100 * each / self.steps, f"{self.start + each * self.step:,.10g}") for each in range(self.steps + 1)]
+
+
+class Plot(NamedTuple):
+    """A whole chart."""
+
+    across: Axis
+    up: Axis
+    series: Sequence[Series]
+
+
+def _round_step(span: float) -> float:
+    """Choose a round step that cuts the span into about five parts."""
+    unit = 10.0 ** math.floor(math.log10(span / 5))
+    return next(unit * factor for factor in (1, 2, 5, 10) if span / (unit * factor) <= 6)
+
+
+def throughput_plot(curves: Mapping[str, Sequence[Mapping[str, Any] | None]]) -> Plot | None:
+    """Chart throughput against interactivity, from each curve's figures at each concurrency."""
+    known = {name: [each for each in levels if each and each["median_intvty"]] for name, levels in curves.items()}
+    if not (everything := [each for levels in known.values() for each in levels]):
+        return None
+    per_gpu = all(each["tput_per_gpu"] for each in everything)
+    key = "tput_per_gpu" if per_gpu else "total_token_throughput"
+    return Plot(
+        Axis.around("tokens a second per user", [0, *(each["median_intvty"] for each in everything)]),
+        Axis.around(
+            "tokens a second per GPU" if per_gpu else "tokens a second", [0, *(each[key] for each in everything)]
+        ),
+        [
+            Series(name, [Point(each["median_intvty"], each[key], str(each["conc"])) for each in levels])
+            for name, levels in known.items()
+            if levels
+        ],
+    )
 
 
 class Bar(NamedTuple):
@@ -46,7 +123,7 @@ def differences(summary: Summary) -> Differences | None:
         return None
     least = min(-2 * summary.tolerance, -0.02, *(row[1] for row in rows))
     most = max(0.02, *(row[3] for row in rows))
-    step = round_step(most - least)
+    step = _round_step(most - least)
     first, last = math.floor(least / step), math.ceil(most / step)
 
     def at(value: float) -> float:

@@ -5,10 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from pytest_abgate.records import PairKey, when
-from pytest_abgate.report import spending
-from pytest_abgate.report.tables import main_table
-from pytest_abgate.stats.verdict import BARE_RULE_DROP, points
-from pytest_abgate.summary import ArmSummary, Loss, Summary
+from pytest_abgate.report.tables import main_table, spending_note, spending_table, spending_trade_off, spent_count
+from pytest_abgate.verdict.scores import BARE_RULE_DROP, points
+from pytest_abgate.verdict.summary import ArmSummary, Loss, Summary
 
 _UNSCORED_SHOWN = 5
 _ONLY_CHECKED = ("recorded", "shadow")
@@ -52,11 +51,11 @@ def content_of(summary: Summary) -> ReportContent:
     verdict, arms = summary.verdict, list(summary.arms.values())
     has_scores = bool(summary.coverage and summary.coverage.scored)
     spent = has_scores and summary.scoring not in ("recorded", "exact", "speed")
-    prices = [spending.note(arms)] if spent else []
+    prices = [spending_note(arms)] if spent else []
     return ReportContent(
         title=f"{summary.leg}: {' against '.join(arm.name for arm in arms)}",
         subject=_subject(summary),
-        trade_off=spending.trade_off(summary) if spent else None,
+        trade_off=spending_trade_off(summary) if spent else None,
         notices=summary.notices,
         coverage=_coverage(summary),
         table=main_table(summary),
@@ -67,7 +66,7 @@ def content_of(summary: Summary) -> ReportContent:
         reasons=list(verdict.reasons),
         causes=list(itertools.zip_longest(verdict.causes, verdict.cause_reruns, fillvalue="")),
         findings=verdict.findings,
-        spending=spending.table(arms) if spent else [],
+        spending=spending_table(arms) if spent else [],
         details=[*prices, *_details(summary, with_faults=has_scores and summary.scoring not in ("recorded", "speed"))],
         minor_details=_minor_details(summary, prices),
         meanings=[f"{name}: {meaning}" for name, meaning in summary.fault_meanings.items()],
@@ -111,7 +110,7 @@ def _bare_rule(summary: Summary) -> Iterator[str]:
 def _simulator(summary: Summary) -> Iterator[str]:
     simulator = summary.simulator
     if simulator.calls:
-        tokens = spending.count(simulator.tokens.total)
+        tokens = spent_count(simulator.tokens.total)
         yield f"simulator: calls: {simulator.calls:,}; retries: {simulator.retries:,}; tokens: {tokens}"
 
 

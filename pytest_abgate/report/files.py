@@ -3,12 +3,14 @@
 import contextlib
 
 from pytest_abgate.records import Ending
-from pytest_abgate.report import failures, html, junit, markdown
+from pytest_abgate.report import html, markdown
+from pytest_abgate.report.bug_reports import bug_reports, failures_markdown
+from pytest_abgate.report.outcomes import junit_xml
 from pytest_abgate.report.summarize import summarize
-from pytest_abgate.results.pairs import Results
-from pytest_abgate.results.records import RunRecords
 from pytest_abgate.store.writer import RunWriter
-from pytest_abgate.summary import Summary
+from pytest_abgate.verdict.outcomes import Results
+from pytest_abgate.verdict.results import RunRecords
+from pytest_abgate.verdict.summary import Summary
 
 JUNIT, HTML, JSON = "junit.xml", "report.html", "summary.json"
 
@@ -17,9 +19,9 @@ def write_summaries(writer: RunWriter, summary: Summary, results: Results) -> No
     """Write summary.json and summary.md, and failures.md where the run has exact evidence."""
     writer.write_record(writer.path / JSON, summary)
     writer.write(writer.path / "summary.md", markdown.render(summary))
-    reports = failures.bug_reports(results)
+    reports = bug_reports(results)
     if reports is not None:
-        writer.write(writer.path / "failures.md", failures.render(results.manifest, reports))
+        writer.write(writer.path / "failures.md", failures_markdown(results.manifest, reports))
 
 
 def write_all(writer: RunWriter, summary: Summary, results: Results, *, gate: bool) -> None:
@@ -27,7 +29,7 @@ def write_all(writer: RunWriter, summary: Summary, results: Results, *, gate: bo
     path = writer.path
     earlier = (path / JUNIT).read_bytes() if (path / JUNIT).exists() else b""
     write_summaries(writer, summary, results)
-    writer.write(path / JUNIT, junit.render(summary, results, earlier, gate=gate))
+    writer.write(path / JUNIT, junit_xml(summary, results, earlier, gate=gate))
     writer.write(path / HTML, html.plain_page(summary, results))
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from pytest_abgate.judge.triggers import STREAMED
 from pytest_abgate.records import Cases, Manifest, PairKey, Replayed
-from pytest_abgate.stats.faults import ANY
+from pytest_abgate.stats.significance import ANY
 from pytest_abgate.verdict import pairs as p
 from pytest_abgate.verdict.agreement import Agreement
 from pytest_abgate.verdict.decision import Decision

@@ -1,25 +1,30 @@
-"""Our views, as a fragment for pytest-html's page or for a plain one."""
+"""The HTML report, as a fragment for pytest-html's page or for a plain one. Its markup is in templates/."""
 
 import base64
+import difflib
 import functools
 import gzip
 import itertools
+import json
 import re
 from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jinja2
 from markupsafe import Markup, escape
 
-from pytest_abgate.records import slug
-from pytest_abgate.report import arguments, charts, defect_views, grid
+from pytest_abgate.json_text import arguments_of, loads
+from pytest_abgate.records import Call, PairKey, Turn, slug
+from pytest_abgate.report import charts
 from pytest_abgate.report import pair as pair_view
+from pytest_abgate.report.bug_reports import bug_report, bug_reports
 from pytest_abgate.report.content import content_of
 from pytest_abgate.report.pair import case_report
 from pytest_abgate.report.text import printable
-from pytest_abgate.results.pairs import Results
-from pytest_abgate.summary import Summary
+from pytest_abgate.verdict.outcomes import Results
 from pytest_abgate.verdict.pairs import Pair
+from pytest_abgate.verdict.summary import Summary
 
 _PLAIN_BYTES, _PLAIN_PAIRS = 6_000_000, 600
 """Lost pairs stand in the page as text up to here, so that a search finds them. The rest are compressed."""
@@ -28,6 +33,29 @@ _OTHER_PAIRS = 600
 """The most pairs that the page holds besides the lost ones. Pairs beyond these limits are linked."""
 _PAIR = re.compile(r"(?<= at )(\S+) (task-[\w-]+\.t\d+)")
 _ORDER = ("lost", "unscored", "won", "both 0", "scored 0")
+
+_MARKS = {
+    "even": "=",
+    "lost": "▼",
+    "won": "▲",
+    "both 0": "0",
+    "unscored": "?",
+    "skipped": "-",
+    "scored": "✓",
+    "scored 0": "0",
+    "known": "k",
+    "flaky": "~",
+    "arms differ": "≠",
+}
+_MOST_CELLS = 6_000
+
+Pieces = list[tuple[str, bool]]
+"""A value's text in pieces, each with whether the other value lacks it."""
+_ABSENT = "(absent)"
+_LONGEST_COMPARED = 2_000
+
+_MOST_DEFECTS, _MOST_PAIRS = 100, 3
+_LONGEST_OPEN = 700
 
 
 class Views(NamedTuple):
@@ -49,7 +77,7 @@ def _templates() -> jinja2.Environment:
         # Markup, which macros return, is a subclass of str and has been through here already.
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
-    templates.globals |= {"anchor": grid.anchor, "marks": grid.MARKS}
+    templates.globals |= {"anchor": anchor, "marks": _MARKS}
     templates.filters["linked"] = _linked
     return templates
 
@@ -77,7 +105,7 @@ def plain_page(summary: Summary, results: Results | None) -> str:
 
 def fragment(summary: Summary, results: Results | None) -> Markup:
     """Render the report without the page around it. Without `results`, it shows no pairs."""
-    cells = grid.grid(results) if results else None
+    cells = _grid(results) if results else None
     return render(
         "report.html",
         summary=summary,
@@ -85,9 +113,9 @@ def fragment(summary: Summary, results: Results | None) -> Markup:
         chart=charts.differences(summary),
         curves=charts.curves(summary),
         grid=cells,
-        mark_of=lambda pair: results and grid.mark_of(pair, results),
-        outcomes=Counter(grid.mark_of(pair, results) for pair in results.pairs()) if results else {},
-        defects=defect_views.defect_views(results) if results else [],
+        mark_of=lambda pair: results and _mark_of(pair, results),
+        outcomes=Counter(_mark_of(pair, results) for pair in results.pairs()) if results else {},
+        defects=_defect_views(results) if results else [],
         rerun_of=results and results.manifest.rerun_command,
         views=_views(results) if results else Views([], {}),
         stored=bool(results and results.manifest.started),
@@ -113,7 +141,7 @@ def _views(results: Results) -> Views:
         size += len(packed)
         if size > _ALL_BYTES:
             break
-        views.packed[grid.anchor(pair.key)] = packed
+        views.packed[anchor(pair.key)] = packed
     return views
 
 
@@ -128,7 +156,7 @@ def _pair(pair: Pair, results: Results) -> Markup:
     wires = {role: results.records.wire(role, pair.key) for role in manifest.players}
     raw = {role: [each.response for each in wire if each.party == "agent"] for role, wire in wires.items()}
     start = list(itertools.takewhile(lambda row: row.shared, rows)) if len(manifest.players) > 1 else []
-    entries = [defect_views.entry(*each) for each in case_report(pair, results)]
+    entries = [_entry_view(*each) for each in case_report(pair, results)]
     return render(
         "pair.html",
         pair=pair,
@@ -144,5 +172,148 @@ def _pair(pair: Pair, results: Results) -> Markup:
         rest=rows[len(start) :],
         raw=raw,
         turn_parts=pair_view.turn_parts,
-        differences=arguments.differences,
+        differences=_call_differences,
     )
+
+
+class GridColumn(NamedTuple):
+    """One task's column of the grid, with a pair for each trial."""
+
+    label: str
+    """The task's id, or its position in the domain if the id is long."""
+    pairs: Sequence[Pair]
+
+
+class Grid(NamedTuple):
+    """The columns of each domain."""
+
+    domains: Mapping[str, Sequence[GridColumn]]
+    left_out: int
+    """The number of pairs left out to keep the page quick. Tasks on which the arms agree are left out first."""
+    named: bool = False
+    """Whether the labels are names, which stand beside their cells."""
+
+
+def anchor(key: PairKey) -> str:
+    """Return the id of a pair's view in the page."""
+    return f"{slug(key.domain)}::{key.name}"
+
+
+def _mark_of(pair: Pair, results: Results) -> str:
+    """What a pair's cell shows: its outcome, unless its status points to something that the outcome hides."""
+    if pair.status == "changed":
+        return "arms differ"
+    return pair.status if pair.status in ("known", "flaky") else pair.outcome
+
+
+def by_case(results: Results) -> Grid:
+    """A conformance run's grid, in which a column is a case with all its tests."""
+    domains: dict[str, dict[str, list[Pair]]] = {}
+    for pair in results.pairs():
+        domains.setdefault(pair.key.domain, {}).setdefault(pair.key.task.rpartition("-")[0], []).append(pair)
+    return Grid({name: [GridColumn(*each) for each in cases.items()] for name, cases in domains.items()}, 0, named=True)
+
+
+def _grid(results: Results) -> Grid:
+    if results.manifest.rules.cases:
+        return by_case(results)
+    large, shown = len(results.manifest.pairs) > _MOST_CELLS, 0
+    domains: dict[str, list[GridColumn]] = {}
+    places: Counter[str] = Counter()
+    for (domain, task), keys in results.records.trials().items():
+        columns, pairs = domains.setdefault(domain, []), [results.pair(key) for key in keys]
+        places[domain] += 1
+        telling = any(pair.outcome not in ("even", "both 0", "scored", "skipped") for pair in pairs)
+        if not large or (telling and shown < _MOST_CELLS):
+            short = task.removeprefix(f"{domain}_")
+            columns.append(GridColumn(short if len(short) <= 9 else f"#{places[domain]}", pairs))
+            shown += len(pairs)
+    return Grid(domains, len(results.manifest.pairs) - shown)
+
+
+class CallDifference(NamedTuple):
+    """One call or argument that differs between two replies, with each arm's value."""
+
+    place: str
+    baseline: Pieces
+    candidate: Pieces
+
+
+def _call_differences(baseline: Turn | None, candidate: Turn | None) -> Iterator[CallDifference]:
+    """Yield each call and each argument in which the two turns' replies differ."""
+    if not (baseline and baseline.reply and candidate and candidate.reply):
+        return
+    for ours, theirs in itertools.zip_longest(baseline.reply.calls, candidate.reply.calls):
+        if not ours or not theirs or ours.name != theirs.name:
+            our_name, their_name = (call.name if call else _ABSENT for call in (ours, theirs))
+            yield CallDifference("call", [(our_name, True)], [(their_name, True)])
+            continue
+        left, right = _values(ours), _values(theirs)
+        for name in {**left, **right}:
+            if left.get(name) != right.get(name):
+                yield CallDifference(f"{ours.name}.{name}", *_pieces(left.get(name, _ABSENT), right.get(name, _ABSENT)))
+
+
+def _values(call: Call) -> dict[str, str]:
+    """Write each argument of a call as JSON, so that a changed type and changed whitespace show."""
+    arguments = arguments_of(call)
+    named = {"(arguments)": call.arguments} if arguments is None else arguments
+    return {name: json.dumps(value, ensure_ascii=False, sort_keys=True) for name, value in named.items()}
+
+
+def _pieces(left: str, right: str) -> tuple[Pieces, Pieces]:
+    matcher = difflib.SequenceMatcher(None, left, right, autojunk=False)
+    if len(left) + len(right) > _LONGEST_COMPARED or matcher.ratio() < 0.5:
+        return [(left, True)], [(right, True)]
+    steps = matcher.get_opcodes()
+    return (
+        [(left[start:end], kind != "equal") for kind, start, end, _, _ in steps],
+        [(right[start:end], kind != "equal") for kind, _, _, start, end in steps],
+    )
+
+
+class Entry(NamedTuple):
+    """One labelled part of a bug report."""
+
+    label: str
+    text: str
+    is_exact: bool
+    """Whether this is the model's own text, in which each space counts."""
+
+    @property
+    def is_long(self) -> bool:
+        return len(self.text) > _LONGEST_OPEN or (self.text.count("\n") > 14 and not self.is_exact)
+
+
+class DefectView(NamedTuple):
+    """One defect, with its report on each pair and the whole of that as Markdown."""
+
+    heading: str
+    pairs: dict[PairKey, list[Entry]]
+    markdown: str
+
+
+def _entry_view(label: str, text: str) -> Entry:
+    value = loads(text)
+    if isinstance(value, str):
+        return Entry(label, value, is_exact=True)
+    if not isinstance(value, dict):
+        return Entry(label, text, is_exact=False)
+    for call in value.get("calls") or ():
+        if isinstance(call, dict) and isinstance(call.get("arguments"), str):
+            call["arguments"] = loads(call["arguments"]) or call["arguments"]
+    lines = [f"{key}: {json.dumps(each, ensure_ascii=False)}" for key, each in value.items()]
+    is_short = sum(map(len, lines)) <= _LONGEST_OPEN
+    return Entry(
+        label, "\n".join(lines) if is_short else json.dumps(value, ensure_ascii=False, indent=2), is_exact=False
+    )
+
+
+def _defect_views(results: Results) -> list[DefectView]:
+    reports = bug_reports(results) or {}
+    views = []
+    for heading, by_pair in list(reports.items())[:_MOST_DEFECTS]:
+        shown = dict(list(by_pair.items())[:_MOST_PAIRS])
+        pairs = {key: [_entry_view(*each) for each in entries] for key, entries in shown.items()}
+        views.append(DefectView(heading, pairs, bug_report(results.manifest, heading, shown)))
+    return views

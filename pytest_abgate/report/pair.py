@@ -1,19 +1,21 @@
-"""One pair in words, and as rows for the views that show both conversations."""
+"""One pair in words: its outcome, where its two conversations parted, and both of them side by side."""
 
 import itertools
-from collections.abc import Iterator
+import json
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
-from pytest_abgate.records import ROLES, Role, Turn
-from pytest_abgate.report import case_reports, turn_reports
-from pytest_abgate.report.conversation import call_text, explain_conversation
+from pytest_abgate.records import ROLES, Call, Manifest, Role, Turn
+from pytest_abgate.report.bug_reports import Entry, case_report_of, explain_check
 from pytest_abgate.report.findings import why_skipped
 from pytest_abgate.report.text import one_line
 from pytest_abgate.report.verdict import advice_for
-from pytest_abgate.results.coverage import NOT_RUN, unscored_causes
-from pytest_abgate.results.pairs import Results
-from pytest_abgate.verdict.pairs import Pair, side_by_side
+from pytest_abgate.verdict.coverage import NOT_RUN, unscored_causes
+from pytest_abgate.verdict.outcomes import Results
+from pytest_abgate.verdict.pairs import Divergence, Pair, side_by_side
 from pytest_abgate.verdict.speed import throughputs
+
+_LONGEST_REPLY = 400
 
 
 def reward_text(reward: float | None) -> str:
@@ -73,14 +75,14 @@ def _explanation(pair: Pair, results: Results) -> Iterator[str]:
         if (episode := pair.episode(role)) and episode.repeats:
             yield f"{manifest.arm(role).name}'s repeats: {', '.join(f'{each:,.1f}' for each in throughputs(episode))}"
     if not manifest.rules.idle:
-        yield from explain_conversation(pair, manifest, advice_for(manifest))
-    yield from turn_reports.explain_check(pair, results.records)
+        yield from _explain_conversation(pair, manifest, advice_for(manifest))
+    yield from explain_check(pair, results.records)
 
 
-def case_report(pair: Pair, results: Results) -> list[case_reports.Entry]:
+def case_report(pair: Pair, results: Results) -> list[Entry]:
     """A conformance test's explanation as labelled texts. It is empty for any other pair, and if all went well."""
     has_something = results.manifest.rules.cases and pair.status not in (None, "exact", "skipped")
-    return case_reports.of_pair(pair, results.records) if has_something else []
+    return case_report_of(pair, results.records) if has_something else []
 
 
 def explanation_with_rerun(pair: Pair, results: Results) -> list[str]:
@@ -93,7 +95,7 @@ def explanation_with_rerun(pair: Pair, results: Results) -> list[str]:
 
 
 @dataclass(frozen=True)
-class Row:
+class TurnRow:
     """One turn of both conversations, side by side."""
 
     number: int
@@ -104,11 +106,11 @@ class Row:
     diverges: bool
 
 
-def rows(pair: Pair, results: Results) -> list[Row]:
+def rows(pair: Pair, results: Results) -> list[TurnRow]:
     if (players := results.manifest.players) != ROLES:
         turns = results.records.transcript(players[0], pair.key).turns if players else ()
         return [
-            Row(
+            TurnRow(
                 number,
                 turn if "baseline" in players else None,
                 turn if "candidate" in players else None,
@@ -121,7 +123,7 @@ def rows(pair: Pair, results: Results) -> list[Row]:
     # An episode that is missing, or was cut short from outside, has not parted from the other.
     is_whole = pair.outcome not in ("unscored", "skipped")
     return [
-        Row(
+        TurnRow(
             number + 1,
             ours,
             theirs,
@@ -142,9 +144,50 @@ def turn_parts(turn: Turn | None) -> list[tuple[str, str]]:
             ("model", turn.served_by or ""),
             ("reasoning", reply.reasoning),
             ("agent", reply.content),
-            *(("call", call_text(c)) for c in reply.calls),
+            *(("call", _call_text(c)) for c in reply.calls),
         ]
         parts += [part for part in said if part[1]]
     if turn.error and not turn.faults:
         parts.append(("error", turn.error))
     return parts + [("fault", f"{fault.name}: {fault.detail}") for fault in turn.faults]
+
+
+def _call_text(call: Call) -> str:
+    """A call as `name(arguments)`."""
+    return f"{call.name}({call.arguments if isinstance(call.arguments, str) else json.dumps(call.arguments)})"
+
+
+def _explain_conversation(pair: Pair, manifest: Manifest, advice: Callable[[str], str | None]) -> list[str]:
+    """The lines of a pair's explanation. `advice` says what to check for a fault."""
+    names = {role: manifest.arm(role).name for role in manifest.roles}
+    lines = list(_divergence(pair.divergence, names)) if pair.divergence else []
+    detail = pair.cause.detail if pair.cause else ""
+    if pair.cause and detail:
+        check = advice(pair.cause.name)
+        lines.append(f"{pair.cause.name}: {detail}; check {check}" if check else f"{pair.cause.name}: {detail}")
+    for role, name in names.items():
+        episode = pair.episode(role)
+        if episode and episode.reward is not None:
+            lines += [f"{name} failed {failed}" for failed in episode.failed_checks]
+            if episode.cause and not (detail and detail in episode.cause):
+                lines.append(f"{name}'s episode ended on {episode.cause}")
+    return lines
+
+
+def _divergence(divergence: Divergence, names: Mapping[Role, str]) -> Iterator[str]:
+    given = "" if divergence.by_arms else ", where the arms were not asked the same"
+    yield f"first divergence: turn {divergence.turn}{given}"
+    turns = {names["baseline"]: divergence.baseline, names["candidate"]: divergence.candidate}
+    for name, turn in turns.items():
+        yield f"  {name}: {_said(turn)[:_LONGEST_REPLY]}"
+    if served := [f"{turn.served_by} on {name}" for name, turn in turns.items() if turn and turn.served_by]:
+        yield f"served by {' and by '.join(served)}"
+
+
+def _said(turn: Turn | None) -> str:
+    if turn is None:
+        return "(its episode had ended)"
+    if turn.reply is None:
+        return f"(failed: {turn.error})"
+    parts = [json.dumps(turn.reply.content, ensure_ascii=False)] if turn.reply.content else []
+    return " ".join([*parts, *map(_call_text, turn.reply.calls)]) or "(nothing)"

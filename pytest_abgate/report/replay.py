@@ -2,20 +2,20 @@
 
 from collections.abc import Iterator
 
-from pytest_abgate.judge.signs import Signs, signs_of
+from pytest_abgate.judge.turns import Signs, signs_of
+from pytest_abgate.plan.leg_plan import LegPlan
+from pytest_abgate.plan.manifest import known_entries
 from pytest_abgate.records import ROLES, Record, Replayed, Role, Turn
 from pytest_abgate.report.findings import fault_example, fault_findings
 from pytest_abgate.report.summarize import replay_summary
 from pytest_abgate.report.text import columns
 from pytest_abgate.report.verdict import describe_gap
-from pytest_abgate.resolve.cross_check import known_entries
-from pytest_abgate.resolve.leg import ResolvedLeg
-from pytest_abgate.stats.faults import ANY, excess_faults
-from pytest_abgate.stats.verdict import State, describe_excess
-from pytest_abgate.summary import ReplaySummary, VerdictSummary
+from pytest_abgate.stats.significance import ANY, excess_faults
 from pytest_abgate.verdict.doubts import broken_reference
 from pytest_abgate.verdict.faults import Answers, faults_seen
 from pytest_abgate.verdict.known import accepts_a_count
+from pytest_abgate.verdict.scores import State, describe_excess
+from pytest_abgate.verdict.summary import ReplaySummary, VerdictSummary
 
 _ALPHA = 0.05
 """The rate of false alarms. Faults are the only route to a regression here, so their test has all of it."""
@@ -29,15 +29,15 @@ class ReplayReport(Record):
     replay: ReplaySummary | None
 
 
-def replay_report(answers: Answers, resolved: ResolvedLeg) -> ReplayReport:
+def replay_report(answers: Answers, plan: LegPlan) -> ReplayReport:
     """Judge both arms' answers to the replayed requests."""
 
     def advice(fault: str) -> str | None:
-        return resolved.faults.advice(fault, resolved.plans["candidate"].uses)
+        return plan.faults.advice(fault, plan.arms["candidate"].uses)
 
-    faults, entries = faults_seen((), answers, resolved.leg.known_faults), known_entries(resolved)
+    faults, entries = faults_seen((), answers, plan.leg.known_faults), known_entries(plan)
     known = [name for name, n in faults.totals("candidate").items() if accepts_a_count(entries, name, n, len(answers))]
-    ignored = [*resolved.faults.findings, *resolved.leg.known_faults, *known]
+    ignored = [*plan.faults.findings, *plan.leg.known_faults, *known]
     excess = excess_faults(faults.by_task["baseline"], faults.by_task["candidate"], ignored, _ALPHA)
     named = [each.fault for each in excess if each.fault != ANY]
     state: State = "regression" if excess else "inconclusive"

@@ -4,23 +4,21 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from pytest_abgate import summary as s
+from pytest_abgate.json_text import as_table, as_text
 from pytest_abgate.judge.catalogue import catalogue_of
 from pytest_abgate.judge.turns import known_sum
 from pytest_abgate.records import ROLES, Manifest, Replayed, Role, Usage
 from pytest_abgate.report.verdict import describe_gap, verdict_summary
-from pytest_abgate.results.accounting import account, dropped_attempts, router_findings, summed, tokens
-from pytest_abgate.results.coverage import coverage
-from pytest_abgate.results.pairs import Results
-from pytest_abgate.results.recording import recording_findings
-from pytest_abgate.results.records import RunRecords
-from pytest_abgate.stats.figures import TaskRewards
-from pytest_abgate.stats.scores import Comparison, Scores
+from pytest_abgate.stats.scores import Comparison, Scores, TaskRewards
 from pytest_abgate.verdict import speed
+from pytest_abgate.verdict import summary as s
+from pytest_abgate.verdict.accounting import account, dropped_attempts, router_findings, summed, tokens
+from pytest_abgate.verdict.coverage import coverage, recording_findings
 from pytest_abgate.verdict.decision import Decision, decide
 from pytest_abgate.verdict.ledger import DefectGroup
+from pytest_abgate.verdict.outcomes import Results
 from pytest_abgate.verdict.pairs import Pair
-from pytest_abgate.wire.loose import as_table, as_text
+from pytest_abgate.verdict.results import RunRecords
 
 
 def summarize(results: Results) -> s.Summary:

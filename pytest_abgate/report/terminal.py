@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from pytest_abgate.report import spending
 from pytest_abgate.report.content import ReportContent, content_of
+from pytest_abgate.report.tables import says_something
 from pytest_abgate.report.text import columns, one_line
-from pytest_abgate.summary import Summary
+from pytest_abgate.verdict.summary import Summary
 
 Line = tuple[str, str | None]
 """A line's text, and its colour."""
@@ -34,7 +34,7 @@ def _explanation(parts: ReportContent) -> Iterator[str]:
 
 
 def _figures(parts: ReportContent, *, verbose: bool) -> Iterator[str]:
-    spent = [row for row in parts.spending if verbose or spending.says_something(row)]
+    spent = [row for row in parts.spending if verbose or says_something(row)]
     for table in (parts.table, spent):
         if table[1:]:
             yield from ("", *columns(table))

@@ -6,13 +6,13 @@ from pytest_abgate.judge.catalogue import catalogue_of
 from pytest_abgate.records import Manifest
 from pytest_abgate.report import findings
 from pytest_abgate.report.findings import Advice, CauseLine
-from pytest_abgate.stats.verdict import describe_excess, observed
-from pytest_abgate.summary import Level, VerdictSummary
 from pytest_abgate.verdict import speed
 from pytest_abgate.verdict.agreement import Agreement
 from pytest_abgate.verdict.decision import Decision
 from pytest_abgate.verdict.doubts import Doubt, Gap
 from pytest_abgate.verdict.ledger import DefectGroup, Ledger
+from pytest_abgate.verdict.scores import describe_excess, observed
+from pytest_abgate.verdict.summary import Level, VerdictSummary
 
 _NO_VERDICT = "no verdict: these pairs were picked by node id or by outcome, so they are no fair sample"
 _GAPS = {

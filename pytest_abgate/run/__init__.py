@@ -1,1 +1,1 @@
-"""Running a leg: its phases, slots and deadlines (docs/how-it-works.md)."""
+"""Running a leg: its phases, slots and deadlines (docs/explanation/how-a-run-works.md)."""

@@ -8,13 +8,13 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 
 from pytest_abgate.errors import RunError
-from pytest_abgate.host.clock import PausingLoop
+from pytest_abgate.host.event_loop import PausingLoop
+from pytest_abgate.plan.leg_plan import LegPlan
 from pytest_abgate.records import ROLES, PairKey, Role
-from pytest_abgate.resolve.leg import ResolvedLeg
-from pytest_abgate.results.pairs import Results
-from pytest_abgate.results.records import RunRecords
 from pytest_abgate.run.phases import LegRunner, RunEvents
 from pytest_abgate.store.writer import RunWriter
+from pytest_abgate.verdict.outcomes import Results
+from pytest_abgate.verdict.results import RunRecords
 
 _BATCH_SECONDS = 0.5
 
@@ -35,7 +35,7 @@ class BackgroundRun:
 
     def __init__(
         self,
-        resolved: ResolvedLeg,
+        plan: LegPlan,
         writer: RunWriter,
         users: Mapping[Role, Collection[str]],
         episodes_done: Callable[[Results], None],
@@ -47,7 +47,7 @@ class BackgroundRun:
         """
         self.writer = writer
         self.results = Results(RunRecords.load(writer))
-        self._resolved = resolved
+        self._plan = plan
         self._tests_needing = {role: set(users.get(role, ())) for role in ROLES}
         self._ready_arms: dict[Role, ReadyArm] = {}
         self._completed_pairs: queue.SimpleQueue[PairKey] = queue.SimpleQueue()
@@ -58,12 +58,10 @@ class BackgroundRun:
         events = RunEvents(
             self._arm_ready, self._completed_pairs.put, self._settle, lambda: episodes_done(self.results)
         )
-        self._runner = LegRunner(resolved, writer, self.results.records, events)
+        self._runner = LegRunner(plan, writer, self.results.records, events)
         self.progress = self._runner.progress
         records = self.results.records
-        self._roles_to_start = {
-            role for role in resolved.players if self._tests_needing[role] or records.has_work(role)
-        }
+        self._roles_to_start = {role for role in plan.players if self._tests_needing[role] or records.has_work(role)}
         for role in ROLES:
             if not self._tests_needing[role]:
                 self._runner.unused_by_tests[role].set()
@@ -83,7 +81,7 @@ class BackgroundRun:
             self._settle()
 
     def _arm_ready(self, role: Role, url: str) -> None:
-        arm, gpus = self._resolved.leg.arm(role), self.results.manifest.arm(role).gpus
+        arm, gpus = self._plan.leg.arm(role), self.results.manifest.arm(role).gpus
         with self._state_changed:
             self._ready_arms[role] = ReadyArm(arm.name, url, arm.model, [gpu.number for gpu in gpus], arm.api_key_env)
             self._state_changed.notify_all()

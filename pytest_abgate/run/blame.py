@@ -7,8 +7,8 @@ from pytest_abgate.judge.catalogue import BUILT_IN_FAULTS, FaultCatalogue
 from pytest_abgate.judge.contract import PROTOCOL_VIOLATION
 from pytest_abgate.judge.turns import read_turn, read_turns
 from pytest_abgate.records import SIMULATORS, Blame, Exchange, Turn
-from pytest_abgate.suites.endings import EpisodeResult, HarnessFailed, Unmeasured, UnusableReply
-from pytest_abgate.tap.failures import failure_of
+from pytest_abgate.suites.protocol import EpisodeResult, HarnessFailed, Unmeasured, UnusableReply
+from pytest_abgate.tap.endpoint import failure_of
 from pytest_abgate.verdict.pairs import UNUSABLE
 from pytest_abgate.wire import WIRES
 

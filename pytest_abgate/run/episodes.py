@@ -1,18 +1,20 @@
-"""Plays one arm's episodes in its slots, tries unscored ones again, and gives up when too many stay unscored."""
+"""Plays one arm's episodes in its slots and within its time limits, tries unscored ones again, and gives up in time."""
 
 import asyncio
+import contextlib
 import dataclasses
 import functools
 import itertools
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from pytest_abgate.arms.lifecycle import RunningArm
 from pytest_abgate.errors import RunError
-from pytest_abgate.host.clock import running_time
-from pytest_abgate.judge.signs import signs_of
-from pytest_abgate.judge.turns import read_turns, usage_in, usage_of, with_connection_errors
+from pytest_abgate.host.event_loop import running_time
+from pytest_abgate.json_text import clipped
+from pytest_abgate.judge.turns import read_turns, signs_of, usage_in, usage_of, with_connection_errors
+from pytest_abgate.plan.leg_plan import LegPlan
 from pytest_abgate.records import (
     SIMULATORS,
     Episode,
@@ -25,26 +27,18 @@ from pytest_abgate.records import (
     Usage,
     other,
 )
-from pytest_abgate.resolve.leg import ResolvedLeg
-from pytest_abgate.results.records import RunRecords
 from pytest_abgate.run.blame import Blamed, blame
-from pytest_abgate.run.clocks import DomainClocks
-from pytest_abgate.run.players import GuardedPlayer
+from pytest_abgate.run.players import GuardedPlayer, Simulators
 from pytest_abgate.run.pool import naming_arm
 from pytest_abgate.run.progress import ArmProgress
-from pytest_abgate.run.refusals import FIRST_EPISODES, RefusalWatch
-from pytest_abgate.run.simulators import Simulators
-from pytest_abgate.store.saver import EpisodeSaver
+from pytest_abgate.run.running_arm import RunningArm
 from pytest_abgate.store.secrets import MASK
-from pytest_abgate.store.writer import Attempt
-from pytest_abgate.suites.endings import EpisodeResult, HarnessFailed, Scored, Skipped, UnusableReply
-from pytest_abgate.suites.protocol import EpisodeRequest
-from pytest_abgate.tap.channel import EpisodeChannel
+from pytest_abgate.store.writer import Attempt, EpisodeSaver
+from pytest_abgate.suites.protocol import EpisodeRequest, EpisodeResult, HarnessFailed, Scored, Skipped, UnusableReply
 from pytest_abgate.tap.client import Client
 from pytest_abgate.tap.health import Health
-from pytest_abgate.tap.server import Tap
-from pytest_abgate.tap.sharing import SharedTurns
-from pytest_abgate.wire.json_text import clipped
+from pytest_abgate.tap.server import EpisodeChannel, SharedTurns, Tap
+from pytest_abgate.verdict.results import RunRecords
 
 ATTEMPTS = 3
 _MAX_UNSCORED_IN_A_ROW = 12
@@ -55,12 +49,17 @@ _DYING_SECONDS = 2.0
 A server that is going down can fail a request and still answer the probe right after it.
 """
 
+_TICK_SECONDS = 0.1
+
+_FIRST_EPISODES = 12
+"""If a failed request ends so many of a domain's first episodes, we expect the same of the domain's others."""
+
 
 @dataclass(frozen=True)
 class EpisodeServices:
     """The objects that both arms' episode runners share."""
 
-    resolved: ResolvedLeg
+    plan: LegPlan
     client: Client
     tap: Tap
     simulators: Simulators
@@ -85,8 +84,8 @@ class EpisodeRunner:
         self._parties: Mapping[Party, Health] = {"agent": arm.health, **services.simulators.parties}
         self._is_recorded = role in services.records.manifest.rules.recorded
         self._token_source = arm.launch.tokens if self._is_recorded else None
-        self._slots = asyncio.Semaphore(services.resolved.leg.slots)
-        self._clocks = DomainClocks(services.resolved.leg.domain_timeout)
+        self._slots = asyncio.Semaphore(services.plan.leg.slots)
+        self._clocks = DomainClocks(services.plan.leg.domain_timeout)
         self._unscored_in_a_row = 0
         self._finished = 0
         self._refusals: RefusalWatch | None = None
@@ -132,7 +131,7 @@ class EpisodeRunner:
         services, started = self._services, running_time()
         # Among the first episodes, a failure keeps its slot until it is confirmed. Otherwise an arm that refuses every
         # request at once would be sent all of them before the run could stop.
-        keeps_slot = self._finished < FIRST_EPISODES
+        keeps_slot = self._finished < _FIRST_EPISODES
         self._progress.in_flight += 1
         try:
             channel = self._channel(key)
@@ -163,12 +162,12 @@ class EpisodeRunner:
         if isinstance(result, Scored) and not channel.failed:
             # A player that judges the arm's errors itself cannot tell whether the arm was alive.
             if not result.reward and (error := signs_of(result.turns or ()).failed_request):
-                await require_alive(self._parties["agent"], self._services.resolved, self._role)
+                await require_alive(self._parties["agent"], self._services.plan, self._role)
                 return Blamed("arm", error)
             if manifest.rules.tapped and not any(each.party == "agent" for each in channel.exchanges):
                 return Blamed("harness", "the episode is mismatched: it has a reward, but never called the arm")
             return None
-        routes, catalogue = manifest.arm(self._role).routes, self._services.resolved.faults
+        routes, catalogue = manifest.arm(self._role).routes, self._services.plan.faults
         blamed = await asyncio.to_thread(blame, result, channel.exchanges, routes=routes, catalogue=catalogue)
         await self._rule_out_outage(blamed, channel)
         return blamed
@@ -177,9 +176,9 @@ class EpisodeRunner:
         self, key: PairKey, result: EpisodeResult, blamed: Blamed | None, channel: EpisodeChannel, seconds: float
     ) -> Attempt:
         """Make the records of one attempt."""
-        records, resolved, exchanges = self._services.records, self._services.resolved, channel.exchanges
+        records, plan, exchanges = self._services.records, self._services.plan, channel.exchanges
         earlier, tapped = records.episodes.get((self._role, key)), records.manifest.rules.tapped
-        turns = with_connection_errors(result.turns or read_turns(exchanges, resolved.faults), exchanges)
+        turns = with_connection_errors(result.turns or read_turns(exchanges, plan.faults), exchanges)
         asked = [each for each in exchanges if each.party == "agent"]
         scored = result if isinstance(result, Scored) else Scored(0.0)
         reward: float | None = scored.reward
@@ -191,7 +190,7 @@ class EpisodeRunner:
             attempt=earlier.attempt + 1 if earlier else 1,
             reward=reward,
             blame=blamed.blame if blamed else None,
-            cause=resolved.secrets.redact(blamed.cause) if blamed else None,
+            cause=plan.secrets.redact(blamed.cause) if blamed else None,
             failed_checks=scored.failed_checks,
             seconds=round(seconds, 3),
             turns=len(turns),
@@ -212,14 +211,14 @@ class EpisodeRunner:
     def _channel(self, key: PairKey) -> EpisodeChannel:
         """Make the episode's channel through the tap, with the turns that it shares with the other arm's episode."""
         services = self._services
-        task = services.resolved.tasks.by_key[key.task_key]
+        task = services.plan.tasks.by_key[key.task_key]
         shared = services.shared.get(key)
         if shared is None:
             shared = services.shared[key] = SharedTurns()
             if len(task.parties) > 1 and (other_episode := services.records.scored(other(self._role), key)):
                 shared.recall(other_episode.arm, services.records.wire(other_episode.arm, key))
         parties = {party: self._parties[party] for party in task.parties}
-        timeout = services.resolved.leg.request_timeout or None
+        timeout = services.plan.leg.request_timeout or None
         return EpisodeChannel(
             self._role,
             services.client,
@@ -238,7 +237,7 @@ class EpisodeRunner:
         with self._services.tap.open(channel) as address:
             urls = {party: address.url(party) for party in models}
             arm = None if self._services.records.manifest.rules.tapped else channel.parties["agent"].endpoint
-            episode = EpisodeRequest(self._services.resolved.tasks.by_key[key.task_key], key.trial, urls, models, arm)
+            episode = EpisodeRequest(self._services.plan.tasks.by_key[key.task_key], key.trial, urls, models, arm)
             try:
                 async with self._clocks.running(key.domain):
                     result = await self._player.play(episode, channel.exchanges)
@@ -251,7 +250,7 @@ class EpisodeRunner:
     async def _rule_out_outage(self, blamed: Blamed, channel: EpisodeChannel) -> None:
         """Stop the run if the party that failed cannot answer a known-good request either."""
         if blamed.blame in ("arm", "outage", "load"):
-            await require_alive(self._parties["agent"], self._services.resolved, self._role)
+            await require_alive(self._parties["agent"], self._services.plan, self._role)
         # A simulator that is down would refuse a good reply too, so it is probed even if the arm is blamed.
         party = channel.failed.party if channel.failed else blamed.blame
         if party == "user" or party == "judge":
@@ -268,7 +267,7 @@ class EpisodeRunner:
             return blamed
         arm = self._parties["agent"]
         await asyncio.sleep(_DYING_SECONDS)
-        await require_alive(arm, self._services.resolved, self._role)
+        await require_alive(arm, self._services.plan, self._role)
         return Blamed("outage", f"the arm was down: {blamed.cause}") if arm.was_down_since(asked) else blamed
 
 
@@ -277,8 +276,73 @@ def _unrecorded(asked: Sequence[Exchange], tokens: Sequence[TurnTokens | None]) 
     return sum(not exchange.error and not ids for exchange, ids in itertools.zip_longest(asked, tokens))
 
 
-async def require_alive(arm: Health, resolved: ResolvedLeg, role: Role) -> None:
+async def require_alive(arm: Health, plan: LegPlan, role: Role) -> None:
     """Raise `RunError` unless the arm answers a known-good request."""
     if not (answer := await arm.check()).ok:
-        with naming_arm(resolved, role):
+        with naming_arm(plan, role):
             raise RunError(f"is down: a known-good request gives {answer.error}")
+
+
+class DomainClocks:
+    """The time that each domain has used of its limit.
+
+    Several domains run at once, so that the slots stay full. A domain that has 4 of the 16 episodes in flight is
+    charged a quarter of the elapsed time.
+    """
+
+    def __init__(self, limit: float) -> None:
+        self._limit = limit
+        self._used: defaultdict[str, float] = defaultdict(float)
+        self._running: dict[asyncio.Timeout, str] = {}
+
+    def expired(self, domain: str) -> bool:
+        return 0 < self._limit <= self._used[domain]
+
+    @contextlib.asynccontextmanager
+    async def running(self, domain: str) -> AsyncIterator[None]:
+        """Charge the time inside the block to the domain, and raise `TimeoutError` when its time is up."""
+        if self.expired(domain):
+            raise TimeoutError
+        async with asyncio.timeout(None) as deadline:
+            self._running[deadline] = domain
+            try:
+                yield
+            finally:
+                del self._running[deadline]
+
+    async def tick(self) -> None:
+        """Advance the clocks until cancelled, ending the episodes of expired domains. Without a limit, do nothing."""
+        now = asyncio.get_running_loop().time
+        last = now()
+        while self._limit:
+            await asyncio.sleep(_TICK_SECONDS)
+            elapsed, last = now() - last, now()
+            for domain, count in Counter(self._running.values()).items():
+                self._used[domain] += elapsed * count / len(self._running)
+            for deadline, domain in self._running.items():
+                if self.expired(domain) and deadline.when() is None:
+                    deadline.reschedule(0)
+
+
+class RefusalWatch:
+    """Watches the first episodes of each domain, in the leg's order, so that timing cannot change the result."""
+
+    def __init__(self, role: Role, keys: Sequence[PairKey], all_pairs: int) -> None:
+        self._role, self._all_pairs = role, all_pairs
+        self._sizes: Counter[str] = Counter()
+        self._awaited: dict[str, set[PairKey]] = {}
+        for key in keys:
+            self._sizes[key.domain] += 1
+            if self._sizes[key.domain] <= _FIRST_EPISODES:
+                self._awaited.setdefault(key.domain, set()).add(key)
+
+    def failed(self, key: PairKey, error: str) -> None:
+        """Note that a failed request ended an episode. Raise `RunError` once most episodes are bound to end so."""
+        self._awaited[key.domain].discard(key)
+        refused = sum(self._sizes[domain] for domain, awaited in self._awaited.items() if not awaited)
+        # A small run is as good as over by now, and its verdict says the same.
+        if refused > max(self._all_pairs / 2, 2 * _FIRST_EPISODES):
+            raise RunError(
+                f"nothing was measured: the {self._role} answers a probe, but fails the suite's requests, with {error}",
+                arm=self._role,
+            )

@@ -6,34 +6,31 @@ import functools
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
-from pytest_abgate.arms.lifecycle import RunningArm
 from pytest_abgate.errors import AbgateError, RunError
+from pytest_abgate.host.event_loop import first_error, first_of
 from pytest_abgate.judge import replay
+from pytest_abgate.models.files import small_files
+from pytest_abgate.plan.changes import changed_versions
+from pytest_abgate.plan.leg_plan import LegPlan
+from pytest_abgate.plan.paid_models import billed_models, prices_of
 from pytest_abgate.records import ROLES, Charge, Ending, Episode, PairKey, Replayed, Role, RouterCounts, Routing
-from pytest_abgate.resolve.changes import changed_versions
-from pytest_abgate.resolve.leg import ResolvedLeg
-from pytest_abgate.resolve.paid_models import billed_models, prices_of
-from pytest_abgate.results.records import RunRecords
-from pytest_abgate.results.routing import routing_since
 from pytest_abgate.run import held_arms
-from pytest_abgate.run.concurrency import first_error, first_of
-from pytest_abgate.run.cross_check.phase import CrossCheck
+from pytest_abgate.run.cross_check import CrossCheck
 from pytest_abgate.run.episodes import EpisodeRunner, EpisodeServices
-from pytest_abgate.run.model_keeping import keep_model_files
-from pytest_abgate.run.pair_tracker import PairTracker
-from pytest_abgate.run.players import GuardedPlayer, player_context
-from pytest_abgate.run.pool import ArmPool
+from pytest_abgate.run.players import GuardedPlayer, Simulators, player_context
+from pytest_abgate.run.pool import ArmPool, counting
 from pytest_abgate.run.preflight import Preflight, require_passed
 from pytest_abgate.run.progress import ArmProgress, Progress
-from pytest_abgate.run.replayer import Replayer
-from pytest_abgate.run.router_counts import counting
-from pytest_abgate.run.simulators import Simulators
-from pytest_abgate.store.saver import EpisodeSaver
-from pytest_abgate.store.writer import RunWriter
+from pytest_abgate.run.replay import Replayer
+from pytest_abgate.run.running_arm import RunningArm
+from pytest_abgate.stats.scores import EarlyStop
+from pytest_abgate.store.writer import EpisodeSaver, RunWriter
 from pytest_abgate.tap.budget import Budget
 from pytest_abgate.tap.client import Client
 from pytest_abgate.tap.server import Tap
+from pytest_abgate.verdict.results import RunRecords, routing_since
 
 
 @dataclass(frozen=True)
@@ -53,24 +50,24 @@ class LegRunner:
 
     def __init__(
         self,
-        resolved: ResolvedLeg,
+        plan: LegPlan,
         writer: RunWriter,
         records: RunRecords,
         events: RunEvents,
     ) -> None:
         self.progress = Progress(
-            {role: ArmProgress() for role in resolved.live_players}, sequential=resolved.leg.mode == "sequential"
+            {role: ArmProgress() for role in plan.live_players}, sequential=plan.leg.mode == "sequential"
         )
         self.unused_by_tests = {role: asyncio.Event() for role in ROLES}
         """An event for each arm, which is set once no user's test needs that arm."""
         self.stopping: set[Role] = set()
         """The arms that are stopping or have stopped."""
-        self._resolved, self._writer, self._records, self._events = resolved, writer, records, events
+        self._plan, self._writer, self._records, self._events = plan, writer, records, events
         self._tracker = PairTracker(records)
         self._saver = EpisodeSaver(writer, records.add)
-        self._budget = Budget(prices_of(resolved), writer.charges(), writer.add_charge)
+        self._budget = Budget(prices_of(plan), writer.charges(), writer.add_charge)
         self._roles_with_work = {
-            role for role in resolved.live_players if records.has_work(role) and not self._tracker.clear
+            role for role in plan.live_players if records.has_work(role) and not self._tracker.clear
         }
         """The arms that still have episodes to play or requests to replay."""
         self._interrupted = asyncio.Event()
@@ -80,7 +77,7 @@ class LegRunner:
         """Is set once the requests to replay have been picked from the baseline's episodes."""
         self._baseline_stopped = asyncio.Event()
         """Is set when the baseline has stopped or is not needed. A sequential leg's candidate waits for this."""
-        self._out_of_the_way = {role: asyncio.Event() for role in resolved.players}
+        self._out_of_the_way = {role: asyncio.Event() for role in plan.players}
         """An event for each arm, which is set once its work is done and it has stopped, or is held for users' tests."""
         self._players: dict[Role, GuardedPlayer] = {}
         self._both_arms_up = asyncio.Barrier(len(self._roles_with_work) or 1)
@@ -116,7 +113,7 @@ class LegRunner:
             reason = f"{error.strerror or error} (writing to {self._writer.path}). Mend that, and use --leg-resume."
         else:
             reason = "an error in pytest-abgate itself:\n" + "".join(traceback.format_exception(error))
-        self.failure = self._resolved.secrets.redact(reason)
+        self.failure = self._plan.secrets.redact(reason)
         if not (self._is_settled or self._tracker.clear):
             arm = next((role for role in ROLES if role == getattr(error, "arm", None)), None)
             line = getattr(error, "line", None)
@@ -138,12 +135,12 @@ class LegRunner:
 
     async def _run_phases(self, cleanup: contextlib.AsyncExitStack) -> None:
         """Run each arm that is needed, and then the cross-check."""
-        resolved = self._resolved
+        plan = self._plan
         for key in self._tracker.finished_before():
             self._report_if_complete(key)
         roles = [
             role
-            for role in resolved.live_players
+            for role in plan.live_players
             if role in self._roles_with_work or not self.unused_by_tests[role].is_set()
         ]
         async with asyncio.TaskGroup() as group:
@@ -156,47 +153,43 @@ class LegRunner:
         for role in working:
             await self._out_of_the_way[role].wait()
         if self._records.to_cross_check():
-            if self._resolved.players:
+            if self._plan.players:
                 await asyncio.to_thread(self._events.episodes_done)
-            await CrossCheck(self._resolved, self._writer, self._records, self.progress, self._pair_checked).run()
+            await CrossCheck(self._plan, self._writer, self._records, self.progress, self._pair_checked).run()
         self._settle()
 
     async def _run_arms(self, roles: list[Role], cleanup: contextlib.AsyncExitStack) -> None:
         """Do the checks, fetch the weights, reserve the GPUs, and run each of these arms."""
-        resolved, logs, note = self._resolved, self._writer.logs, self.progress.notes.put
+        plan, logs, note = self._plan, self._writer.logs, self.progress.notes.put
         missing = {role: self._records.missing(role) for role in self._roles_with_work}
         for role, keys in missing.items():
             self.progress.arms[role].begin("waiting", len(self._records.manifest.pairs), self._count_done(keys))
-        attached = await held_arms.attach(resolved, note)
+        attached = await held_arms.attach(plan, note)
 
-        client, tap = Client(resolved.secrets), Tap()
+        client, tap = Client(plan.secrets), Tap()
         client.budget, client.stop_run = self._budget, self.interrupt
         cleanup.push_async_callback(client.close)
-        simulators = Simulators(resolved, client, logs)
-        pool = ArmPool(resolved, client, logs, note, attached)
+        simulators = Simulators(plan, client, logs)
+        pool = ArmPool(plan, client, logs, note, attached)
         self._players = {
-            role: GuardedPlayer(resolved, player_context(resolved, role, keys, logs))
-            for role, keys in missing.items()
-            if keys
+            role: GuardedPlayer(plan, player_context(plan, role, keys, logs)) for role, keys in missing.items() if keys
         }
         closers = [pool.close, simulators.close, *(player.stop for player in self._players.values())]
         await tap.start()
         cleanup.push_async_callback(tap.stop)
         cleanup.push_async_callback(lambda: asyncio.gather(*(close() for close in closers)))
 
-        tasks = [resolved.tasks.by_key[key.task_key] for keys in missing.values() for key in keys]
-        preflight = Preflight(resolved, client, simulators, self._writer.path, note)
-        to_check = [*(() if attached else roles), *resolved.tokens.idle]
+        tasks = [plan.tasks.by_key[key.task_key] for keys in missing.values() for key in keys]
+        preflight = Preflight(plan, client, simulators, self._writer.path, note)
+        to_check = [*(() if attached else roles), *plan.tokens.idle]
         require_passed(await preflight.run(to_check, tasks, self._players.values()))
         self.progress.phase = "fetching weights"
-        await pool.fetch_weights(roles, {role: self._records.manifest.arm(role) for role in resolved.roles})
+        await pool.fetch_weights(roles, {role: self._records.manifest.arm(role) for role in plan.roles})
         self.progress.phase = "waiting for GPUs"
         await pool.reserve(roles)
         self.progress.phase = ""
 
-        services = EpisodeServices(
-            resolved, client, tap, simulators, self._saver, self._records, self._episode_finished
-        )
+        services = EpisodeServices(plan, client, tap, simulators, self._saver, self._records, self._episode_finished)
         if "baseline" not in roles:
             self._baseline_stopped.set()
         if self._records.samples is not None:
@@ -219,7 +212,7 @@ class LegRunner:
         if changed := next(changed_versions(role, self._records.manifest.arm(role), described), None):
             raise RunError(f"cannot resume: {changed}. Undo that, or start a new run.", arm=role)
         if role in self._records.manifest.rules.recorded:
-            kept = await asyncio.to_thread(keep_model_files, pool.source(role), self._writer)
+            kept = await asyncio.to_thread(_keep_model_files, pool.source(role), self._writer)
             described = described.model_copy(update={"model_files": kept})
         manifest = self._records.manifest = self._records.manifest.model_copy(update={role: described})
         self._writer.write_manifest(manifest)
@@ -247,13 +240,13 @@ class LegRunner:
     async def _play_and_replay(self, role: Role, arm: RunningArm, services: EpisodeServices) -> None:
         """Play the arm's missing episodes, and then send it a sample of the baseline's requests."""
         records, arm_progress = self._records, self.progress.arms[role]
-        if self._resolved.suite.needs_quiet_arms and not self.progress.sequential:
+        if self._plan.suite.needs_quiet_arms and not self.progress.sequential:
             arm_progress.phase = "waiting for the other arm"
             await self._both_arms_up.wait()
         if keys := records.missing(role):
             arm_progress.begin("episodes", len(records.manifest.pairs), self._count_done(keys))
             async with counting(
-                services.client, self._resolved.plans[role].kind, arm.launch.url, role, self._add_router_counts
+                services.client, self._plan.arms[role].kind, arm.launch.url, role, self._add_router_counts
             ):
                 await EpisodeRunner(services, role, arm, self._players[role], arm_progress).run(keys)
         if not records.manifest.rules.replay_turns:
@@ -269,7 +262,7 @@ class LegRunner:
         arm_progress.begin("replay", total, total - len(samples))
 
         wire_of = functools.partial(records.wire, "baseline")
-        await Replayer(self._resolved, services.client, role, arm.health, wire_of, self._add_replay).run(samples)
+        await Replayer(self._plan, services.client, role, arm.health, wire_of, self._add_replay).run(samples)
 
     def _episode_finished(self, episode: Episode) -> None:
         if self._tracker.add(episode):
@@ -290,7 +283,7 @@ class LegRunner:
         """Keep a router's counts, and pay for its classifier's new tokens, which no reply's usage holds."""
         self._writer.add_router_counts(router_counts)
         before = self._records.router_counts.get((router_counts.arm, router_counts.sitting), Routing())
-        if billed_models(self._resolved, router_counts.arm):
+        if billed_models(self._plan, router_counts.arm):
             for model, new in routing_since(before, router_counts.routing).classifiers.items():
                 self._budget.add(Charge(model=model, prompt=new.prompt, completion=new.completion))
         self._records.router_counts[router_counts.arm, router_counts.sitting] = router_counts.routing
@@ -299,3 +292,60 @@ class LegRunner:
         await asyncio.to_thread(self._writer.add_replay, replayed)
         self._records.replays[replayed.arm, replayed.sample] = replayed
         self.progress.arms[replayed.arm].done += 1
+
+
+class PairTracker:
+    """Tracks which episodes are final, and gives each finished task to the test for an early stop."""
+
+    def __init__(self, records: RunRecords) -> None:
+        self._records = records
+        rules = records.manifest.rules
+        self._final: set[tuple[Role, PairKey]] = {
+            (role, key)
+            for role in records.manifest.roles
+            for key in records.manifest.pairs
+            if records.is_settled(role, key)
+        }
+        self._early_stop = EarlyStop(rules.tolerance)
+        # Tasks are counted in the leg's order and not as they finish, so that timing cannot change the result.
+        self._uncounted = list(records.trials().values())[::-1] if rules.stop_early and records.manifest.judged else []
+        """The pairs of each task that is still to be counted, with the next task last."""
+        self._counted = 0
+        self.clear = False
+        """Whether the verdict is a regression, whatever the remaining tasks give."""
+        self._count_finished_tasks()
+
+    def _complete(self, key: PairKey) -> bool:
+        return all((role, key) in self._final for role in self._records.manifest.players)
+
+    def finished_before(self) -> list[PairKey]:
+        """Return the pairs that are already complete, as some are when a run is resumed."""
+        return [key for key in self._records.manifest.pairs if self._complete(key)]
+
+    def add(self, episode: Episode) -> bool:
+        """Take an episode's last attempt, and return whether it completes its pair."""
+        self._final.add((episode.arm, episode.key))
+        self._count_finished_tasks()
+        return self._complete(episode.key)
+
+    def _count_finished_tasks(self) -> None:
+        while self._uncounted and not self.clear and all(map(self._complete, self._uncounted[-1])):
+            if rewards := self._records.rewards(self._uncounted.pop()):
+                self._counted += 1
+                if self._early_stop.add(rewards):
+                    self.clear = True
+                    self._records.ending = Ending(
+                        reason="the run stopped early, its verdict being clear", stopped_after=self._counted
+                    )
+
+
+def _keep_model_files(source: Path, writer: RunWriter) -> str | None:
+    """Copy the files from the model's folder, and return the name of the copy. Return None if that failed.
+
+    With its model's small files, a recording needs nothing outside the run's folder.
+    """
+    try:
+        files = small_files(source)
+        return writer.add_model_files(files) if files else None
+    except OSError:
+        return None

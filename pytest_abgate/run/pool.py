@@ -1,60 +1,63 @@
-"""A leg's arms on this host: their weights, GPUs and processes."""
+"""A leg's arms on this host: their weights, GPUs and processes, and a router's own counts."""
 
 import asyncio
 import contextlib
 import fcntl
 import os
 import tempfile
+import uuid
 from array import array
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
-from pytest_abgate.arms import weights
-from pytest_abgate.arms.environment import expand, inherited
-from pytest_abgate.arms.kind import Launch
-from pytest_abgate.arms.lifecycle import ProcessSettings, RunningArm
-from pytest_abgate.arms.model_files import write_playback_folder
 from pytest_abgate.errors import RunError
 from pytest_abgate.host import gpus as host_gpus
 from pytest_abgate.host import programs
+from pytest_abgate.host.environment import expand, inherited
 from pytest_abgate.host.ports import Ports
 from pytest_abgate.host.reservation import GpuReservation
 from pytest_abgate.legs.schema import Arm
-from pytest_abgate.records import ArmRecord, Gpu, Program, Role
-from pytest_abgate.resolve import launches
-from pytest_abgate.resolve.leg import ResolvedLeg
-from pytest_abgate.resolve.paid_models import billed_models
+from pytest_abgate.models import weights
+from pytest_abgate.models.files import write_playback_folder
+from pytest_abgate.plan import launches
+from pytest_abgate.plan.leg_plan import LegPlan
+from pytest_abgate.plan.paid_models import billed_models
+from pytest_abgate.records import ArmRecord, Gpu, Program, Role, RouterCounts
 from pytest_abgate.run.held_arms import HeldArms
-from pytest_abgate.run.router_counts import read_router, root_of
+from pytest_abgate.run.running_arm import ProcessSettings, RunningArm
 from pytest_abgate.scripted.mailbox import Mailbox
+from pytest_abgate.stacks.kind import Kind, Launch, RouterReading
 from pytest_abgate.tap.client import Client
 from pytest_abgate.tap.endpoint import Endpoint
 from pytest_abgate.tap.health import Health
 from pytest_abgate.tap.providers import key_from
+from pytest_abgate.verdict.results import routing_since
+
+_EVERY_SECONDS = 15
+"""How often the counts are saved, so that a run that is killed loses few of them."""
 
 
-def arm_health(resolved: ResolvedLeg, role: Role, launch: Launch, client: Client) -> Health:
+def arm_health(plan: LegPlan, role: Role, launch: Launch, client: Client) -> Health:
     """Make the object that probes a launched arm and knows whether it is alive."""
-    arm = resolved.leg.arm(role)
-    key, billed = key_from(arm.api_key_env), billed_models(resolved, role)
+    arm = plan.leg.arm(role)
+    key, billed = key_from(arm.api_key_env), billed_models(plan, role)
     endpoint = Endpoint(arm.model, launch.url, key, reuses_connections=False, billed_models=billed)
     path = (launch.steps[-1].ready_path if launch.steps else None) or "/health"
     # A probe would be counted by a router, and would disturb a measurement of speed.
-    is_router = bool(resolved.plans[role].kind.stats_paths)
-    spare = is_router or resolved.suite.needs_quiet_arms
-    health_url = root_of(launch.url) + path
-    return Health(
-        client, endpoint, resolved.leg.request_timeout, health_url=health_url, spare=spare, is_router=is_router
-    )
+    is_router = bool(plan.arms[role].kind.stats_paths)
+    spare = is_router or plan.suite.needs_quiet_arms
+    health_url = _root_of(launch.url) + path
+    return Health(client, endpoint, plan.leg.request_timeout, health_url=health_url, spare=spare, is_router=is_router)
 
 
 @contextlib.contextmanager
-def naming_arm(resolved: ResolvedLeg, role: Role) -> Iterator[None]:
+def naming_arm(plan: LegPlan, role: Role) -> Iterator[None]:
     """Put the arm's name in front of any `RunError` that is raised inside."""
     try:
         yield
     except RunError as error:
-        raise RunError(f"{resolved.leg.title(role)} {error}", arm=role, line=error.line) from None
+        raise RunError(f"{plan.leg.title(role)} {error}", arm=role, line=error.line) from None
 
 
 class ArmPool:
@@ -64,16 +67,16 @@ class ArmPool:
     """
 
     def __init__(
-        self, resolved: ResolvedLeg, client: Client, logs: Path, note: Callable[[str], None], held: HeldArms | None
+        self, plan: LegPlan, client: Client, logs: Path, note: Callable[[str], None], held: HeldArms | None
     ) -> None:
-        self._resolved = resolved
+        self._plan = plan
         self._client = client
         self._logs = logs
         self._note = note
         self._held = held
         self._attachment = held.lock(fcntl.LOCK_SH) if held else None
         self._ports = Ports()
-        self._reservation = GpuReservation(f'abgate leg "{resolved.leg.name}"', resolved.leg.lock_timeout, note)
+        self._reservation = GpuReservation(f'abgate leg "{plan.leg.name}"', plan.leg.lock_timeout, note)
         self._scratch = tempfile.TemporaryDirectory(prefix="abgate-")
         self._weights: dict[Role, Path] = {}
         self._gpus: dict[Role, list[Gpu]] = {}
@@ -83,12 +86,12 @@ class ArmPool:
 
     def source(self, role: Role) -> Path:
         """The folder from which an arm loads its model."""
-        return Path(self._resolved.plans[role].source(self._weights.get(role)))
+        return Path(self._plan.arms[role].source(self._weights.get(role)))
 
     def prepare_playback(self, role: Role, kept: Path, answer_to_probes: "array[int]") -> None:
         """Have an arm load a recording's `kept` model files, and play recorded outputs back once it is started."""
         folder = self._weights[role] = Path(self._scratch.name, f"{role}-model")
-        write_playback_folder(kept, self._resolved.leg.arm(role), folder)
+        write_playback_folder(kept, self._plan.leg.arm(role), folder)
         Mailbox(self._new_mailbox(role)).start_playback(answer_to_probes)
 
     def _new_mailbox(self, role: Role) -> Path:
@@ -103,13 +106,13 @@ class ArmPool:
         """
         if self._held:
             return
-        arms = self._resolved.leg.arms
+        arms = self._plan.leg.arms
         models = {role: (arm.model, weights.revision_of(arm)) for role, arm in arms.items()}
         commits = {models[role]: record.commit for role, record in (earlier or {}).items() if record.commit}
         downloads: dict[tuple[str, str | None], Path] = {}
         for role in roles:
             arm, model = arms[role], models[role]
-            if self._resolved.plans[role].backend != "weights":
+            if self._plan.arms[role].backend != "weights":
                 continue
             if model not in downloads and not weights.staged(arm):
                 downloads[model] = await self._download(
@@ -120,8 +123,8 @@ class ArmPool:
     async def _download(self, arm: Arm) -> Path:
         if not weights.on_disk(arm):
             self._note(f"downloading {arm.model}, once for both arms")
-        environment = inherited(self._resolved.key_variables) | expand(arm.env)
-        fetched = await weights.download(arm, environment, self._logs / "download.log", self._resolved.secrets.values)
+        environment = inherited(self._plan.key_variables) | expand(arm.env)
+        fetched = await weights.download(arm, environment, self._logs / "download.log", self._plan.secrets.values)
         if fetched.notice:
             self._note(fetched.notice)
         return fetched.folder
@@ -131,13 +134,13 @@ class ArmPool:
 
         Both arms' GPUs are locked at once, so that a sequential leg keeps them between its arms.
         """
-        leg = self._resolved.leg
-        if self._resolved.suite.needs_quiet_arms:
+        leg = self._plan.leg
+        if self._plan.suite.needs_quiet_arms:
             measured = [getattr(leg.arm(role), "url", None) for role in roles]
         else:
             measured = [leg.arm(role).exclusive for role in roles]
         await self._reservation.take_servers(url for url in measured if url)
-        wanted = {role: () if self._held else self._resolved.plans[role].gpus for role in roles}
+        wanted = {role: () if self._held else self._plan.arms[role].gpus for role in roles}
         visible = await asyncio.to_thread(host_gpus.visible_gpus) if any(wanted.values()) else None
         counts = {role: count for role, count in wanted.items() if isinstance(count, int)}
         self._gpus = {
@@ -148,7 +151,7 @@ class ArmPool:
         # Arms that take turns use the same GPUs, so only what the listed ones leave short is picked.
         to_pick = max(max(counts.values(), default=0) - len(listed), 0) if in_turn else sum(counts.values())
         on_cpus = all(leg.arm(role).device == "cpu" for role in roles)
-        host_lock = None if self._held or self._resolved.scripting.everything or on_cpus else leg.host_lock
+        host_lock = None if self._held or self._plan.scripting.everything or on_cpus else leg.host_lock
         picked = await self._reservation.take(listed, to_pick, visible or (), host_lock)
         for role, count in counts.items():
             if in_turn:
@@ -158,66 +161,66 @@ class ArmPool:
 
     async def start(self, role: Role) -> RunningArm:
         """Start the arm once its GPUs are idle, and wait until it is ready."""
-        arm, gpus = self._resolved.leg.arm(role), self._gpus[role]
-        await self._reservation.wait_until_idle(gpus, clear=self._resolved.leg.clear_gpus)
+        arm, gpus = self._plan.leg.arm(role), self._gpus[role]
+        await self._reservation.wait_until_idle(gpus, clear=self._plan.leg.clear_gpus)
         if self._held:
-            tokens = launches.preview(self._resolved, role, self.mailboxes.get(role)).tokens
+            tokens = launches.preview(self._plan, role, self.mailboxes.get(role)).tokens
             launch = Launch(self._held.urls[role], tokens=tokens)
         else:
-            if role in self._resolved.tokens.recorded and role not in self.mailboxes:
+            if role in self._plan.tokens.recorded and role not in self.mailboxes:
                 self._new_mailbox(role)
             fetched, mailbox = self._weights.get(role), self.mailboxes.get(role)
             launch = launches.launch(
-                self._resolved, role, gpus, self._ports.take, self._scratch.name, fetched, mailbox=mailbox
+                self._plan, role, gpus, self._ports.take, self._scratch.name, fetched, mailbox=mailbox
             )
-        environment = inherited(self._resolved.key_variables)
+        environment = inherited(self._plan.key_variables)
         environment["PATH"] = programs.search_path(arm.venv)
         if arm.api_key_env and arm.api_key_env in os.environ:
             environment[arm.api_key_env] = os.environ[arm.api_key_env]
         settings = ProcessSettings(
             environment,
             self._logs / role,
-            self._resolved.secrets.values,
+            self._plan.secrets.values,
             venv=arm.venv,
             locks=self._reservation.descriptors(gpus),
             # Without weights there is nothing to wind down.
-            grace=2.0 if self._resolved.scripting.arms else 10.0,
-            uses=self._resolved.plans[role].uses,
+            grace=2.0 if self._plan.scripting.arms else 10.0,
+            uses=self._plan.arms[role].uses,
             arm_keys=arm.model_dump_json(),
         )
         if launch.steps:
             where = f" on GPU {', '.join(str(gpu.number) for gpu in gpus)}" if gpus else ""
             if arm.device == "cpu":
                 where = " on the CPU"
-            if self._resolved.plans[role].backend == "playback":
+            if self._plan.arms[role].backend == "playback":
                 where = " over the recorded tokens"
-            self._note(f"starting {self._resolved.leg.title(role)}{where}")
-        with naming_arm(self._resolved, role):
-            health = arm_health(self._resolved, role, launch, self._client)
+            self._note(f"starting {self._plan.leg.title(role)}{where}")
+        with naming_arm(self._plan, role):
+            health = arm_health(self._plan, role, launch, self._client)
             running = self._running[role] = RunningArm(launch, health, self._client, settings)
             await running.start(arm.startup_timeout)
         return running
 
     async def restart_gateway(self, role: Role) -> None:
         """Start the arm's gateway anew, and leave the processes behind it running."""
-        with naming_arm(self._resolved, role):
-            await self._running[role].restart_gateway(self._resolved.leg.arm(role).startup_timeout)
+        with naming_arm(self._plan, role):
+            await self._running[role].restart_gateway(self._plan.leg.arm(role).startup_timeout)
 
     async def watch(self, role: Role) -> None:
         """Wait for as long as the arm lives, and raise `RunError` when it dies."""
-        with naming_arm(self._resolved, role):
+        with naming_arm(self._plan, role):
             await self._running[role].watch()
 
     async def describe(self, role: Role) -> ArmRecord:
         """Return the manifest's record of an arm that has started."""
         if self._held:
             return self._held.arms[role]
-        launch, kind = self._running[role].launch, self._resolved.plans[role].kind
-        record = launches.describe(self._resolved, role, launch, self._gpus[role])
+        launch, kind = self._running[role].launch, self._plan.arms[role].kind
+        record = launches.describe(self._plan, role, launch, self._gpus[role])
         if role in self._weights:
             record = record.model_copy(update={"commit": weights.commit_of(self._weights[role])})
         # A router that is attached or built from source tells its version only once it is up.
-        if version := (await read_router(self._client, kind, launch.url)).version:
+        if version := (await _read_router(self._client, kind, launch.url)).version:
             *others, last = record.programs or [Program(name=kind.name, command=f"# attached at {launch.url}")]
             record = record.model_copy(update={"programs": (*others, last.model_copy(update={"version": version}))})
         return record
@@ -238,3 +241,42 @@ class ArmPool:
         self._scratch.cleanup()
         if self._attachment:
             self._attachment.close()
+
+
+def _root_of(url: str) -> str:
+    return url.removesuffix("/v1")
+
+
+async def _read_router(client: Client, kind: Kind[Any], url: str) -> RouterReading:
+    """Fetch the arm's statistics pages, and return the version and counts that its kind reads in them."""
+    return kind.reading({path: await client.page(_root_of(url) + path) for path in kind.stats_paths})
+
+
+@contextlib.asynccontextmanager
+async def counting(
+    client: Client, kind: Kind[Any], url: str, role: Role, keep: Callable[[RouterCounts], None]
+) -> AsyncIterator[None]:
+    """Call `keep` with the router's counts since the block began, at intervals and once more at its end."""
+    before, sitting = (await _read_router(client, kind, url)).routing, uuid.uuid4().hex[:8]
+    if before is None:
+        yield
+        return
+
+    async def read() -> None:
+        now = (await _read_router(client, kind, url)).routing
+        # Counts that fell are those of a proxy that was restarted.
+        if now and now.requests >= before.requests:
+            keep(RouterCounts(arm=role, sitting=sitting, routing=routing_since(before, now)))
+
+    async def keep_reading() -> None:
+        while True:
+            await asyncio.sleep(_EVERY_SECONDS)
+            with contextlib.suppress(OSError):
+                await read()
+
+    reader = asyncio.create_task(keep_reading())
+    try:
+        yield
+    finally:
+        reader.cancel()
+        await read()

@@ -6,22 +6,21 @@ from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_abgate.arms import weights
-from pytest_abgate.arms.engines.flag_check import flag_problems
-from pytest_abgate.arms.engines.internals import own_limits
-from pytest_abgate.arms.engines.sglang import worker_problems
-from pytest_abgate.arms.engines.vllm_install import cpu_build_problems
-from pytest_abgate.arms.environment import expand, python_path
-from pytest_abgate.arms.scripting import has_builtin_worker
 from pytest_abgate.errors import RunError, suggest
-from pytest_abgate.host import gpus, open_files, slurm
-from pytest_abgate.host.clock import running_time
+from pytest_abgate.host import gpus, slurm
+from pytest_abgate.host.environment import expand, python_path
+from pytest_abgate.host.event_loop import running_time
+from pytest_abgate.host.ports import allow_open_files
+from pytest_abgate.host.programs import Installed
+from pytest_abgate.models import weights
+from pytest_abgate.plan import launches
+from pytest_abgate.plan.leg_plan import LegPlan
 from pytest_abgate.records import SIMULATORS, Party, Role
-from pytest_abgate.resolve import launches
-from pytest_abgate.resolve.leg import ResolvedLeg
-from pytest_abgate.run.players import GuardedPlayer
+from pytest_abgate.run.players import GuardedPlayer, Simulators
 from pytest_abgate.run.pool import arm_health
-from pytest_abgate.run.simulators import Simulators
+from pytest_abgate.stacks.engines import engine_of
+from pytest_abgate.stacks.kind import Step
+from pytest_abgate.stacks.scripting import has_builtin_worker
 from pytest_abgate.suites.protocol import Task
 from pytest_abgate.tap.client import Client
 from pytest_abgate.tap.endpoint import Answer
@@ -58,7 +57,7 @@ def require_passed(checks: Sequence[Check]) -> None:
 class Preflight:
     """Checks a leg's simulators, arms, GPUs, weights, disk and harness before any arm starts."""
 
-    resolved: ResolvedLeg
+    plan: LegPlan
     client: Client
     simulators: Simulators
     folder: Path
@@ -72,11 +71,11 @@ class Preflight:
     ) -> list[Check]:
         """Check what these arms and tasks need. The players and simulators are left running."""
         # This comes first, so that the processes which the other checks start inherit the raised limit.
-        slots = self.resolved.leg.slots * len(self.resolved.roles)
-        if problem := open_files.make_room(min(slots, len(tasks) or slots)):
+        slots = self.plan.leg.slots * len(self.plan.roles)
+        if problem := allow_open_files(min(slots, len(tasks) or slots)):
             return [Check("open files", [problem])]
         parties = [party for party in SIMULATORS if any(party in task.parties for task in tasks)]
-        scripted = [party for party in parties if self.resolved.scripting.simulators[party] is None]
+        scripted = [party for party in parties if self.plan.scripting.simulators[party] is None]
         real = [party for party in parties if party not in scripted]
         checks = [self._check(SIMULATORS[party], self._simulator_problems(party)) for party in real]
         if scripted:
@@ -106,7 +105,7 @@ class Preflight:
     async def _simulator_problems(self, party: Party) -> list[str]:
         health = await self.simulators.connect(party)
         answer = await _probe(health, SILENT_AFTER)
-        simulator = self.resolved.scripting.simulators[party]
+        simulator = self.plan.scripting.simulators[party]
         assert simulator is not None
         if answer.key_refused:
             if simulator.api_key_env:
@@ -125,10 +124,10 @@ class Preflight:
 
     async def _arm_problems(self, role: Role) -> list[str]:
         """Check the programs of an arm that we start, or call an arm that we attach to."""
-        arm, launch = self.resolved.leg.arm(role), launches.preview(self.resolved, role)
+        arm, launch = self.plan.leg.arm(role), launches.preview(self.plan, role)
         if launch.steps:
             return await asyncio.to_thread(lambda: list(dict.fromkeys(self._program_problems(role))))
-        answer = await _probe(arm_health(self.resolved, role, launch, self.client), _RETRY_SECONDS)
+        answer = await _probe(arm_health(self.plan, role, launch, self.client), _RETRY_SECONDS)
         if answer.out_of_quota:
             return [f"{launch.url} does not answer: {answer.error}."]
         # A server that is slow, busy or still loading has its startup_timeout.
@@ -139,10 +138,10 @@ class Preflight:
         return [f"{launch.url} does not answer: {answer.error}. Start that server, or check {role}.url."]
 
     def _program_problems(self, role: Role) -> Iterator[str]:
-        arm = self.resolved.leg.arm(role)
-        steps = launches.preview(self.resolved, role).steps
+        arm = self.plan.leg.arm(role)
+        steps = launches.preview(self.plan, role).steps
         try:
-            nodes = self.resolved.plans[role].nodes
+            nodes = self.plan.arms[role].nodes
             if nodes > 1 and len(slurm.hosts()) < nodes:
                 yield f"nodes = {nodes} needs a Slurm job of that many. Run the leg with `abgate sweep --slurm`."
             key_from(arm.api_key_env)
@@ -153,7 +152,7 @@ class Preflight:
         for step in steps:
             if "pytest_abgate.scripted.grpc_worker" in step.argv and not has_builtin_worker():
                 yield "the scripted worker needs smg-grpc-proto. Install our grpc extra."
-            if (program := launches.installed(self.resolved, role, step)) is None:
+            if (program := launches.installed(self.plan, role, step)) is None:
                 where = f"in {arm.venv}/bin or on PATH" if arm.venv else "on PATH"
                 yield f"{step.argv[0]} was not found {where}. Install it, or set {role}.venv to its environment."
                 continue
@@ -165,33 +164,39 @@ class Preflight:
                     f"{program.path} cannot be a gRPC worker without {extra}. "
                     f'Install that beside it; for vLLM, `pip install "vllm[grpc]"` does.'
                 )
-            if misfits := list(worker_problems(step, program)):
-                yield from misfits
-            elif self.starts_nothing or self.resolved.plans[role].backend == "weights":
-                yield from flag_problems(arm, step, program)
-            if arm.device == "cpu" and self.resolved.plans[role].backend == "weights":
-                yield from cpu_build_problems(step, program)
-            if self.resolved.plans[role].backend in ("scripted", "playback"):
-                yield from own_limits(step, program)
-            for key, valid in self.resolved.plans[role].kind.parsers(step, program).items():
+            yield from self._engine_problems(role, step, program)
+            for key, valid in self.plan.arms[role].kind.parsers(step, program).items():
                 if (name := getattr(arm, key)) and name not in valid:
                     yield f'{role}.{key} is "{name}", which {step.name} does not know. {suggest(name, valid)}'
 
+    def _engine_problems(self, role: Role, step: Step, program: Installed) -> Iterator[str]:
+        if (engine := engine_of(step)) is None:
+            return
+        arm, backend = self.plan.leg.arm(role), self.plan.arms[role].backend
+        if misfits := list(engine.version_problems(step, program)):
+            yield from misfits
+        elif self.starts_nothing or backend == "weights":
+            yield from engine.flag_problems(arm, step, program)
+        if arm.device == "cpu" and backend == "weights":
+            yield from engine.cpu_problems(step, program)
+        if backend in ("scripted", "playback"):
+            yield from engine.scripting_problems(step, program)
+
     def _gpu_problems(self, roles: Collection[Role]) -> Iterator[str]:
-        wanted = {role: each for role in roles if (each := self.resolved.plans[role].gpus)}
+        wanted = {role: each for role in roles if (each := self.plan.arms[role].gpus)}
         visible = gpus.visible_gpus() if wanted else None
         for role, numbers in wanted.items():
             try:
                 gpus.numbered(() if isinstance(numbers, int) else numbers, visible)
             except RunError as error:
                 yield f"{role}.gpus {error}"
-        needed = launches.gpus_together(self.resolved, wanted.values())
+        needed = launches.gpus_together(self.plan, wanted.values())
         if any(isinstance(each, int) for each in wanted.values()) and needed > len(visible or ()):
             remedy = 'Lower tp, or try --leg-scripted or device = "cpu".'
             yield f'gpus = "auto" needs {needed}, but {gpus.describe(visible)}. {remedy}'
 
     def _weight_problems(self, roles: Collection[Role]) -> list[str]:
-        arms = [self.resolved.leg.arm(role) for role in roles if self.resolved.plans[role].backend == "weights"]
+        arms = [self.plan.leg.arm(role) for role in roles if self.plan.arms[role].backend == "weights"]
         distinct = {(arm.model, arm.model_cache): arm for arm in arms}
         return [problem for arm in distinct.values() if (problem := weights.problem(arm))]
 

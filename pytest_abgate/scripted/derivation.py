@@ -1,4 +1,4 @@
-"""Derives a family from a model's chat template.
+"""Derives a family from a model's chat template, by putting small conversations through it.
 
 A template writes an earlier turn of the assistant as the model wrote it. So we render a question with and without an
 answer, and take apart what the answer adds.
@@ -7,21 +7,71 @@ answer, and take apart what the answer adds.
 import dataclasses
 import hashlib
 import itertools
+import json
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from .cue import ToolCall
 from .families import FAMILIES, HARMONY
 from .family import TAG, Family
-from .probing import CALL, REASONING, TEXT, Probe, Style
-from .rendering import TemplateError
+from .rendering import TemplateError, render_real
+
+Json = dict[str, Any]
+QUESTION, _REASONING, TEXT = "probe question", "probe reasoning", "probe text"
+CALL = ToolCall("probe_tool", {"probe_key": "probe value", "probe_count": 2})
 
 DERIVED = "derived-"
 """How the name of a derived family starts, unless it writes the calls of a built-in family."""
 _SPECIAL = re.compile(r"<[|｜][^<>\s]+>|<[^<>\s]+[|｜]>")
 _INSIDE_A_TAG = re.compile(r"(?<=<)｜\w+｜(?!>)")
+
+
+class Style(NamedTuple):
+    """The form in which a template wants an assistant's message with calls. Templates disagree on each of these."""
+
+    no_content: str | None = None
+    arguments_as_text: bool = False
+    short_ids: bool = False
+    """Whether ids have nine characters, as Mistral's templates demand. Kimi's write the id in place of the name."""
+
+
+@dataclass(frozen=True)
+class Probe:
+    """One chat template, with the names of its special tokens and the style that it takes."""
+
+    template: str
+    variables: Mapping[str, str]
+    style: Style
+
+    def render(self, messages: Sequence[Json] = (), *, ask: bool = False, thinking: bool = True) -> str:
+        """Render the probe's question and these messages. With `ask`, the text ends by opening the assistant's turn."""
+        parameters = {"type": "object", "properties": {"probe_key": {"type": "string", "description": "A key."}}}
+        tool = {"type": "function", "function": {"name": CALL.name, "description": "A tool.", "parameters": parameters}}
+        switches = {"enable_thinking": thinking, "thinking": thinking}
+        variables = {**self.variables, **switches, "tools": [tool], "add_generation_prompt": ask}
+        return render_real(self.template, [{"role": "user", "content": QUESTION}, *messages], variables)
+
+    def after_question(self, messages: Sequence[Json] = (), *, ask: bool = False, thinking: bool = True) -> str:
+        return self.render(messages, ask=ask, thinking=thinking).partition(QUESTION)[2]
+
+    def turn(self, text: str = "", calls: Sequence[ToolCall] = ()) -> Json:
+        """A message of the assistant, with its reasoning under each name that templates read."""
+        message: Json = {"role": "assistant", "content": text or self.style.no_content}
+        if calls:
+            message["tool_calls"] = [self._call(call, call.earlier + index) for index, call in enumerate(calls)]
+        return message | dict.fromkeys(("reasoning_content", "reasoning", "thinking"), _REASONING)
+
+    def call_and_result(self) -> list[Json]:
+        result = {"role": "tool", "name": CALL.name, "tool_call_id": self._call(CALL, 0)["id"], "content": "Done."}
+        return [self.turn(calls=[CALL]), result]
+
+    def _call(self, call: ToolCall, number: int) -> Json:
+        arguments = json.dumps(call.arguments, ensure_ascii=False) if self.style.arguments_as_text else call.arguments
+        call_id = f"call{number:05}" if self.style.short_ids else f"functions.{call.name}:{number}"
+        return {"id": call_id, "type": "function", "function": {"name": call.name, "arguments": arguments}}
 
 
 class NotDerivableError(Exception):
@@ -43,7 +93,7 @@ class _Frame(NamedTuple):
         if not self.think:
             return rest
         opening, closing = (re.escape(each.strip()) for each in self.think)
-        return re.sub(rf"\A\s*({opening})?\s*({REASONING})?\s*{closing}", "", rest)
+        return re.sub(rf"\A\s*({opening})?\s*({_REASONING})?\s*{closing}", "", rest)
 
 
 def derive(template: str, variables: Mapping[str, str]) -> Family:
@@ -77,7 +127,7 @@ def _probe_that_renders_calls(template: str, variables: Mapping[str, str]) -> Pr
 
 def _frame(probe: Probe) -> _Frame:
     prompt, turn = probe.after_question(ask=True), probe.after_question([probe.turn(calls=[CALL])])
-    before, has_reasoning, after = turn.partition(REASONING)
+    before, has_reasoning, after = turn.partition(_REASONING)
     closing = re.match(rf"\s*({TAG.pattern})", after)
     if has_reasoning and closing and TAG.search(before):
         model_opens = before.startswith(prompt) and TAG.search(before, len(prompt))

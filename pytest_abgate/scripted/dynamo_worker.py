@@ -6,7 +6,8 @@ from array import array
 from collections.abc import AsyncIterator, Sequence
 from typing import Any
 
-from . import logprobs, sampling
+from . import sampling
+from .generation import CHOSEN_LOGPROB, likeliest_tokens
 from .model import CONTEXT_LENGTH
 from .own_limit import driving
 from .small_engine import Asked, SmallEngine
@@ -56,11 +57,11 @@ class Worker:
         tops = [
             [
                 {"rank": rank, "token_id": other, "token": decode([other]), "logprob": logprob}
-                for rank, (other, logprob) in enumerate(logprobs.likeliest(token, max(wanted, 1)), start=1)
+                for rank, (other, logprob) in enumerate(likeliest_tokens(token, max(wanted, 1)), start=1)
             ]
             for token in ids
         ]
-        return {"log_probs": [logprobs.CHOSEN] * len(ids), "top_logprobs": tops}
+        return {"log_probs": [CHOSEN_LOGPROB] * len(ids), "top_logprobs": tops}
 
 
 async def _serve(given: argparse.Namespace) -> None:

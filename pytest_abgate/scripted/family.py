@@ -1,14 +1,15 @@
-"""A model family: how its models write reasoning and tool calls."""
+"""A model family: how its models write reasoning and tool calls, and its TOML table (docs/reference/families.md)."""
 
+import dataclasses
 import json
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from .cue import Output, ToolCall
-from .losses import what_is_lost
-from .rendering import TemplateError
+from .rendering import TemplateError, render_own
 
 THINK, END_THINK = "<think>", "</think>"
 TAG = re.compile(r"<[^<>\s]{1,40}>|\[/?[A-Z][A-Z_]+\]")
@@ -16,6 +17,11 @@ TAG = re.compile(r"<[^<>\s]{1,40}>|\[/?[A-Z][A-Z_]+\]")
 
 Edits = Sequence[Sequence[str]]
 """Pairs of a regular expression and its replacement, which turn a family's usual calls into another spelling."""
+
+_QUOTES = "\"'"
+
+
+_GAPS = ("", "\n", "\n\n")
 
 
 class Markup(NamedTuple):
@@ -144,13 +150,125 @@ class Family:
         except TemplateError as error:
             return f"the template refuses this turn: {error}"
         ends = [body.index(end) for end in self.ends if end in body]
-        return what_is_lost(output, body[: min(ends, default=None)])
+        return _what_is_lost(output, body[: min(ends, default=None)])
 
 
 def as_json(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def bare(value: Any) -> str:
+def _bare(value: Any) -> str:
     """A value as the XML-like families write it: text as it is, and everything else as JSON."""
     return value if isinstance(value, str) else as_json(value)
+
+
+def family_from(name: str, table: Mapping[str, Any], *, is_built_in: bool = False) -> Family:
+    """Build the family. A user's table has been validated by now."""
+
+    def calls(calls: Sequence[ToolCall]) -> str:
+        return render_own(table["calls"], {"calls": calls, "bare": _bare})
+
+    def answer(text: str, made: Sequence[ToolCall]) -> str:
+        return render_own(table["answer"], {"text": text, "calls": calls(made) if made else ""})
+
+    markup = dict(table.get("markup", {}))
+    markup["call_bounds"] = tuple(map(tuple, markup.get("call_bounds", ())))
+    return Family(
+        name=name,
+        matches=table.get("matches", ""),
+        tokens=tuple(table.get("tokens", ())),
+        calls=calls,
+        after_think=table.get("after_think", ""),
+        think_in_prompt=table.get("think_in_prompt", False),
+        always_thinks=table.get("always_thinks", False),
+        markup=Markup(**markup),
+        think=tuple(table.get("think", ())),
+        answer=answer if table.get("answer") else None,
+        ends=tuple(table.get("ends", ())),
+        turn_marker=table.get("turn_marker", ""),
+        spellings=table.get("spellings", {}),
+        slips=table.get("slips", {}),
+        json_spellings=table.get("json_spellings", {}),
+        origin=None if is_built_in else {"table": table},
+    )
+
+
+def _what_is_lost(output: Output, written: str) -> str | None:
+    """Name the part of the output that the written text does not hold, or return None if it holds them all.
+
+    No parser could be blamed for missing that part.
+    """
+    names = Counter(call.name for call in output.calls)
+    if any(written.count(name) < count for name, count in names.items()):
+        return "the family writes one call in a turn" if len(output.calls) > 1 else "the family writes no call here"
+    if output.text.strip() not in written or output.after.strip() not in written:
+        return "the family writes no text beside a call"
+    for text in _texts_in([call.arguments for call in output.calls]):
+        if not _is_spelt_out(text, written):
+            return f"the family cannot spell the value {json.dumps(text[:40], ensure_ascii=False)}"
+    return None
+
+
+def _texts_in(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, list | dict):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _texts_in(each)
+
+
+def _is_spelt_out(text: str, written: str) -> bool:
+    """Whether a value is there, as a literal or as it is. Some templates put quotes around it and escape none."""
+    escaped = text.replace("\\", "\\\\").replace("\n", "\\n").replace("\r", "\\r")
+    literals = [json.dumps(text), json.dumps(text, ensure_ascii=False), repr(text)]
+    literals += [quote + escaped.replace(quote, f"\\{quote}") + quote for quote in _QUOTES]
+    if any(literal in written for literal in literals):
+        return True
+    return text in written and not any(f"{quote}{text}{quote}" in written for quote in _QUOTES)
+
+
+class Draft(NamedTuple):
+    """One way of writing an output, without its end token."""
+
+    thought: str
+    """The reasoning with its markup, up to the last character of the tag that closes it."""
+    rest: str
+    reasons: bool
+
+
+def drafts_under_a_grammar(output: Output, family: Family, prompt: str, *, bare_json: bool) -> Iterator[Draft]:
+    """Yield the drafts, the likeliest first. A model reasons if it may, even if it has nothing to think about."""
+    is_open = family.opens_reasoning(prompt)
+    if output.verbatim is not None or not output.closes_think:
+        text = family.write(output, think_is_open=is_open)
+        thought, closing, rest = text.partition(family.think[1].strip()) if family.think else ("", "", text)
+        yield Draft(thought + closing, rest, reasons=True) if closing else Draft("", text, reasons=True)
+        if closing:
+            yield Draft(thought + closing, rest.lstrip(), reasons=True)
+        return
+    bodies = list(dict.fromkeys(_bodies(output, family, bare_json=bare_json)))
+    if family.may_reason(prompt):
+        thought = family.thought(output.reasoning, think_is_open=is_open).removesuffix(family.after_think)
+        for body in bodies:
+            yield Draft(thought, family.after_think + body, reasons=True)
+            yield from (Draft(thought, gap + body.lstrip("\n"), reasons=True) for gap in _GAPS)
+    for body in bodies:
+        yield Draft("", body, reasons=False)
+        yield from (Draft("", gap + body.lstrip("\n"), reasons=False) for gap in _GAPS)
+
+
+def _bodies(output: Output, family: Family, *, bare_json: bool) -> Iterator[str]:
+    yield family.body(output)
+    if output.edits:
+        return
+    if not output.calls:
+        for edits in family.json_spellings.values():
+            yield family.body(dataclasses.replace(output, edits=edits))
+        yield output.text
+    elif bare_json:
+        yield from (family.body(dataclasses.replace(output, edits=edits)) for edits in family.spellings.values())
+        # For a forced tool choice, frontends have the model write a list of calls, or one call's arguments.
+        listed = [{"name": call.name, "parameters": call.arguments} for call in output.calls]
+        for value in (listed, output.calls[0].arguments):
+            yield as_json(value)
+            yield json.dumps(value, ensure_ascii=False, separators=(",", ":"))

@@ -1,11 +1,66 @@
-"""One request in a scripted engine: the tokens that are still to be written, within what a grammar allows."""
+"""One request in a scripted engine: the tokens still to be written, their logprobs, and the report of what it got."""
 
+import base64
+import dataclasses
+import json
+import re
+import zlib
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
-from .engine_report import EngineReport
+_PACKED = re.compile(r"REPORT([A-Za-z0-9_=-]+)\.")
+
 
 FORBIDDEN = "the engine's grammar forbids this output"
+
+CHOSEN_LOGPROB = -0.25
+"""The log-probability of each token that the model writes."""
+_OTHERS = range(65, 91)
+"""Tokens that any vocabulary has. In a generated one, they are the capital letters."""
+
+
+@dataclass
+class EngineReport:
+    """One request, as the engine saw it.
+
+    No frontend shows this, so a later cue asks the model for it.
+    """
+
+    prompt: str | None
+    """The decoded prompt, or None from our own frontend where the model has no template."""
+    prompt_ids: str | None = None
+    """A hash of the prompt's ids, if a real frontend made them."""
+    prompt_tokens: int | None = None
+    may_reason: bool = True
+    """Whether the prompt left thinking on."""
+    wrote: str = ""
+    output_tokens: int = 0
+    reasoned: bool = False
+    """Whether the output holds the reasoning, which the prompt or a grammar may have ruled out."""
+    grammar_from: int | None = None
+    """The first token, counted from 0, to which a grammar applied."""
+    answer_was_free: bool = True
+    """Whether the model began its answer with no grammar in force."""
+    settings: dict[str, Any] | None = None
+    """The sampling settings that the engine got, or None from our own frontend, which has no engine."""
+    obstacle: str | None = None
+    """Why the engine could not write the output, if it could not."""
+
+    def packed(self) -> str:
+        """The report as one word, which no parser takes for markup."""
+        data = zlib.compress(json.dumps(dataclasses.asdict(self)).encode())
+        return f"REPORT{base64.urlsafe_b64encode(data).decode()}."
+
+    @classmethod
+    def found_in(cls, response: str) -> "EngineReport | None":
+        """Find a packed report anywhere in a response, since a faulty parser may have filed it under any key."""
+        if not (found := _PACKED.search(response)):
+            return None
+        try:
+            return cls(**json.loads(zlib.decompress(base64.urlsafe_b64decode(found[1]))))
+        except (ValueError, TypeError, zlib.error):
+            return None
 
 
 class Encoded(NamedTuple):
@@ -95,3 +150,9 @@ class Generation:
             return
         report.wrote, report.output_tokens, report.reasoned = ways[0].text, len(ways[0].ids), ways[0].reasons
         report.answer_was_free = report.grammar_from is None or report.grammar_from > ways[0].answer_at
+
+
+def likeliest_tokens(token: int, count: int) -> list[tuple[int, float]]:
+    """The likeliest tokens at the place where the model wrote this one, with their log-probabilities."""
+    tokens = [token, *(other for other in _OTHERS if other != token)][: max(count, 0)]
+    return [(each, CHOSEN_LOGPROB - 2 * rank) for rank, each in enumerate(tokens)]

@@ -11,9 +11,10 @@ import grpc
 from smg_grpc_proto import vllm_engine_pb2 as messages
 from smg_grpc_proto import vllm_engine_pb2_grpc as service
 
-from . import logprobs, model_facts, sampling
+from . import model_facts, sampling
+from .generation import CHOSEN_LOGPROB, likeliest_tokens
 from .mailbox import Mailbox
-from .small_engine import Asked, SmallEngine, Written
+from .small_engine import Asked, Output, SmallEngine
 
 
 class Worker(service.VllmEngineServicer):  # type: ignore[misc]
@@ -26,7 +27,7 @@ class Worker(service.VllmEngineServicer):  # type: ignore[misc]
         )
         self._reasoning_parser = flags.reasoning_parser
 
-    async def write(self, request: Any) -> Written:
+    async def write(self, request: Any) -> Output:
         raise NotImplementedError
 
     async def HealthCheck(self, request: Any, context: Any) -> Any:
@@ -72,10 +73,10 @@ class Worker(service.VllmEngineServicer):  # type: ignore[misc]
 def _logprobs(ids: Sequence[int], asked: Any) -> Any:
     if not asked.HasField("logprobs"):
         return None
-    tops = [dict(logprobs.likeliest(token, asked.logprobs)) for token in ids] if asked.logprobs else []
+    tops = [dict(likeliest_tokens(token, asked.logprobs)) for token in ids] if asked.logprobs else []
     return messages.OutputLogProbs(
         token_ids=ids,
-        token_logprobs=[logprobs.CHOSEN] * len(ids),
+        token_logprobs=[CHOSEN_LOGPROB] * len(ids),
         top_logprobs=[messages.TopLogProbs(token_ids=top.keys(), values=top.values()) for top in tops],
     )
 
@@ -87,7 +88,7 @@ class ScriptedWorker(Worker):
         super().__init__(flags)
         self._engine = SmallEngine(flags.folder)
 
-    async def write(self, request: Any) -> Written:
+    async def write(self, request: Any) -> Output:
         given = request.sampling_params
         asked = Asked(
             prompt=request.tokenized.input_ids,
@@ -108,12 +109,12 @@ class PlaybackWorker(Worker):
         super().__init__(flags)
         self._mailbox = mailbox
 
-    async def write(self, request: Any) -> Written:
+    async def write(self, request: Any) -> Output:
         note, settings = self._mailbox.ordered(request.request_id), sampling.of_grpc(request.sampling_params)
         self._mailbox.report(request.request_id, request.tokenized.input_ids, note.output, settings)
         output = note.output[: request.sampling_params.max_tokens or None]
         was_cut = note.was_cut or output != note.output
-        return Written([[token] for token in output], "length" if was_cut else "stop")
+        return Output([[token] for token in output], "length" if was_cut else "stop")
 
 
 async def _serve(flags: argparse.Namespace) -> None:

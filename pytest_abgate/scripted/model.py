@@ -12,10 +12,8 @@ from . import model_facts, o200k
 from .agent import Settings, answer
 from .card import ModelCard
 from .cue import Cue, Output, last_cue
-from .drafts import Draft, drafts_under_a_grammar
-from .engine_report import EngineReport
-from .family import Family
-from .generation import Chunking, Encoded, Generation
+from .family import Draft, Family, drafts_under_a_grammar
+from .generation import Chunking, Encoded, EngineReport, Generation
 from .vocabulary import END, START, ByteVocabulary, Vocabulary, vocabulary_in
 
 CONTEXT_LENGTH = 524_288

@@ -15,8 +15,8 @@ from sglang.srt.layers.logits_processor import LogitsProcessorOutput
 from sglang.srt.managers.utils import GenerationBatchResult
 from sglang.srt.model_executor.forward_batch_info import ForwardBatch
 
-from . import logprobs, model_facts, sampling
-from .generation import Generation
+from . import model_facts, sampling
+from .generation import Generation, likeliest_tokens
 from .mailbox import Mailbox
 from .model import Model
 from .own_limit import driving
@@ -119,7 +119,7 @@ def _with_logprobs(worker: Any, batch: Any, tokens: list[int]) -> Any:
     """Have SGLang's own sampler work out the log-probabilities, from logits that favour these tokens."""
     logits = torch.full((len(tokens), worker.model_config.vocab_size), -1000.0)
     for row, token in enumerate(tokens):
-        for rank, (other, _) in enumerate(logprobs.likeliest(token, 20)):
+        for rank, (other, _) in enumerate(likeliest_tokens(token, 20)):
             logits[row, other] = -40.0 * rank
     output = LogitsProcessorOutput(next_token_logits=logits)
     inputs = ForwardBatch.init_new(batch, worker.model_runner, return_hidden_states_before_norm=False)

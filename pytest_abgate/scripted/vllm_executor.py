@@ -11,8 +11,8 @@ import numpy as np
 from vllm.v1.executor.abstract import Executor
 from vllm.v1.outputs import LogprobsLists, ModelRunnerOutput
 
-from . import logprobs, model_facts, sampling
-from .generation import Generation
+from . import model_facts, sampling
+from .generation import CHOSEN_LOGPROB, Generation, likeliest_tokens
 from .mailbox import Mailbox
 from .model import Model
 from .own_limit import driving
@@ -138,7 +138,7 @@ def _logprobs(tokens: list[list[int]], wanted: list[int | None]) -> Any:
     counts = [count for count in wanted if count is not None]
     if not counts:
         return None
-    rows = [[(token, logprobs.CHOSEN), *logprobs.likeliest(token, max(counts))] for step in tokens for token in step]
+    rows = [[(token, CHOSEN_LOGPROB), *likeliest_tokens(token, max(counts))] for step in tokens for token in step]
     table = np.array(rows).reshape(len(rows), max(*counts, 0) + 1, 2)
     starts = [0, *itertools.accumulate(map(len, tokens))]
     return LogprobsLists(

@@ -1,1 +1,1 @@
-"""Pure statistics. The task is the unit of every test and interval (docs/verdict.md)."""
+"""Pure statistics. The task is the unit of every test and interval (docs/explanation/statistics.md)."""

@@ -6,8 +6,8 @@ from statistics import NormalDist, fmean
 
 import numpy as np
 
-from pytest_abgate.stats.figures import TaskRewards, pass_k
-from pytest_abgate.stats.verdict import ALPHA
+from pytest_abgate.stats.scores import TaskRewards, pass_k
+from pytest_abgate.stats.significance import SCORE_ALPHA
 
 WANTED = 0.8
 """A drop counts as detectable when it is seen on this share of nights."""
@@ -64,8 +64,8 @@ def power(sizes: Sequence[int], trials: int, drop: float, tolerance: float, diff
     fall_1 = (baseline - candidate) / trials * weights
     fall_k = ((baseline == trials).astype(float) - (candidate == trials)) * weights
     joined = fall_1 + fall_k
-    beyond_chance = joined.sum(axis=1) > NormalDist().inv_cdf(1 - ALPHA) * np.linalg.norm(joined, axis=1)
-    enough_tasks = 0.5 ** np.count_nonzero(joined, axis=1) <= ALPHA
+    beyond_chance = joined.sum(axis=1) > NormalDist().inv_cdf(1 - SCORE_ALPHA) * np.linalg.norm(joined, axis=1)
+    enough_tasks = 0.5 ** np.count_nonzero(joined, axis=1) <= SCORE_ALPHA
     matters = np.maximum(fall_1.sum(axis=1), fall_k.sum(axis=1)) > tolerance
     return float((beyond_chance & enough_tasks & matters).mean())
 

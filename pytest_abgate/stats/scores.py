@@ -1,10 +1,109 @@
-"""All the figures of a comparison, per domain and overall, and the paired test on them."""
+"""pass^k of both arms over the same tasks, with the interval of their difference, for one night or for several."""
 
 import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from statistics import NormalDist
+from typing import NamedTuple
+
+import numpy as np
 
 from pytest_abgate.records import Record, Role
-from pytest_abgate.stats.figures import Domains, Figure, TaskRewards, column, figure, pass_k
-from pytest_abgate.stats.signflip import p_value
+from pytest_abgate.stats.significance import EARLY_ALPHA, SCORE_ALPHA, Floats, p_value
+
+ALL_ZERO_FROM = 10
+"""The number of tasks from which rewards of 0 throughout, on both arms, mean a broken set-up."""
+Z = NormalDist().inv_cdf(0.975)
+_STAKES = (0.5, 0.99)
+_FULL_LOSS = 0.5
+"""A drop of this much wins a bet in full, so a baseline that passes every other trial does not slow the test."""
+
+
+class TaskRewards(NamedTuple):
+    """Each arm's rewards on one task, one for each trial."""
+
+    baseline: Sequence[float]
+    candidate: Sequence[float]
+
+
+Domains = Mapping[str, Sequence[TaskRewards]]
+
+
+class Figure(Record):
+    """A score on both arms, their difference and its 95% interval. All are None if no task has enough trials."""
+
+    baseline: float | None = None
+    candidate: float | None = None
+    delta: float | None = None
+    low: float | None = None
+    high: float | None = None
+
+
+@dataclass(frozen=True)
+class Column:
+    """Both arms' pass^k for each task, with the tasks' weights.
+
+    The weights make the overall figure the plain mean of the domains, and a weight of 0 leaves a task out.
+    """
+
+    baseline: Floats
+    candidate: Floats
+    weights: Floats
+
+    @property
+    def weighted_differences(self) -> Floats:
+        return (self.candidate - self.baseline) * self.weights
+
+
+def pass_k(rewards: Sequence[float], k: int) -> float:
+    """The chance that k of these trials all pass. For k = 1 it is the mean, of any rewards."""
+    if k == 1:
+        return math.fsum(rewards) / len(rewards)
+    return math.comb(sum(reward == 1 for reward in rewards), k) / math.comb(len(rewards), k)
+
+
+def _column(domains: Domains, k: int) -> Column:
+    """Compute pass^k for each task. A task with fewer than k trials gets no weight."""
+    rows: list[tuple[float, float, float]] = []
+    counted = 0
+    for tasks in domains.values():
+        enough = [min(len(task.baseline), len(task.candidate)) >= k for task in tasks]
+        size = sum(enough)
+        counted += size > 0
+        rows += [
+            (pass_k(task.baseline, k), pass_k(task.candidate, k), 1 / size) if usable else (0.0, 0.0, 0.0)
+            for task, usable in zip(tasks, enough, strict=True)
+        ]
+    baseline, candidate, weights = np.array(rows, dtype=float).reshape(-1, 3).T
+    return Column(baseline, candidate, weights / max(counted, 1))
+
+
+def _figure(values: Column, span: float = 1.0) -> Figure:
+    """The means, and a 95% interval of their difference. `span` is the largest difference that a task can have.
+
+    The interval is Wald's after adding one task that each arm wins outright. For pass or fail in one domain that is
+    Bonett and Price's interval for paired proportions. The two extra tasks keep it open when the arms always agree.
+    """
+    if not values.weights.any():
+        return Figure()
+    delta = float(values.weighted_differences.sum())
+    extra = float(values.weights @ values.weights)
+    differences = np.append(values.candidate - values.baseline, (-span, span))
+    weights = np.append(values.weights, (extra, extra)) / (1 + 2 * extra)
+    centre = float(weights @ differences)
+    margin = Z * float(np.linalg.norm(weights * (differences - centre)))
+    return Figure(
+        baseline=_tidy(values.baseline @ values.weights),
+        candidate=_tidy(values.candidate @ values.weights),
+        delta=_tidy(delta),
+        low=_tidy(max(min(centre - margin, delta), -span)),
+        high=_tidy(min(max(centre + margin, delta), span)),
+    )
+
+
+def _tidy(value: float | Floats) -> float:
+    """Round away floating-point error, so that a drop of exactly the tolerance is not over it."""
+    return round(float(value), 12) + 0.0
 
 
 class Scores(Record):
@@ -86,8 +185,8 @@ def _paired_test(domains: Domains, k: int) -> float:
         name: [TaskRewards(*(side[: min(map(len, task))] for side in task)) for task in tasks]
         for name, tasks in domains.items()
     }
-    first = column(even, 1)
-    last = column(even, k) if k > 1 else first
+    first = _column(even, 1)
+    last = _column(even, k) if k > 1 else first
     # With the weights of pass^1, so that a domain's only task with k trials cannot outweigh all the others.
     return p_value(first.weighted_differences + (last.candidate - last.baseline) * first.weights)
 
@@ -97,10 +196,47 @@ def _scores(domains: Domains, k: int, span: float) -> Scores:
     means = [(pass_k(task.baseline, 1), pass_k(task.candidate, 1)) for task in tasks]
     differing = [candidate > baseline for baseline, candidate in means if not math.isclose(baseline, candidate)]
     return Scores(
-        pass_at={each: figure(column(domains, each), span) for each in range(1, k + 1)},
+        pass_at={each: _figure(_column(domains, each), span) for each in range(1, k + 1)},
         tasks=len(tasks),
         baseline_episodes=sum(len(task.baseline) for task in tasks),
         candidate_episodes=sum(len(task.candidate) for task in tasks),
         wins=sum(differing),
         losses=len(differing) - sum(differing),
     )
+
+
+Night = Mapping[tuple[str, str], TaskRewards]
+"""Both arms' rewards, by domain and task."""
+
+
+def pooled(nights: Iterable[Night], *, pools_domains: bool = False) -> Comparison:
+    """Add several nights up. The task stays the unit, so each night only adds trials to it."""
+    domains: dict[str, dict[str, TaskRewards]] = {}
+    for night in nights:
+        for (domain, task), rewards in night.items():
+            earlier = domains.setdefault(domain, {}).get(task, TaskRewards((), ()))
+            domains[domain][task] = TaskRewards(*((*old, *new) for old, new in zip(earlier, rewards, strict=True)))
+    return score({name: list(tasks.values()) for name, tasks in domains.items()}, 1, pooled=pools_domains)
+
+
+def shows_a_drop(comparison: Comparison, tolerance: float) -> bool:
+    return -(comparison.overall.pass1.delta or 0) > tolerance and comparison.p <= SCORE_ALPHA
+
+
+class EarlyStop:
+    """A sequential test that bets, task after task, that the candidate loses by more than the tolerance.
+
+    It stays valid however often it is looked at. Between identical arms no bet can expect to gain, so by Ville's
+    inequality the mean wealth ever reaches 1 / EARLY_ALPHA on at most that share of runs.
+    """
+
+    def __init__(self, tolerance: float) -> None:
+        self._tolerance = tolerance
+        self._wealth = [1.0] * len(_STAKES)
+
+    def add(self, task: TaskRewards) -> bool:
+        """Count one more task, and say whether to stop."""
+        drop = pass_k(task.baseline, 1) - pass_k(task.candidate, 1)
+        gain = (max(-_FULL_LOSS, min(_FULL_LOSS, drop)) - self._tolerance) / (_FULL_LOSS + self._tolerance)
+        self._wealth = [wealth * (1 + stake * gain) for wealth, stake in zip(self._wealth, _STAKES, strict=True)]
+        return math.fsum(self._wealth) / len(_STAKES) >= 1 / EARLY_ALPHA

@@ -1,1 +1,1 @@
-"""Reads and writes a run's folder (docs/run-folder.md)."""
+"""Reads and writes a run's folder (docs/reference/run-folder.md)."""

@@ -29,7 +29,8 @@ from pytest_abgate.records import (
     TurnTokens,
     slug,
 )
-from pytest_abgate.store import journal, token_files
+from pytest_abgate.store import journal
+from pytest_abgate.store.journal import decode_tokens
 
 SAMPLES = TypeAdapter(list[Sample])
 
@@ -113,7 +114,7 @@ class RunFolder:
     def tokens(self, episode: Episode) -> list[TurnTokens | None] | None:
         """Read the token ids of each of this attempt's requests to the arm. None if the file is missing or damaged."""
         try:
-            return token_files.decode(self.tokens_path(episode).read_bytes())
+            return decode_tokens(self.tokens_path(episode).read_bytes())
         except (OSError, ValueError):
             return None
 

@@ -1,5 +1,6 @@
-"""Writes a run's folder. Only one process at a time may write it, and all that it writes is searched for keys."""
+"""Writes a run's folder. Only one process at a time may write it, and all that it writes has its keys masked."""
 
+import asyncio
 import contextlib
 import fcntl
 import hashlib
@@ -8,7 +9,7 @@ import lzma
 import os
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,14 +30,18 @@ from pytest_abgate.records import (
     TurnDetail,
     TurnTokens,
 )
-from pytest_abgate.store import journal, token_files
+from pytest_abgate.store import journal
 from pytest_abgate.store.folder import SAMPLES, RunFolder
+from pytest_abgate.store.journal import encode_tokens
 from pytest_abgate.store.secrets import Secrets
 
 RUNS = "abgate-runs"
 LATEST = "latest"
 _OPEN_FILES = 64
 _RESERVE_BYTES = 4 << 20
+
+
+_GATHER_SECONDS = 0.25
 
 
 class Attempt(NamedTuple):
@@ -164,7 +169,7 @@ class RunWriter(RunFolder):
         """Save the attempts' token ids. If that fails, the episodes say so, and keep their scores."""
         recorded = [each for each in attempts if each.tokens]
         try:
-            _write_durably([(self.tokens_path(each.episode), token_files.encode(each.tokens)) for each in recorded])
+            _write_durably([(self.tokens_path(each.episode), encode_tokens(each.tokens)) for each in recorded])
         except OSError:
             return [_without_tokens(each) if each.tokens else each for each in attempts]
         return list(attempts)
@@ -226,3 +231,53 @@ class RunWriter(RunFolder):
 
     def close(self) -> None:
         os.close(self._lock)
+
+
+class EpisodeSaver:
+    """A queue that writes finished episodes to the run's folder in batches, on another thread.
+
+    Episodes that end close together share one change of thread and one commit.
+    """
+
+    def __init__(self, writer: RunWriter, saved: Callable[[Attempt], None]) -> None:
+        """Create the queue. `saved` is called with each attempt that reaches the disk, even if its caller is gone."""
+        self._writer, self._saved = writer, saved
+        self._batch: list[Callable[[], Attempt]] = []
+        self._hurry = asyncio.Event()
+        self._next: asyncio.Task[list[Attempt]] | None = None
+        self._unfinished: set[asyncio.Task[list[Attempt]]] = set()
+
+    async def save(self, make: Callable[[], Attempt], *, at_once: bool) -> Attempt:
+        """Save the attempt that `make` builds, and return it once it is on disk.
+
+        `make` runs off the event loop too, since reading a long wire would hold up the tap. With `at_once`, the batch
+        is written without waiting for more attempts.
+        """
+        place = len(self._batch)
+        self._batch.append(make)
+        if self._next is None:
+            self._hurry.clear()
+            task = asyncio.create_task(self._gather())
+            self._unfinished.add(task)
+            task.add_done_callback(self._unfinished.discard)
+            self._next = task
+        if at_once:
+            self._hurry.set()
+        return (await asyncio.shield(self._next))[place]
+
+    async def flush(self) -> None:
+        """Write the waiting attempts now, and wait for every batch. Errors are left to the callers of `save`."""
+        self._hurry.set()
+        await asyncio.gather(*map(asyncio.shield, self._unfinished), return_exceptions=True)
+
+    async def _gather(self) -> list[Attempt]:
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._hurry.wait(), _GATHER_SECONDS)
+        batch, self._batch, self._next = self._batch, [], None
+        attempts = await asyncio.to_thread(self._write, batch)
+        for attempt in attempts:
+            self._saved(attempt)
+        return attempts
+
+    def _write(self, batch: list[Callable[[], Attempt]]) -> list[Attempt]:
+        return self._writer.add_episodes([make() for make in batch])

@@ -1,10 +1,10 @@
-"""What a suite provides, and what it is given.
+"""What a suite provides and what it is given: its tasks, its players, an episode's endings, and saved results.
 
 A suite lists a leg's tasks in a `Catalog`, and makes one `Player` for each arm. The run sends the player an
-`EpisodeRequest` for each trial of each task, and the player returns one of the endings in `endings.py`.
+`EpisodeRequest` for each trial of each task, and the player returns one of the subclasses of `EpisodeResult`.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
@@ -14,13 +14,142 @@ from pydantic import JsonValue
 from pytest_abgate.errors import InputError
 from pytest_abgate.judge.catalogue import FaultCatalogue
 from pytest_abgate.legs.schema import Leg
-from pytest_abgate.records import Cases, Harness, PairKey, Party, Role
+from pytest_abgate.records import (
+    ArmRecord,
+    Cases,
+    Episode,
+    Exchange,
+    Fault,
+    Harness,
+    PairKey,
+    Party,
+    Role,
+    Routing,
+    Turn,
+    Usage,
+)
 from pytest_abgate.store.recording import Recording
-from pytest_abgate.suites.endings import EpisodeResult
-from pytest_abgate.suites.saved import Saved
 from pytest_abgate.tap.endpoint import Endpoint
 
 Keys = TypeVar("Keys", bound=Leg)
+
+
+@dataclass(frozen=True, kw_only=True)
+class EpisodeResult:
+    """The base of all endings, with what a player may have seen along the way."""
+
+    record: JsonValue = None
+    """The harness's own record of the episode, which is kept in the run's folder."""
+    turns: tuple[Turn, ...] | None = None
+    """The arm's turns, from a suite that knows them better than the tap does."""
+    usage: Usage | None = None
+    """The arm's tokens, from a harness whose calls do not pass the tap."""
+    evidence: Mapping[str, str] = field(default_factory=dict)
+    """What a bug report on this episode needs, by heading."""
+
+
+@dataclass(frozen=True)
+class Scored(EpisodeResult):
+    """The episode ran to its end, and has a reward."""
+
+    reward: float
+    failed_checks: tuple[str, ...] = ()
+    """One sentence for each check that cost the episode reward."""
+    repeats: tuple[dict[str, JsonValue], ...] = ()
+    """The figures of each run of a load generator."""
+    flaky: Fault | None = None
+    """What was wrong with a first try, if the player tried again and then succeeded."""
+
+    def __post_init__(self) -> None:
+        if isinstance(self.failed_checks, str) or not all(isinstance(each, str) for each in self.failed_checks):
+            raise TypeError(f"failed_checks has to be a tuple of strings, and not {self.failed_checks!r:.60}")
+
+
+@dataclass(frozen=True)
+class UnusableReply(EpisodeResult):
+    """The harness could not use the last reply. That scores 0 if the arm gave it, and is unscored otherwise."""
+
+    error: str
+
+
+@dataclass(frozen=True)
+class HarnessFailed(EpisodeResult):
+    """The harness failed, so the episode is unscored, unless a request to the arm had failed before."""
+
+    error: str
+    raised: bool = False
+    """True if the harness raised an exception, which an earlier faulty call may explain. False if its process died."""
+
+
+@dataclass(frozen=True)
+class Unmeasured(EpisodeResult):
+    """The harness, without failing, says that the episode measures nothing."""
+
+    reason: str
+    final: bool = False
+    """Whether the arm caused it. The episode is then not played again, which would only look for a better result."""
+
+
+@dataclass(frozen=True)
+class Skipped(EpisodeResult):
+    """The scripted model cannot play this case. That says nothing of the arm, and leaves no gap in the run."""
+
+    reason: str
+    for_both_arms: bool = False
+    """Whether the other arm's result does not count either. Otherwise a candidate is judged by itself."""
+
+
+@dataclass(frozen=True)
+class SavedEpisode:
+    """One episode, as a harness saved it."""
+
+    reward: float | None
+    cause: str | None = None
+    """Why the episode has no reward, or what ended it early."""
+    failed_checks: tuple[str, ...] = ()
+    turns: tuple[Turn, ...] = ()
+    usage: Usage | None = None
+    """The arm's tokens. If it is None, the counts in the replies are added up."""
+    seconds: float = 0.0
+    latencies: tuple[float, ...] = ()
+    repeats: tuple[dict[str, JsonValue], ...] = ()
+    evidence: Mapping[str, str] = field(default_factory=dict)
+    damaged: bool = False
+    """Whether its transcript could not be read."""
+    retries: int | None = None
+    is_skipped: bool = False
+    """Whether the harness cannot play this task at all, so that it is left out of both sides."""
+
+
+@dataclass(frozen=True)
+class Saved:
+    """One arm's results, as some harness saved them."""
+
+    name: str
+    harness: Harness
+    """The harness that saved the results. Two sides can be compared only if their harnesses have the same name."""
+    tasks: Mapping[tuple[str, str], str | None]
+    """Each task that was planned, with a fingerprint of what it asks where that is known."""
+    trials: int
+    episodes: Mapping[PairKey, SavedEpisode]
+    simulator: str | None = None
+    routed: bool = False
+    routing: Routing | None = None
+    by_position: bool = False
+    """Whether task ids are only positions in a file.
+
+    A task that differs or is absent is then a gap in the data, and not a sign that the sides ran different tasks.
+    """
+    pools_domains: bool = False
+    """Whether every task weighs the same in the verdict. Otherwise every domain does."""
+    notices: tuple[str, ...] = ()
+    arm: ArmRecord | None = None
+    """The record of the arm, if the results come from a run of ours."""
+    dropped: tuple[Episode, ...] | None = None
+    """The attempts that another replaced, if the results come from a run of ours."""
+    prices: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    wire_of: Callable[[PairKey], list[Exchange]] = lambda key: []
+    """Reads an episode's model calls, if the results come from a run of ours."""
 
 
 @dataclass(frozen=True)

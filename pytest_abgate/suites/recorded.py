@@ -7,12 +7,12 @@ from typing import Any, ClassVar
 
 from pydantic import ValidationInfo, model_validator
 
-from pytest_abgate.arms.kinds.recorded import RecordedArm
-from pytest_abgate.arms.model_files import is_scripted
 from pytest_abgate.errors import InputError, suggest
 from pytest_abgate.legs import values as v
 from pytest_abgate.legs.schema import Leg
+from pytest_abgate.models.files import is_scripted
 from pytest_abgate.records import ROLES, Episode, Harness, PairKey, Role
+from pytest_abgate.stacks.plain import RecordedArm
 from pytest_abgate.store.recording import Recording
 from pytest_abgate.suites.protocol import Catalog, Suite, Task
 
@@ -46,7 +46,7 @@ class RecordedLeg(Leg):
         return Recording.open(self.recording)
 
 
-class Recorded(Suite[RecordedLeg]):
+class RecordedSuite(Suite[RecordedLeg]):
     """The suite that puts a recording's turns through a leg's frontends, with one test for each recorded pair."""
 
     name = "recorded"

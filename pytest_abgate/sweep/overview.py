@@ -1,31 +1,34 @@
-"""Shows a collection of runs: in a terminal, as Markdown or HTML, and as annotations on GitHub."""
+"""Shows a collection of runs, section by section: in a terminal, as Markdown or HTML, and as annotations."""
 
 import os
 import urllib.parse
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from pytest_abgate.records import when
-from pytest_abgate.report import github, html, markdown
+from pytest_abgate.records import Role, when
+from pytest_abgate.report import html, markdown
+from pytest_abgate.report.charts import Axis, Plot, Point, Series, throughput_plot
+from pytest_abgate.report.files import HTML
+from pytest_abgate.report.markdown import annotation
+from pytest_abgate.report.tables import dollars, mix
 from pytest_abgate.report.text import columns, one_line
 from pytest_abgate.report.text import markdown as escaped
-from pytest_abgate.stats.verdict import RED
-from pytest_abgate.summary import ABOVE_FLOOR
-from pytest_abgate.sweep import decisions
-from pytest_abgate.sweep.collection import ON_A_CPU, Collection
-from pytest_abgate.sweep.section import (
-    Link,
-    Section,
-    Text,
-    both_arms,
-    change_text,
-    log_of,
-    to_report,
-    without_empty_columns,
+from pytest_abgate.stats.scores import Figure
+from pytest_abgate.store.folder import RunFolder
+from pytest_abgate.sweep.collection import (
+    ON_A_CPU,
+    Collection,
+    Pool,
+    Priced,
+    arrivals,
+    build_name,
+    priced_cells,
+    standing,
 )
 from pytest_abgate.sweep.status import RunStatus
-from pytest_abgate.sweep.trend import trend
+from pytest_abgate.verdict.scores import RED, chance, interval, points
+from pytest_abgate.verdict.summary import ABOVE_FLOOR
 
 _OUTCOMES = (
     "regressed",
@@ -38,6 +41,71 @@ _OUTCOMES = (
     "ok",
 )
 _HEADER = ["leg", "runner", "started", "not a night", "status", "verdict", "score", "change (95% interval)"]
+
+_NIGHTS_SHOWN = 14
+_TREND_HEADER = ["started", "status", "not a night", "baseline", "candidate", "new defects", "scored pairs", "score"]
+
+
+class Link(NamedTuple):
+    """A text that leads to a file. Only a page can follow it."""
+
+    text: str
+    path: Path
+
+
+Text = str | Link
+
+
+class Section(NamedTuple):
+    """One titled part of the overview, with a table, lines of text, or both. Its text is not escaped yet."""
+
+    title: str
+    table: Sequence[Sequence[Text]] = ()
+    lines: Sequence[Text] = ()
+    left: int = 1
+    """How many of the table's columns are aligned left."""
+    lead: str = ""
+    """A sentence that answers the section's question."""
+    plot: Plot | None = None
+
+
+def _to_report(text: str, run: RunStatus) -> Text:
+    """Link a text to a run's report, or to its log if it left no report."""
+    path = next((folder / HTML for folder in run.folders if (folder / HTML).is_file()), None) or _log_of(run)
+    return Link(text, path) if path else text
+
+
+def _log_of(run: RunStatus) -> Path | None:
+    """The log that says why a run failed: the one that holds its fatal line, or else that of its pytest."""
+    for folder in map(RunFolder, run.folders):
+        arm = run.failure and run.failure.arm
+        logs = sorted(folder.logs.glob(f"{arm}-*.log")) if arm else []
+        line = run.failure.line[:80].encode() if run.failure else b""
+        logs.sort(key=lambda log: line not in log.read_bytes())
+        if found := next((log for log in (*logs, folder.job_log) if log.is_file()), None):
+            return found
+    return None
+
+
+def _both_arms(figures: Mapping[Role, float | None], *, share: bool) -> str:
+    shown = []
+    for figure in figures.values():
+        if figure is None:
+            shown.append("unknown")
+        else:
+            shown.append(points(figure) if share else f"{figure:,.1f}")
+    return " → ".join(shown) if set(shown) - {"unknown"} else "-"
+
+
+def _change_text(figure: Figure | None) -> str:
+    return "-" if figure is None or figure.delta is None else f"{figure.delta * 100:+.1f} ({interval(figure)})"
+
+
+def _without_empty_columns(rows: Sequence[Sequence[Text]]) -> list[list[Text]]:
+    kept = [column for column in zip(*rows, strict=True) if set(column[1:]) != {"-"}]
+    return [list(row) for row in zip(*kept, strict=True)]
+
+
 _HEADER += ["tokens/s per GPU"]
 
 
@@ -60,21 +128,21 @@ def _subject(collection: Collection) -> str:
 def _row(run: RunStatus, *, names_suite: bool) -> list[Text]:
     is_above_floor = run.verdict == "parity" and "baseline" not in run.scores
     return [
-        to_report(f"{run.leg} ({run.suite})" if names_suite else run.leg, run),
+        _to_report(f"{run.leg} ({run.suite})" if names_suite else run.leg, run),
         ON_A_CPU if run.on_cpu else run.runner or "-",
         when(run.started) if run.started else "-",
         ", ".join(run.marks) or "-",
         run.outcome,
         ABOVE_FLOOR if is_above_floor else run.verdict or "-",
-        both_arms(run.scores, share=True),
-        change_text(run.change),
-        both_arms(run.throughput, share=False),
+        _both_arms(run.scores, share=True),
+        _change_text(run.change),
+        _both_arms(run.throughput, share=False),
     ]
 
 
 def _legs(runs: Sequence[RunStatus]) -> Section:
     names = [run.leg for run in runs]
-    table = without_empty_columns([_HEADER, *(_row(run, names_suite=names.count(run.leg) > 1) for run in runs)])
+    table = _without_empty_columns([_HEADER, *(_row(run, names_suite=names.count(run.leg) > 1) for run in runs)])
     notes = ["Figures read baseline → candidate: overall pass^1, and the best throughput."]
     if scripted := [run.leg for run in runs if run.scripted]:
         notes.append(f"No real model was scored in: {', '.join(scripted)}.")
@@ -90,24 +158,24 @@ def _failures(collection: Collection) -> Iterator[Section]:
         if group.remedy:
             lines.append(f"remedy: {group.remedy}")
         failed = [run for run in collection.legs if run.leg in group.legs and run.failure]
-        lines += [Link(f"log: {log}", log) for run in failed if (log := log_of(run))]
+        lines += [Link(f"log: {log}", log) for run in failed if (log := _log_of(run))]
         yield Section(f"{group.status}: {one_line(group.cause, 80)}", lines=lines)
 
 
 def sections(collection: Collection) -> Iterator[Section]:
-    yield from decisions.accuracy_against_cost(collection)
+    yield from _accuracy_against_cost(collection)
     yield _legs(collection.legs)
     yield from _failures(collection)
     for run in collection.legs:
         if run.verdict in RED:
             yield Section(f"{'changed' if run.verdict == 'changed' else 'regressed'}: {run.leg}", lines=run.reasons)
-    yield from decisions.throughput_against_interactivity(collection)
+    yield from _throughput_against_interactivity(collection)
     rates = [
         [name, str(each.runs), str(each.succeeded), f"{each.rate:.0%}"] for name, each in collection.runners.items()
     ]
     yield Section("Runners", [["runner", "runs", "reached a verdict", "success rate"], *rates])
     for leg, history in collection.trends.items():
-        yield trend(leg, history, collection.pools.get(leg))
+        yield _trend(leg, history, collection.pools.get(leg))
 
 
 def _plain(texts: Sequence[Text]) -> list[str]:
@@ -159,7 +227,129 @@ def _href(link: Link, page: Path) -> str:
 def annotations(collection: Collection) -> Iterator[str]:
     for group in collection.failures:
         message = f"{group.line} ({group.phase}; {', '.join(group.legs)}). {group.remedy or ''}"
-        yield github.annotation("error", f"{len(group.legs)} leg(s) {group.status}", message)
+        yield annotation("error", f"{len(group.legs)} leg(s) {group.status}", message)
     for run in collection.legs:
         if run.status in ("regressed", "changed"):
-            yield github.annotation("warning", f"{run.leg} {run.status}", "; ".join(run.reasons))
+            yield annotation("warning", f"{run.leg} {run.status}", "; ".join(run.reasons))
+
+
+_TREND_HEADER += ["change (95% interval)", "tokens/s per GPU"]
+
+
+def _trend(leg: str, history: Sequence[RunStatus], pool: Pool | None) -> Section:
+    marks = standing(history).marks
+    came = list(arrivals([run for run in history if run.marks == marks]))
+    counts = {run.folder: str(len(defects)) for run, defects, _ in came}
+    rows = [_trend_row(run, counts.get(run.folder, "-")) for run in history[-_NIGHTS_SHOWN:]]
+    lines = [line for each in came for line in _arrival(*each)]
+    table = _without_empty_columns([_TREND_HEADER, *rows])
+    return Section(f"trend: {leg}", table, lines, left=len(table[0]), lead=_pooled(pool) if pool else "")
+
+
+def _trend_row(run: RunStatus, new_defects: str) -> list[Text]:
+    coverage = run.summary and run.summary.coverage
+    builds = [build_name(run.manifest, role) if run.manifest else "unknown" for role in ("baseline", "candidate")]
+    return [
+        _to_report(when(run.started) if run.started else "unknown", run),
+        run.outcome,
+        ", ".join(run.marks) or "-",
+        *(build.replace("unknown", "-") for build in builds),
+        new_defects,
+        f"{coverage.scored} of {coverage.pairs}" if coverage else "-",
+        _both_arms(run.scores, share=True),
+        _change_text(run.change),
+        _both_arms(run.throughput, share=False),
+    ]
+
+
+def _arrival(run: RunStatus, defects: Sequence[str], changes: Sequence[str]) -> Iterator[Text]:
+    yield from (_to_report(f"first on {when(run.started)}: {defect}", run) for defect in defects)
+    yield f"changed then: {'; '.join(changes) or 'nothing that a run records'}"
+
+
+def _pooled(pool: Pool) -> str:
+    verdict = "which shows a drop" if pool.shows_a_drop else "which shows no drop beyond chance and the tolerance"
+    return (
+        f"Over {len(pool.nights)} like nights and {pool.tasks} tasks, the score changed by {_change_text(pool.change)} "
+        f"points, {chance(pool.p)}, {verdict}. That spans the candidate's builds {'; '.join(pool.builds)}, and decides "
+        "nothing."
+    )
+
+
+def _accuracy_against_cost(collection: Collection) -> Iterator[Section]:
+    for matrix, cells in priced_cells(collection.legs).items():
+        rows: list[list[Text]] = [["cell", "model mix", "accuracy", "change (95% interval)", "cost", "baseline's cost"]]
+        for cell in cells:
+            models, figures = cell.run.model_mix.get("candidate"), cell.change
+            scores = [points(figures.candidate or 0), _change_text(figures)]
+            costs = [dollars(cell.cost), dollars(cell.baseline_cost)]
+            rows.append([_to_report(cell.run.leg, cell.run), mix(models) if models else "-", *scores, *costs])
+        lead = collection.choices[matrix].sentence
+        yield Section(f"accuracy against cost: {matrix}", rows, left=2, lead=lead, plot=_cost_plot(cells))
+
+
+def _cost_plot(cells: Sequence[Priced]) -> Plot:
+    """Chart the cells. Each interval is that of the change, drawn from the cell's own baseline."""
+    shared = os.path.commonprefix([cell.run.leg for cell in cells]).rstrip("0123456789.")  # noqa: RUF071 (no paths)
+
+    def point(cell: Priced) -> Point:
+        change, base = cell.change, cell.change.baseline or 0
+        low, high = (100 * min(base + (end or 0), max(base, 1)) for end in (change.low, change.high))
+        return Point(cell.cost, 100 * (change.candidate or 0), cell.run.leg.removeprefix(shared), low, high)
+
+    baselines = [Point(cell.baseline_cost, 100 * (cell.change.baseline or 0), "baseline") for cell in cells]
+    series = [
+        Series("baseline", list(dict.fromkeys(baselines)), "none"),
+        Series("cells", list(map(point, cells)), "none"),
+    ]
+    if weak := next((cell for cell in cells if _uses_one_other_model(cell.run)), None):
+        strong = Point(weak.baseline_cost, 100 * (weak.change.baseline or 0))
+        series.append(Series("a random mix of the two models", [point(weak), strong], "dashed"))
+    drawn = [each for one in series for each in one.points]
+    heights = [value for each in drawn for value in (each.y, each.low, each.high) if value is not None]
+    return Plot(
+        Axis.around("total cost in dollars", [0, *(each.x for each in drawn)]), Axis.around("accuracy", heights), series
+    )
+
+
+def _uses_one_other_model(run: RunStatus) -> bool:
+    baseline, candidate = ({name for name, calls in (each or {}).items() if calls} for each in run.model_mix.values())
+    return len(candidate) == 1 and candidate != baseline
+
+
+def _throughput_against_interactivity(collection: Collection) -> Iterator[Section]:
+    by_model: dict[str | None, list[RunStatus]] = {}
+    for run in collection.legs:
+        if run.summary and run.summary.throughput:
+            by_model.setdefault(run.model, []).append(run)
+    for model, runs in by_model.items():
+        curves = {}
+        rows: list[list[Text]] = [["cell", "arm", "best tokens/s per GPU", "accuracy"]]
+        for run in runs:
+            assert run.summary is not None
+            for role, arm in run.summary.arms.items():
+                accuracy, best = _accuracy_beside(run, role, collection.legs), run.throughput.get(role)
+                name = f"{run.leg}: {arm.name}" + (f" (accuracy {accuracy})" if accuracy else "")
+                curves[name] = [getattr(level, role) for level in run.summary.throughput or ()]
+                rows.append(
+                    [_to_report(run.leg, run), arm.name, f"{best:,.1f}" if best else "unknown", accuracy or "-"]
+                )
+        yield Section(f"throughput against interactivity: {model}", rows, left=2, plot=throughput_plot(curves))
+
+
+def _accuracy_beside(run: RunStatus, role: Role, others: Sequence[RunStatus]) -> str | None:
+    """The accuracy that another matrix has for the same model and arm, in its cell of the same name."""
+    if run.cell is None:
+        return None
+    for other in others:
+        score = other.scores.get(role)
+        if other.finished and score is not None and _setting(other, role) == _setting(run, role):
+            return points(score)
+    return None
+
+
+def _setting(run: RunStatus, role: Role) -> tuple[object, ...]:
+    """What two runs need in common for one's accuracy to stand beside the other's speed."""
+    cell_name = run.leg.removeprefix(run.cell.matrix) if run.cell else None
+    arm_name = run.summary.arms[role].name if run.summary else None
+    return run.model, run.scripted, cell_name, arm_name

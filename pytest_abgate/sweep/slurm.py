@@ -12,10 +12,9 @@ import submitit
 
 from pytest_abgate.errors import InputError, RunError
 from pytest_abgate.host.slurm import ask
-from pytest_abgate.resolve import launches
-from pytest_abgate.resolve.leg import ResolvedLeg
-from pytest_abgate.sweep.cell import Cell
-from pytest_abgate.sweep.here import run_cell
+from pytest_abgate.plan import launches
+from pytest_abgate.plan.leg_plan import LegPlan
+from pytest_abgate.sweep.cell import Cell, run_cell
 
 _MINUTES = 360
 _CPUS_PER_GPU = 4
@@ -39,12 +38,12 @@ def require_slurm() -> None:
             raise InputError(f"--slurm needs {program}, which is not on PATH. Run this on a login node.")
 
 
-def request(resolved: ResolvedLeg) -> dict[str, Any]:
+def request(plan: LegPlan) -> dict[str, Any]:
     """Return sbatch's options for one leg. The leg's `slurm` table overrides our defaults."""
-    given = {name.lstrip("-").replace("-", "_"): value for name, value in resolved.leg.slurm.items()}
-    gpus = launches.gpus_per_node(resolved)
+    given = {name.lstrip("-").replace("-", "_"): value for name, value in plan.leg.slurm.items()}
+    gpus = launches.gpus_per_node(plan)
     usual: dict[str, Any] = {
-        "nodes": max(resolved.plans[role].nodes for role in resolved.roles),
+        "nodes": max(plan.arms[role].nodes for role in plan.roles),
         "cpus_per_task": max(2, _CPUS_PER_GPU * gpus),
     }
     if gpus:

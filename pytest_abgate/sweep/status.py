@@ -1,5 +1,8 @@
-"""Reads from each run's folder how that run ended, for the table of a sweep."""
+"""Reads from each run's folder how that run ended, as a status and as flat rows for a spreadsheet."""
 
+import csv
+import io
+import json
 import re
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
@@ -7,27 +10,31 @@ from typing import Any, Literal
 
 from pydantic import Field, JsonValue
 
-from pytest_abgate.arms.logs import fatal_line
-from pytest_abgate.arms.remedies import remedy_for
 from pytest_abgate.comparison import shards
 from pytest_abgate.errors import InputError
+from pytest_abgate.host.logs import fatal_line, remedy_for
+from pytest_abgate.json_text import as_table
+from pytest_abgate.plan.request import LegRequest
 from pytest_abgate.records import Ending, Manifest, MatrixCell, Record, Role
 from pytest_abgate.report.files import JSON, JUNIT
-from pytest_abgate.report.junit import users_own
+from pytest_abgate.report.outcomes import users_own
 from pytest_abgate.report.summarize import summarize
-from pytest_abgate.resolve.request import LegRequest
-from pytest_abgate.results.pairs import Results
-from pytest_abgate.results.records import RunRecords
-from pytest_abgate.stats.figures import Figure
+from pytest_abgate.stats.scores import Figure
 from pytest_abgate.store.folder import RunFolder
-from pytest_abgate.summary import Summary
-from pytest_abgate.wire.loose import as_table
+from pytest_abgate.verdict.outcomes import Results
+from pytest_abgate.verdict.results import RunRecords
+from pytest_abgate.verdict.summary import Summary
 
 Status = Literal["ok", "regressed", "changed", "incomplete", "could not run", "never reported", "checks failed"]
 _STATUSES: dict[str | None, Status] = {"regression": "regressed", "changed": "changed"}
 RECORDED = "recorded"
 _USAGE_ERROR = 4
 _NO_REPORT = "it left no report: it is still queued or running, or it was killed or lost"
+
+
+Row = dict[str, Any]
+_STAYS_TEXT = re.compile(r"(?!true$|false$|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\W?\d)[^\W\d]", re.I)
+"""The start of a text that no spreadsheet reads as a formula, a number, a truth value or a date."""
 
 
 class Failure(Record):
@@ -233,3 +240,43 @@ def _reported(
         "folders": tuple(folder.path for folder in folders),
     }
     return _bare_status(folders[-1], manifest, summary.leg).model_copy(update=figures)
+
+
+def rows_of(run: RunStatus) -> Iterator[Row]:
+    """A run as flat rows, for a spreadsheet or a dashboard. Those of a throughput leg have InferenceX's keys."""
+    shared: Row = run.model_dump(include={"leg", "suite", "model", "runner", "started", "status", "verdict", "folder"})
+    shared["marks"] = " ".join(run.marks)
+    shared |= {f"matrix.{key}": value for key, value in (run.cell.values if run.cell else {}).items()}
+    shared |= {f"labels.{key}": value for key, value in run.labels.items()}
+    summary = run.summary
+    if summary is None or not summary.throughput:
+        yield shared | _accuracy(run)
+        return
+    for role, arm in summary.arms.items():
+        version = next((program.version for program in reversed(arm.programs) if program.version), None)
+        for level in summary.throughput:
+            own = {"role": role, "arm": arm.name, "model": arm.model, "version": version, "conc": level.conc}
+            figures = getattr(level, role) or {}
+            yield shared | own | figures | ({"hw": None} if run.on_cpu else {})
+
+
+def _accuracy(run: RunStatus) -> Row:
+    row: Row = {f"{role}_score": score for role, score in run.scores.items()}
+    if run.change:
+        row |= run.change.model_dump(include={"delta", "low", "high"})
+    row |= {f"{role}_cost": cost for role, cost in run.cost.items()}
+    return row | {f"{role}_model_mix": mix for role, mix in run.model_mix.items() if mix}
+
+
+def as_csv(rows: Sequence[Row]) -> str:
+    """Write the rows with a byte order mark, by which Excel knows UTF-8. An unknown figure is an empty cell."""
+    names = list(dict.fromkeys(name for row in rows for name in row))
+    text = io.StringIO()
+    csv.writer(text).writerows([names, *([_cell(row.get(name)) for name in names] for row in rows)])
+    return f"\ufeff{text.getvalue()}"
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, list | dict):
+        value = json.dumps(value, ensure_ascii=False)
+    return f"'{value}" if isinstance(value, str) and value and not _STAYS_TEXT.match(value) else value

@@ -10,13 +10,12 @@ from contextlib import AbstractAsyncContextManager
 import aiohttp
 
 from pytest_abgate.errors import HostError
-from pytest_abgate.host.proxies import proxy_for
+from pytest_abgate.host.environment import proxy_for
 from pytest_abgate.records import Exchange, Party
 from pytest_abgate.store.secrets import Secrets
 from pytest_abgate.tap import providers
 from pytest_abgate.tap.budget import Budget, OverBudgetError
-from pytest_abgate.tap.endpoint import MAX_BODY_BYTES, Answer, Endpoint
-from pytest_abgate.tap.failures import status_within
+from pytest_abgate.tap.endpoint import MAX_BODY_BYTES, Answer, Endpoint, status_within
 from pytest_abgate.tap.retries import RetryRule, retry_after
 from pytest_abgate.wire.protocol import Wire
 

@@ -1,13 +1,12 @@
-"""Tells a dead model from a bad answer, with a request that any live model can answer: the probe."""
+"""Tells a dead model from a bad answer, with a request that any live model answers, and counts each outage once."""
 
 import asyncio
 import dataclasses
 import math
 from collections.abc import Mapping
 
-from pytest_abgate.host.clock import running_time
+from pytest_abgate.host.event_loop import running_time
 from pytest_abgate.tap.client import Client
-from pytest_abgate.tap.connection_errors import ConnectionErrors
 from pytest_abgate.tap.endpoint import Answer, Endpoint
 from pytest_abgate.tap.retries import FOR_ARMS
 from pytest_abgate.wire import WIRES
@@ -167,3 +166,22 @@ class Health:
     def close(self) -> None:
         if self._check:
             self._check.cancel()
+
+
+class ConnectionErrors:
+    """Follows all the answers of one arm. Errors with no answered request between them are one event."""
+
+    def __init__(self, *, is_router: bool) -> None:
+        self._is_router = is_router
+        self._within_event = False
+
+    def starts_event(self, answer: Answer) -> bool:
+        """Take note of an answer, and return whether it is a connection error that starts a new event."""
+        if answer.status is not None and answer.status < 500:
+            self._within_event = False
+            return False
+        # A router's 502 is about a model behind it.
+        is_error = answer.retryable or (answer.status == 502 and not self._is_router)
+        starts = is_error and not self._within_event
+        self._within_event = self._within_event or is_error
+        return starts

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_abgate.errors import RunError
-from pytest_abgate.host.proxies import proxy_variables
+from pytest_abgate.host.environment import proxy_variables
 from pytest_abgate.legs.schema import Simulator
 from pytest_abgate.records import Usage
 from pytest_abgate.tap.endpoint import Answer, Endpoint

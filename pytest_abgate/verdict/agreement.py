@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Sequence
 
 from pytest_abgate.records import CrossCheckRules, EpisodeCheck, Manifest
-from pytest_abgate.stats.verdict import conversations_for
-from pytest_abgate.summary import CheckedDomain, CrossCheckCounts
 from pytest_abgate.verdict.pairs import Pair
+from pytest_abgate.verdict.scores import conversations_for
+from pytest_abgate.verdict.summary import CheckedDomain, CrossCheckCounts
 
 
 class Agreement:

@@ -5,20 +5,18 @@ from dataclasses import dataclass
 from typing import Literal
 
 from pytest_abgate.judge.catalogue import catalogue_of
-from pytest_abgate.judge.failed_requests import CONNECTION_ERROR
+from pytest_abgate.judge.contract import CONNECTION_ERROR
 from pytest_abgate.records import ROLES, Manifest
-from pytest_abgate.stats import verdict as stats
-from pytest_abgate.stats.faults import Excess, excess_faults
-from pytest_abgate.stats.figures import Domains
-from pytest_abgate.stats.scores import Comparison, score
-from pytest_abgate.stats.verdict import State
+from pytest_abgate.stats.scores import Comparison, Domains, score
+from pytest_abgate.stats.significance import Excess, excess_faults
 from pytest_abgate.verdict import doubts
 from pytest_abgate.verdict.agreement import Agreement
 from pytest_abgate.verdict.doubts import Doubt, Gap
 from pytest_abgate.verdict.faults import Answers, FaultsSeen, faults_seen
-from pytest_abgate.verdict.known import Known, accepts_a_count
+from pytest_abgate.verdict.known import KnownEntries, accepts_a_count
 from pytest_abgate.verdict.ledger import Ledger
 from pytest_abgate.verdict.pairs import Pair
+from pytest_abgate.verdict.scores import State, Verdict, decide_by_scores
 
 Scoring = Literal["paired", "cross-checked", "recorded", "shadow", "exact", "speed", "floor"]
 """Which evidence a run has, as summary.json names it."""
@@ -49,7 +47,7 @@ class Decision:
     """Whether episodes or replayed requests are missing."""
     gaps: Sequence[Gap]
     doubts: Sequence[Doubt]
-    scores: stats.Verdict | None
+    scores: Verdict | None
     """The test of two arms' scores and faults."""
     excess: Sequence[Excess]
     """The faults that the candidate has significantly more of."""
@@ -120,7 +118,7 @@ def decide(
         counted = [{name: each[name] for name in each.keys() & {CONNECTION_ERROR.name}} for each in counted]
     has_two_scores = scoring in ("paired", "cross-checked")
     excess = excess_faults(counted[0], counted[1]) if has_two_scores or scoring == "exact" else []
-    scores = stats.decide(comparison, rules.tolerance, faults=excess, stopped_after=stopped_after)
+    scores = decide_by_scores(comparison, rules.tolerance, faults=excess, stopped_after=stopped_after)
     candidate_scores = _candidate_scores(manifest, pairs, comparison)
     gaps = list(doubts.gaps_of(manifest, pairs, comparison))
     if not is_unfinished and not gaps and manifest.judged and not manifest.shard:
@@ -172,7 +170,7 @@ def _ignored_faults(
     """Yield the faults whose counts decide nothing."""
     yield from catalogue_of(manifest.rules).findings
     yield from manifest.rules.known_faults
-    entries = Known(manifest).entries
+    entries = KnownEntries(manifest).entries
     turns = replayed + sum(pair.candidate.turns for pair in pairs if pair.candidate)
     yield from (
         name for name, seen in faults.totals("candidate").items() if accepts_a_count(entries, name, seen, turns)

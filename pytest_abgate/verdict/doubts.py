@@ -5,13 +5,13 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from pytest_abgate.judge.signs import Signs
+from pytest_abgate.judge.turns import Signs
 from pytest_abgate.records import ROLES, Cases, Episode, Manifest, PairKey, Role
 from pytest_abgate.stats.scores import Comparison
-from pytest_abgate.stats.verdict import all_zero_gap
 from pytest_abgate.verdict.agreement import Agreement
 from pytest_abgate.verdict.faults import FaultsSeen
 from pytest_abgate.verdict.pairs import Pair
+from pytest_abgate.verdict.scores import all_zero_gap
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from pytest_abgate.judge.replay import STREAM_MISMATCH, drift_gaps, is_a_mismatch, lost_its_calls, replay_faults
 from pytest_abgate.records import ROLES, Fault, PairKey, Replayed, ReplayMode, Role
-from pytest_abgate.stats.faults import excess_faults
+from pytest_abgate.stats.significance import excess_faults
 from pytest_abgate.verdict.pairs import Pair
 
 Answers = Sequence[tuple[Replayed, Replayed]]

@@ -63,7 +63,7 @@ _IN_NAMED_TESTS = ((TEXT_IS_MISSING, "prompt_changed"), ("a call was dropped", "
 """The kinds that stand for a whole fault, in an entry that names its tests and has no `trigger`."""
 
 
-class Known:
+class KnownEntries:
     """The known entries of one run."""
 
     def __init__(self, manifest: Manifest) -> None:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from pytest_abgate.judge.comparison import is_on_purpose
 from pytest_abgate.judge.prompts import PROMPT_CHANGED
 from pytest_abgate.records import Difference, KnownDifference, Manifest, PairKey, Role, Usage
-from pytest_abgate.verdict.known import Known, Symptom
+from pytest_abgate.verdict.known import KnownEntries, Symptom
 from pytest_abgate.verdict.pairs import Pair, Seen, Status
 
 _ORDER: tuple[Status, ...] = ("new", "changed", "known", "shared", "mended", "finding")
@@ -64,7 +64,7 @@ def symptom_of(difference: Difference) -> Symptom:
     return Symptom(difference.fault, difference.kind or None, difference.trigger)
 
 
-def status_of(difference: Difference, key: PairKey, manifest: Manifest, known: Known | None) -> Status:
+def status_of(difference: Difference, key: PairKey, manifest: Manifest, known: KnownEntries | None) -> Status:
     """Give a difference its status. Whether it shows too often to be known, only the whole run can tell."""
     rules = manifest.rules.cases or manifest.rules.cross_check
     if difference.arm == "baseline":
@@ -88,7 +88,7 @@ class Ledger:
     """The defects of some pairs, with the new ones first, and then by the number of their tests."""
 
     def __init__(self, manifest: Manifest, pairs: Sequence[Pair]) -> None:
-        self._manifest, self._known = manifest, Known(manifest)
+        self._manifest, self._known = manifest, KnownEntries(manifest)
         self.turns = sum(pair.check.turns if pair.check else bool(manifest.rules.cases) for pair in pairs)
         """The number of turns or tests that were looked at."""
         sightings = list(self._sightings(pairs))

@@ -1,19 +1,21 @@
-"""Judges one pair by all that is known of it: its rewards, its turns, and any exact evidence."""
+"""Gives each pair its outcome, by all that is known of it: its rewards, its turns, and its cross-check."""
 
 import dataclasses
 from collections.abc import Callable, Iterable, Sequence
 
 from pytest_abgate.judge.catalogue import BUILT_IN_FAULTS, catalogue_of
 from pytest_abgate.judge.comparison import Basis, basis_of_a_case, judge
-from pytest_abgate.judge.failed_requests import HTTP_ERROR, TIMEOUT
+from pytest_abgate.judge.contract import HTTP_ERROR, TIMEOUT
 from pytest_abgate.judge.prompts import PROMPT_CHANGED
-from pytest_abgate.judge.signs import signs_of
-from pytest_abgate.records import Cases, Difference, Episode, Fault, Manifest, Role, Turn
+from pytest_abgate.judge.turns import signs_of
+from pytest_abgate.records import ROLES, Cases, Difference, Episode, Fault, Manifest, PairKey, Role, Turn
 from pytest_abgate.verdict import pairs as p
 from pytest_abgate.verdict import speed
-from pytest_abgate.verdict.known import Known
-from pytest_abgate.verdict.ledger import regressing_statuses, status_of
+from pytest_abgate.verdict.decision import scoring_of
+from pytest_abgate.verdict.known import KnownEntries
+from pytest_abgate.verdict.ledger import Ledger, regressing_statuses, status_of
 from pytest_abgate.verdict.pairs import Cause, FaultAtTurn, Pair, Seen
+from pytest_abgate.verdict.results import RunRecords
 
 TurnsOf = Callable[[Episode], Sequence[Turn] | None]
 """Gives an episode's turns, or None if its transcript cannot be read."""
@@ -24,7 +26,7 @@ class PairJudge:
     """Judges the complete pairs of one run. It needs only the manifest, so a saved run opens without its suite."""
 
     def __init__(self, manifest: Manifest, turns_of: TurnsOf) -> None:
-        self._manifest, self._turns_of, self._known = manifest, turns_of, Known(manifest)
+        self._manifest, self._turns_of, self._known = manifest, turns_of, KnownEntries(manifest)
         self._harmless = [name for name, each in catalogue_of(manifest.rules).items() if each.harmless_to_scores]
         self._held_against = (*regressing_statuses(manifest), "changed", "known")
 
@@ -186,3 +188,36 @@ class PairJudge:
 
 def _difference(fault: Fault, arm: Role | None, lead: str = "") -> Difference:
     return Difference(fault=fault.name, kind=f"{lead}{fault.kind}", detail=fault.detail, arm=arm, turns=(1,))
+
+
+class Results:
+    """The records of a run, with each pair judged once."""
+
+    def __init__(self, records: RunRecords) -> None:
+        self.records = records
+        self._judge = PairJudge(records.manifest, records.turns)
+        self._judged: dict[PairKey, Pair] = {}
+
+    @property
+    def manifest(self) -> Manifest:
+        return self.records.manifest
+
+    def pair(self, key: PairKey) -> Pair:
+        """Return one pair. It is judged once it is complete, and again only when its cross-check comes in."""
+        check, judged = self.records.check(key), self._judged.get(key)
+        if judged is None or judged.check is not check:
+            baseline, candidate = (self.records.episodes.get((role, key)) for role in ROLES)
+            pair = Pair(key, baseline, candidate, check=check)
+            if not self.records.is_complete(key):
+                return self._judge.with_its_check(pair)
+            judged = self._judged[key] = self._judge.judge(pair)
+        return judged
+
+    def pairs(self) -> list[Pair]:
+        """All pairs, in the leg's order."""
+        return [self.pair(key) for key in self.manifest.pairs]
+
+    def ledger(self) -> Ledger | None:
+        """The run's defects, or None if it has no exact evidence."""
+        is_exact = self.manifest.rules.cross_check or scoring_of(self.manifest) == "exact"
+        return Ledger(self.manifest, self.pairs()) if is_exact else None

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from pytest_abgate.judge.contrast import contrast, prompt_drift, same_reply
-from pytest_abgate.judge.signs import Signs, signs_of
+from pytest_abgate.judge.turns import Signs, signs_of
 from pytest_abgate.records import ROLES, Difference, Episode, Fault, PairCheck, PairKey, Role, Turn
 
 Outcome = Literal["even", "both 0", "won", "lost", "unscored", "skipped", "scored", "scored 0"]

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from pytest_abgate.errors import InputError
 from pytest_abgate.records import Episode, Manifest
-from pytest_abgate.stats.speed import Change, change
-from pytest_abgate.summary import Level
+from pytest_abgate.stats.significance import SpeedChange, speed_change
 from pytest_abgate.verdict.pairs import Cause, Outcome, Pair
+from pytest_abgate.verdict.summary import Level
 
 THROUGHPUT, LENGTH = "lower throughput", "shorter replies"
 _LATENCIES = {"a slower first token": "median_ttft", "slower tokens": "median_tpot"}
@@ -21,7 +21,7 @@ class Measure(NamedTuple):
     name: str
     baseline: list[float]
     candidate: list[float]
-    change: Change
+    change: SpeedChange
 
     @property
     def is_worse(self) -> bool:
@@ -37,15 +37,15 @@ def measures(baseline: Episode, candidate: Episode, manifest: Manifest) -> list[
     # Input tokens would make an arm that stops early look faster. They do no harm where the replies are equally long.
     is_as_long = all(math.isclose(*each, rel_tol=1e-3) for each in zip(*lengths, strict=False))
     first, second = (throughputs(each, of_output=not is_as_long) for each in both)
-    found = [Measure(THROUGHPUT, first, second, change(first, second, rules.tolerance, 2 * levels))]
+    found = [Measure(THROUGHPUT, first, second, speed_change(first, second, rules.tolerance, 2 * levels))]
     if not is_as_long:
         found.append(
-            Measure(LENGTH, lengths[0], lengths[1], change(lengths[0], lengths[1], rules.tolerance, 8 * levels))
+            Measure(LENGTH, lengths[0], lengths[1], speed_change(lengths[0], lengths[1], rules.tolerance, 8 * levels))
         )
     for name, key in _LATENCIES.items():
         first, second = (_figures(each, key) for each in both)
         if first and second:
-            found.append(Measure(name, first, second, change(first, second, rules.latency_tolerance, 6 * levels)))
+            found.append(Measure(name, first, second, speed_change(first, second, rules.latency_tolerance, 6 * levels)))
     return found
 
 

@@ -11,7 +11,7 @@ from openai.lib.streaming.chat import ChatCompletionStreamState
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 from pydantic import ValidationError
 
-from pytest_abgate.wire.json_text import Json
+from pytest_abgate.json_text import Json
 from pytest_abgate.wire.protocol import Breach
 
 _CHECKED_BY_VALUE = ("index", "finish_reason", "object", "role", "type")

@@ -1,10 +1,11 @@
-"""Writes the parts of Chat Completions requests, for suites that make their own."""
+"""Writes the parts of Chat Completions requests, and takes such a request apart for translation into another API."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from typing import Any
 
+from pytest_abgate.json_text import Json, as_table, as_tables, as_text, loads
 from pytest_abgate.records import Call
-from pytest_abgate.wire.json_text import Json, loads
-from pytest_abgate.wire.loose import as_table, as_tables, as_text
+from pytest_abgate.wire.protocol import InexpressibleError
 
 
 def request(model: str, messages: Sequence[Json], tools: Sequence[Json] = (), **fields: object) -> Json:
@@ -83,3 +84,37 @@ def parts_of(body: str) -> tuple[list[Json], list[Json], Json]:
     own = ("model", "messages", "tools", "stream", "stream_options", "seed", "max_tokens", "max_completion_tokens")
     fields = {key: value for key, value in request.items() if key not in own}
     return history, [each["function"] for each in request.get("tools") or ()], fields
+
+
+def require_only(request: Json, fields: Collection[str]) -> None:
+    """Raise unless each of a request's fields has an equivalent. A null field is a shape of Chat Completions alone."""
+    for name, value in request.items():
+        if name not in fields or value is None:
+            raise InexpressibleError(f"the field {name}")
+    if not as_tables(request.get("messages")):
+        raise InexpressibleError("a request without messages")
+
+
+def texts_of(content: Any) -> str | list[str]:
+    """A message's content as one text, or as the texts of its parts."""
+    if isinstance(content, str):
+        return content
+    if not as_tables(content) or any(part.get("type") != "text" for part in as_tables(content)):
+        raise InexpressibleError("a message whose content is no text")
+    return [part.get("text", "") for part in content]
+
+
+def functions_in(entries: Any) -> list[Json]:
+    """The function of each tool or call."""
+    return [as_table(entry.get("function")) for entry in as_tables(entries)]
+
+
+def result_id(message: Json) -> str:
+    if "tool_call_id" not in message:
+        raise InexpressibleError("a result without an id")
+    return str(message["tool_call_id"])
+
+
+def forced_tool(choice: Any) -> Any:
+    """The name in a `tool_choice` that forces one tool."""
+    return as_table(as_table(choice).get("function")).get("name")

@@ -1,11 +1,15 @@
-"""What the tap, the checks and the replay need to know of an API."""
+"""What the tap, the judge and the replay need to know of an API, and what the APIs share: JSON bodies and events."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
+from pytest_abgate.json_text import Json, as_table, as_text, loads, loads_clipped
 from pytest_abgate.records import Reply, Request
-from pytest_abgate.wire.json_text import Json
+
+PROBE = "Reply with the word OK."
 
 
 class Breach(NamedTuple):
@@ -111,3 +115,137 @@ class Wire(Protocol):
 
     def with_reasoning(self, body: str, reasoning: Sequence[str]) -> str:
         """The same request, with these texts as the reasoning of the assistant's last earlier turns."""
+
+
+class JsonWire(Wire):
+    """The base of the built-in wires."""
+
+    conversation_keys: tuple[str, ...]
+    """The request's fields that hold the conversation and the tools."""
+
+    def auth_headers(self, key: str) -> dict[str, str]:
+        return {"Authorization": f"Bearer {key}"}
+
+    def read_reply(self, body: str) -> Reply | None:
+        return next(iter(self.replies_in(self.document(body, streamed=False))), None)
+
+    def read_stream(self, body: str) -> Reply | None:
+        return next(iter(self.replies_in(self.document(body, streamed=True))), None)
+
+    def scored_tokens_in(self, document: Json) -> list[ScoredToken]:
+        return []
+
+    def stream_error(self, body: str) -> str | None:
+        return error_event(body)
+
+    def canonical(self, body: bytes) -> bytes:
+        request = loads(body.decode(errors="replace"))
+        return body if request is None else json.dumps(request, sort_keys=True).encode()
+
+    def for_model(self, body: str, model: str) -> str:
+        return json.dumps({**loads(body), "model": model})
+
+    def streamed(self, body: str) -> str:
+        return json.dumps({**loads(body), "stream": True})
+
+    def whole(self, body: str) -> str:
+        return json.dumps({key: each for key, each in loads(body).items() if key not in ("stream", "stream_options")})
+
+    def own_texts(self, body: str) -> list[str]:
+        request = as_table(loads_clipped(body))
+        return list(_own_texts([request.get(key) for key in self.conversation_keys], keys_too=False))
+
+
+def events_of(body: str) -> list[Json]:
+    """The data of each event of a stream, other than a closing `[DONE]`."""
+    return [as_table(loads_clipped(event.data)) for event in decode_events(body) if event.data != "[DONE]"]
+
+
+def _own_texts(value: Any, *, keys_too: bool) -> Iterator[str]:
+    """Yield the texts that a client chose: all values but the API's own, and the names of properties and arguments."""
+    if isinstance(value, list):
+        for each in value:
+            yield from _own_texts(each, keys_too=keys_too)
+    elif isinstance(value, dict):
+        for key, each in value.items():
+            if keys_too:
+                yield key
+            if key == "arguments" and isinstance(each, str):
+                yield from _own_texts(loads_clipped(each), keys_too=True)
+            if keys_too or key not in ("role", "type"):
+                yield from _own_texts(each, keys_too=key == "properties")
+    elif value is not None:
+        yield as_text(value)
+
+
+class Event(NamedTuple):
+    """One server-sent event."""
+
+    name: str
+    data: str
+
+
+def decode_events(stream: str) -> Iterator[Event]:
+    """Each event of a whole stream. An event that no blank line ends was cut off, and is left out."""
+    name = ""
+    data: list[str] = []
+    *lines, _unfinished = re.split(r"\r\n|\r|\n", stream.removeprefix("\ufeff"))
+    for line in lines:
+        field, _, value = line.partition(":")
+        if not line:
+            if data:
+                yield Event(name or "message", "\n".join(data))
+            name, data = "", []
+        elif field == "data":
+            data.append(value.removeprefix(" "))
+        elif field == "event":
+            name = value.removeprefix(" ")
+
+
+def error_event(stream: str) -> str | None:
+    """The data of the stream's first error event, if it has one."""
+    for event in decode_events(stream):
+        if "error" in event.data or event.name == "error":
+            data = as_table(loads(event.data))
+            if event.name == "error" or data.get("error") or data.get("type") in ("error", "response.failed"):
+                return event.data
+    return None
+
+
+@dataclass(frozen=True)
+class EventOrder:
+    """An API's names for the events that frame a stream and its parts."""
+
+    first: str
+    last: tuple[str, ...]
+    opens: str
+    closes: str
+    index: str
+    """The field that holds a part's number."""
+
+    def breaches(self, events: Sequence[Json], *, thorough: bool) -> Iterator[Breach]:
+        """Yield the breaches at which the official clients raise an error, and with `thorough` the others too."""
+        events = [event for event in events if event.get("type") != "ping"]
+        types = [event.get("type") for event in events]
+        if types[:1] != [self.first]:
+            yield Breach.at(f"the stream does not start with {self.first}", types[:1])
+        if not types or types[-1] not in self.last:
+            yield Breach.at(f"the stream does not end with {self.last[0]}", types[-1:])
+        is_open: list[bool] = []
+        for event in (each for each in events if self.index in each):
+            index = event[self.index]
+            if event.get("type") == self.opens:
+                if type(index) is not int or index != len(is_open):
+                    yield Breach.at(f"{self.index} does not count up from 0", event)
+                    return
+                is_open.append(True)
+            elif type(index) is not int or not 0 <= index < len(is_open):
+                yield Breach.at(f"an event comes before its {self.opens}", event)
+                return
+            elif thorough and not is_open[index]:
+                yield Breach.at(f"an event comes after its {self.closes}", event)
+                return
+            elif event.get("type") == self.closes:
+                is_open[index] = False
+        if thorough and any(is_open):
+            yield Breach.at(f"a part has no {self.closes}", {self.index: is_open.index(True)})

@@ -1,16 +1,13 @@
-"""OpenAI's Responses API."""
+"""OpenAI's Responses API, and how a Chat Completions request is written in it."""
 
 import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from pytest_abgate.json_text import Json, as_count, as_table, as_tables, as_text, clipped, loads, loads_clipped
 from pytest_abgate.records import Call, Message, Reply, Request
-from pytest_abgate.wire import responses_from_chat
-from pytest_abgate.wire.event_order import EventOrder
-from pytest_abgate.wire.json_text import Json, clipped, loads, loads_clipped
-from pytest_abgate.wire.json_wire import PROBE, JsonWire, events_of
-from pytest_abgate.wire.loose import as_count, as_table, as_tables, as_text
-from pytest_abgate.wire.protocol import Breach, Layout
+from pytest_abgate.wire.chat_requests import forced_tool, functions_in, require_only, result_id, texts_of
+from pytest_abgate.wire.protocol import PROBE, Breach, EventOrder, InexpressibleError, JsonWire, Layout, events_of
 
 _ORDER = EventOrder(
     first="response.created",
@@ -26,6 +23,17 @@ _GROWS = {
     "response.function_call_arguments.delta": "arguments",
 }
 """The field of an item to which each event adds its text."""
+
+_SMALLEST_LIMIT = 16
+_NAMES = {
+    "model": "model",
+    "temperature": "temperature",
+    "top_p": "top_p",
+    "user": "user",
+    "parallel_tool_calls": "parallel_tool_calls",
+    "max_tokens": "max_output_tokens",
+    "max_completion_tokens": "max_output_tokens",
+}
 
 
 class Responses(JsonWire):
@@ -43,7 +51,7 @@ class Responses(JsonWire):
         return b'"output"' in body
 
     def from_chat(self, request: Json) -> Json:
-        return responses_from_chat.translate(request)
+        return _translate(request)
 
     def owes_reasoning(self, request: Json) -> bool:
         return bool(as_table(request.get("reasoning")).get("summary"))
@@ -174,3 +182,50 @@ def _streamed_items(events: Sequence[Json]) -> list[Json]:
     for (index, field), text in texts.items():
         items.setdefault(index, {"type": "message", "role": "assistant"})[field] = text
     return list(items.values())
+
+
+def _translate(request: Json) -> Json:
+    require_only(request, {*_NAMES, "messages", "tools", "tool_choice", "response_format"})
+    body = {theirs: request[ours] for ours, theirs in _NAMES.items() if ours in request} | {"store": False}
+    if as_count(body.get("max_output_tokens")) in range(1, _SMALLEST_LIMIT):
+        raise InexpressibleError(f"a limit under {_SMALLEST_LIMIT} tokens")
+    messages = enumerate(as_tables(request["messages"]))
+    body["input"] = [item for number, message in messages for item in _items(message, number)]
+    if "tools" in request:
+        body["tools"] = [{"type": "function", **function} for function in functions_in(request["tools"])]
+    if choice := request.get("tool_choice"):
+        body["tool_choice"] = choice if isinstance(choice, str) else {"type": "function", "name": forced_tool(choice)}
+    if wanted := as_table(request.get("response_format")):
+        body["text"] = {"format": {"type": wanted.get("type"), **as_table(wanted.get("json_schema"))}}
+    return body
+
+
+def _items(message: Json, number: int) -> Iterator[Json]:
+    role, content = message.get("role"), message.get("content")
+    if role == "tool":
+        yield {"type": "function_call_output", "call_id": result_id(message), "output": _input(content)}
+    elif role != "assistant":
+        yield {"type": "message", "role": role, "content": _input(content)}
+    else:
+        yield from _assistant_items(message, number)
+
+
+def _assistant_items(message: Json, number: int) -> Iterator[Json]:
+    calls = as_tables(message.get("tool_calls"))
+    if not calls and not message.get("content"):
+        raise InexpressibleError("an empty turn")
+    if reasoning := message.get("reasoning_content"):
+        parts = [{"type": "reasoning_text", "text": reasoning}]
+        yield {"type": "reasoning", "id": f"rs_{number}", "summary": [], "content": parts}
+    if message.get("content"):
+        texts = texts_of(message["content"])
+        listed = [texts] if isinstance(texts, str) else texts
+        said = [{"type": "output_text", "text": text, "annotations": []} for text in listed]
+        yield {"type": "message", "id": f"msg_{number}", "status": "completed", "role": "assistant", "content": said}
+    for call, function in zip(calls, functions_in(calls), strict=True):
+        yield {"type": "function_call", "call_id": call.get("id"), **function}
+
+
+def _input(content: Any) -> str | list[Json]:
+    texts = texts_of(content)
+    return texts if isinstance(texts, str) else [{"type": "input_text", "text": text} for text in texts]

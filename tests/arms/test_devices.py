@@ -5,16 +5,16 @@ import socket
 
 import pytest
 
-from pytest_abgate.arms.remedies import remedy_for
-from pytest_abgate.arms.scripting import stand_in
 from pytest_abgate.errors import InputError
 from pytest_abgate.host import nvml
 from pytest_abgate.host.gpus import cuda_environment
+from pytest_abgate.host.logs import remedy_for
 from pytest_abgate.host.ports import Ports
+from pytest_abgate.models.stand_in import stand_in
+from pytest_abgate.plan import launches
+from pytest_abgate.plan.changes import changed_settings, changed_versions
+from pytest_abgate.plan.manifest import scripted_notice, settings_of
 from pytest_abgate.records import Gpu
-from pytest_abgate.resolve import launches
-from pytest_abgate.resolve.changes import changed_settings, changed_versions
-from pytest_abgate.resolve.manifest import scripted_notice, settings_of
 from pytest_abgate.sweep import slurm
 from tests.support.setups import starter, steps
 
@@ -30,12 +30,12 @@ def _own_cache(tmp_path, monkeypatch):
 @pytest.mark.parametrize("engine", [(), SGLANG], ids=["vllm", "sglang"])
 @pytest.mark.parametrize("leg", ["qwen3.6", "glm-5.2"])
 def test_a_nightly_leg_on_the_cpu_takes_no_gpu_whatever_its_runner_says(leg, engine):
-    resolved = starter(leg, "device=cpu", "mode=concurrent", *engine)
+    plan = starter(leg, "device=cpu", "mode=concurrent", *engine)
 
     for role in ROLES:
-        step = steps(resolved, role)[0]
-        assert resolved.plans[role].gpus == ()
-        assert resolved.plans[role].backend == "weights"
+        step = steps(plan, role)[0]
+        assert plan.arms[role].gpus == ()
+        assert plan.arms[role].backend == "weights"
         assert step.env["CUDA_VISIBLE_DEVICES"] == ""
         assert not {"--tensor-parallel-size", "--gpu-memory-utilization", "--mem-fraction-static"} & set(step.argv)
         assert ("--device cpu" in step.shell()) == bool(engine)
@@ -70,8 +70,8 @@ def test_an_engine_gets_nvml_s_indices_of_the_gpus_that_were_locked(engine, role
 
 @pytest.mark.usefixtures("four_gpus")
 def test_a_command_s_gpus_placeholder_keeps_the_uuids():
-    resolved = starter("qwen3.6", "candidate.kind=command", "candidate.command=serve {gpus}")
-    (step,) = launches.launch(resolved, "candidate", [Gpu(0, "GPU-b", "H100")], lambda: 8000, "/tmp").steps
+    plan = starter("qwen3.6", "candidate.kind=command", "candidate.command=serve {gpus}")
+    (step,) = launches.launch(plan, "candidate", [Gpu(0, "GPU-b", "H100")], lambda: 8000, "/tmp").steps
 
     assert (step.argv, step.env["CUDA_VISIBLE_DEVICES"]) == (("serve", "GPU-b"), "2")
 
@@ -86,8 +86,8 @@ def test_uuids_stay_where_a_hidden_gpu_makes_cuda_count_otherwise(four_gpus, mon
 @pytest.mark.parametrize("role", ROLES)
 def test_the_ports_of_dp_attention_are_claimed_with_sglang_s_own(role):
     ports = Ports()
-    resolved = starter("qwen3.6", *SGLANG, "dp_attention=true")
-    port = launches.launch(resolved, role, [], ports.take, "/tmp").steps[0].port
+    plan = starter("qwen3.6", *SGLANG, "dp_attention=true")
+    port = launches.launch(plan, role, [], ports.take, "/tmp").steps[0].port
 
     for offset in range(233, 240):
         with socket.socket(socket.AF_UNIX) as rival, pytest.raises(OSError, match="in use"):
@@ -104,8 +104,8 @@ def template(tmp_path):
 
 @pytest.mark.parametrize("engine", [(), SGLANG], ids=["vllm", "sglang"])
 def test_chat_template_reaches_each_frontend_and_no_worker(template, engine):
-    resolved = starter("qwen3.6", f"chat_template={template}", *engine)
-    (alone,), (worker, gateway) = (steps(resolved, role) for role in ROLES)
+    plan = starter("qwen3.6", f"chat_template={template}", *engine)
+    (alone,), (worker, gateway) = (steps(plan, role) for role in ROLES)
     given = [step.argv[step.argv.index("--chat-template") + 1] for step in (alone, gateway)]
 
     assert [open(path).read() for path in given] == [template.read_text()] * 2  # noqa: SIM115
@@ -141,14 +141,14 @@ def test_a_template_is_never_silently_left_out_of_a_command(template):
 
 
 def test_a_resume_notices_an_edited_template_and_a_device_that_an_older_run_did_not_record(template):
-    resolved = starter("qwen3.6", f"chat_template={template}")
-    before = launches.describe(resolved, "candidate")
+    plan = starter("qwen3.6", f"chat_template={template}")
+    before = launches.describe(plan, "candidate")
     template.write_text("Edited.")
     older = settings_of(starter("qwen3.6"))
     del older["candidate"]["device"], older["candidate"]["chat_template"]
 
     assert "chat_template has changed" in next(
-        changed_versions("candidate", before, launches.describe(resolved, "candidate"))
+        changed_versions("candidate", before, launches.describe(plan, "candidate"))
     )
     assert changed_settings(older, settings_of(starter("qwen3.6"))) == []
     assert changed_settings(older, settings_of(starter("qwen3.6", "candidate.device=cpu"))) == [
@@ -165,7 +165,7 @@ def test_a_resume_notices_an_edited_template_and_a_device_that_an_older_run_did_
     ],
 )
 def test_the_remedy_for_running_out_of_memory_names_only_keys_that_the_arm_uses(overrides, named):
-    advice = remedy_for("CUDA out of memory", starter("qwen3.6", *overrides).plans["candidate"].uses).advice
+    advice = remedy_for("CUDA out of memory", starter("qwen3.6", *overrides).arms["candidate"].uses).advice
 
     assert {key for key in ("tp", "max_model_len", "gpu_memory_utilization") if f" {key}" in advice} == named
 

@@ -4,8 +4,7 @@ import json
 
 import pytest
 
-from pytest_abgate.arms.logs import explained, fatal_line
-from pytest_abgate.arms.remedies import saying_whose_flag
+from pytest_abgate.host.logs import explained, fatal_line, saying_whose_flag
 
 
 def test_a_setting_that_vllm_refuses_is_quoted_and_not_the_count_of_its_errors(tmp_path):

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from pytest_abgate.arms.model_files import small_files, write_playback_folder
 from pytest_abgate.legs.schema import Arm
+from pytest_abgate.models.files import small_files, write_playback_folder
 from pytest_abgate.scripted.folder import PLUGIN, plugin_files
 
 

@@ -6,9 +6,9 @@ import os
 import pytest
 from huggingface_hub import constants
 
-from pytest_abgate.arms import weights
 from pytest_abgate.errors import RunError
 from pytest_abgate.legs.schema import Arm
+from pytest_abgate.models import weights
 from tests.support.hub import SHARDED, cache
 
 

@@ -4,9 +4,9 @@ import dataclasses
 
 import pytest
 
-from pytest_abgate.cli.plan_costs import costs_per_pair
-from pytest_abgate.results.records import RunRecords
+from pytest_abgate.cli.plan import costs_per_pair
 from pytest_abgate.store.folder import RunFolder
+from pytest_abgate.verdict.results import RunRecords
 from tests.support.setups import starter
 from tests.support.site import ROOT
 
@@ -32,12 +32,12 @@ def test_a_dialogue_s_typical_costs(overrides, costs):
 
 
 def test_a_suite_without_a_simulator_has_none_priced_and_takes_its_tokens_from_a_run():
-    resolved = starter("qwen3.6", *HOSTED)
-    tasks = resolved.tasks.by_key
+    plan = starter("qwen3.6", *HOSTED)
+    tasks = plan.tasks.by_key
     tasks |= {key: dataclasses.replace(task, parties=("agent",)) for key, task in tasks.items()}
     earlier = RunRecords.load(RunFolder(ROOT / "tests/runs/format-1-lm-eval"))
     used = [episode.agent for episode in earlier.episodes.values() if episode.arm == "candidate"]
     dollars = sum(2 * each.prompt + 8 * each.completion for each in used) / 1e6 / len(used)
 
-    assert costs_per_pair(resolved, None) == {"url cost": None}
-    assert costs_per_pair(resolved, earlier) == {"url cost": pytest.approx(dollars)}
+    assert costs_per_pair(plan, None) == {"url cost": None}
+    assert costs_per_pair(plan, earlier) == {"url cost": pytest.approx(dollars)}

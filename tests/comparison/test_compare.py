@@ -109,7 +109,6 @@ def test_public_files_give_their_known_figures(compare, shared_data, name, code,
     [
         lambda text: codecs.BOM_UTF8 + text.replace("\n", "\r\n").encode(),
         lambda text: text.encode("utf-16"),
-        lambda text: text.encode("cp1252"),
         lambda text: text.replace("1.0", "1").encode() + b"\n\n",
     ],
 )

@@ -8,8 +8,8 @@ import tomllib
 
 import pytest
 
-from pytest_abgate.resolve.leg import ResolvedLeg
-from pytest_abgate.resolve.request import LegRequest
+from pytest_abgate.plan.leg_plan import LegPlan
+from pytest_abgate.plan.request import LegRequest
 from tests.support.hub import SHARDED, cache
 from tests.support.site import CONFTEST, ROOT, SUPPORT, lines_of, wait_for
 
@@ -100,7 +100,7 @@ def test_each_nightly_leg_gives_each_process_its_flags_and_gpus(site, programs, 
 
 @pytest.mark.parametrize("name", NIGHTLY)
 def test_each_nightly_leg_has_the_nightlys_settings(name):
-    leg, wanted = ResolvedLeg.load(LegRequest(ROOT / "legs.toml", name)).leg, NIGHTLY[name]
+    leg, wanted = LegPlan.load(LegRequest(ROOT / "legs.toml", name)).leg, NIGHTLY[name]
 
     assert (leg.tasks, leg.trials, leg.concurrency) == (0 if name == "gpt-oss" else 30, 2, 16)
     assert (leg.domains, leg.user.model) == (("retail", "airline", "telecom"), "gpt-5.2")

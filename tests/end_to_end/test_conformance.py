@@ -8,7 +8,7 @@ import pytest
 from pytest_abgate.scripted import o200k
 from pytest_abgate.scripted.cue import Output, ToolCall
 from pytest_abgate.scripted.families import FAMILIES
-from pytest_abgate.suites.conformance.builtin import BUILT_IN
+from pytest_abgate.suites.conformance.builtin_cases import BUILT_IN
 from tests.support.families import HERMES, LEGS, SMG_DEFECTS, defects
 
 CONFORMANCE = ("--leg-set", "suite=conformance", "--leg-set", "baseline.kind=scripted", "--leg-dir=run")

@@ -71,7 +71,13 @@ def test_up_restarts_only_a_rebuilt_gateway_and_outlives_a_build_that_cannot_sta
 
 def recipe(heading):
     """The commands that the manual gives under a heading."""
-    return (ROOT / "docs/recipes.md").read_text().partition(heading)[2].partition("```sh\n")[2].partition("```")[0]
+    return (
+        (ROOT / "docs/how-to/gate-pull-requests.md")
+        .read_text()
+        .partition(heading)[2]
+        .partition("```sh\n")[2]
+        .partition("```")[0]
+    )
 
 
 def shell(site, script):
@@ -84,7 +90,10 @@ def shell(site, script):
 @pytest.fixture
 def repository(site):
     """A gateway's repository, whose third commit of five brings a defect."""
-    site.write("legs.toml", (ROOT / "docs/recipes.md").read_text().partition("```toml\n")[2].partition("```")[0])
+    site.write(
+        "legs.toml",
+        (ROOT / "docs/how-to/gate-pull-requests.md").read_text().partition("```toml\n")[2].partition("```")[0],
+    )
     site.write("Makefile", "smg:\n\tmkdir -p target && sh -n smg.sh && install smg.sh target/smg\n")
     site.env |= {f"GIT_{who}_{what}": "test" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")}
     shell(site, "git init -q")

@@ -6,7 +6,7 @@ import tomllib
 
 import pytest
 
-from pytest_abgate.arms.kind import own_program
+from pytest_abgate.host.programs import own_program
 from tests.support.site import wait_for
 
 SMG = {"kind": "smg", "tool_parser": "qwen_xml", "reasoning_parser": "qwen3"}

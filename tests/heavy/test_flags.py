@@ -6,9 +6,9 @@ import subprocess
 
 import pytest
 
-from pytest_abgate.resolve import launches
-from pytest_abgate.resolve.leg import ResolvedLeg
-from pytest_abgate.resolve.request import LegRequest
+from pytest_abgate.plan import launches
+from pytest_abgate.plan.leg_plan import LegPlan
+from pytest_abgate.plan.request import LegRequest
 from tests.support.setups import starter, steps
 from tests.support.site import ROOT, environment_of
 
@@ -26,7 +26,7 @@ print(json.dumps([vars(parser.parse_args(each)) for each in json.load(sys.stdin)
 
 def read_by_sglang(site, venv, *variants):
     legs = [LegRequest(EXAMPLE, name, (*keys, f"candidate.venv={venv}")) for name, keys in variants]
-    commands = [launches.preview(ResolvedLeg.load(each), "candidate").steps[0].argv for each in legs]
+    commands = [launches.preview(LegPlan.load(each), "candidate").steps[0].argv for each in legs]
     given = json.dumps([argv[argv.index("serve") + 1 :] for argv in commands])
     printed = subprocess.check_output([venv / "bin/python", "-c", PARSE], input=given, env=site.env, text=True)
     return json.loads(printed.splitlines()[-1])

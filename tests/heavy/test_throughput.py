@@ -5,9 +5,8 @@ import json
 
 import pytest
 
-from pytest_abgate.scripted.card_making import generated_card
 from pytest_abgate.scripted.families import FAMILIES
-from pytest_abgate.scripted.folder import model_folder
+from pytest_abgate.scripted.folder import generated_card, model_folder
 
 pytestmark = pytest.mark.heavy
 

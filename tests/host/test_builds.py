@@ -2,8 +2,7 @@
 
 import sys
 
-from pytest_abgate.host.builds import build_of, find_code
-from pytest_abgate.host.programs import Installed
+from pytest_abgate.host.programs import Installed, build_of, find_code
 
 
 def test_a_launcher_s_build_is_that_of_its_package_s_code(tmp_path, in_process):

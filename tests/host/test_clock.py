@@ -4,7 +4,7 @@ import contextlib
 
 import pytest
 
-from pytest_abgate.host.clock import PausingLoop
+from pytest_abgate.host.event_loop import PausingLoop
 
 
 def test_the_clock_follows_the_time_that_the_process_runs_and_leaves_a_pause_out(monkeypatch):

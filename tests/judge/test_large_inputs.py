@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from pytest_abgate.judge.schemas import first_mismatch
+from pytest_abgate.judge.arguments import first_mismatch
 from tests.judge.test_checks import call, faults
 
 WORDS = r"^([A-Za-z]+\s?)+$"

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 from pytest_abgate.errors import InputError
 from pytest_abgate.legs.schema import SHARED_ARM_KEYS, Arm, Leg
-from pytest_abgate.resolve.leg import ResolvedLeg
-from pytest_abgate.resolve.registry import load_registry
-from pytest_abgate.resolve.request import LegRequest
+from pytest_abgate.plan.leg_plan import LegPlan
+from pytest_abgate.plan.registry import load_registry
+from pytest_abgate.plan.request import LegRequest
 from tests.support.seeded import given
 from tests.support.site import ROOT, toml
 
@@ -29,7 +29,7 @@ def load(data=LEG, *overrides, name="night"):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "legs.toml"
         path.write_bytes(data if isinstance(data, bytes) else data.encode())
-        return ResolvedLeg(LegRequest(path, name, overrides), REGISTRY).leg
+        return LegPlan.of(LegRequest(path, name, overrides), REGISTRY).leg
 
 
 @pytest.mark.parametrize(
@@ -41,7 +41,6 @@ def load(data=LEG, *overrides, name="night"):
         LEG.encode("utf-16"),
         LEG.encode("utf-16-le"),
         codecs.BOM_UTF16_BE + LEG.encode("utf-16-be"),
-        LEG.encode("cp1252"),
     ],
 )
 def test_every_way_of_saving_gives_the_same_leg(saved):

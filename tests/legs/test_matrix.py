@@ -5,15 +5,14 @@ import random
 import pytest
 import scipy.stats
 
-from pytest_abgate.arms.logs import fatal_line
-from pytest_abgate.arms.remedies import remedy_for
 from pytest_abgate.errors import InputError
+from pytest_abgate.host.logs import fatal_line, remedy_for
 from pytest_abgate.legs.file import read_legs
-from pytest_abgate.resolve import launches
-from pytest_abgate.resolve.leg import ResolvedLeg
-from pytest_abgate.resolve.request import LegRequest
-from pytest_abgate.stats.speed import change, t_tail
-from pytest_abgate.suites.throughput.figures import unfit
+from pytest_abgate.plan import launches
+from pytest_abgate.plan.leg_plan import LegPlan
+from pytest_abgate.plan.request import LegRequest
+from pytest_abgate.stats.significance import speed_change, t_tail
+from pytest_abgate.suites.throughput.suite import unfit
 
 LEG = """
 [runners.big]
@@ -45,14 +44,14 @@ def test_products_entries_and_exclusions_become_ordinary_legs(file):
         include = [{ tp = 4, ep = 4, dp_attention = true }, { name = "b", runner = "big", model = "org/B" }]
         """
     )
-    legs = {name: ResolvedLeg.load(LegRequest(path, name)).leg for name in read_legs(path, "").named(["m"])}
+    legs = {name: LegPlan.load(LegRequest(path, name)).leg for name in read_legs(path, "").named(["m"])}
 
     assert list(legs) == ["m-tp2-qwen", "m-tp4-qwen", "m-tp4-json", "m-tp4-ep4-dp_attention", "m-b"]
     assert (legs["m-tp4-json"].candidate.tool_parser, legs["m-tp4-json"].baseline.tp) == ("json", 4)
     assert [(arm.ep, arm.gpus_needed) for arm in legs["m-tp4-ep4-dp_attention"].arms.values()] == [(4, 4)] * 2
     assert (legs["m-b"].candidate.tp, legs["m-b"].baseline.model) == (8, "org/B")
     with pytest.raises(InputError, match="Run it with `abgate sweep m`"):
-        ResolvedLeg.load(LegRequest(path, "m"))
+        LegPlan.load(LegRequest(path, "m"))
 
 
 @pytest.mark.parametrize(
@@ -71,15 +70,15 @@ def test_products_entries_and_exclusions_become_ordinary_legs(file):
 )
 def test_a_mistake_is_named(file, more, name, complaint):
     with pytest.raises(InputError, match=complaint):
-        ResolvedLeg.load(LegRequest(file(more), name))
+        LegPlan.load(LegRequest(file(more), name))
 
 
 def test_an_arm_of_two_nodes_gets_its_engine_s_own_flags(file):
     overrides = ("tp=16", "nodes=2", "mode=sequential", "baseline.kind=vllm")
-    resolved = ResolvedLeg.load(LegRequest(file(""), "m", overrides))
-    vllm, sglang = ([step.shell() for step in launches.preview(resolved, role).steps] for role in resolved.roles)
+    plan = LegPlan.load(LegRequest(file(""), "m", overrides))
+    vllm, sglang = ([step.shell() for step in launches.preview(plan, role).steps] for role in plan.roles)
 
-    assert launches.gpus_per_node(resolved) == 8
+    assert launches.gpus_per_node(plan) == 8
     assert "--nodelist=node1" in vllm[0]
     assert "--nnodes 2 --node-rank 1 --master-addr node0 --master-port 8000 --headless" in vllm[0]
     assert "--nnodes 2 --node-rank 0 --master-addr node0 --master-port 8000" in vllm[1]
@@ -118,7 +117,7 @@ def test_noise_over_nine_concurrencies_is_seldom_a_regression_and_a_drop_is(nois
 
     def regressed():
         arms = [[draw.gauss(mean, noise) for _ in range(3)] for mean in (1, 1 - drop)]
-        return (moved := change(*arms, 0.02, 9)).real and moved.share < 0
+        return (moved := speed_change(*arms, 0.02, 9)).real and moved.share < 0
 
     assert least <= sum(any(regressed() for _ in range(9)) for _ in range(400)) / 400 <= most + 0.01 * (not drop)
 

@@ -16,12 +16,11 @@ from pytest_abgate.judge.recorded_turn import Reading
 from pytest_abgate.records import ROLES, PairCheck
 from pytest_abgate.report.outcomes import of_verdict
 from pytest_abgate.report.summarize import summarize
-from pytest_abgate.results.pairs import Results
-from pytest_abgate.results.records import RunRecords
-from pytest_abgate.run.cross_check.episode import EpisodeChecker
-from pytest_abgate.run.cross_check.frontend import Frontend
+from pytest_abgate.run.cross_check import EpisodeChecker, Frontend
 from pytest_abgate.store.folder import RunFolder
-from pytest_abgate.wire.sse import decode_events
+from pytest_abgate.verdict.outcomes import Results
+from pytest_abgate.verdict.results import RunRecords
+from pytest_abgate.wire.protocol import decode_events
 from tests.support.site import ROOT
 
 SMG = {"kind": "smg", "tool_parser": "glm47_moe", "reasoning_parser": "glm45", "scripted_worker": "builtin"}
@@ -114,7 +113,7 @@ def says_nothing(part):
 
 
 def does_not_count(path, removed, new, *, is_one_stack):
-    """The closed list of docs/verdict.md."""
+    """The closed list of docs/reference/verdict.md."""
     is_a_repeated_event = path[0] == "answer" and len(path) == 2 and new["answer"][-2:] == ["[DONE]"] * 2
     if (
         (removed is not NOTHING and says_nothing(removed))
@@ -187,7 +186,7 @@ def test_no_change_of_one_leaf_gets_a_green_gate(night, monkeypatch, baseline):
 def test_the_manual_lists_each_field_that_does_not_count():
     from pytest_abgate.judge import fields
 
-    page = (ROOT / "docs/verdict.md").read_text()
+    page = (ROOT / "docs/reference/verdict.md").read_text()
     names = {*fields._GENERATED, *fields._CACHE_HITS, *fields._A_STACK_S_OWN}
 
     assert names >= GENERATED | A_STACK_S_OWN

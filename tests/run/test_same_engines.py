@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from pytest_abgate.resolve.cross_check import cross_check_rules
+from pytest_abgate.plan.manifest import cross_check_rules
 from tests.support.setups import starter
 
 
@@ -25,8 +25,8 @@ def install(venv, program, code="pass", others=()):
 
 def difference(venv, *overrides):
     arms = ("baseline.kind=sglang", "candidate.kind=sglang", f"venv={venv}")
-    resolved = starter("qwen3.6", *arms, *overrides)
-    return cross_check_rules(resolved, resolved.tasks.pairs, judged=True).engines_differ
+    plan = starter("qwen3.6", *arms, *overrides)
+    return cross_check_rules(plan, plan.tasks.pairs, judged=True).engines_differ
 
 
 @pytest.mark.parametrize("key", ["env.NCCL_ALGO=Tree", "ep=2", "dp_attention=true", "max_model_len=4096"])

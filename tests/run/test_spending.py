@@ -11,7 +11,7 @@ from aiohttp import web
 from pytest_abgate import read_run
 from pytest_abgate.errors import InputError
 from pytest_abgate.legs.schema import Leg
-from pytest_abgate.resolve.paid_models import prices_of, retirement_warnings
+from pytest_abgate.plan.paid_models import prices_of, retirement_warnings
 from pytest_abgate.tap.budget import Budget, OverBudgetError, Prices
 from pytest_abgate.tap.endpoint import Answer, Endpoint
 from pytest_abgate.tap.providers import list_price, retirement
@@ -123,7 +123,7 @@ def test_no_default_and_no_starter_leg_names_a_model_that_has_a_day_of_retiremen
     [("2026-10-15", None), ("2026-10-16", "will be retired on 2027-01-14"), ("2027-01-14", "was retired on")],
 )
 def test_a_model_s_retirement_is_announced_90_days_ahead(today, said):
-    resolved = starter("qwen3.6", "user.model=gpt-4.1-2025-04-14")
-    warnings = list(retirement_warnings(resolved, datetime.date.fromisoformat(today)))
+    plan = starter("qwen3.6", "user.model=gpt-4.1-2025-04-14")
+    warnings = list(retirement_warnings(plan, datetime.date.fromisoformat(today)))
 
     assert [said in each and "expect other scores" in each for each in warnings] == ([True] if said else [])

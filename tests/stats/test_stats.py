@@ -11,12 +11,10 @@ from hypothesis import strategies as st
 from benchmarks import calibration
 from benchmarks.bfcl_calibration import share_of_regressions
 from pytest_abgate import compare
-from pytest_abgate.stats.faults import excess_faults
-from pytest_abgate.stats.figures import TaskRewards, pass_k
 from pytest_abgate.stats.power import Difficulty, power
-from pytest_abgate.stats.scores import score
-from pytest_abgate.stats.signflip import p_value
-from pytest_abgate.stats.verdict import decide
+from pytest_abgate.stats.scores import TaskRewards, pass_k, score
+from pytest_abgate.stats.significance import excess_faults, p_value
+from pytest_abgate.verdict.scores import decide_by_scores
 from tests.support.seeded import given
 
 BETAS = [dict.fromkeys(("retail", "airline", "telecom"), (1.5, 0.37))]
@@ -153,7 +151,7 @@ def test_small_categories_that_fall_to_0_never_pass_as_parity_among_thousands_of
     kept, lost = TaskRewards([1], [1]), TaskRewards([1], [0])
     categories = {f"large {n}": [kept] * 300 for n in range(14)} | {f"small {n}": [lost] * size for n in range(3)}
 
-    assert decide(score(categories, 1, pooled=True), 0.02).state == state
+    assert decide_by_scores(score(categories, 1, pooled=True), 0.02).state == state
 
 
 @pytest.mark.parametrize(

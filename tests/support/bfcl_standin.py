@@ -8,8 +8,7 @@ from pathlib import Path
 
 from aiohttp import web
 
-from pytest_abgate.suites.bfcl.data import CATEGORIES, Data
-from pytest_abgate.suites.bfcl.truth import Truth
+from pytest_abgate.suites.bfcl.data import CATEGORIES, Data, Truth
 
 
 def questions(messages):

@@ -7,16 +7,16 @@ import aiohttp
 from aiohttp import test_utils, web
 
 from pytest_abgate import Catalog, Harness, Leg, Scored, Suite, Task, read_run
+from pytest_abgate.plan.leg_plan import LegPlan
+from pytest_abgate.plan.manifest import describe_run
+from pytest_abgate.plan.registry import load_registry
+from pytest_abgate.plan.request import LegRequest
 from pytest_abgate.report.files import write_summaries
 from pytest_abgate.report.summarize import summarize
-from pytest_abgate.resolve.leg import ResolvedLeg
-from pytest_abgate.resolve.manifest import describe_run
-from pytest_abgate.resolve.registry import load_registry
-from pytest_abgate.resolve.request import LegRequest
-from pytest_abgate.results.pairs import Results
-from pytest_abgate.results.records import RunRecords
-from pytest_abgate.run.open_folder import open_run
+from pytest_abgate.run.opening import open_run
 from pytest_abgate.run.phases import LegRunner, RunEvents
+from pytest_abgate.verdict.outcomes import Results
+from pytest_abgate.verdict.results import RunRecords
 
 LEGS = """
 [[leg]]
@@ -85,13 +85,13 @@ def arm(answer_to_task_1):
     return test_utils.TestServer(app, host="127.0.0.1")
 
 
-async def run_resolved(resolved, folder, *, resume=False):
+async def run_plan(plan, folder, *, resume=False):
     """Run a leg into `folder`/run, as the plugin would."""
-    manifest = describe_run(resolved, resolved.tasks.pairs, judged=True)
-    writer = open_run(resolved, manifest, folder, folder / "run", resume=resume)
+    manifest = describe_run(plan, plan.tasks.pairs, judged=True)
+    writer = open_run(plan, manifest, folder, folder / "run", resume=resume)
     events = RunEvents(lambda role, url: None, lambda key: None, lambda: None)
     records = RunRecords.load(writer)
-    runner = LegRunner(resolved, writer, records, events)
+    runner = LegRunner(plan, writer, records, events)
     for unused in runner.unused_by_tests.values():
         unused.set()
     await runner.run()
@@ -112,7 +112,7 @@ def run_leg(folder, *overrides, play=expect_yes, candidate=reply, faults=()):
     async def main():
         async with arm(reply) as first, arm(candidate) as second:
             file.write_text(LEGS.format(baseline=first.make_url("/v1"), candidate=second.make_url("/v1")))
-            await run_resolved(ResolvedLeg(LegRequest(file, "night", overrides), load_registry(file, [plugin])), folder)
+            await run_plan(LegPlan.of(LegRequest(file, "night", overrides), load_registry(file, [plugin])), folder)
 
     asyncio.run(main())
     return read_run(folder / "run")

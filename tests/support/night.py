@@ -11,11 +11,12 @@ from dataclasses import dataclass
 from aiohttp import test_utils, web
 
 from pytest_abgate.cli.main import main
-from pytest_abgate.resolve.leg import ResolvedLeg
-from pytest_abgate.resolve.request import LegRequest
-from pytest_abgate.scripted import completions, frontend
+from pytest_abgate.plan.leg_plan import LegPlan
+from pytest_abgate.plan.request import LegRequest
+from pytest_abgate.scripted import frontend
+from pytest_abgate.scripted.frontend import stream_events, whole_completion
 from tests.support import faults, standin
-from tests.support.in_process import run_resolved
+from tests.support.in_process import run_plan
 from tests.support.site import SUPPORT, toml
 
 CONFTEST = f"""
@@ -79,13 +80,13 @@ class Server:
     async def complete(self, http):
         request = await http.json()
         prompt = frontend.prompt_of(request, standin.MODEL)
-        reply = completions.completion({**request, "max_tokens": None}, standin.answer(request), standin.MODEL, prompt)
+        reply = whole_completion({**request, "max_tokens": None}, standin.answer(request), standin.MODEL, prompt)
         if "Reply with the word OK" not in str(request["messages"][0]):
             self.requests += 1
             if (response := self.behaviour(Call(http, request, reply, self.requests - 1))) is not None:
                 return response
         if request.get("stream"):
-            return web.Response(text="".join(completions.events(reply)), content_type="text/event-stream")
+            return web.Response(text="".join(stream_events(reply)), content_type="text/event-stream")
         return web.json_response(reply)
 
 
@@ -125,8 +126,8 @@ class Night:
         return self._play(resume=True)
 
     def _play(self, *, resume):
-        resolved = ResolvedLeg.load(LegRequest(self.folder / "legs.toml", "night"))
-        return asyncio.run(run_resolved(resolved, self.folder, resume=resume))
+        plan = LegPlan.load(LegRequest(self.folder / "legs.toml", "night"))
+        return asyncio.run(run_plan(plan, self.folder, resume=resume))
 
     def replay(self, *options):
         """Run `abgate replay`, and return its exit code and its JSON."""

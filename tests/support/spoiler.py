@@ -14,8 +14,8 @@ import aiohttp
 from aiohttp import web
 
 from pytest_abgate.host.ports import Ports
-from pytest_abgate.scripted import completions
-from pytest_abgate.wire import chat_stream
+from pytest_abgate.scripted.frontend import stream_events
+from pytest_abgate.wire.chat import completion_of
 
 
 def each_message(change):
@@ -25,7 +25,7 @@ def each_message(change):
         if status != 200 or "REPORT" in body or '"choices"' not in body:
             return status, body
         is_stream = body.startswith("data:")
-        whole = chat_stream.completion_of(body) if is_stream else json.loads(body)
+        whole = completion_of(body) if is_stream else json.loads(body)
         choice = whole["choices"][0]
         choice["message"]["tool_calls"] = [
             {key: each for key, each in call.items() if key != "index"}
@@ -34,7 +34,7 @@ def each_message(change):
         change(choice["message"], is_stream)
         if choice["finish_reason"] != "length":
             choice["finish_reason"] = "tool_calls" if choice["message"]["tool_calls"] else "stop"
-        return status, "".join(completions.events(whole)) if is_stream else json.dumps(whole)
+        return status, "".join(stream_events(whole)) if is_stream else json.dumps(whole)
 
     return lambda path, request: spoil
 

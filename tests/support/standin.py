@@ -29,9 +29,10 @@ from pathlib import Path
 
 from aiohttp import web
 
-from pytest_abgate.scripted import completions, customer, frontend, routed
+from pytest_abgate.scripted import frontend
 from pytest_abgate.scripted.cue import Output, ToolCall
-from pytest_abgate.scripted.server import plain_model
+from pytest_abgate.scripted.frontend import stream_events, whole_completion
+from pytest_abgate.scripted.server import classification, plain_model, user_turn
 
 sys.path.insert(0, str(Path(__file__).parent))
 import faults
@@ -40,7 +41,7 @@ MODEL = plain_model()
 
 
 def answer(request):
-    if verdict := routed.classification(request, MODEL.settings):
+    if verdict := classification(request, MODEL.settings):
         return verdict
     text = str(request["messages"][0]["content"])
     if not text.startswith("How can I help with"):
@@ -49,9 +50,7 @@ def answer(request):
     task = text.rstrip("?").split()[-1]
     orders = [{"order_id": f"00{step}{task}", "note": " as is ", "limit": 2} for step in (1, 2)]
     playbook = {"actions": [{"name": "get_order", "arguments": each, "by_user": False} for each in orders], "say": []}
-    return customer.user_turn(
-        playbook, text.rstrip("?").split("with ")[-1].replace(" ", "/"), len(request["messages"]) // 2
-    )
+    return user_turn(playbook, text.rstrip("?").split("with ")[-1].replace(" ", "/"), len(request["messages"]) // 2)
 
 
 class Standin:
@@ -114,13 +113,11 @@ class Standin:
         output = Output(text=rules["say"]) if "say" in rules else answer(request)
         if "call" in rules:
             output = Output(calls=(ToolCall(*rules["call"]),))
-        whole = completions.completion(
-            {**request, "max_tokens": None}, output, MODEL, frontend.prompt_of(request, MODEL)
-        )
+        whole = whole_completion({**request, "max_tokens": None}, output, MODEL, frontend.prompt_of(request, MODEL))
         for fault in rules.get("fault", "").split("+"):
             faults.inject(fault, request, whole)
         if request.get("stream"):
-            return web.Response(text="".join(completions.events(whole)), content_type="text/event-stream")
+            return web.Response(text="".join(stream_events(whole)), content_type="text/event-stream")
         return web.json_response(whole)
 
 

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from pytest_abgate.scripted.card_making import GENERATED_NAMES
 from pytest_abgate.scripted.derivation import NotDerivableError, derive
+from pytest_abgate.scripted.folder import GENERATED_NAMES
 from tests.support.site import environment_of
 from tests.support.staging import real_templates, stage_files
 

@@ -5,7 +5,7 @@ from array import array
 
 from pytest_abgate.judge.recorded_turn import Decoder, Reading, TurnCheck
 from pytest_abgate.records import ROLES, Call, Exchange, Reply, TurnTokens
-from pytest_abgate.scripted import completions
+from pytest_abgate.scripted.frontend import stream_events
 from tests.support.quiz import TOOLS
 
 END = "\0"
@@ -38,7 +38,7 @@ def exchange(request, answer, *, streamed=False):
     message = {"role": "assistant", "content": answer.content, "reasoning": answer.reasoning, "tool_calls": calls}
     whole = {"id": "1", "object": "chat.completion", "created": 0, "model": "m"}
     whole["choices"] = [{"index": 0, "message": message, "finish_reason": answer.finish}]
-    body = "".join(completions.events(whole)) if streamed else json.dumps(whole)
+    body = "".join(stream_events(whole)) if streamed else json.dumps(whole)
     return Exchange(party="agent", request=json.dumps(request | {"stream": streamed}), status=200, response=body)
 
 

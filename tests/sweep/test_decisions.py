@@ -8,16 +8,16 @@ import shutil
 import pytest
 
 from pytest_abgate.cli.main import main
-from pytest_abgate.resolve.leg import ResolvedLeg
-from pytest_abgate.resolve.request import LegRequest
-from pytest_abgate.sweep.sharing import baseline_of
+from pytest_abgate.plan.leg_plan import LegPlan
+from pytest_abgate.plan.request import LegRequest
+from pytest_abgate.sweep.cell import baseline_of
 from tests.support.site import ROOT
 
 EXAMPLE = ROOT / "examples/thresholds"
 
 
 def cell(threshold, *overrides):
-    return ResolvedLeg.load(LegRequest(EXAMPLE / "legs.toml", f"threshold-base_threshold{threshold}", overrides))
+    return LegPlan.load(LegRequest(EXAMPLE / "legs.toml", f"threshold-base_threshold{threshold}", overrides))
 
 
 def test_a_matrix_changes_one_value_of_the_routes_and_leaves_the_baseline_equal():

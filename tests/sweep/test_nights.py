@@ -8,7 +8,7 @@ import pytest
 from benchmarks.pooling import share_that_shows_a_drop
 from pytest_abgate.cli.main import main
 from pytest_abgate.errors import InputError
-from pytest_abgate.sweep.rows import as_csv
+from pytest_abgate.sweep.status import as_csv
 from tests.support.night import faulty, when
 
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from pytest_abgate.tap.failures import failure_of, status_within
+from pytest_abgate.tap.endpoint import failure_of, status_within
 
 
 def error(**fields):

@@ -7,11 +7,10 @@ import json
 import pytest
 
 from pytest_abgate.store.secrets import Secrets
-from pytest_abgate.tap.channel import EpisodeChannel
 from pytest_abgate.tap.client import Client
 from pytest_abgate.tap.endpoint import Answer, Endpoint
 from pytest_abgate.tap.health import Health
-from pytest_abgate.tap.sharing import SharedTurns
+from pytest_abgate.tap.server import EpisodeChannel, SharedTurns
 from pytest_abgate.wire.chat import CHAT
 from tests.support.clock import in_virtual_time
 

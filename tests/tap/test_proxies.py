@@ -5,9 +5,8 @@ import os
 
 import pytest
 
-from pytest_abgate.arms.environment import inherited
 from pytest_abgate.errors import RunError
-from pytest_abgate.host.proxies import proxy_for
+from pytest_abgate.host.environment import inherited, proxy_for
 from pytest_abgate.plugin.fixture_values import LiveArm
 from pytest_abgate.run.background import ReadyArm
 from pytest_abgate.store.secrets import Secrets

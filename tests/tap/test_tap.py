@@ -10,13 +10,11 @@ import pytest
 from aiohttp import test_utils, web
 
 from pytest_abgate.store.secrets import Secrets
-from pytest_abgate.tap.channel import EpisodeChannel
 from pytest_abgate.tap.client import Client
 from pytest_abgate.tap.endpoint import MAX_BODY_BYTES, Endpoint
 from pytest_abgate.tap.health import Health
 from pytest_abgate.tap.retries import retry_after
-from pytest_abgate.tap.server import Tap
-from pytest_abgate.tap.sharing import SharedTurns
+from pytest_abgate.tap.server import EpisodeChannel, SharedTurns, Tap
 
 
 def through_the_tap(scenario):

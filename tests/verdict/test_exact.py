@@ -19,9 +19,9 @@ from pytest_abgate.records import (
     Usage,
 )
 from pytest_abgate.report.summarize import summarize
-from pytest_abgate.results.pairs import Results
-from pytest_abgate.results.records import RunRecords
 from pytest_abgate.store.folder import RunFolder
+from pytest_abgate.verdict.outcomes import Results
+from pytest_abgate.verdict.results import RunRecords
 from tests.support.site import ROOT
 
 

@@ -8,9 +8,9 @@ import pytest
 from pytest_abgate import read_run
 from pytest_abgate.cli.main import main
 from pytest_abgate.report.summarize import summarize
-from pytest_abgate.results.pairs import Results
-from pytest_abgate.results.records import RunRecords
 from pytest_abgate.store.folder import RunFolder
+from pytest_abgate.verdict.outcomes import Results
+from pytest_abgate.verdict.results import RunRecords
 from tests.support.site import ROOT, lines_of
 
 RUNS = ROOT / "tests" / "runs"

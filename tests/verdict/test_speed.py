@@ -3,10 +3,10 @@
 import pytest
 
 from pytest_abgate.report.summarize import summarize
-from pytest_abgate.results.pairs import Results
-from pytest_abgate.results.records import RunRecords
 from pytest_abgate.store.folder import RunFolder
-from pytest_abgate.suites.throughput.figures import published
+from pytest_abgate.suites.throughput.suite import published
+from pytest_abgate.verdict.outcomes import Results
+from pytest_abgate.verdict.results import RunRecords
 from tests.support.site import ROOT
 
 

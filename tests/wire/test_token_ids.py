@@ -2,8 +2,8 @@
 
 import json
 
-from pytest_abgate.wire.sglang_ids import SglangIds
-from pytest_abgate.wire.vllm_ids import VllmIds
+from pytest_abgate.stacks.sglang import SglangIds
+from pytest_abgate.stacks.vllm import VllmIds
 
 BODY = b'{"model": "m", "messages": []}'
 

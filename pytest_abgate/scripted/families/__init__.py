@@ -4,8 +4,7 @@ import re
 import tomllib
 from pathlib import Path
 
-from ..family import Family, Markup
-from ..family_table import family_from
+from ..family import Family, Markup, family_from
 
 FAMILIES: dict[str, Family] = {
     path.stem: family_from(path.stem, tomllib.loads(path.read_text(encoding="utf-8")), is_built_in=True)

@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from pytest_abgate.errors import InputError
+from pytest_abgate.files import read_objects
 from pytest_abgate.judge.turns import read_turn
-from pytest_abgate.legs.jsonl import read_objects
 from pytest_abgate.records import Call, Exchange, Harness, PairKey, Reply, Turn, Usage
 from pytest_abgate.suites.bfcl.data import HARNESS, Json
-from pytest_abgate.suites.saved import Saved, SavedEpisode
-from pytest_abgate.tap.failures import failure_of
+from pytest_abgate.suites.protocol import Saved, SavedEpisode
+from pytest_abgate.tap.endpoint import failure_of
 
 _NAME = re.compile(r"BFCL_v\d+_(\w+)_(result|score)\.json")
 _FAILED = "Error during inference"

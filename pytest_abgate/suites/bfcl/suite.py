@@ -11,14 +11,20 @@ from pytest_abgate.legs import values as v
 from pytest_abgate.legs.schema import Leg
 from pytest_abgate.records import Harness
 from pytest_abgate.suites.bfcl import files
-from pytest_abgate.suites.bfcl.data import CATEGORIES, HARNESS, NOT_RUN, Data
-from pytest_abgate.suites.bfcl.truth import Truth
-from pytest_abgate.suites.endings import EpisodeResult, Scored
-from pytest_abgate.suites.harness import environment_for, fingerprint, python_of
-from pytest_abgate.suites.harness_process import HarnessProcess
-from pytest_abgate.suites.process_player import ProcessPlayer
-from pytest_abgate.suites.protocol import Catalog, DomainState, EpisodeRequest, Player, PlayerContext, Suite, Task
-from pytest_abgate.suites.saved import Saved
+from pytest_abgate.suites.bfcl.data import CATEGORIES, HARNESS, NOT_RUN, Data, Truth
+from pytest_abgate.suites.harness import HarnessProcess, ProcessPlayer, environment_for, fingerprint, python_of
+from pytest_abgate.suites.protocol import (
+    Catalog,
+    DomainState,
+    EpisodeRequest,
+    EpisodeResult,
+    Player,
+    PlayerContext,
+    Saved,
+    Scored,
+    Suite,
+    Task,
+)
 
 _PASSED_ON = ("PATH", "HOME", "LANG", "TMPDIR", "LD_LIBRARY_PATH")
 """The only variables that the worker inherits. BFCL reads many others, such as headers for its client."""

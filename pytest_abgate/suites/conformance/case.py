@@ -1,14 +1,20 @@
-"""A case, as users write one and as ours are built (docs/conformance.md)."""
+"""A case and a known entry, as users write them (docs/suites/conformance.md), and the `cases` file that holds them."""
 
 import json
 import re
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, JsonValue, model_validator
 
+from pytest_abgate.errors import InputError, suggest
 from pytest_abgate.legs import values as v
+from pytest_abgate.legs.file import read_toml
 from pytest_abgate.legs.schema import Table
+from pytest_abgate.legs.validation import validate
 from pytest_abgate.scripted.cue import Output, ToolCall
+from pytest_abgate.scripted.derivation import DERIVED
+from pytest_abgate.scripted.families import FAMILIES
 from pytest_abgate.wire.chat import read_messages
 
 
@@ -78,8 +84,6 @@ class Case(Table):
     """Where `max_tokens` ends the output."""
     open: bool = False
     """True if no one reply is right, so that the arms are only compared with each other."""
-    compare_prompts: bool = False
-    """This has no effect, since prompts are always compared."""
     status: Statuses = ("200",)
     """The HTTP statuses that are right. `4xx` stands for a hundred of them."""
     fields: Object = Field(default={})
@@ -171,3 +175,31 @@ class CaseFile(Table):
 
     case: tuple[Case, ...] = ()
     known: tuple[Known, ...] = ()
+
+
+def read_cases(path: Path | None) -> CaseFile:
+    """Read a leg's `cases` file. Conformance plays its cases, and every exact check obeys its known entries."""
+    if path is None:
+        return CaseFile()
+    table = read_toml(path, str(path))
+    try:
+        file = validate(CaseFile, table, path.parent)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    for families in [case.families for case in file.case] + [known.families for known in file.known]:
+        if unknown := next((name for name in families if not _is_a_family(name)), None):
+            remedy = suggest(
+                unknown, FAMILIES, f"Write the name of your own .toml file, or one of {', '.join(FAMILIES)}."
+            )
+            raise InputError(f'{path}: family "{unknown}" is unknown. {remedy}')
+    return file
+
+
+def _is_a_family(name: str) -> bool:
+    """Whether this can be a family's name. The file may serve other legs too, whose families we do not see."""
+    return name in FAMILIES or name.startswith(DERIVED) or name.endswith(".toml")
+
+
+def known_for(file: CaseFile, family: str | None) -> list[Known]:
+    """The known entries that hold for a model family."""
+    return [each for each in file.known if not each.families or family in each.families]

@@ -6,28 +6,25 @@ import json
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from typing import NamedTuple
 
+from pytest_abgate.json_text import loads
 from pytest_abgate.judge import contract, fields, triggers
 from pytest_abgate.judge.catalogue import FaultCatalogue
+from pytest_abgate.judge.model_text import ModelText
 from pytest_abgate.judge.prompts import TEXT_IS_MISSING, date_formats, without_dates
 from pytest_abgate.judge.replies import misreadings
 from pytest_abgate.judge.settings import asks_for_a_grammar, settings_changes, with_effect
 from pytest_abgate.judge.turns import read_turn
-from pytest_abgate.judge.written import Written
 from pytest_abgate.records import Call, EngineInput, Exchange, Fault, Reply, Turn
 from pytest_abgate.scripted import sampling
 from pytest_abgate.scripted.cue import Cue
-from pytest_abgate.scripted.engine_report import EngineReport
 from pytest_abgate.scripted.family import as_json
-from pytest_abgate.scripted.generation import FORBIDDEN
-from pytest_abgate.suites.conformance.own_prompt import changes_from_chat
+from pytest_abgate.scripted.generation import FORBIDDEN, EngineReport
 from pytest_abgate.suites.conformance.preparation import AT_ONCE, CUE, Prepared, UnplayableError
-from pytest_abgate.suites.conformance.promises import PROMISES, Answered, fields_are_as_expected
+from pytest_abgate.suites.conformance.promises import PROMISES, Answered, changes_from_chat, fields_are_as_expected
 from pytest_abgate.tap.endpoint import Answer
 from pytest_abgate.wire import chat_requests as chat
 from pytest_abgate.wire.chat import CHAT
-from pytest_abgate.wire.json_text import loads
-from pytest_abgate.wire.protocol import Wire
-from pytest_abgate.wire.sse import decode_events
+from pytest_abgate.wire.protocol import Wire, decode_events
 
 Post = Callable[[Wire, str], Awaitable[tuple[int, str]]]
 """Sends a request's body to the arm through an API, and returns the status and the body of its answer."""
@@ -126,7 +123,7 @@ def _examined(prepared: Prepared, cue: Cue, exchange: Exchange, report: EngineRe
     if not faults or turn.reply:
         faults += fields_are_as_expected(case.fields, document)
     prompt = (report and report.prompt) or prepared.prompt or ""
-    written = Written.of(report.wrote if report else prepared.written, prepared.read, prompt, end_token="")
+    written = ModelText.of(report.wrote if report else prepared.written, prepared.read, prompt, end_token="")
     changes = {
         "faults": _first_of_each_kind(faults),
         "exact": True,

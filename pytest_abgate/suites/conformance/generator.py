@@ -14,11 +14,11 @@ from typing import Any, NamedTuple
 import hypothesis
 from hypothesis import strategies as st
 
+from pytest_abgate.json_text import Json
 from pytest_abgate.records import Call
 from pytest_abgate.scripted.cue import MARK
 from pytest_abgate.scripted.family import TAG, as_json
 from pytest_abgate.wire import chat_requests as chat
-from pytest_abgate.wire.json_text import Json
 
 
 class Typed(NamedTuple):

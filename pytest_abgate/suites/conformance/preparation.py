@@ -5,16 +5,16 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from pytest_abgate.json_text import Json
 from pytest_abgate.judge.catalogue import FaultCatalogue
 from pytest_abgate.records import Request
-from pytest_abgate.scripted import template
+from pytest_abgate.scripted.card import render_prompt, thinking_switch
 from pytest_abgate.scripted.cue import Cue, Output
 from pytest_abgate.scripted.model import Model
 from pytest_abgate.scripted.rendering import TemplateError
 from pytest_abgate.suites.conformance.case import Case
 from pytest_abgate.wire import chat_requests as chat
 from pytest_abgate.wire.chat import CHAT
-from pytest_abgate.wire.json_text import Json
 from pytest_abgate.wire.protocol import InexpressibleError, Wire
 
 CUE = "[cue]"
@@ -53,7 +53,7 @@ class Prepared:
     @property
     def switch(self) -> str:
         """The text that tells the model whether it may reason: the prompt, if there is one."""
-        return self.prompt or template.thinking_switch(self.model.family, self.request)
+        return self.prompt or thinking_switch(self.model.family, self.request)
 
     @property
     def written(self) -> str:
@@ -128,7 +128,7 @@ def _other_end(model: Model) -> str:
 
 def _prompt(case: Case, request: Json, model: Model) -> str | None:
     try:
-        return template.render(model.card, request)
+        return render_prompt(model.card, request)
     except (TemplateError, ValueError, LookupError, TypeError, AttributeError) as error:
         if case.is_invalid:
             return None

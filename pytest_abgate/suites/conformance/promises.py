@@ -1,4 +1,4 @@
-"""Checks that an arm kept what a request asked of it beyond the reply's text: each function is one such promise."""
+"""Checks that an arm kept what a request asked of it beyond the reply's text, and that each API gives one prompt."""
 
 import dataclasses
 import json
@@ -6,18 +6,18 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from pytest_abgate.json_text import Json
+from pytest_abgate.judge.arguments import typed
 from pytest_abgate.judge.checks import excerpt
 from pytest_abgate.judge.contract import miscounts
-from pytest_abgate.judge.prompts import TEXT_IS_MISSING, holds
+from pytest_abgate.judge.prompts import TEXT_IS_MISSING, holds, prompt_differences
 from pytest_abgate.judge.settings import asks_for_a_grammar, missing_grammar
-from pytest_abgate.judge.values import typed
-from pytest_abgate.records import Fault, Reply
+from pytest_abgate.records import EngineInput, Fault, Reply
 from pytest_abgate.scripted.cue import Output
-from pytest_abgate.scripted.engine_report import EngineReport
+from pytest_abgate.scripted.generation import EngineReport
 from pytest_abgate.suites.conformance.preparation import CUE, Prepared
 from pytest_abgate.wire import chat_requests as chat
 from pytest_abgate.wire.chat import CHAT
-from pytest_abgate.wire.json_text import Json
 
 _ABSENT = object()
 
@@ -161,3 +161,22 @@ PROMISES: tuple[Callable[[Answered], Iterator[Fault]], ...] = (
     _usage_is_true,
     _layout_is_true,
 )
+
+
+def changes_from_chat(prepared: Prepared, through_chat: EngineInput, own: EngineInput) -> Iterator[Fault]:
+    api = f"/v1/{prepared.wire.path}"
+    for fault, _ in prompt_differences(_comparable(through_chat, prepared), _comparable(own, prepared)):
+        detail = f"with chat as the baseline and {api} as the candidate, {fault.detail}"
+        yield Fault(
+            name=fault.name, kind=f"through {api} and not through chat, {fault.kind}", detail=detail, part="prompt"
+        )
+
+
+def _comparable(given: EngineInput, prepared: Prepared) -> EngineInput:
+    """Leave out the think tag that only our own template adds when a frontend spells out that thinking is on."""
+    family, prompt = prepared.model.family, given.prompt or ""
+    if not prepared.model.card.template_is_ours:
+        return given
+    if family.opens_reasoning(prompt):
+        prompt = prompt.rstrip().removesuffix(family.think[0].strip())
+    return given.model_copy(update={"prompt": prompt, "prompt_ids": None}) if given.prompt else given

@@ -1,33 +1,161 @@
-"""Lists the cases of a leg's family: each one whole, and streamed in several chunk sizes."""
+"""Lists the cases of a leg's family, each one whole and streamed in several ways, and plays them through the tap."""
 
+import dataclasses
 import fnmatch
+import functools
 import hashlib
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from pydantic import field_validator, model_validator
 
-from pytest_abgate.arms.family_choice import family_for
 from pytest_abgate.errors import InputError, suggest
+from pytest_abgate.json_text import Json
 from pytest_abgate.legs import values as v
 from pytest_abgate.legs.schema import Leg
-from pytest_abgate.records import Cases, Harness, KnownFailure, PairKey
+from pytest_abgate.models.family_choice import family_for
+from pytest_abgate.models.stand_in import stand_in
+from pytest_abgate.records import Cases, Fault, Harness, KnownFailure, PairKey, Role, Turn
 from pytest_abgate.scripted.family import Family
+from pytest_abgate.scripted.model import Model
 from pytest_abgate.suites.conformance import tau2_cases
-from pytest_abgate.suites.conformance.builtin import BUILT_IN, GIVE_WAY
-from pytest_abgate.suites.conformance.case import Case
-from pytest_abgate.suites.conformance.case_file import known_for, read_cases
-from pytest_abgate.suites.conformance.player import EVERY_CUT, CasePlayer, Test
-from pytest_abgate.suites.conformance.preparation import can_express
-from pytest_abgate.suites.protocol import Catalog, Player, PlayerContext, Suite, Task
+from pytest_abgate.suites.conformance.builtin_cases import BUILT_IN
+from pytest_abgate.suites.conformance.case import Case, known_for, read_cases
+from pytest_abgate.suites.conformance.examiner import Examined, UnaskedGrammarError, examine, examine_every_cut
+from pytest_abgate.suites.conformance.preparation import Prepared, UnplayableError, can_express, prepare
+from pytest_abgate.suites.protocol import (
+    Catalog,
+    EpisodeRequest,
+    EpisodeResult,
+    HarnessFailed,
+    Player,
+    PlayerContext,
+    Scored,
+    Skipped,
+    Suite,
+    Task,
+)
 from pytest_abgate.suites.tau2.install import locate
 from pytest_abgate.wire import WIRES
 from pytest_abgate.wire.chat import CHAT
+from pytest_abgate.wire.protocol import InexpressibleError, Wire
+
+if TYPE_CHECKING:
+    import aiohttp
+
+_EVERY_CUT: Literal["cuts"] = "cuts"
+_NOT_SERVED = (404, 405, 501)
 
 CUSTOM = "custom"
 _USUAL_CHUNK = 5
 GROUPS = (*BUILT_IN, *tau2_cases.DOMAINS, CUSTOM)
+
+
+class Test(NamedTuple):
+    """The data of a conformance task: one case, either whole or streamed."""
+
+    case: Case
+    chunk: int | Literal["cuts"] | None
+    """The number of tokens in each streamed chunk, or None for a whole reply."""
+    api: str = CHAT.name
+
+
+class EpisodeEndedError(Exception):
+    """The tap has ended the episode, because the arm gave no answer at all."""
+
+
+def model_of(leg: Leg, role: Role) -> Model:
+    """The scripted model behind an arm. A kind that cannot be given a chat template has the candidate's."""
+    arm = leg.arm(role)
+    takes_a_template = "chat_template" in type(arm).model_fields
+    return Model.load(stand_in(arm if takes_a_template else leg.candidate).folder)
+
+
+def _skipped(fault: Fault) -> Skipped:
+    """Skip a case for a reason that lies with the arm. That counts against it if the other arm can play the case."""
+    return Skipped(fault.detail, turns=(Turn(faults=(fault,), exact=True),))
+
+
+class CasePlayer:
+    """Sends each case's request to one arm, and scores the reply 1 if it has no fault."""
+
+    def __init__(self, leg: Leg, context: PlayerContext) -> None:
+        self._leg = leg
+        self._context = context
+        self._tools: dict[str, tau2_cases.Tools] = {}
+        self._served = {CHAT.name: True}
+        self._session: aiohttp.ClientSession | None = None
+
+    async def start(self) -> None:
+        import aiohttp
+
+        self._model = model_of(self._leg, self._context.role)
+        self._session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), timeout=aiohttp.ClientTimeout())
+
+    async def stop(self) -> None:
+        if self._session:
+            await self._session.close()
+
+    async def play(self, episode: EpisodeRequest) -> EpisodeResult:
+        """Play a case. If it fails, play it once more, so that the report can say whether it always does."""
+        try:
+            prepared = prepare(episode.task.data.case, self._model, episode.models["agent"], await self._offer(episode))
+            prepared = dataclasses.replace(prepared, added_faults=self._context.added_faults)
+            # The scripted arm has no frontend to test, and is faultless in any API.
+            if self._leg.arm(self._context.role).kind != "scripted":
+                prepared = dataclasses.replace(prepared, wire=WIRES[episode.task.data.api])
+            if not await self._serves(prepared.wire, episode):
+                kind = f"/v1/{prepared.wire.path} is not served"
+                return _skipped(Fault(name="http_error", kind=kind, detail=kind, part="status"))
+            first = await self._examine(prepared, episode)
+            if not first.turn.faults:
+                return Scored(1.0, turns=(first.turn,), evidence=first.evidence)
+            second = await self._examine(prepared, episode)
+        except UnaskedGrammarError as error:
+            kind = "grammar differs (it forbids what the model wrote)"
+            return _skipped(Fault(name="settings_differ", kind=kind, detail=str(error), part="settings"))
+        except UnplayableError as error:
+            return Skipped(str(error), turns=())
+        except InexpressibleError as error:
+            return Skipped(f"its API cannot express {error}", turns=(), for_both_arms=True)
+        except EpisodeEndedError as error:
+            return HarnessFailed(str(error))
+        flaky = None if second.turn.faults else first.turn.faults[0]
+        return Scored(0.0, turns=(first.turn,), evidence=first.evidence, flaky=flaky)
+
+    async def _serves(self, wire: Wire, episode: EpisodeRequest) -> bool:
+        """Whether the arm has an API at all. A plain request tells that from a refusal of the case."""
+        if wire.name not in self._served:
+            status, _ = await self._post(
+                episode, wire, wire.probes(episode.models["agent"], limit_tokens=True)[0].decode()
+            )
+            self._served[wire.name] = status not in _NOT_SERVED
+        return self._served[wire.name]
+
+    async def _examine(self, prepared: Prepared, episode: EpisodeRequest) -> Examined:
+        post, chunk = functools.partial(self._post, episode), episode.task.data.chunk
+        if chunk == _EVERY_CUT:
+            return await examine_every_cut(prepared, post, episode.task.id)
+        return await examine(prepared, post, episode.task.id, chunk)
+
+    async def _offer(self, episode: EpisodeRequest) -> list[Json] | None:
+        """The tools of a case from τ², which only its harness knows."""
+        if (domain := episode.task.domain) not in tau2_cases.DOMAINS:
+            return None
+        if not self._tools:
+            install, context = locate(self._leg.harness_venv), self._context
+            self._tools = await tau2_cases.tools(install, tau2_cases.DOMAINS, context.environment, context.log)
+        return tau2_cases.offered(self._tools[domain], episode.task.data.case)
+
+    async def _post(self, episode: EpisodeRequest, wire: Wire, body: str) -> tuple[int, str]:
+        assert self._session is not None
+        url = f"{episode.urls['agent']}/{wire.path}"
+        async with self._session.post(url, data=body, headers={"Content-Type": "application/json"}) as response:
+            text = (await response.read()).decode(errors="replace")
+        if response.status != 200 and '"abgate_tap"' in text:
+            raise EpisodeEndedError(text)
+        return response.status, text
 
 
 class ConformanceLeg(Leg):
@@ -83,7 +211,6 @@ class Conformance(Suite[ConformanceLeg]):
                 if leg.harness_venv:
                     raise
                 notices = (f"The cases of τ²'s own tools are left out: {error}",)
-        groups = _giving_way(groups, {case.name for case in own.case})
         names = Counter(case.name for cases in groups.values() for case in cases)
         if twice := next((case.name for case in own.case if names[case.name] > 1), None):
             raise InputError(f'{leg.cases}: there is already a case named "{twice}". Rename yours.')
@@ -119,14 +246,6 @@ class Conformance(Suite[ConformanceLeg]):
         return CasePlayer(leg, context)
 
 
-def _giving_way(groups: dict[str, list[Case]], taken: Collection[str]) -> dict[str, list[Case]]:
-    """Leave out the built-in cases whose names a user's file has had since before those cases were added."""
-    return {
-        group: [case for case in cases if group not in GIVE_WAY or case.name not in taken]
-        for group, cases in groups.items()
-    }
-
-
 def _tasks(group: str, cases: list[Case], family: Family, apis: Sequence[str]) -> list[Task]:
     for_the_family = [case for case in cases if not case.families or family.name in case.families]
     return [Task(group, name, data=test) for api in apis for case in for_the_family for name, test in _tests(case, api)]
@@ -138,7 +257,7 @@ def _tests(case: Case, api: str) -> Iterator[tuple[str, Test]]:
         yield f"{case.name}-whole", Test(case, None)
         yield from ((f"{case.name}-stream{size}", Test(case, size)) for size in case.chunks)
         if case.every_cut:
-            yield f"{case.name}-{EVERY_CUT}", Test(case, EVERY_CUT)
+            yield f"{case.name}-{_EVERY_CUT}", Test(case, _EVERY_CUT)
     elif can_express(WIRES[api], case):
         yield f"{api}-{case.name}-whole", Test(case, None, api)
         yield f"{api}-{case.name}-stream{_USUAL_CHUNK}", Test(case, _USUAL_CHUNK, api)

@@ -1,1 +1,1 @@
-"""NeMo Gym, through its real servers and without its orchestrator, which would start Ray (docs/gym.md)."""
+"""NeMo Gym, through its real servers and without its orchestrator, which would start Ray (docs/suites/gym.md)."""

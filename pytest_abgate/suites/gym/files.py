@@ -7,14 +7,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from pytest_abgate.arms.switchyard_stats import routing_of
 from pytest_abgate.errors import InputError
-from pytest_abgate.legs.jsonl import files_starting, read_objects
-from pytest_abgate.legs.text import read_text
+from pytest_abgate.files import files_starting, read_objects, read_text
+from pytest_abgate.json_text import loads
 from pytest_abgate.records import Harness, PairKey, Routing
+from pytest_abgate.stacks.switchyard import routing_of
 from pytest_abgate.suites.gym import rollouts
-from pytest_abgate.suites.saved import Saved, SavedEpisode
-from pytest_abgate.wire.json_text import loads
+from pytest_abgate.suites.protocol import Saved, SavedEpisode
 
 Json = Mapping[str, Any]
 _UNINDEXED = "Rollouts without indices that ask the same count as trials of one task, as far as all tasks have them."

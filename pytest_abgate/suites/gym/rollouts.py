@@ -7,9 +7,9 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from pytest_abgate.json_text import clipped
 from pytest_abgate.judge.catalogue import BUILT_IN_FAULTS
 from pytest_abgate.records import Call, Message, Reply, Request, Turn, Usage
-from pytest_abgate.wire.json_text import clipped
 
 Json = Mapping[str, Any]
 

@@ -9,11 +9,9 @@ from typing import Any, NamedTuple
 from pytest_abgate.errors import InputError
 from pytest_abgate.records import Harness
 from pytest_abgate.suites.gym import files
-from pytest_abgate.suites.gym.keys import GymLeg
-from pytest_abgate.suites.gym.listing import Domain, listing
+from pytest_abgate.suites.gym.listing import Domain, GymLeg, listing
 from pytest_abgate.suites.harness import fingerprint
-from pytest_abgate.suites.protocol import Catalog, DomainState, Player, PlayerContext, Suite, Task
-from pytest_abgate.suites.saved import Saved
+from pytest_abgate.suites.protocol import Catalog, DomainState, Player, PlayerContext, Saved, Suite, Task
 
 _ATTACHED = (
     "Your own Gym calls the models, past the tap. So there is no wire record, replay, retry count or request latency, "

@@ -1,1 +1,1 @@
-"""lm-eval's generative tasks, one test per document (docs/sweeps.md)."""
+"""lm-eval's generative tasks, one test per document (docs/suites/lm-eval.md)."""

@@ -8,12 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from pytest_abgate.errors import InputError
-from pytest_abgate.legs.jsonl import files_starting, read_objects
-from pytest_abgate.legs.text import read_text
+from pytest_abgate.files import files_starting, read_objects, read_text
+from pytest_abgate.json_text import loads
 from pytest_abgate.records import Harness, Message, PairKey, Reply, Turn, Usage
-from pytest_abgate.suites.saved import Saved, SavedEpisode
+from pytest_abgate.suites.protocol import Saved, SavedEpisode
 from pytest_abgate.wire.chat import read_messages
-from pytest_abgate.wire.json_text import loads
 
 HARNESS = "lm-eval"
 _LOWER_IS_BETTER = re.compile(r"\b[wct]er\b|perplexity|bits_per|brier|loss|error|toxic")

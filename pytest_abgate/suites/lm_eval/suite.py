@@ -7,19 +7,34 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pytest_abgate.arms.environment import inherited
 from pytest_abgate.errors import InputError, suggest
+from pytest_abgate.host.environment import inherited
 from pytest_abgate.legs import values as v
 from pytest_abgate.legs.schema import Leg
 from pytest_abgate.records import Harness
 from pytest_abgate.scripted.cue import Cue
-from pytest_abgate.suites.endings import EpisodeResult, Scored, Unmeasured
-from pytest_abgate.suites.harness import code_refusal, environment_for, python_of, version_in
-from pytest_abgate.suites.harness_process import HarnessProcess, ask_once
+from pytest_abgate.suites.harness import (
+    HarnessProcess,
+    ProcessPlayer,
+    ask_once,
+    code_refusal,
+    environment_for,
+    python_of,
+    version_in,
+)
 from pytest_abgate.suites.lm_eval import files
-from pytest_abgate.suites.process_player import ProcessPlayer
-from pytest_abgate.suites.protocol import Catalog, EpisodeRequest, Player, PlayerContext, Suite, Task
-from pytest_abgate.suites.saved import Saved
+from pytest_abgate.suites.protocol import (
+    Catalog,
+    EpisodeRequest,
+    EpisodeResult,
+    Player,
+    PlayerContext,
+    Saved,
+    Scored,
+    Suite,
+    Task,
+    Unmeasured,
+)
 from pytest_abgate.wire.chat import CHAT
 
 _REMEDY = "Install lm-eval[api] 0.4.13, or set harness_venv to an environment that has it."

@@ -1,4 +1,4 @@
-"""Reads the result files of τ²-bench, of any version, and of the original τ-bench."""
+"""Reads the results of τ²-bench, of any version, and of the original τ-bench, with the checks that cost each reward."""
 
 import hashlib
 import json
@@ -9,11 +9,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pytest_abgate.errors import InputError
+from pytest_abgate.judge.arguments import typed
 from pytest_abgate.judge.catalogue import BUILT_IN_FAULTS
-from pytest_abgate.judge.values import typed
 from pytest_abgate.records import Call, Harness, Message, PairKey, Reply, Request, Turn
-from pytest_abgate.suites.saved import Saved, SavedEpisode
-from pytest_abgate.suites.tau2.rewards import failed_checks
+from pytest_abgate.suites.protocol import Saved, SavedEpisode
 from pytest_abgate.wire.chat import read_messages, read_saved_completion
 
 Json = Mapping[str, Any]
@@ -163,3 +162,26 @@ def _trials(rows: Sequence[Json]) -> list[int]:
         trials[number] = seen[str(row["task_id"])]
         seen[str(row["task_id"])] += 1
     return [trials[number] for number in given]
+
+
+def failed_checks(simulation: Mapping[str, Any]) -> tuple[str, ...]:
+    """Describe each failed check in the task's reward basis. The harness also records checks that do not count."""
+    info = simulation.get("reward_info") or {}
+    if info.get("reward") == 1:
+        return ()
+    ending = simulation.get("termination_reason")
+    if ending not in (None, "user_stop", "agent_stop"):
+        return (f"the conversation ended with {ending}",)
+
+    def unmet(checks: str, met: str) -> list[Mapping[str, Any]]:
+        return [check for check in info.get(checks) or () if not check.get(met)]
+
+    database = info.get("db_check") or {}
+    failures = {
+        "DB": ["the database differs from the expected one"] if database.get("db_match") is False else [],
+        "ENV_ASSERTION": [f"{c['env_assertion']['func_name']} does not hold" for c in unmet("env_assertions", "met")],
+        "ACTION": [f"{c['action']['name']} was not called as expected" for c in unmet("action_checks", "action_match")],
+        "COMMUNICATE": [f'the user was not told "{c["info"]}"' for c in unmet("communicate_checks", "met")],
+        "NL_ASSERTION": [f'the judge denies "{c["nl_assertion"]}"' for c in unmet("nl_assertions", "met")],
+    }
+    return tuple(f"{kind}: {each}" for kind in info.get("reward_basis") or failures for each in failures.get(kind, ()))

@@ -13,16 +13,23 @@ from pytest_abgate.errors import InputError, suggest
 from pytest_abgate.legs import values as v
 from pytest_abgate.legs.schema import Leg
 from pytest_abgate.records import Harness, Party
-from pytest_abgate.stats.verdict import ALL_ZERO_FROM
-from pytest_abgate.suites.endings import EpisodeResult, Scored
-from pytest_abgate.suites.harness import environment_for, fingerprint
-from pytest_abgate.suites.harness_process import HarnessProcess
-from pytest_abgate.suites.process_player import ProcessPlayer
-from pytest_abgate.suites.protocol import Catalog, EpisodeRequest, Player, PlayerContext, SharedWorker, Suite, Task
-from pytest_abgate.suites.saved import Saved
+from pytest_abgate.stats.scores import ALL_ZERO_FROM
+from pytest_abgate.suites.harness import HarnessProcess, ProcessPlayer, environment_for, fingerprint
+from pytest_abgate.suites.protocol import (
+    Catalog,
+    EpisodeRequest,
+    EpisodeResult,
+    Player,
+    PlayerContext,
+    Saved,
+    Scored,
+    SharedWorker,
+    Suite,
+    Task,
+)
 from pytest_abgate.suites.tau2 import files
+from pytest_abgate.suites.tau2.files import failed_checks
 from pytest_abgate.suites.tau2.install import Install, locate
-from pytest_abgate.suites.tau2.rewards import failed_checks
 
 _FEW_TASKS = 3
 """With at most this many tasks, both arms share a worker. A second import would take longer than the episodes."""

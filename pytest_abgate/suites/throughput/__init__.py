@@ -1,1 +1,1 @@
-"""Speed under load, measured by `vllm bench serve` and past the tap (docs/sweeps.md)."""
+"""Speed under load, measured by `vllm bench serve` and past the tap (docs/suites/throughput.md)."""

@@ -3,29 +3,37 @@
 import asyncio
 import contextlib
 import json
+import re
 import statistics
 import time
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from pytest_abgate.arms import weights
-from pytest_abgate.arms.flags import flag, value_in
-from pytest_abgate.arms.scripting import stand_in
 from pytest_abgate.errors import InputError
 from pytest_abgate.host import programs
-from pytest_abgate.host.clock import running_time
+from pytest_abgate.host.event_loop import running_time
+from pytest_abgate.host.flags import flag, value_in
 from pytest_abgate.legs import values as v
-from pytest_abgate.legs.schema import Leg
+from pytest_abgate.legs.schema import Arm, Leg
+from pytest_abgate.models import weights
+from pytest_abgate.models.stand_in import stand_in
 from pytest_abgate.records import Harness, Usage
 from pytest_abgate.records.manifest import DEFAULT_LATENCY_TOLERANCE
-from pytest_abgate.suites.endings import EpisodeResult, Scored, Unmeasured
-from pytest_abgate.suites.harness import environment_for, python_of, version_in
-from pytest_abgate.suites.harness_process import HarnessProcess
-from pytest_abgate.suites.process_player import ProcessPlayer, failure
-from pytest_abgate.suites.protocol import Catalog, EpisodeRequest, Player, PlayerContext, Suite, Task
-from pytest_abgate.suites.throughput.figures import gpu_count, published, unfit
+from pytest_abgate.suites.harness import HarnessProcess, ProcessPlayer, environment_for, failure, python_of, version_in
+from pytest_abgate.suites.protocol import (
+    Catalog,
+    EpisodeRequest,
+    EpisodeResult,
+    Player,
+    PlayerContext,
+    Scored,
+    Suite,
+    Task,
+    Unmeasured,
+)
 from pytest_abgate.wire.chat import CHAT
 
 _TELLING_PAUSE = 3.0
@@ -33,6 +41,10 @@ _TELLING_PAUSE = 3.0
 _PREPARING_SECONDS = 120
 _REMEDY = "Its `vllm bench serve` makes the load. Put vllm on PATH, or set harness_venv to an environment that has it."
 _IN_TURN = "The arms ran one after the other, so their repeats did not alternate, and a drift of the host looks real."
+
+_MOST_FAILED, _LEAST_OUTPUT = 0.05, 0.75
+_KEPT = ("completed", "failed", "duration", "request_throughput", "output_throughput", "total_token_throughput")
+_LATENCY = re.compile(r"(mean|median|std|p[\d.]+)_(ttft|tpot|itl|e2el)_ms")
 
 
 def _listed(value: Any) -> Any:
@@ -86,7 +98,7 @@ class Throughput(Suite[ThroughputLeg]):
 
     def catalog(self, leg: ThroughputLeg) -> Catalog:
         (domain,) = leg.domains
-        if len({gpu_count(arm) is None for arm in leg.arms.values()}) > 1:
+        if len({_gpu_count(arm) is None for arm in leg.arms.values()}) > 1:
             raise InputError(
                 "the GPUs of only one arm are known, so throughput per GPU does not compare. Set the other's tp."
             )
@@ -136,7 +148,7 @@ class _Player(ProcessPlayer):
                 return Unmeasured(why, final=True)
         settings = {"hw": leg.runner, "conc": level, "isl": leg.isl, "osl": leg.osl, "tp": arm.tp}
         settings |= {"ep": getattr(arm, "ep", None), "dp_attention": bool(getattr(arm, "dp_attention", False))}
-        repeats = tuple(settings | published(raw, gpu_count(arm)) for raw in runs)
+        repeats = tuple(settings | published(raw, _gpu_count(arm)) for raw in runs)
         calls, prompt, output = (
             sum(raw[key] for raw in runs) for key in ("completed", "total_input_tokens", "total_output_tokens")
         )
@@ -202,3 +214,39 @@ class _Player(ProcessPlayer):
         if value_in(given, "--trust-remote-code") is not None:
             flags.append("--trust-remote-code")
         return [*flags, *flag("--tokenizer-mode", value_in(given, "--tokenizer-mode"))]
+
+
+def _gpu_count(arm: Arm) -> int | None:
+    """Count the arm's GPUs, or return None for a server whose GPUs the leg does not state."""
+    if arm.gpus and arm.gpus != "auto" and "tp" not in arm.model_fields_set and arm.gpus_needed <= 1:
+        return len(arm.gpus) * arm.nodes if arm.kind == "command" else 1
+    if arm.gpus and arm.gpus_needed:
+        return arm.gpus_needed
+    return arm.tp if "tp" in arm.model_fields_set else None
+
+
+def published(raw: Mapping[str, float], gpus: int | None) -> dict[str, Any]:
+    """Convert the load generator's raw figures to InferenceX's keys and units."""
+    total, output = raw["total_token_throughput"], raw["output_throughput"]
+    rates = {"tput_per_gpu": total, "input_tput_per_gpu": total - output, "output_tput_per_gpu": output}
+    figures: dict[str, Any] = {key: rate / gpus if gpus else None for key, rate in rates.items()}
+    for key, milliseconds in raw.items():
+        if found := _LATENCY.fullmatch(key):
+            # The generator gives 0 where it has nothing to measure, as for replies of one token.
+            figures[key.removesuffix("_ms")] = milliseconds / 1000 if milliseconds or found[1] == "std" else None
+            if found[2] == "tpot" and found[1] != "std":
+                figures[f"{found[1]}_intvty"] = 1000 / milliseconds if milliseconds else None
+    return figures | {key: raw.get(key) for key in _KEPT}
+
+
+def unfit(raw: Mapping[str, float], output_length: int | None, first_error: str | None) -> str | None:
+    """Say why this run's speed means nothing, or return None if the run is sound."""
+    if (failed := raw["num_prompts"] - raw["completed"]) > _MOST_FAILED * raw["num_prompts"]:
+        first = f"; the first with {first_error[:200]}" if first_error else ""
+        return f"{failed} of {raw['num_prompts']} requests failed, which is over {_MOST_FAILED:.0%}{first}"
+    # Input tokens count too, so an arm that stops early would look faster.
+    if output_length and (mean := raw["total_output_tokens"] / raw["completed"]) < _LEAST_OUTPUT * output_length:
+        return (
+            f"its replies have {mean:.0f} tokens on average, and not osl = {output_length}: it does not obey ignore_eos"
+        )
+    return None

@@ -1,1 +1,0 @@
-"""Makes a leg ready to run: its registry, its tasks, one plan for each arm, and its manifest."""

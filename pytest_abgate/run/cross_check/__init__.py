@@ -1,1 +1,0 @@
-"""Puts a recording's turns through a leg's frontends, on a CPU."""
