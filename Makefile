@@ -38,7 +38,7 @@ lint: .venv/.installed
 	$(BIN)/lint-imports
 
 pins: $(UV)
-	$(COMPILE) 3.11 pyproject.toml --extra demo --extra switchyard --group dev -o requirements/dev.txt
+	$(COMPILE) 3.11 pyproject.toml --all-extras --group dev -o requirements/dev.txt
 	$(COMPILE) 3.11 requirements/vllm.in -o requirements/vllm.txt
 	$(COMPILE) 3.11 requirements/lm-eval.in -o requirements/lm-eval.txt
 	$(COMPILE) 3.11 requirements/sglang.in -c requirements/vllm.txt -o requirements/sglang.txt

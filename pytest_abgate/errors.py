@@ -1,6 +1,7 @@
 """The errors that users see. Each message names the place, the cause and the remedy."""
 
 import difflib
+import importlib.util
 from collections.abc import Collection, Iterable
 
 
@@ -50,3 +51,9 @@ def refuse_misspelt(key: str, names: Collection[str], domains: Collection[str]) 
     for name in unknown:
         if near := difflib.get_close_matches(name.lower(), unnamed, n=1):
             raise InputError(f'{key} names "{name}", which is not among the domains. Did you mean "{near[0]}"?')
+
+
+def require_extra(extra: str, module: str, feature: str) -> None:
+    """Raise InputError unless `module`, which our `extra` installs, can be imported."""
+    if importlib.util.find_spec(module) is None:
+        raise InputError(f'{feature} needs {module}. Install our {extra} extra: pip install "pytest-abgate[{extra}]"')

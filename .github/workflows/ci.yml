@@ -14,7 +14,7 @@ jobs:
     container:
       image: python:3.11-bookworm
       options: --privileged
-    timeout-minutes: 45
+    timeout-minutes: 90
     steps:
       - uses: actions/checkout@v4
       - uses: mamba-org/setup-micromamba@v2

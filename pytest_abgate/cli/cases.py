@@ -12,7 +12,7 @@ from typing import Any
 from pytest_abgate.cli import leg
 from pytest_abgate.cli.output import remark
 from pytest_abgate.cli.results import find_pair, open_results
-from pytest_abgate.errors import InputError
+from pytest_abgate.errors import InputError, require_extra
 from pytest_abgate.judge.prompts import PROMPT_CHANGED
 from pytest_abgate.judge.recorded_turn import TurnCheck
 from pytest_abgate.plan.request import LegRequest
@@ -141,6 +141,7 @@ def _right_reply(
 
 
 def run_explore(arguments: argparse.Namespace) -> int:
+    require_extra("explore", "hypothesis", "`abgate explore`")
     plan = leg.load_for_cases(leg.request(arguments, arguments.name))
     out = Path(arguments.out).expanduser() if arguments.out else None
     if out:

@@ -52,7 +52,7 @@ def _leg_options() -> _Parser:
     parser = _Parser(add_help=False)
     parser.add_argument("--legs-file", default="legs.toml", metavar="FILE", help="default: legs.toml")
     parser.add_argument("--leg-set", "--set", action="append", default=[], metavar="KEY=VALUE", help="override a key")
-    parser.add_argument("--leg-smoke", "--smoke", action="store_true", help="retail, one trial, three tasks")
+    parser.add_argument("--leg-smoke", "--smoke", action="store_true", help="one domain, one trial, three tasks")
     parser.add_argument("--leg-scripted", "--scripted", action="store_true", help="scripted tokens in place of weights")
     return parser
 
@@ -106,7 +106,7 @@ def parser() -> argparse.ArgumentParser:
     report = add("report", "rebuild a run's reports from its records, or join shards")
     report.add_argument("runs", nargs="+", metavar="RUN", help="a run's folder, or those of all its shards")
     report.add_argument("--out", metavar="DIR", help="default: the run's own folder; for shards, a new one")
-    report.add_argument("--gate", action="store_true", help="a regression fails")
+    report.add_argument("--gate", action="store_true", help="a regression or a change fails")
 
     plan = add("plan", "say what drop a leg can detect, and what a given drop would cost", leg=True)
     plan.add_argument("name")
@@ -129,7 +129,7 @@ def parser() -> argparse.ArgumentParser:
     collect.add_argument("--expect", action="append", default=[], metavar="NAMES", help="legs that have to be there")
     collect.add_argument("--legs-file", default="legs.toml", metavar="FILE", help="where --expect looks a matrix up")
     for each in (sweep, collect):
-        each.add_argument("--gate", "--leg-gate", action="store_true", help="a regression fails")
+        each.add_argument("--gate", "--leg-gate", action="store_true", help="a regression or a change fails")
         for form in ("json", "csv", "markdown", "html"):
             each.add_argument(f"--{form}", metavar="FILE", help="also write the table here")
     return top

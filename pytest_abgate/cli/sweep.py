@@ -11,7 +11,7 @@ from pathlib import Path
 
 from pytest_abgate.cli import leg
 from pytest_abgate.cli.output import save, save_json, say
-from pytest_abgate.errors import InputError
+from pytest_abgate.errors import InputError, require_extra
 from pytest_abgate.legs.file import read_legs
 from pytest_abgate.plan.leg_plan import LegPlan
 from pytest_abgate.plan.request import WAIT_FOR_EVER, LegRequest
@@ -37,6 +37,7 @@ Cells = dict[LegPlan, Cell]
 def run_sweep(arguments: argparse.Namespace) -> int:
     plans = leg.load_all(arguments, arguments.names)
     if arguments.slurm:
+        require_extra("slurm", "submitit", "--slurm")
         from pytest_abgate.sweep import slurm
 
         slurm.require_slurm()

@@ -21,13 +21,13 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--leg", metavar="NAME", help="run this leg of legs.toml")
     add("--legs-file", metavar="FILE", help="the legs file (default: legs.toml, here or in the rootdir)")
     add("--leg-set", metavar="KEY=VALUE", action="append", default=[], help="override a key of the leg; repeatable")
-    add("--leg-smoke", action="store_true", help="retail, one trial, three tasks")
+    add("--leg-smoke", action="store_true", help="one domain, one trial, three tasks")
     add("--leg-scripted", action="store_true", help="real servers and parsers over scripted tokens: no GPU or key")
     add("--leg-from", metavar="RUN", help="put this run's recorded tokens through the leg's frontends, on a CPU")
     add("--leg-dir", metavar="DIR", help="the run's folder (default: abgate-runs/<leg>/<time>)")
     add("--leg-resume", action="store_true", help="finish the run in --leg-dir, or the latest one")
     add("--leg-shard", metavar="I/N", help="run one share of the tasks, counted from 1; `abgate report` joins them")
-    add("--leg-gate", action="store_true", help="a regression fails the verdict test")
+    add("--leg-gate", action="store_true", help="a regression or a change fails the verdict test")
 
 
 # Before the junit and HTML plugins, which look at their options only once.

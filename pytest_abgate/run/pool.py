@@ -42,7 +42,9 @@ def arm_health(plan: LegPlan, role: Role, launch: Launch, client: Client) -> Hea
     """Make the object that probes a launched arm and knows whether it is alive."""
     arm = plan.leg.arm(role)
     key, billed = key_from(arm.api_key_env), billed_models(plan, role)
-    endpoint = Endpoint(arm.model, launch.url, key, reuses_connections=False, billed_models=billed)
+    # Where one failed request is proof of a defect, it must not be taken for the close of an idle connection.
+    is_exact = plan.arms[role].backend == "playback" or plan.suite.always_scripted
+    endpoint = Endpoint(arm.model, launch.url, key, reuses_connections=not is_exact, billed_models=billed)
     path = (launch.steps[-1].ready_path if launch.steps else None) or "/health"
     # A probe would be counted by a router, and would disturb a measurement of speed.
     is_router = bool(plan.arms[role].kind.stats_paths)

@@ -38,6 +38,8 @@ class Client:
         # No connection cap. Idle ones are dropped before uvicorn drops them, which would look like a failure.
         self._session = _session(aiohttp.TCPConnector(limit=0, keepalive_timeout=2))
         self._single_use_session = _session(aiohttp.TCPConnector(limit=0, force_close=True))
+        self._without_reuse: set[str | None] = set()
+        """The URLs at which a kept connection has failed. Each later request to them gets a new connection."""
 
     async def close(self) -> None:
         await self._session.close()
@@ -108,9 +110,17 @@ class Client:
             headers |= wire.auth_headers(endpoint.key)
         # A redirect could carry the key to another host.
         url = f"{endpoint.url}/{wire.path}"
-        session = self._session if endpoint.reuses_connections else self._single_use_session
-        request = session.post(url, data=body, headers=headers, allow_redirects=False, proxy=proxy_for(url))
-        async with request as response:
+        reuses = endpoint.reuses_connections and endpoint.url not in self._without_reuse
+        session = self._session if reuses else self._single_use_session
+        try:
+            response = await session.post(url, data=body, headers=headers, allow_redirects=False, proxy=proxy_for(url))
+        except aiohttp.ClientConnectionError as error:
+            if not reuses or isinstance(error, aiohttp.ClientConnectorError):
+                raise
+            # Nothing tells a reset from the close of an idle connection. With new connections, the next reset is clear.
+            self._without_reuse.add(endpoint.url)
+            return Answer(trouble=f"connection failed: {error}", retryable=True, may_be_an_idle_close=True)
+        async with response:
             data = bytearray()
             async for chunk in response.content.iter_any():
                 data += chunk
@@ -140,6 +150,9 @@ class Client:
         started, seconds, retries = now(), 0.0, 0
         while True:
             answer = await self.once(endpoint, body, timeout, wire)
+            if answer.may_be_an_idle_close:
+                retries += 1
+                continue
             heard(answer)
             if answer.out_of_quota and self.stop_run:
                 self.stop_run(f"{endpoint.model} gave {answer.error}. Then finish the run with --leg-resume")

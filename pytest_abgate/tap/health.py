@@ -96,8 +96,9 @@ class Health:
 
     async def probe(self, timeout: float | None) -> Answer:
         """Send the known-good request. A 200 counts only if it holds a completion."""
+        endpoint = dataclasses.replace(self.endpoint, reuses_connections=False)
         for request in self._probes:
-            answer = await self._client.once(self.endpoint, request, timeout, self.endpoint.wire)
+            answer = await self._client.once(endpoint, request, timeout, self.endpoint.wire)
             if answer.ok:
                 self._probes = self._probes[self._probes.index(request) :]
             # A router may pass the model's refusal of a token limit on under another status.

@@ -39,14 +39,21 @@ def installed(site, source):
 
     assert site.start(venv / "bin/abgate", "init").finish().code == 0
     assert list(venv.glob("lib/*/site-packages/pytest_abgate/py.typed"))
+    packages = {path.name for path in venv.glob("lib/*/site-packages/*")}
+    assert packages.isdisjoint({"bs4", "hypothesis", "submitit", "transformers"})
     return venv / "bin/pytest"
 
 
-def test_the_demo_works_from_a_wheel(site):
-    result = site.start(installed(site, wheel), "--leg", "demo", "-k", "retail", "-rx").finish()
+def test_the_demo_works_from_a_wheel_and_each_missing_extra_is_named(site):
+    program = installed(site, wheel)
+    result = site.start(program, "--leg", "demo", "-k", "retail", "-rx").finish()
 
     assert result.code == 0
     assert "XFAIL legs.toml::demo::verdict - regression" in result.output
+    for extra, command in {"explore": ("explore", "demo"), "slurm": ("sweep", "demo", "--slurm")}.items():
+        refused = site.start(program.with_name("abgate"), *command).finish()
+        assert (refused.code, refused.output.count("\n")) == (4, 1)
+        assert f'pip install "pytest-abgate[{extra}]"' in refused.output
 
 
 def test_conformance_works_from_a_git_url(site):
