@@ -16,7 +16,7 @@ import grpc
 from smg_grpc_proto import vllm_engine_pb2_grpc
 
 from pytest_abgate.host.ports import Ports
-from pytest_abgate.scripted.grpc_worker import Worker, Written
+from pytest_abgate.scripted.grpc_worker import Output, Worker
 
 SLOTS = 16
 START_SECONDS = 120
@@ -30,9 +30,9 @@ class BareWorker(Worker):
         super().__init__(argparse.Namespace(folder=folder, served_model_name=name, **defaults))
         self._turns = turns
 
-    async def write(self, request: Any) -> Written:
+    async def write(self, request: Any) -> Output:
         output: list[int] = self._turns[int(request.request_id.split("-")[0])]["output"]
-        return Written(steps=[output])
+        return Output(steps=[output])
 
 
 async def send(session: aiohttp.ClientSession, turns: Iterator[tuple[int, dict[str, Any]]]) -> None:

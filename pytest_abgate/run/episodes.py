@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from pytest_abgate.errors import RunError
 from pytest_abgate.host.event_loop import running_time
 from pytest_abgate.json_text import clipped
-from pytest_abgate.judge.turns import read_turns, signs_of, usage_in, usage_of, with_connection_errors
+from pytest_abgate.judge.turns import read_turn, read_turns, signs_of, usage_in, usage_of, with_connection_errors
 from pytest_abgate.plan.leg_plan import LegPlan
 from pytest_abgate.records import (
     SIMULATORS,
@@ -88,6 +88,7 @@ class EpisodeRunner:
         self._clocks = DomainClocks(services.plan.leg.domain_timeout)
         self._unscored_in_a_row = 0
         self._finished = 0
+        self._all_have_begun = False
         self._refusals: RefusalWatch | None = None
 
     async def run(self, keys: Sequence[PairKey]) -> None:
@@ -101,6 +102,7 @@ class EpisodeRunner:
                 for key in keys:
                     await self._slots.acquire()
                     episodes.create_task(self._episode(key))
+                self._all_have_begun = True
             ticking.cancel()
 
     async def _episode(self, key: PairKey) -> None:
@@ -140,15 +142,17 @@ class EpisodeRunner:
             # The slot is held meanwhile, so that an outage does not use up the queue.
             blamed = await self._blame(key, result, channel)
             if keeps_slot:
-                blamed = await self._confirm(blamed, channel.last_asked)
+                blamed = await self._confirm(blamed, channel)
         finally:
             self._progress.in_flight -= 1
             self._slots.release()
         if not keeps_slot:
-            blamed = await self._confirm(blamed, channel.last_asked)
+            blamed = await self._confirm(blamed, channel)
         record = functools.partial(self._record, key, result or EpisodeResult(), blamed, channel, seconds)
-        # A failure may be about to end the run, so its record is saved at once.
-        return await services.saver.save(record, at_once=bool(blamed and blamed.blame != "skipped"))
+        # A failure may be about to end the run, and no episode can join the last one, so both are saved at once.
+        is_failure = bool(blamed and blamed.blame != "skipped")
+        is_last = self._all_have_begun and not self._progress.in_flight
+        return await services.saver.save(record, at_once=is_failure or is_last)
 
     async def _blame(self, key: PairKey, result: EpisodeResult | None, channel: EpisodeChannel) -> Blamed | None:
         """Say who ended the episode, or return None if its reward stands."""
@@ -258,17 +262,29 @@ class EpisodeRunner:
             if not (answer := await self._parties[party].check()).ok:
                 raise RunError(f"the {SIMULATORS[party]} is down: a known-good request gives {answer.error}")
 
-    async def _confirm(self, blamed: Blamed | None, asked: float) -> Blamed | None:
-        """Turn blame on the arm into an outage if the arm has been down since `asked`.
+    async def _confirm(self, blamed: Blamed | None, channel: EpisodeChannel) -> Blamed | None:
+        """Turn blame on the arm into an outage if the arm has been down since its last request.
 
         A bad answer scores 0 only if the arm was alive at the time, and not merely back by now.
         """
         if blamed is None or blamed.blame != "arm":
             return blamed
         arm = self._parties["agent"]
-        await asyncio.sleep(_DYING_SECONDS)
+        if not _ended_on_a_whole_reply(channel):
+            await asyncio.sleep(_DYING_SECONDS)
         await require_alive(arm, self._services.plan, self._role)
-        return Blamed("outage", f"the arm was down: {blamed.cause}") if arm.was_down_since(asked) else blamed
+        return (
+            Blamed("outage", f"the arm was down: {blamed.cause}") if arm.was_down_since(channel.last_asked) else blamed
+        )
+
+
+def _ended_on_a_whole_reply(channel: EpisodeChannel) -> bool:
+    """Whether the model wrote its last turn to the end. A server that is going down gives an error, or nothing."""
+    asked = [each for each in channel.exchanges if each.party == "agent"]
+    reply = read_turn(asked[-1]).reply if asked and not channel.failed else None
+    if reply is None or reply.finish not in ("stop", "tool_calls"):
+        return False
+    return bool(reply.content or reply.reasoning or reply.calls)
 
 
 def _unrecorded(asked: Sequence[Exchange], tokens: Sequence[TurnTokens | None]) -> int:

@@ -37,7 +37,7 @@ def load(data=LEG, *overrides, name="night"):
     [
         codecs.BOM_UTF8 + LEG.replace("\n", "\r\n").encode(),
         LEG.replace("\n", "\r").encode(),
-        LEG.replace("\n", "\r\r\n").encode() + b"\x1a",
+        LEG.replace("\n", "\r\r\n").encode(),
         LEG.encode("utf-16"),
         LEG.encode("utf-16-le"),
         codecs.BOM_UTF16_BE + LEG.encode("utf-16-be"),

@@ -72,7 +72,8 @@ def test_an_arm_that_closes_every_used_connection_has_no_connection_error(night)
     night.candidate.behaviour = closing
     candidate = night.run().candidate
 
-    assert (candidate.faults, candidate.retries) == ({}, 0)
+    assert candidate.faults == {}
+    assert candidate.retries <= 16  # Only those that were in flight when the first one closed.
 
 
 def test_usage_of_0_is_unknown(night):

@@ -7,7 +7,7 @@ import tomli_w
 
 from tests.support.site import ROOT, Standin, listening, wait_for
 
-HOST = ROOT / "pytest_abgate/arms/kinds/switchyard_host.py"
+HOST = ROOT / "pytest_abgate/stacks/switchyard_host.py"
 MODELS = ("strong", "weak", "classifier")
 
 
