@@ -20,7 +20,7 @@ demo-routing: .venv/.installed .envs/gym/.installed
 	$(BIN)/pytest --leg demo-routing
 
 test: .venv/.installed
-	$(BIN)/pytest -n 3 $(ARGS)
+	$(BIN)/pytest -n 4 --dist worksteal $(ARGS)
 
 test-real: .venv/.installed $(HEAVY)
 	$(BIN)/pytest -m "heavy or slow" -n 2 --maxschedchunk 1 $(ARGS)

@@ -19,7 +19,7 @@ def main() -> None:
             assert "attached to the arms" in rerun.output
         held.process.terminate()
         held.process.wait()
-    print(f"rerun: {statistics.median(seconds):.1f} s at the median, {max(seconds):.1f} s at most (required: under 10)")
+    print(f"rerun: {statistics.median(seconds):.1f} s at the median, {max(seconds):.1f} s at most (required: under 4)")
 
 
 if __name__ == "__main__":

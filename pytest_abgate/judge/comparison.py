@@ -124,7 +124,7 @@ def _compared(baseline: Turn, candidate: Turn, basis: Basis) -> Iterator[Finding
     has_another_grammar = _has_another_grammar(baseline, candidate, basis)
     if is_mended and has_another_grammar:
         is_mended = not any(_rests_on_the_grammar(fault, basis) for fault in only_theirs)
-    mended = [fault for fault in only_theirs if is_mended and (fault.part != "prompt" or _is_the_template_s(candidate))]
+    mended = [fault for fault in only_theirs if is_mended and (fault.part != "prompt" or _matches_template(candidate))]
     changes = [*in_inputs, *in_reply, *_other_changes(baseline, candidate, basis, [*own, *mended])]
     found = [*map(_new, own), *(each for each in changes if not _is_explained(each, own, mended, basis))]
     if has_another_grammar:
@@ -148,8 +148,8 @@ def _is_right(baseline: Turn, candidate: Turn, basis: Basis) -> bool:
     return basis.is_expected or have_one_reply(baseline, candidate) or basis.is_wholly_right()
 
 
-def _is_the_template_s(turn: Turn) -> bool:
-    return bool(turn.engine and turn.engine.is_the_template_s)
+def _matches_template(turn: Turn) -> bool:
+    return bool(turn.engine and turn.engine.matches_template)
 
 
 def _is_explained(change: Finding, own: list[Fault], mended: list[Fault], basis: Basis) -> bool:

@@ -43,7 +43,7 @@ _AMOUNTS = {30: "a few words", 1000: "up to 1,000 characters"}
 """How much of the request's text a change may touch, by its most characters. Accepting a little accepts no more."""
 _MARKUP = re.compile(r"<[^<>\s]+>|\s+|system|developer|user|assistant|tool")
 _NO_TEXTS = ("", "true", "false", "null")
-_TEMPLATE_S: dict[tuple[bool | None, bool | None], str] = {
+_TEMPLATE_HINTS: dict[tuple[bool | None, bool | None], str] = {
     (True, False): "; the baseline's prompt is the chat template's own rendering",
     (False, True): "; the candidate's prompt is the chat template's own rendering",
     (False, False): "; neither prompt is the chat template's own rendering",
@@ -205,7 +205,7 @@ def prompt_differences(baseline: EngineInput, candidate: EngineInput) -> list[Pr
             f"the baseline's engine got the tokens {baseline.prompt_ids}, and the candidate's {candidate.prompt_ids}"
         )
         return [PromptChange(Fault(name=PROMPT_CHANGED.name, kind=kind, detail=detail, part="prompt"), False)]
-    hint = _TEMPLATE_S.get((baseline.is_the_template_s, candidate.is_the_template_s), "")
+    hint = _TEMPLATE_HINTS.get((baseline.matches_template, candidate.matches_template), "")
     return [
         change._replace(fault=change.fault.model_copy(update={"detail": change.fault.detail + hint}))
         for change in prompt_changes(baseline.prompt, candidate.prompt, candidate.own_texts)

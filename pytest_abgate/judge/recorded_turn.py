@@ -69,7 +69,7 @@ class Reading:
     streamed: bool
     tokens: TurnTokens | None
     """What its engine got, or None if the request never reached the engine."""
-    is_the_night_s: bool = False
+    is_from_the_run: bool = False
     """Whether it is taken from the recording, so that a real engine stood behind it."""
 
     @functools.cached_property
@@ -119,7 +119,7 @@ class TurnCheck:
 
     @functools.cached_property
     def as_recorded(self) -> Reading:
-        return Reading(self.exchange, self.request.streamed, self.recorded, is_the_night_s=True)
+        return Reading(self.exchange, self.request.streamed, self.recorded, is_from_the_run=True)
 
     @functools.cached_property
     def was_cut(self) -> bool:
@@ -200,12 +200,12 @@ class TurnCheck:
         return [each for each in self._judge(own, read, basis, credit=False) if not each.is_shared]
 
     def _basis(self, reads: Iterable[_Read]) -> Basis:
-        is_the_night_s = any(each.reading.is_the_night_s for each in reads)
+        is_from_the_run = any(each.reading.is_from_the_run for each in reads)
         return Basis(
             self.request,
-            is_one_stack=self.rules.is_one_stack and not is_the_night_s,
+            is_one_stack=self.rules.is_one_stack and not is_from_the_run,
             differ_on_purpose=self.rules.prompts_may_differ,
-            uncompared=_OF_A_REAL_ENGINE if is_the_night_s else (),
+            uncompared=_OF_A_REAL_ENGINE if is_from_the_run else (),
         )
 
     def _judge(self, baseline: _Read, candidate: _Read, basis: Basis, *, credit: bool = True) -> list[Finding]:
@@ -288,7 +288,7 @@ class TurnCheck:
             prompt, rendered = self.decoder.undated(tokens), self._rendered
             known: dict[str, Any] = {"prompt": prompt, "own_texts": own_texts}
             known["prompt_ids"] = f"{nearby} (ids {tokens.prompt[place : place + 4].tolist()})"
-            known["is_the_template_s"] = None if rendered is None else prompt == rendered
+            known["matches_template"] = None if rendered is None else prompt == rendered
             return turn.model_copy(update={"engine": turn.engine.model_copy(update=known)})
 
         return with_prompt(baseline.turn, first), with_prompt(candidate.turn, second)

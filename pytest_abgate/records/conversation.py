@@ -144,7 +144,7 @@ class EngineInput(Record):
     needs_a_grammar: bool = False
     token_counts: tuple[int | None, int | None] = (None, None)
     """The numbers of tokens that the engine got and wrote."""
-    is_the_template_s: bool | None = None
+    matches_template: bool | None = None
     """Whether the prompt is the chat template's own rendering of the request, or None if that is unknown."""
 
 

@@ -7,7 +7,7 @@ import pytest
 
 
 def compare(site, *sides):
-    result = site.abgate("compare", *sides, "--json", "out.json")
+    result = site.abgate_in_process("compare", *sides, "--json", "out.json")
     return result, json.loads((site.path / "out.json").read_text()) if result.code != 4 else None
 
 

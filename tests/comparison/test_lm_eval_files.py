@@ -6,7 +6,7 @@ import pytest
 
 
 def compare(site, *sides):
-    result = site.abgate("compare", *sides, "--json", "out.json", "--html", "out.html")
+    result = site.abgate_in_process("compare", *sides, "--json", "out.json", "--html", "out.html")
     return result.code, json.loads((site.path / "out.json").read_text())
 
 

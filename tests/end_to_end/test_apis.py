@@ -93,7 +93,7 @@ def test_the_tap_records_and_checks_both_apis_for_any_suite(site):
     smg = arm("smg") | {"scripted_worker": "builtin"}
     site.leg(suite="asking", domains="all", model="scripted-qwen", scripted=True, baseline=smg, candidate=smg)
     site.run()
-    shown = site.abgate("show", "run", "all::task-responses.t1").output
+    shown = site.abgate_in_process("show", "run", "all::task-responses.t1").output
 
     assert [each["reward"] for each in site.episodes] == [1] * 8
     assert "Four." in shown

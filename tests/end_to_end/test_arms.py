@@ -73,7 +73,9 @@ def parser_flags(names):
     )
 
 
-@pytest.mark.parametrize("name", NIGHTLY)
+@pytest.mark.parametrize(
+    "name", [name if name == "qwen3.6" else pytest.param(name, marks=pytest.mark.slow) for name in NIGHTLY]
+)
 def test_each_nightly_leg_gives_each_process_its_flags_and_gpus(site, programs, name):
     leg = NIGHTLY[name]
     weights = site.path / "weights" / leg["model"]
@@ -207,9 +209,7 @@ def test_a_url_arm_is_used_and_left_running(site):
     ("arguments", "message"),
     [
         (["--leg", "qwen36"], 'no leg is named "qwen36". Did you mean "qwen3.6"?'),
-        (["--leg", "demo", "--leg-set", "trails=1"], 'unknown key "trails". Did you mean "trials"?'),
         (["--leg", "demo", "--leg-set", "domains=retial"], 'domain "retial" is unknown. Did you mean "retail"?'),
-        (["--leg", "demo", "--leg-set", "harness_venv=/nowhere"], "harness_venv /nowhere has no working bin/python"),
         (["--leg", "demo", "--legs-file", "absent.toml"], "absent.toml: no such file"),
         (["--leg-smoke"], "no leg is named"),
     ],

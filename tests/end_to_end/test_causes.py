@@ -94,7 +94,7 @@ def test_a_lost_pair_names_the_turn_both_replies_and_the_check_but_invents_no_ca
     assert "the arms chose differently at turn 2" in site.junit()["task-0.t0"].find("skipped").get("message")
     assert "candidate failed ORDERS: one was not looked up" in shown.output
     assert re.search(r'turn 2, the first divergence.*"0020".* \| .*"a different one"', shown.output, re.DOTALL)
-    assert site.abgate("show", "run", "task-9.t0").code == 4
+    assert site.abgate_in_process("show", "run", "task-9.t0").code == 4
 
 
 @pytest.mark.slow
@@ -155,15 +155,16 @@ def test_stop_early_ends_a_broken_run_as_a_regression_and_resume_agrees(site):
     assert len(site.baseline.starts) == 1
 
 
+@pytest.mark.slow
 def test_plan_says_what_a_leg_detects_and_what_more_would_cost(site):
     site.starter()
-    output = site.abgate("plan", "qwen3.6").output
+    output = site.abgate_in_process("plan", "qwen3.6").output
 
     assert re.search(r"90 tasks, 2 trial\(s\); about 15m56s after start-up; simulator cost \$3.24", output)
     assert 9 <= float(re.search(r"a drop in pass\^1 of ([\d.]+) points", output)[1]) <= 11
     assert re.search(r"5.0 points +[34]\d% +all +\d +\d+ +\S+ +\$", output)
     assert "task families out" not in output
-    assert 'Set sample = "spread"' in site.abgate("plan", "qwen3.6", "--leg-set=sample=first").output
+    assert 'Set sample = "spread"' in site.abgate_in_process("plan", "qwen3.6", "--leg-set=sample=first").output
 
 
 @pytest.mark.slow
@@ -173,10 +174,10 @@ def test_plan_takes_time_and_cost_from_a_run(site):
 
     assert re.search(
         r"simulator cost \$0.0\d\..*From 8 episodes of night",
-        site.abgate("plan", "night", "--from", "run").output,
+        site.abgate_in_process("plan", "night", "--from", "run").output,
         re.S,
     )
-    assert "cost unknown" in site.abgate("plan", "night", "--from", "run", "--set", "user.model=ours").output
+    assert "cost unknown" in site.abgate_in_process("plan", "night", "--from", "run", "--set", "user.model=ours").output
 
 
 DROPS_ARGUMENTS = """{% for message in messages %}<|im_start|>{{ message.role }}
@@ -194,6 +195,7 @@ DROPS_ARGUMENTS = """{% for message in messages %}<|im_start|>{{ message.role }}
         ({"gateway_args": "--chat-template t.jinja"}, r"prompt_drift: .*grows with the history.*chat template"),
     ],
 )
+@pytest.mark.slow
 def test_a_wrong_setting_of_real_smg_is_named(site, wrong, named):
     site.write("t.jinja", DROPS_ARGUMENTS)
     smg = {"kind": "smg", "tool_parser": "qwen_xml", "reasoning_parser": "qwen3"} | wrong

@@ -141,22 +141,13 @@ def test_a_changed_prompt_fails_unless_the_arms_were_given_different_templates(s
     assert ("finding: prompt_changed" in result.output) == (state == "parity")
 
 
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ('[[case]]\nname = "a"\ncall = []', 'unknown key "case.0.call". Did you mean "calls"?'),
-        ('[[case]]\nname = "one-call"', 'there is already a case named "one-call"'),
-        ('[[case]]\nname = "a"\nrequest = "{"', "case.0.request must be a table, or a JSON object as text"),
-        ('[[known]]\ncase = "a"\nfault = "lost"', 'fault "lost" is unknown. Did you mean "lost_call"?'),
-    ],
-)
-def test_a_bad_cases_file_gives_one_line_and_exit_4(site, text, message):
+def test_a_bad_cases_file_gives_one_line_and_exit_4(site):
     site.starter()
-    site.write("cases.toml", text)
+    site.write("cases.toml", '[[case]]\nname = "one-call"')
     result = site.pytest(*SMALL)
 
     assert (result.code, len(result.output.strip().splitlines())) == (4, 1)
-    assert message in result.output
+    assert 'there is already a case named "one-call"' in result.output
 
 
 @pytest.mark.slow

@@ -35,7 +35,7 @@ def later(site, played):
 def test_one_turn_without_its_think_tag_is_a_regression_that_every_report_names(played):
     site, result = played
     summary = site.summary
-    reports = [site.abgate("show", "run", PAIR).output, (site.folder / "failures.md").read_text()]
+    reports = [site.abgate_in_process("show", "run", PAIR).output, (site.folder / "failures.md").read_text()]
     reports += [(site.folder / name).read_text() for name in ("junit.xml", "report.html")]
 
     assert (result.code, summary["verdict"]["state"]) == (1, "regression")
@@ -90,6 +90,7 @@ def test_a_recorded_turn_becomes_a_conformance_case_that_shows_the_same_defect(l
     assert [(each["fault"], each["status"]) for each in later.summary["defects"]] == [("call_in_reasoning", "new")]
 
 
+@pytest.mark.slow
 def test_a_recorded_turn_shrinks_while_it_shows_the_same_defect(later):
     text = later.abgate("case", "last-night", PAIR, "--shrink").output
     (case,) = tomllib.loads(text[text.index("[[case]]") :])["case"]
@@ -176,7 +177,7 @@ def test_joined_shards_keep_their_recording_and_their_cross_check(site):
     site.quiz(**LEG, script=SLIPS_ONCE)
     for shard in (1, 2):
         site.pytest("--leg=night", f"--leg-shard={shard}/2", f"--leg-dir=shard-{shard}")
-    site.abgate("report", "shard-1", "shard-2", "--out=run")
+    site.abgate_in_process("report", "shard-1", "shard-2", "--out=run")
     joined = site.summary
     for shard in (1, 2):
         shutil.rmtree(site.path / f"shard-{shard}")
@@ -195,7 +196,10 @@ def test_a_night_that_is_killed_in_its_cross_check_or_in_its_resume_passes_no_ga
         run.wait_for_output("over the recorded tokens")
         run.process.kill()
         wait_for(lambda: not site.processes())
-        assert (site.summary["verdict"]["state"], site.abgate("collect", "run", "--gate").code) == ("incomplete", 1)
+        assert (site.summary["verdict"]["state"], site.abgate_in_process("collect", "run", "--gate").code) == (
+            "incomplete",
+            1,
+        )
 
     assert site.run("--leg-resume", "--leg-gate").code == 0
-    assert site.abgate("collect", "run", "--gate").code == 0
+    assert site.abgate_in_process("collect", "run", "--gate").code == 0

@@ -49,6 +49,7 @@ def test_explore_shrinks_a_defect_of_smg_to_one_argument_and_its_case_fails_the_
     ("keys", "state"),
     [({"baseline": SMG}, "parity"), ({"baseline": SMG, "strict": True}, "regression"), ({}, "regression")],
 )
+@pytest.mark.slow
 def test_a_defect_that_both_arms_have_fails_only_a_strict_leg_and_a_lone_candidate_is_strict(site, keys, state):
     site.leg(**LEG, **keys, domains="values")
     site.run("-k", "whole and (quoted or digits)")

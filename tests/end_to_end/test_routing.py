@@ -158,8 +158,8 @@ def test_a_checkout_is_built_and_bound_to_loopback(site):
     ],
 )
 def test_unusable_routes_are_refused(site, keys, complaint):
-    site.quiz(candidate={"kind": "switchyard", **keys})
-    result = site.abgate("legs", "night")
+    site.leg(baseline={"kind": "scripted"}, candidate={"kind": "switchyard", **keys})
+    result = site.abgate_in_process("legs", "night")
 
     assert (result.code, complaint in result.output, KEY in result.output) == (4, True, False)
 

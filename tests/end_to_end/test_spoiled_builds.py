@@ -44,7 +44,7 @@ def gate(site, *arguments):
 
 
 def accept(site):
-    site.write("known.toml", site.abgate("known", "run").output)
+    site.write("known.toml", site.abgate_in_process("known", "run").output)
     return "--leg-set=cases=known.toml"
 
 
@@ -188,14 +188,14 @@ def test_a_check_of_a_recording_never_takes_the_night_s_place(site):
     site.pytest("--leg=night")
     night = (site.path / "abgate-runs/night/latest").resolve()
     site.pytest("--leg=night", f"--leg-from={night}", spoiled("adds_a_field"))
-    site.abgate("collect", "abgate-runs", "--json=all.json")
+    site.abgate_in_process("collect", "abgate-runs", "--json=all.json")
     rows = json.loads((site.path / "all.json").read_text())["legs"]
 
     assert (site.path / "abgate-runs/night/latest").resolve() == night
     assert [(row["suite"], row["status"]) for row in rows] == [("quiz", "ok"), ("recorded", "changed")]
-    assert [site.abgate("collect", "abgate-runs", *gated).code for gated in ((), ["--gate"])] == [0, 1]
+    assert [site.abgate_in_process("collect", "abgate-runs", *gated).code for gated in ((), ["--gate"])] == [0, 1]
     shutil.rmtree(night)
-    result = site.abgate("collect", "abgate-runs", "--expect=night")
+    result = site.abgate_in_process("collect", "abgate-runs", "--expect=night")
     assert (result.code, "1 never reported" in result.output) == (1, True)
 
 

@@ -119,7 +119,7 @@ def test_three_shards_joined_give_the_figures_of_the_unsplit_run(site):
     ]
     outputs = [run.finish() for run in runs]
     site.run()
-    result = site.abgate("report", "parts/2", "parts/3", "parts/1", "--out", "joined")
+    result = site.abgate_in_process("report", "parts/2", "parts/3", "parts/1", "--out", "joined")
     joined, whole = json.loads((site.path / "joined/summary.json").read_text()), site.summary
 
     assert [each.code for each in (*outputs, result)] == [0] * 4
@@ -130,17 +130,17 @@ def test_three_shards_joined_give_the_figures_of_the_unsplit_run(site):
     for key in ("scores", "faults", "tokens"):
         assert joined["candidate"][key] == whole["candidate"][key]
     assert site.junit(site.path / "joined/junit.xml").keys() == site.junit().keys()
-    assert site.abgate("show", "joined", "retail::task-1.t1").code == 0
+    assert site.abgate_in_process("show", "joined", "retail::task-1.t1").code == 0
 
     collected = site.abgate("collect", "parts")
     assert (collected.code, "1 leg(s): 1 regressed" in collected.output) == (0, True)
-    gap = site.abgate("report", "parts/1", "parts/3")
+    gap = site.abgate_in_process("report", "parts/1", "parts/3")
     assert (gap.code, "shard 2/3 of night is missing" in gap.output) == (4, True)
     shutil.copytree(site.path / "parts/2", site.path / "parts/again")
     tonight = site.path / "parts/again/manifest.json"
     tonight.write_text(re.sub(r'"started": "\d{4}', '"started": "2999', tonight.read_text()))
     assert "1 leg(s): 1 never reported" in site.abgate("collect", "parts").output
-    overlap = site.abgate("report", "parts")
+    overlap = site.abgate_in_process("report", "parts")
     assert (overlap.code, "overlap: both are shard 2/3" in overlap.output) == (4, True)
 
 
@@ -155,7 +155,7 @@ def test_report_rebuilds_the_same_reports_and_keeps_the_users_own_tests(site):
     before, cases = site.summary, outcomes()
     (site.folder / "summary.json").unlink()
 
-    assert site.abgate("report", "run").code == 0
+    assert site.abgate_in_process("report", "run").code == 0
     assert (site.summary, outcomes()) == (before, cases)
     assert 'id="retail::task-1.t0"' in (site.folder / "report.html").read_text()
 
@@ -175,7 +175,7 @@ def test_a_lone_candidate_is_judged_by_its_floor(site):
         "low": None,
         "high": None,
     }
-    assert site.abgate("show", "run", "task-1.t0").code == 0
+    assert site.abgate_in_process("show", "run", "task-1.t0").code == 0
 
     higher = site.run("--leg-resume", "--leg-set", "min_score.retail=0.8", "--leg-gate")
     assert (higher.code, "the candidate's 0.75 is under its min_score of 0.8" in higher.output) == (1, True)

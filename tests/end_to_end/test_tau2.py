@@ -18,6 +18,7 @@ def wire(site, name):
     return [json.loads(line) for line in lzma.decompress((site.folder / "wire" / name).read_bytes()).splitlines()]
 
 
+@pytest.mark.slow
 def test_the_demos_regression_comes_out_of_smgs_parser(site):
     site.starter()
     result = site.pytest("--leg", "demo", "-k", "retail", "--leg-dir=run", "-rx")

@@ -1,18 +1,12 @@
-"""A matrix's cells, the remedies, and the test for throughput."""
-
-import random
+"""A matrix's cells."""
 
 import pytest
-import scipy.stats
 
 from pytest_abgate.errors import InputError
-from pytest_abgate.host.logs import fatal_line, remedy_for
 from pytest_abgate.legs.file import read_legs
 from pytest_abgate.plan import launches
 from pytest_abgate.plan.leg_plan import LegPlan
 from pytest_abgate.plan.request import LegRequest
-from pytest_abgate.stats.significance import speed_change, t_tail
-from pytest_abgate.suites.throughput.suite import unfit
 
 LEG = """
 [runners.big]
@@ -85,45 +79,3 @@ def test_an_arm_of_two_nodes_gets_its_engine_s_own_flags(file):
     assert ("--headless" in vllm[1], "VLLM_HOST_IP=node1" in vllm[0]) == (False, True)
     assert ["--node-rank 1 --dist-init-addr node0:8100" in each for each in sglang] == [True, False, False]
     assert "smg launch" in sglang[2]
-
-
-@pytest.mark.parametrize(
-    ("line", "cause"),
-    [
-        ("sglang: error: unrecognized arguments: --enable-ep-moe", "the flag --enable-ep-moe is unknown"),
-        ("torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB", "out of memory"),
-        ("FileNotFoundError: [Errno 2] No such file or directory: 'ninja'", "ninja is missing"),
-        ("huggingface_hub.errors.GatedRepoError: 401 Client Error.", "the model is gated"),
-        ("OSError: [Errno 98] Address already in use", "a port is in use"),
-    ],
-)
-def test_a_known_failure_is_found_behind_its_echo_and_has_a_remedy(tmp_path, line, cause):
-    (tmp_path / "log").write_text(f"loading\n{line}\nRuntimeError: a worker died\nbye\n")
-
-    assert remedy_for(fatal_line(tmp_path / "log")).cause == cause
-
-
-def test_the_t_test_is_scipy_s():
-    for freedom in (2, 4, 10):
-        for t in (0, 0.5, 3, 12):
-            assert t_tail(t, freedom) == pytest.approx(scipy.stats.t.sf(t, freedom), abs=1e-12)
-
-
-@pytest.mark.parametrize(
-    ("noise", "drop", "least", "most"), [(0.2, 0, 0, 0.05), (0.01, 0, 0, 0.05), (0.01, 0.06, 0.99, 1)]
-)
-def test_noise_over_nine_concurrencies_is_seldom_a_regression_and_a_drop_is(noise, drop, least, most):
-    draw = random.Random(1)
-
-    def regressed():
-        arms = [[draw.gauss(mean, noise) for _ in range(3)] for mean in (1, 1 - drop)]
-        return (moved := speed_change(*arms, 0.02, 9)).real and moved.share < 0
-
-    assert least <= sum(any(regressed() for _ in range(9)) for _ in range(400)) / 400 <= most + 0.01 * (not drop)
-
-
-def test_replies_that_stop_early_are_no_speed():
-    run = {"num_prompts": 20, "completed": 19, "total_output_tokens": 19 * 100}
-
-    assert unfit(run, 100, None) is None
-    assert "does not obey ignore_eos" in unfit(run, 1024, None)

@@ -179,6 +179,7 @@ def test_difficulty_is_recovered_from_a_run_whose_trials_are_copies():
     assert Difficulty.of([TaskRewards([1], [1])] * 50) is None
 
 
+@pytest.mark.slow
 def test_the_mean_of_entries_keeps_the_false_alarms_and_the_power_at_bfcl_s_sizes():
     assert share_of_regressions(0, 20, pooled=True) == 0
     assert share_of_regressions(0.03, 40, pooled=True) >= 0.9

@@ -1,6 +1,7 @@
 """A user's folder, in which tests run pytest and abgate as a user would."""
 
 import contextlib
+import io
 import json
 import os
 import re
@@ -17,6 +18,7 @@ import certifi
 import psutil
 import pytest
 
+from pytest_abgate.cli.main import main
 from pytest_abgate.host.ports import Ports
 
 ROOT = Path(__file__).parents[2]
@@ -236,6 +238,13 @@ class Site:
 
     def abgate(self, *arguments):
         return self.start("abgate", *arguments).finish()
+
+    def abgate_in_process(self, *arguments):
+        """For a command that starts nothing, and that needs none of the site's variables."""
+        output = io.StringIO()
+        with contextlib.chdir(self.path), contextlib.redirect_stdout(output), contextlib.redirect_stderr(output):
+            code = main(list(map(str, arguments)))
+        return Result(code, output.getvalue())
 
     @property
     def summary(self):

@@ -63,7 +63,7 @@ async def _against_chat(examined: Examined, prepared: Prepared, post: Post, cue:
     faults = turn.faults
     if not any(fault.kind == TEXT_IS_MISSING for fault in faults):
         faults += tuple(changes_from_chat(prepared, through_chat, engine))
-    engine = engine.model_copy(update=through_chat.model_dump(include={"prompt", "prompt_ids", "is_the_template_s"}))
+    engine = engine.model_copy(update=through_chat.model_dump(include={"prompt", "prompt_ids", "matches_template"}))
     return examined._replace(turn=turn.model_copy(update={"faults": faults, "engine": engine}))
 
 
@@ -212,7 +212,7 @@ def _input(prepared: Prepared, cue: Cue, report: EngineReport | None) -> EngineI
         called_for=with_effect(called_for, model.end_ids),
         needs_a_grammar=asks_for_a_grammar(prepared.read) is not None,
         token_counts=(report.prompt_tokens, report.output_tokens),
-        is_the_template_s=None if rendered is None else prompt == rendered,
+        matches_template=None if rendered is None else prompt == rendered,
     )
 
 
