@@ -8,7 +8,7 @@ from pytest_abgate.records import Episode, Transcript
 from pytest_abgate.report.summarize import summarize
 from pytest_abgate.store.folder import RunFolder
 from pytest_abgate.verdict.outcomes import Results
-from pytest_abgate.verdict.results import RunRecords
+from pytest_abgate.verdict.run_records import RunRecords
 from pytest_abgate.verdict.summary import Summary
 
 

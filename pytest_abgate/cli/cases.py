@@ -5,9 +5,11 @@ import hashlib
 import math
 import random
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+
+import tomli_w
 
 from pytest_abgate.cli import leg
 from pytest_abgate.cli.output import remark
@@ -17,8 +19,7 @@ from pytest_abgate.judge.prompts import PROMPT_CHANGED
 from pytest_abgate.judge.recorded_turn import TurnCheck
 from pytest_abgate.plan.request import LegRequest
 from pytest_abgate.records import Cases, Difference, Episode, Manifest, Reply, Role, TurnDetail, other, slug
-from pytest_abgate.report.bug_reports import as_toml
-from pytest_abgate.report.text import one_line
+from pytest_abgate.report.text import one_line, printable
 from pytest_abgate.run.cross_check import decoder_for
 from pytest_abgate.run.exploration import CaseRunner, Discovery, Exploration, ShownDefect, with_arms
 from pytest_abgate.store.recording import Recording
@@ -40,7 +41,7 @@ def run_case(arguments: argparse.Namespace) -> int:
     episodes = [each for each in recording.episodes(pair.key) if arguments.arm in (None, each.arm)]
     if not episodes:
         raise InputError(f"{pair.key} has no recorded episode of the {arguments.arm or 'arms'}.")
-    episode, number = _choose(pair, episodes, arguments.turn)
+    episode, number = _choose_turn(pair, episodes, arguments.turn)
     turn = _read_turn(recording, episode, number)
     differences = [each for each in _differences(pair, episode.arm) if number in each.turns]
     details = [
@@ -52,7 +53,7 @@ def run_case(arguments: argparse.Namespace) -> int:
     table = case_table(name, turn, expected)
     if arguments.shrink:
         table = _shrunk(table, _request(arguments, results.manifest), differences)
-    print(as_toml("case", table))
+    print(_as_toml("case", table))
     return 0
 
 
@@ -93,7 +94,7 @@ def _differences(pair: Pair, played_by: Role) -> list[Difference]:
     return [each for episode in episodes if episode.played_by == played_by for each in episode.differences]
 
 
-def _choose(pair: Pair, episodes: Sequence[Episode], number: int | None) -> tuple[Episode, int]:
+def _choose_turn(pair: Pair, episodes: Sequence[Episode], number: int | None) -> tuple[Episode, int]:
     """Choose the episode and the turn: the candidate's first defect, or else any difference, or where the arms part."""
     places = [
         (each.arm != "candidate", each.fault == PROMPT_CHANGED.name, turn, index)
@@ -150,9 +151,9 @@ def run_explore(arguments: argparse.Namespace) -> int:
     seed = random.randrange(1_000_000) if arguments.seed is None else arguments.seed
 
     def discovered(found: Discovery) -> None:
-        name = _name(found)
+        name = _discovery_name(found)
         remark(f"{found.defect} ({found.detail}); its case is {name}")
-        entry = f"# {one_line(str(found.defect))}\n{as_toml('case', table_of(found.case) | {'name': name})}"
+        entry = f"# {one_line(str(found.defect))}\n{_as_toml('case', table_of(found.case) | {'name': name})}"
         if out is None:
             print(entry, flush=True)
         elif name not in taken:
@@ -169,7 +170,7 @@ def run_explore(arguments: argparse.Namespace) -> int:
     return 0 if exploration.played else 2
 
 
-def _name(found: Discovery) -> str:
+def _discovery_name(found: Discovery) -> str:
     """Name a case after its defect. The hash keeps the cases of several explorations apart in one file."""
     digest = hashlib.sha256(f"{found.defect}{found.case.model_dump_json()}".encode()).hexdigest()[:6]
     is_in_words = re.fullmatch("[a-z ]+", found.defect.kind or "")
@@ -194,12 +195,12 @@ def run_known(arguments: argparse.Namespace) -> int:
             f"{arguments.run} has no exact evidence, since it is no conformance run and had no cross-check. "
             "To accept a fault that is only counted, name it in known_faults."
         )
-    entries = [as_toml("known", entry) for entry in _entries(ledger, results.manifest.rules.cases)]
+    entries = [_as_toml("known", entry) for entry in _known_entries(ledger, results.manifest.rules.cases)]
     print("\n".join(entries) if entries else "# The candidate has no defect of its own in this run.")
     return 0
 
 
-def _entries(ledger: Ledger, cases: Cases | None) -> Iterator[dict[str, object]]:
+def _known_entries(ledger: Ledger, cases: Cases | None) -> Iterator[dict[str, object]]:
     """Yield an entry for each kind of defect, and each set of conditions that was enough to bring it about."""
     by_kind: dict[tuple[str, str | None], list[Instance]] = {}
     for group in (*ledger.regressions, *ledger.changes, *ledger.with_status("known")):
@@ -222,3 +223,18 @@ def _extent(fault: str, instances: Sequence[Instance], turns: int, cases: Cases 
     # A prompt's kind is the exact difference, and how often it shows depends only on the requests.
     tests = list(dict.fromkeys(each.key.task for each in instances))
     return {"rate": 1.0 if fault == PROMPT_CHANGED.name else rate, "case": tests}
+
+
+def _as_toml(table: str, entry: Mapping[str, Any]) -> str:
+    """Write one `[[table]]`. A list of tables in it becomes `[[table.key]]`.
+
+    Whatever could act on a terminal or a workflow is written as an escape, which TOML reads back as it was.
+    """
+    nested = {
+        key: value for key, value in entry.items() if isinstance(value, list) and value and isinstance(value[0], dict)
+    }
+    plain = tomli_w.dumps({key: value for key, value in entry.items() if key not in nested})
+    safe = "".join(char if printable(char) == char else f"\\u{ord(char):04x}" for char in plain)
+    blocks = [f"[[{table}]]\n" + re.sub(r"##\[", r"#\\u0023[", safe)]
+    blocks += [_as_toml(f"{table}.{key}", each) for key, tables in nested.items() for each in tables]
+    return "\n".join(blocks)

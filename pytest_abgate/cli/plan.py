@@ -21,7 +21,7 @@ from pytest_abgate.store.folder import RunFolder
 from pytest_abgate.tap.providers import cost, list_price
 from pytest_abgate.verdict.accounting import billed_usage, summed
 from pytest_abgate.verdict.decision import scoring_of
-from pytest_abgate.verdict.results import RunRecords
+from pytest_abgate.verdict.run_records import RunRecords
 from pytest_abgate.verdict.scores import conversations_for, points
 
 _USUAL_DROPS = (0.10, 0.05, 0.03)

@@ -18,7 +18,7 @@ from pytest_abgate.comparison.sides import RunArm, Side, read_side
 from pytest_abgate.errors import InputError, RunError, suggest
 from pytest_abgate.judge.catalogue import catalogue_of
 from pytest_abgate.plan.registry import load_registry
-from pytest_abgate.records import DEFAULT_TOLERANCE, ROLES, PairKey, Turn, slug, when
+from pytest_abgate.records import DEFAULT_TOLERANCE, ROLES, PairKey, Turn, when
 from pytest_abgate.report import html
 from pytest_abgate.report import pair as view
 from pytest_abgate.report.files import write_all
@@ -28,10 +28,10 @@ from pytest_abgate.store.folder import RunFolder, find_runs
 from pytest_abgate.store.secrets import Secrets
 from pytest_abgate.store.writer import RUNS, RunWriter, new_folder
 from pytest_abgate.verdict.outcomes import Results
-from pytest_abgate.verdict.results import RunRecords
+from pytest_abgate.verdict.run_records import RunRecords
 from pytest_abgate.verdict.scores import RED
 
-_SHORT = 400
+_LONGEST_TURN_TEXT = 400
 
 
 def run_report(arguments: argparse.Namespace) -> int:
@@ -62,7 +62,7 @@ def run_show(arguments: argparse.Namespace) -> int:
     results = open_results(arguments.run)
     pair = results.pair(find_pair(results, arguments.node))
     width = max(shutil.get_terminal_size((160, 0)).columns, 60)
-    limit = 0 if arguments.full else _SHORT
+    limit = 0 if arguments.full else _LONGEST_TURN_TEXT
     half = (width - 3) // 2
     for line in (f"{pair.key}: {view.headline(pair, results)}", *view.explanation_with_rerun(pair, results), ""):
         say(line)
@@ -130,7 +130,7 @@ def open_results(run: str) -> Results:
 
 def find_pair(results: Results, node: str) -> PairKey:
     """Find a pair by its whole node id, or by as much of the id's end as names only one pair."""
-    names = {f"{slug(key.domain)}::{key.name}": key for key in results.manifest.pairs}
+    names = {key.node: key for key in results.manifest.pairs}
     ending = "::".join(node.replace(" ", "::").split("::")[-2:])
     found = [name for name in names if f"::{name}".endswith(f"::{ending}")]
     if len(found) > 1:

@@ -10,7 +10,7 @@ from pytest_abgate.limits import require_playable_size
 from pytest_abgate.records import ROLES, ArmRecord, Episode, Manifest, PairKey, Role, Rules, Transcript, Usage
 from pytest_abgate.stats.scores import ALL_ZERO_FROM
 from pytest_abgate.suites.protocol import Saved, SavedEpisode
-from pytest_abgate.verdict.results import RunRecords
+from pytest_abgate.verdict.run_records import RunRecords
 from pytest_abgate.verdict.scores import require_same
 
 _ABSENT = SavedEpisode(None, "it was planned, but is not in the results")

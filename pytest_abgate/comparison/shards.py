@@ -11,7 +11,7 @@ from pytest_abgate.plan.changes import differences
 from pytest_abgate.records import ROLES, Manifest, RouterCounts
 from pytest_abgate.store.folder import RunFolder
 from pytest_abgate.store.writer import Attempt, RunWriter
-from pytest_abgate.verdict.results import RunRecords
+from pytest_abgate.verdict.run_records import RunRecords
 
 Part = tuple[RunFolder, Manifest]
 _ONE_NIGHT = timedelta(hours=12)

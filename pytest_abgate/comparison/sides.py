@@ -17,7 +17,7 @@ from pytest_abgate.limits import require_playable_size
 from pytest_abgate.records import ROLES, Episode, Manifest, Role
 from pytest_abgate.store.folder import RunFolder
 from pytest_abgate.suites.protocol import Saved, SavedEpisode, Suite
-from pytest_abgate.verdict.results import RunRecords
+from pytest_abgate.verdict.run_records import RunRecords
 
 _KNOWN = "our runs' folders, the results of τ²-bench, τ-bench, BFCL, Gym and lm-eval, and the nightly's score files"
 

@@ -168,8 +168,8 @@ class GpuReservation:
             if clear:
                 for gpu, found in busy.items():
                     for process in found:
-                        name = _describe_processes(process)
-                        if _kill_processes(process):
+                        name = _describe_process(process)
+                        if _kill_process(process):
                             self._note(f"clear_gpus: killed {name} on {gpu}")
             return "; ".join(_used_by(gpu, found) for gpu, found in busy.items()) or None
 
@@ -229,10 +229,10 @@ def _held_by(lock: Lock) -> str:
 
 
 def _used_by(gpu: Gpu, found: list[nvml.GpuProcess]) -> str:
-    return f"{gpu}, in use by {', '.join(map(_describe_processes, found))}"
+    return f"{gpu}, in use by {', '.join(map(_describe_process, found))}"
 
 
-def verified(found: GpuProcess) -> bool:
+def _is_verified(found: GpuProcess) -> bool:
     """Whether the pid that NVML gave is really this process here. In a container it may be the host's."""
     try:
         opened = [os.readlink(fd) for fd in Path(f"/proc/{found.pid}/fd").iterdir()]
@@ -252,7 +252,7 @@ def _in_host_namespace() -> bool:
     return os.stat("/proc/self/ns/pid").st_ino == _HOST_PID_NAMESPACE
 
 
-def _describe_processes(found: GpuProcess) -> str:
+def _describe_process(found: GpuProcess) -> str:
     """Describe a process for a message. Its arguments are left out, because they may hold somebody's key."""
     details = [f"{found.megabytes} MiB"] if found.megabytes else []
     try:
@@ -263,10 +263,10 @@ def _describe_processes(found: GpuProcess) -> str:
     return f"pid {found.pid} ({', '.join(details)})"
 
 
-def _kill_processes(found: GpuProcess) -> bool:
+def _kill_process(found: GpuProcess) -> bool:
     """Kill the process if it can be verified and signalled, and return whether it was killed."""
     with contextlib.suppress(OSError):
-        if verified(found):
+        if _is_verified(found):
             os.kill(found.pid, signal.SIGKILL)
             return True
     return False

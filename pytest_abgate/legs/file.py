@@ -144,7 +144,7 @@ def read_legs(path: Path, label: str, runner: str | None = None) -> Legs:
             raise InputError(f'{label}: two legs are named "{name}". Rename leg number {number}.')
         try:
             matrix = table.get("matrix")
-            layers = [(name, {})] if matrix is None else list(_expand(name, matrix))
+            layers = [(name, {})] if matrix is None else list(_matrix_cells(name, matrix))
             own = {key: value for key, value in table.items() if key != "matrix"}
             for cell, layer in layers:
                 if cell in legs or cell in cells:
@@ -169,7 +169,7 @@ def _runner_table(runner: str, runners: Raw) -> Raw:
     return dict(runners.get(runner, {}))
 
 
-def _expand(name: str, matrix: Any) -> Iterator[tuple[str, Raw]]:
+def _matrix_cells(name: str, matrix: Any) -> Iterator[tuple[str, Raw]]:
     """Yield the name and the layer of keys of each cell of a leg's matrix.
 
     A table gives the product of its lists, less the cells in `exclude` and plus the cells in `include`. A list gives
@@ -196,7 +196,7 @@ def _expand(name: str, matrix: Any) -> Iterator[tuple[str, Raw]]:
         raise InputError("matrix has no cells. List some values, or leave it out.")
     for cell in cells:
         own = cell.pop(("name",), None)
-        suffix = own or "-".join(map(_label, cell.items())) or "base"
+        suffix = own or "-".join(map(_cell_name_part, cell.items())) or "base"
         yield _bounded(f"{name}-{suffix}"), _nested(cell)
 
 
@@ -234,7 +234,7 @@ def _nested(cell: Cell) -> Raw:
     return layer
 
 
-def _label(item: tuple[tuple[str, ...], Any]) -> str:
+def _cell_name_part(item: tuple[tuple[str, ...], Any]) -> str:
     """The part of a cell's name that stands for one setting, such as `tp2`."""
     (*_, key), value = item
     if isinstance(value, bool):
@@ -267,7 +267,7 @@ def parse_override(setting: str) -> Raw:
     if not found or not all(path):
         key = setting.partition("=")[0]
         raise InputError(f"--leg-set {key}: expected KEY=VALUE, such as tasks=5 or candidate.tool_parser=qwen.")
-    layer = _value(found["value"])
+    layer = _override_value(found["value"])
     for part in reversed(path):
         layer = {part: layer}
     return dict(layer)
@@ -286,7 +286,7 @@ def _key_path(key: str) -> list[str]:
     return path or [""]
 
 
-def _value(text: str) -> Any:
+def _override_value(text: str) -> Any:
     """Read a table or a quoted text as TOML. Anything else stays as it was typed, until its key's type is known."""
     try:
         value = tomllib.loads(f"value = {text}", parse_float=TypedFloat)["value"]

@@ -130,7 +130,7 @@ class LegPlan:
     def of(cls, request: LegRequest, registry: Registry) -> "LegPlan":
         table, cell = _merged_table(request, registry)
         with request.placing_errors():
-            leg = _checked(table, request, registry)
+            leg = _validated_leg(table, request, registry)
         suite = registry.suites[leg.suite]
         kinds = {role: registry.kinds[arm.kind].for_arm(arm) for role, arm in leg.arms.items()}
         scripting = _decide_scripting(leg, suite, kinds.values(), asked=request.scripted)
@@ -238,7 +238,7 @@ def _suite_of(table: Raw, registry: Registry) -> Suite[Any] | None:
     return registry.suites.get(str(table.get("suite", "tau2")).strip().lower())
 
 
-def _checked(table: Raw, request: LegRequest, registry: Registry) -> Leg:
+def _validated_leg(table: Raw, request: LegRequest, registry: Registry) -> Leg:
     kinds = {name: kind.keys for name, kind in registry.kinds.items()}
     suites = {name: suite.keys for name, suite in registry.suites.items()}
     leg = resolve(table, request.file.parent, kinds, suites)

@@ -27,7 +27,7 @@ from pytest_abgate.records import (
     when,
 )
 from pytest_abgate.records.manifest import DEFAULT_LATENCY_TOLERANCE
-from pytest_abgate.stacks import smg
+from pytest_abgate.stacks.engines import packages_beside_an_engine
 from pytest_abgate.store.folder import RunFolder
 from pytest_abgate.suites import sample
 from pytest_abgate.suites.conformance.case import known_for, read_cases
@@ -267,8 +267,7 @@ def _engine(plan: LegPlan, role: Role) -> _Engine | None:
     installed, program = launches.installed(plan, role, step), launches.program(plan, role, step)
     if installed is None or program.version is None or program.build is None:
         return None
-    packages = frozenset(each for each in installed.packages() if not smg.is_own_package(each))
-    return _Engine(f"{step.package} {program.version}", program.build, packages)
+    return _Engine(f"{step.package} {program.version}", program.build, packages_beside_an_engine(installed))
 
 
 class EarlierBaseline(NamedTuple):

@@ -13,7 +13,6 @@ import pytest
 from pytest_abgate.plugin.internals import HtmlWriter, JunitWriter, drop_uncounted_reports
 from pytest_abgate.plugin.nodes import LegItem, PairItem
 from pytest_abgate.report.files import HTML, JUNIT
-from pytest_abgate.report.html import anchor
 from pytest_abgate.store.writer import RunWriter
 
 _ALL_ROWS_UP_TO, _ROWS_PER_STATUS = 600, 100
@@ -104,7 +103,7 @@ class ReportFiles:
             return
         self._rows[item.status] += 1
         if item.session.testscollected <= _ALL_ROWS_UP_TO or self._rows[item.status] <= _ROWS_PER_STATUS:
-            link = f'<td class="col-links"><a href="#{anchor(item.key)}">pair</a>'
+            link = f'<td class="col-links"><a href="#{item.key.node}">pair</a>'
             cells[:] = [cell.replace('<td class="col-links">', link) for cell in cells]
         else:
             cells.clear()

@@ -22,7 +22,7 @@ from pytest_abgate.report.files import write_summaries
 from pytest_abgate.report.markdown import annotations, publish_on_github
 from pytest_abgate.report.text import one_line
 from pytest_abgate.run.background import BackgroundRun
-from pytest_abgate.verdict.results import RunRecords
+from pytest_abgate.verdict.run_records import RunRecords
 from pytest_abgate.verdict.summary import Summary
 
 _ERRORS_SHOWN = 3

@@ -62,6 +62,11 @@ class PairKey(NamedTuple):
         return f"task-{slug(self.task)}.t{self.trial}"
 
     @property
+    def node(self) -> str:
+        """The end of the pair's node id, which is also the id of its view in a page."""
+        return f"{slug(self.domain)}::{self.name}"
+
+    @property
     def task_key(self) -> tuple[str, str]:
         """The domain and the task, which all trials of one task share."""
         return self.domain, self.task

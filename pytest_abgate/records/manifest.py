@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from pydantic import Field, JsonValue
 
-from pytest_abgate.records.base import DEFAULT_TOLERANCE, ROLES, PairKey, Record, Role, slug
+from pytest_abgate.records.base import DEFAULT_TOLERANCE, ROLES, PairKey, Record, Role
 
 
 class Harness(Record):
@@ -288,4 +288,4 @@ class Manifest(Record):
         return arm
 
     def rerun_command(self, key: PairKey) -> str:
-        return self.rerun.replace("{node}", f"{slug(key.domain)}::{key.name}")
+        return self.rerun.replace("{node}", key.node)

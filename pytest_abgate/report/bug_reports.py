@@ -1,21 +1,17 @@
 """A bug report for each defect, from a conformance case or a cross-checked turn, and failures.md, which holds them."""
 
 import json
-import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
-
-import tomli_w
 
 from pytest_abgate.json_text import as_table
 from pytest_abgate.records import Manifest, PairKey, Program, Reply, Role, Transcript, TurnDetail
 from pytest_abgate.report.findings import described
-from pytest_abgate.report.text import markdown, markdown_code, printable
+from pytest_abgate.report.text import markdown, markdown_code
 from pytest_abgate.verdict.agreement import Agreement
 from pytest_abgate.verdict.ledger import DefectGroup, Instance, Ledger
 from pytest_abgate.verdict.outcomes import Results
 from pytest_abgate.verdict.pairs import Pair, Status
-from pytest_abgate.verdict.results import RunRecords
+from pytest_abgate.verdict.run_records import RunRecords
 
 _CASE_TITLES: dict[Status, str] = {
     "new": "Only the candidate fails",
@@ -39,7 +35,7 @@ _TURN_TITLES: dict[Status, str] = {
     "mended": "Defect of the baseline",
     "finding": "Finding",
 }
-_EXAMPLES = 3
+_PAIRS_PER_DEFECT = 3
 """The most pairs that failures.md shows for one defect."""
 _DEFECTS_SHOWN, _LONGEST_TEXT = 10, 1200
 
@@ -68,13 +64,13 @@ def case_report_of(pair: Pair, records: RunRecords) -> list[Entry]:
         for label, text in transcript.evidence.items():
             if label not in ("request", _CHUNKS) and (label, text) not in entries:
                 entries.append((f"{label}, on {name}", text))
-        entries += _of_arm(pair, role, name, transcript)
+        entries += _case_entries_of_arm(pair, role, name, transcript)
     changes = [each.difference for each in pair.differences if each.difference.arm is None]
     entries += [("the arms differ", f"{each.fault}: {each.detail}") for each in changes]
     return [*entries, *_set_up(manifest)]
 
 
-def _of_arm(pair: Pair, role: Role, name: str, transcript: Transcript) -> Iterator[Entry]:
+def _case_entries_of_arm(pair: Pair, role: Role, name: str, transcript: Transcript) -> Iterator[Entry]:
     for turn in transcript.turns[:1]:
         shown = {"reasoning", "content", "calls", "finish"}
         yield f"{name} gave", turn.reply.model_dump_json(include=shown) if turn.reply else turn.error or "a refusal"
@@ -139,7 +135,7 @@ def explain_check(pair: Pair, records: RunRecords) -> Iterator[str]:
     for group in Ledger(manifest, [pair]).groups[:_DEFECTS_SHOWN]:
         yield f"cross-check: {_TURN_TITLES[group.status].lower()}: {group.fault}: {group.kind}"
         # The candidate's own episode is the one that the defect may have cost its reward.
-        for label, text in _report(group, group.instances[-1], manifest, turns):
+        for label, text in _turn_entries(group, group.instances[-1], manifest, turns):
             yield f"  {label}: {_shortened(text)}"
     for reason, count in Agreement(manifest, [pair]).unchecked.items():
         yield f"cross-check: {count} turn(s) were not checked: {reason}"
@@ -156,10 +152,12 @@ def _turn_reports(ledger: Ledger, records: RunRecords) -> BugReports:
     ]
     reports: BugReports = {}
     for group in ledger.groups:
-        shown = {key: next(each for each in group.instances if each.key == key) for key in group.tests[:_EXAMPLES]}
+        shown = {
+            key: next(each for each in group.instances if each.key == key) for key in group.tests[:_PAIRS_PER_DEFECT]
+        }
         reports[f"{_TURN_TITLES[group.status]}: {described(group)}"] = {
             key: [
-                *_report(group, each, manifest, records.details_of(key)),
+                *_turn_entries(group, each, manifest, records.details_of(key)),
                 ("versions", "; ".join(versions) or "unknown"),
             ]
             for key, each in shown.items()
@@ -167,7 +165,7 @@ def _turn_reports(ledger: Ledger, records: RunRecords) -> BugReports:
     return reports
 
 
-def _report(
+def _turn_entries(
     group: DefectGroup, instance: Instance, manifest: Manifest, turns: Sequence[TurnDetail]
 ) -> Iterator[tuple[str, str]]:
     yield "where", f"turn {', '.join(map(str, instance.turns))} of the {instance.played_by}'s episode"
@@ -194,18 +192,3 @@ def _shortened(text: str) -> str:
     """Leave the middle of a long text out. The markup that parsers differ on is at its ends."""
     half = _LONGEST_TEXT // 2
     return text if len(text) <= _LONGEST_TEXT else f"{text[:half]} … {text[-half:]}"
-
-
-def as_toml(table: str, entry: Mapping[str, Any]) -> str:
-    """Write one `[[table]]`. A list of tables in it becomes `[[table.key]]`.
-
-    Whatever could act on a terminal or a workflow is written as an escape, which TOML reads back as it was.
-    """
-    nested = {
-        key: value for key, value in entry.items() if isinstance(value, list) and value and isinstance(value[0], dict)
-    }
-    plain = tomli_w.dumps({key: value for key, value in entry.items() if key not in nested})
-    safe = "".join(char if printable(char) == char else f"\\u{ord(char):04x}" for char in plain)
-    blocks = [f"[[{table}]]\n" + re.sub(r"##\[", r"#\\u0023[", safe)]
-    blocks += [as_toml(f"{table}.{key}", each) for key, tables in nested.items() for each in tables]
-    return "\n".join(blocks)

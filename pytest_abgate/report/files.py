@@ -9,7 +9,7 @@ from pytest_abgate.report.outcomes import junit_xml
 from pytest_abgate.report.summarize import summarize
 from pytest_abgate.store.writer import RunWriter
 from pytest_abgate.verdict.outcomes import Results
-from pytest_abgate.verdict.results import RunRecords
+from pytest_abgate.verdict.run_records import RunRecords
 from pytest_abgate.verdict.summary import Summary
 
 JUNIT, HTML, JSON = "junit.xml", "report.html", "summary.json"

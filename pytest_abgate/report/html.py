@@ -54,7 +54,7 @@ Pieces = list[tuple[str, bool]]
 _ABSENT = "(absent)"
 _LONGEST_COMPARED = 2_000
 
-_MOST_DEFECTS, _MOST_PAIRS = 100, 3
+_MOST_DEFECTS, _PAIRS_PER_DEFECT = 100, 3
 _LONGEST_OPEN = 700
 
 
@@ -77,7 +77,7 @@ def _templates() -> jinja2.Environment:
         # Markup, which macros return, is a subclass of str and has been through here already.
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
-    templates.globals |= {"anchor": anchor, "marks": _MARKS}
+    templates.globals |= {"marks": _MARKS}
     templates.filters["linked"] = _linked
     return templates
 
@@ -117,12 +117,12 @@ def fragment(summary: Summary, results: Results | None) -> Markup:
         outcomes=Counter(_mark_of(pair, results) for pair in results.pairs()) if results else {},
         defects=_defect_views(results) if results else [],
         rerun_of=results and results.manifest.rerun_command,
-        views=_views(results) if results else Views([], {}),
+        views=_pair_views(results) if results else Views([], {}),
         stored=bool(results and results.manifest.started),
     )
 
 
-def _views(results: Results) -> Views:
+def _pair_views(results: Results) -> Views:
     pairs = [pair for pair in results.pairs() if pair.baseline or pair.candidate or pair.check]
     pairs.sort(key=_rank)
     views, size = Views([], {}), 0
@@ -141,7 +141,7 @@ def _views(results: Results) -> Views:
         size += len(packed)
         if size > _ALL_BYTES:
             break
-        views.packed[anchor(pair.key)] = packed
+        views.packed[pair.key.node] = packed
     return views
 
 
@@ -194,11 +194,6 @@ class Grid(NamedTuple):
     """Whether the labels are names, which stand beside their cells."""
 
 
-def anchor(key: PairKey) -> str:
-    """Return the id of a pair's view in the page."""
-    return f"{slug(key.domain)}::{key.name}"
-
-
 def _mark_of(pair: Pair, results: Results) -> str:
     """What a pair's cell shows: its outcome, unless its status points to something that the outcome hides."""
     if pair.status == "changed":
@@ -206,7 +201,7 @@ def _mark_of(pair: Pair, results: Results) -> str:
     return pair.status if pair.status in ("known", "flaky") else pair.outcome
 
 
-def by_case(results: Results) -> Grid:
+def _case_grid(results: Results) -> Grid:
     """A conformance run's grid, in which a column is a case with all its tests."""
     domains: dict[str, dict[str, list[Pair]]] = {}
     for pair in results.pairs():
@@ -216,7 +211,7 @@ def by_case(results: Results) -> Grid:
 
 def _grid(results: Results) -> Grid:
     if results.manifest.rules.cases:
-        return by_case(results)
+        return _case_grid(results)
     large, shown = len(results.manifest.pairs) > _MOST_CELLS, 0
     domains: dict[str, list[GridColumn]] = {}
     places: Counter[str] = Counter()
@@ -248,13 +243,13 @@ def _call_differences(baseline: Turn | None, candidate: Turn | None) -> Iterator
             our_name, their_name = (call.name if call else _ABSENT for call in (ours, theirs))
             yield CallDifference("call", [(our_name, True)], [(their_name, True)])
             continue
-        left, right = _values(ours), _values(theirs)
+        left, right = _argument_texts(ours), _argument_texts(theirs)
         for name in {**left, **right}:
             if left.get(name) != right.get(name):
                 yield CallDifference(f"{ours.name}.{name}", *_pieces(left.get(name, _ABSENT), right.get(name, _ABSENT)))
 
 
-def _values(call: Call) -> dict[str, str]:
+def _argument_texts(call: Call) -> dict[str, str]:
     """Write each argument of a call as JSON, so that a changed type and changed whitespace show."""
     arguments = arguments_of(call)
     named = {"(arguments)": call.arguments} if arguments is None else arguments
@@ -272,7 +267,7 @@ def _pieces(left: str, right: str) -> tuple[Pieces, Pieces]:
     )
 
 
-class Entry(NamedTuple):
+class EntryView(NamedTuple):
     """One labelled part of a bug report."""
 
     label: str
@@ -289,22 +284,22 @@ class DefectView(NamedTuple):
     """One defect, with its report on each pair and the whole of that as Markdown."""
 
     heading: str
-    pairs: dict[PairKey, list[Entry]]
+    pairs: dict[PairKey, list[EntryView]]
     markdown: str
 
 
-def _entry_view(label: str, text: str) -> Entry:
+def _entry_view(label: str, text: str) -> EntryView:
     value = loads(text)
     if isinstance(value, str):
-        return Entry(label, value, is_exact=True)
+        return EntryView(label, value, is_exact=True)
     if not isinstance(value, dict):
-        return Entry(label, text, is_exact=False)
+        return EntryView(label, text, is_exact=False)
     for call in value.get("calls") or ():
         if isinstance(call, dict) and isinstance(call.get("arguments"), str):
             call["arguments"] = loads(call["arguments"]) or call["arguments"]
     lines = [f"{key}: {json.dumps(each, ensure_ascii=False)}" for key, each in value.items()]
     is_short = sum(map(len, lines)) <= _LONGEST_OPEN
-    return Entry(
+    return EntryView(
         label, "\n".join(lines) if is_short else json.dumps(value, ensure_ascii=False, indent=2), is_exact=False
     )
 
@@ -313,7 +308,7 @@ def _defect_views(results: Results) -> list[DefectView]:
     reports = bug_reports(results) or {}
     views = []
     for heading, by_pair in list(reports.items())[:_MOST_DEFECTS]:
-        shown = dict(list(by_pair.items())[:_MOST_PAIRS])
+        shown = dict(list(by_pair.items())[:_PAIRS_PER_DEFECT])
         pairs = {key: [_entry_view(*each) for each in entries] for key, entries in shown.items()}
         views.append(DefectView(heading, pairs, bug_report(results.manifest, heading, shown)))
     return views

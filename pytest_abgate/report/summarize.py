@@ -18,7 +18,7 @@ from pytest_abgate.verdict.decision import Decision, decide
 from pytest_abgate.verdict.ledger import DefectGroup
 from pytest_abgate.verdict.outcomes import Results
 from pytest_abgate.verdict.pairs import Pair
-from pytest_abgate.verdict.results import RunRecords
+from pytest_abgate.verdict.run_records import RunRecords
 
 
 def summarize(results: Results) -> s.Summary:

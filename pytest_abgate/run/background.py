@@ -14,7 +14,7 @@ from pytest_abgate.records import ROLES, PairKey, Role
 from pytest_abgate.run.phases import LegRunner, RunEvents
 from pytest_abgate.store.writer import RunWriter
 from pytest_abgate.verdict.outcomes import Results
-from pytest_abgate.verdict.results import RunRecords
+from pytest_abgate.verdict.run_records import RunRecords
 
 _BATCH_SECONDS = 0.5
 

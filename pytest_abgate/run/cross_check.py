@@ -47,7 +47,7 @@ from pytest_abgate.store.recording import RecordedTurn, Recording
 from pytest_abgate.store.writer import RunWriter
 from pytest_abgate.tap.client import Client
 from pytest_abgate.tap.health import Health
-from pytest_abgate.verdict.results import RunRecords
+from pytest_abgate.verdict.run_records import RunRecords
 from pytest_abgate.wire import WIRES
 
 
@@ -310,7 +310,7 @@ class CrossCheck:
 
     async def _check_all(self, checker: EpisodeChecker) -> None:
         """Check a few pairs at a time, so that memory does not grow with the size of the recording."""
-        self._show_progress()
+        self._note_progress()
         queue = iter(list(self._left))
         async with asyncio.TaskGroup() as group:
             for _ in range(self._plan.leg.concurrency):
@@ -323,7 +323,7 @@ class CrossCheck:
             episodes = tuple(episode for episode, _ in results)
             check = PairCheck(**key._asdict(), episodes=episodes, seconds=round(running_time() - started, 3))
             await self._save(check, [detail for _, details in results for detail in details])
-            self._show_progress()
+            self._note_progress()
 
     async def _save(self, check: PairCheck, details: Sequence[TurnDetail]) -> None:
         await asyncio.to_thread(self._writer.add_check, check, details)
@@ -336,7 +336,7 @@ class CrossCheck:
         if (limit := self._plan.leg.cross_check_timeout) and not self._deadline.expired():
             self._deadline.reschedule(running_time() + limit)
 
-    def _show_progress(self) -> None:
+    def _note_progress(self) -> None:
         self._postpone_deadline()
         self._progress.phase = f"cross-check: {self._total - len(self._left)}/{self._total} pairs"
 

@@ -38,7 +38,7 @@ from pytest_abgate.suites.protocol import EpisodeRequest, EpisodeResult, Harness
 from pytest_abgate.tap.client import Client
 from pytest_abgate.tap.health import Health
 from pytest_abgate.tap.server import EpisodeChannel, SharedTurns, Tap
-from pytest_abgate.verdict.results import RunRecords
+from pytest_abgate.verdict.run_records import RunRecords
 
 ATTEMPTS = 3
 _MAX_UNSCORED_IN_A_ROW = 12

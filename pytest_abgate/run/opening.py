@@ -11,7 +11,7 @@ from pytest_abgate.plan.paid_models import billed_models, prices_of
 from pytest_abgate.records import ROLES, Blame, Charge, Episode, Manifest, PairKey, RouterCounts
 from pytest_abgate.store.folder import RunFolder
 from pytest_abgate.store.writer import LATEST, RUNS, Attempt, RunWriter, new_folder, point_latest
-from pytest_abgate.verdict.results import RunRecords
+from pytest_abgate.verdict.run_records import RunRecords
 
 _AT_ONCE = 32
 

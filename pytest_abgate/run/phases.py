@@ -30,7 +30,7 @@ from pytest_abgate.store.writer import EpisodeSaver, RunWriter
 from pytest_abgate.tap.budget import Budget
 from pytest_abgate.tap.client import Client
 from pytest_abgate.tap.server import Tap
-from pytest_abgate.verdict.results import RunRecords, routing_since
+from pytest_abgate.verdict.run_records import RunRecords, routing_since
 
 
 @dataclass(frozen=True)

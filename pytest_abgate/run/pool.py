@@ -32,7 +32,7 @@ from pytest_abgate.tap.client import Client
 from pytest_abgate.tap.endpoint import Endpoint
 from pytest_abgate.tap.health import Health
 from pytest_abgate.tap.providers import key_from
-from pytest_abgate.verdict.results import routing_since
+from pytest_abgate.verdict.run_records import routing_since
 
 _EVERY_SECONDS = 15
 """How often the counts are saved, so that a run that is killed loses few of them."""

@@ -1,4 +1,4 @@
-"""A model family: how its models write reasoning and tool calls, and its TOML table (docs/reference/families.md)."""
+"""A model family: the ways in which its models write reasoning and tool calls, and its TOML table."""
 
 import dataclasses
 import json
@@ -21,7 +21,7 @@ Edits = Sequence[Sequence[str]]
 _QUOTES = "\"'"
 
 
-_GAPS = ("", "\n", "\n\n")
+_GAPS_BEFORE_BODY = ("", "\n", "\n\n")
 
 
 class Markup(NamedTuple):
@@ -246,18 +246,18 @@ def drafts_under_a_grammar(output: Output, family: Family, prompt: str, *, bare_
         if closing:
             yield Draft(thought + closing, rest.lstrip(), reasons=True)
         return
-    bodies = list(dict.fromkeys(_bodies(output, family, bare_json=bare_json)))
+    bodies = list(dict.fromkeys(_draft_bodies(output, family, bare_json=bare_json)))
     if family.may_reason(prompt):
         thought = family.thought(output.reasoning, think_is_open=is_open).removesuffix(family.after_think)
         for body in bodies:
             yield Draft(thought, family.after_think + body, reasons=True)
-            yield from (Draft(thought, gap + body.lstrip("\n"), reasons=True) for gap in _GAPS)
+            yield from (Draft(thought, gap + body.lstrip("\n"), reasons=True) for gap in _GAPS_BEFORE_BODY)
     for body in bodies:
         yield Draft("", body, reasons=False)
-        yield from (Draft("", gap + body.lstrip("\n"), reasons=False) for gap in _GAPS)
+        yield from (Draft("", gap + body.lstrip("\n"), reasons=False) for gap in _GAPS_BEFORE_BODY)
 
 
-def _bodies(output: Output, family: Family, *, bare_json: bool) -> Iterator[str]:
+def _draft_bodies(output: Output, family: Family, *, bare_json: bool) -> Iterator[str]:
     yield family.body(output)
     if output.edits:
         return

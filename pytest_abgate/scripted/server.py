@@ -20,7 +20,7 @@ from .frontend import cue_of, stream_events, whole_completion
 from .mailbox import CANNOT_READ, HEADER, Mailbox
 from .model import Model
 
-_STOP = "###STOP###"
+_USER_STOP = "###STOP###"
 
 
 def plain_model() -> Model:
@@ -33,7 +33,7 @@ def application(name: str, model: Model, playbooks: Mapping[str, Any], *, plain_
 
     def answer(request: Mapping[str, Any], party: str | None, headers: Mapping[str, str]) -> dict[str, Any]:
         task = headers.get(TASK_HEADER)
-        if verdict := classification(request, model.settings):
+        if verdict := router_classification(request, model.settings):
             output = verdict
         elif party is None or task is None or playbooks[task] is None:
             return frontend.agent_completion(request, model, mailbox, headers.get(HEADER, ""))
@@ -86,7 +86,7 @@ def user_turn(playbook: Mapping[str, Any], cue_id: str, turns_taken: int) -> Out
     if not steps or isinstance(steps[-1], Output):
         steps.append(())
     if turns_taken >= len(steps):
-        return Output(text=f"Thank you. {_STOP}")
+        return Output(text=f"Thank you. {_USER_STOP}")
     step = steps[turns_taken]
     if isinstance(step, Output):
         return step
@@ -97,7 +97,7 @@ def user_turn(playbook: Mapping[str, Any], cue_id: str, turns_taken: int) -> Out
 def _plain_user_turn(playbook: Mapping[str, Any], turns_taken: int) -> Output:
     """Return the user's next output for an agent with real weights, which knows no cues. It takes one action a turn."""
     if turns_taken >= len(playbook["actions"]):
-        return Output(text=f"Thank you. {_STOP}" if turns_taken else "Hello. What can you do for me?")
+        return Output(text=f"Thank you. {_USER_STOP}" if turns_taken else "Hello. What can you do for me?")
     action = playbook["actions"][turns_taken]
     if action["by_user"]:
         return Output(calls=(ToolCall(action["name"], action["arguments"], turns_taken),))
@@ -123,7 +123,7 @@ def _routed_model_suffers(event: str, request: Mapping[str, Any], settings: Sett
     return cue is not None and settings.draw(cue, step, f"{model}/{event}") < rate
 
 
-def classification(request: Mapping[str, Any], settings: Settings) -> Output | None:
+def router_classification(request: Mapping[str, Any], settings: Settings) -> Output | None:
     """Answer Switchyard's question of how likely the weak model is to cope. Any other request gives None."""
     schema = (request.get("response_format") or {}).get("json_schema") or {}
     if schema.get("name") != "CapabilityClassifierDecision":

@@ -53,7 +53,8 @@ class Engine(Kind[Keys]):
     """A program that turns prompt tokens into output tokens, with real weights or scripted ones.
 
     To add one, subclass this class in a module of its own, and list it in `engines.py`. Its `launch` starts it with its
-    own HTTP frontend and parsers. The other methods are needed only for the features that they name.
+    own HTTP frontend and parsers. The other methods are needed only for the features that they name, and
+    `cannot_record` and `cannot_play_back` for the cross-check. Its `keys` say how many GPUs an arm needs.
     """
 
     uses = ENGINE_KEYS
@@ -62,14 +63,15 @@ class Engine(Kind[Keys]):
 
     package: ClassVar[str]
     """The distribution that installs the engine, as its steps name it."""
-    flag_parser: ClassVar[str] = ""
+    flag_parser_source: ClassVar[str] = ""
     """A Python program that parses its arguments as `serve` would, and starts nothing."""
     scripted_internals: ClassVar[Mapping[str, str]] = {}
     """The package's files through which our scripted engine drives it, each with a text that it has to hold."""
 
-    def gpus_needed(self, arm: Keys) -> int:
-        """Count the GPUs that the arm's keys and `engine_args` ask for, over all its nodes."""
-        return arm.tp
+    def keys_from(self, arm: Arm) -> Keys:
+        """Take this engine's keys from an arm that has a gateway in front of it."""
+        given = {key: getattr(arm, key) for key in arm.model_fields_set & self.keys.model_fields.keys()}
+        return self.keys.model_construct(**given)
 
     def grpc_worker(self, arm: Keys, place: Place) -> Launch:
         """Plan the launch of the engine as a gateway's worker. The launch's `url` is its gRPC address."""
@@ -96,9 +98,9 @@ class Engine(Kind[Keys]):
 
         A version whose parser we cannot reach is left to its start.
         """
-        if not self.flag_parser or step.argv[1:2] != ("serve",) or program.python is None:
+        if not self.flag_parser_source or step.argv[1:2] != ("serve",) or program.python is None:
             return
-        command = [str(program.python), "-P", "-c", self.flag_parser, *step.argv[1:]]
+        command = [str(program.python), "-P", "-c", self.flag_parser_source, *step.argv[1:]]
         try:
             environment = {**program.environment, **expand(step.env), **_WITHOUT_GPUS}
             parsed = subprocess.run(

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, model_validator
 
+from pytest_abgate.host.programs import Installed
 from pytest_abgate.stacks.engine import Engine
 from pytest_abgate.stacks.kind import Step
 from pytest_abgate.stacks.sglang import Sglang, SglangArm
@@ -16,6 +17,11 @@ ENGINES: dict[str, Engine[Any]] = {engine.name: engine for engine in (Vllm(), Sg
 def engine_of(step: Step) -> Engine[Any] | None:
     """Find the engine that a step runs, whichever kind planned that step."""
     return next((engine for engine in ENGINES.values() if engine.package == step.package), None)
+
+
+def packages_beside_an_engine(program: Installed) -> frozenset[str]:
+    """The packages that can alter an engine's tokens. SMG's worker is installed there too, and belongs to SMG."""
+    return frozenset(each for each in program.packages() if not each.startswith("smg"))
 
 
 def an_engine_or(*others: str) -> AfterValidator:
@@ -42,4 +48,4 @@ class GatewayArm(SglangArm):
 
     @property
     def gpus_needed(self) -> int:
-        return ENGINES[self.engine].gpus_needed(self)
+        return int(ENGINES[self.engine].keys_from(self).gpus_needed)

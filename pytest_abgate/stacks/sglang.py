@@ -68,7 +68,12 @@ class SglangArm(EngineArm):
 
     @property
     def gpus_needed(self) -> int:
-        return Sglang().gpus_needed(self)
+        tensor = size_in(self.engine_args, "--tensor-parallel-size", "--tp-size", "--tp") or self.tp
+        data = size_in(self.engine_args, "--data-parallel-size", "--dp-size", "--dp") or 1
+        pipeline = size_in(self.engine_args, "--pipeline-parallel-size", "--pp-size") or 1
+        # DP attention divides the GPUs of tp among its groups, where plain data parallelism multiplies them.
+        # Before 1.0, a switch made the one flag mean either.
+        return tensor * pipeline if _has_dp_attention(self) else tensor * pipeline * data
 
     @model_validator(mode="after")
     def _divides(self) -> Self:
@@ -83,19 +88,11 @@ class Sglang(Engine[SglangArm]):
 
     name = package = "sglang"
     keys = SglangArm
-    flag_parser = _FLAG_PARSER
+    flag_parser_source = _FLAG_PARSER
     scripted_internals = {
         "srt/plugins/hook_registry.py": "class HookRegistry",
         "srt/managers/tp_worker.py": "def forward_batch_generation(",
     }
-
-    def gpus_needed(self, arm: SglangArm) -> int:
-        tensor = size_in(arm.engine_args, "--tensor-parallel-size", "--tp-size", "--tp") or arm.tp
-        data = size_in(arm.engine_args, "--data-parallel-size", "--dp-size", "--dp") or 1
-        pipeline = size_in(arm.engine_args, "--pipeline-parallel-size", "--pp-size") or 1
-        # DP attention divides the GPUs of tp among its groups, where plain data parallelism multiplies them.
-        # Before 1.0, a switch made the one flag mean either.
-        return tensor * pipeline if _has_dp_attention(arm) else tensor * pipeline * data
 
     def launch(self, arm: SglangArm, place: Place) -> Launch:
         port = _new_port(arm, place)

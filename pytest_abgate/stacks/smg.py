@@ -76,11 +76,6 @@ class Smg(Kind[SmgArm]):
         return {key: choices[1].split(",") for key, choices in found.items() if choices}
 
 
-def is_own_package(name: str) -> bool:
-    """Whether this distribution is SMG's. Its worker's packages lie beside the engine, and are no part of that."""
-    return name.startswith("smg")
-
-
 def _worker(arm: SmgArm, place: Place) -> Launch:
     """Plan the worker behind SMG: the arm's engine, or the built-in worker where a scripted run allows that."""
     if place.playback or (place.scripted and _takes_the_builtin_worker(arm, place)):

@@ -30,7 +30,7 @@ _PARSER_TABLES = {
     "tool_parser": ("vllm/tool_parsers/__init__.py", "_TOOL_PARSERS_TO_REGISTER"),
     "reasoning_parser": ("vllm/reasoning/__init__.py", "_REASONING_PARSERS_TO_REGISTER"),
 }
-_ADD_NO_PARSERS = ("vllm", "smg-grpc-servicer")
+_PLUGINS_WITHOUT_PARSERS = ("vllm", "smg-grpc-servicer")
 
 _IDS_FIELD = "return_token_ids"
 # Inside a JSON string each quote is escaped, so this matches no text of the model's.
@@ -54,7 +54,10 @@ class VllmArm(EngineArm):
 
     @property
     def gpus_needed(self) -> int:
-        return Vllm().gpus_needed(self)
+        tensor = size_in(self.engine_args, "--tensor-parallel-size", "-tp") or self.tp
+        data = size_in(self.engine_args, "--data-parallel-size", "-dp") or 1
+        pipeline = size_in(self.engine_args, "--pipeline-parallel-size", "-pp") or 1
+        return tensor * data * pipeline
 
 
 class Vllm(Engine[VllmArm]):
@@ -65,18 +68,12 @@ class Vllm(Engine[VllmArm]):
 
     name = package = "vllm"
     keys = VllmArm
-    flag_parser = _FLAG_PARSER
+    flag_parser_source = _FLAG_PARSER
     scripted_internals = {
         "v1/executor/abstract.py": "def sample_tokens(",
         "v1/engine/output_processor.py": "class RequestOutputCollector",
         "v1/outputs.py": "class ModelRunnerOutput",
     }
-
-    def gpus_needed(self, arm: EngineArm) -> int:
-        tensor = size_in(arm.engine_args, "--tensor-parallel-size", "-tp") or arm.tp
-        data = size_in(arm.engine_args, "--data-parallel-size", "-dp") or 1
-        pipeline = size_in(arm.engine_args, "--pipeline-parallel-size", "-pp") or 1
-        return tensor * data * pipeline
 
     def launch(self, arm: EngineArm, place: Place) -> Launch:
         port = place.new_port()
@@ -119,7 +116,7 @@ class Vllm(Engine[VllmArm]):
         root = Path(str(installed.locate_file("")))
         for package in importlib.metadata.distributions(path=[str(root)]):
             plugins = package.entry_points.select(group="vllm.general_plugins")
-            if plugins and package.name.replace("_", "-") not in _ADD_NO_PARSERS:
+            if plugins and package.name.replace("_", "-") not in _PLUGINS_WITHOUT_PARSERS:
                 return {}
         found = {key: _keys_of_a_table(root / path, table) for key, (path, table) in _PARSER_TABLES.items()}
         return {key: names for key, names in found.items() if names}

@@ -21,7 +21,7 @@ from pytest_abgate.records import Job, now
 from pytest_abgate.store.folder import RunFolder
 from pytest_abgate.store.writer import LATEST, new_folder, point_latest
 from pytest_abgate.sweep.status import RunStatus, status_of
-from pytest_abgate.verdict.results import RunRecords
+from pytest_abgate.verdict.run_records import RunRecords
 
 _NOT_THE_BASELINE_S = {*MAY_CHANGE, "name", "baseline", "candidate", "tolerance", "known_faults", "cases", "stop_early"}
 

@@ -13,7 +13,7 @@ from pytest_abgate.report.tables import accuracy_change, dollars, saving
 from pytest_abgate.stats.scores import Figure, Night, pooled, shows_a_drop
 from pytest_abgate.store.folder import RunFolder
 from pytest_abgate.sweep.status import RECORDED, RunStatus, rows_of
-from pytest_abgate.verdict.results import RunRecords
+from pytest_abgate.verdict.run_records import RunRecords
 from pytest_abgate.verdict.scores import RED, points
 
 POOLED_NIGHTS = 6

@@ -40,10 +40,21 @@ _OUTCOMES = (
     "inconclusive",
     "ok",
 )
-_HEADER = ["leg", "runner", "started", "not a night", "status", "verdict", "score", "change (95% interval)"]
+_LAST_TITLES = ["change (95% interval)", "tokens/s per GPU"]
+_LEGS_HEADER = ["leg", "runner", "started", "not a night", "status", "verdict", "score", *_LAST_TITLES]
 
 _NIGHTS_SHOWN = 14
-_TREND_HEADER = ["started", "status", "not a night", "baseline", "candidate", "new defects", "scored pairs", "score"]
+_TREND_HEADER = [
+    "started",
+    "status",
+    "not a night",
+    "baseline",
+    "candidate",
+    "new defects",
+    "scored pairs",
+    "score",
+    *_LAST_TITLES,
+]
 
 
 class Link(NamedTuple):
@@ -106,9 +117,6 @@ def _without_empty_columns(rows: Sequence[Sequence[Text]]) -> list[list[Text]]:
     return [list(row) for row in zip(*kept, strict=True)]
 
 
-_HEADER += ["tokens/s per GPU"]
-
-
 def headline(collection: Collection) -> str:
     outcomes = [run.outcome for run in collection.legs]
     counts = [f"{outcomes.count(each)} {each}" for each in _OUTCOMES if each in outcomes]
@@ -125,7 +133,7 @@ def _subject(collection: Collection) -> str:
     return "; ".join(filter(None, (models, span, f"from {os.path.commonpath(folders)}" if folders else "")))
 
 
-def _row(run: RunStatus, *, names_suite: bool) -> list[Text]:
+def _leg_row(run: RunStatus, *, names_suite: bool) -> list[Text]:
     is_above_floor = run.verdict == "parity" and "baseline" not in run.scores
     return [
         _to_report(f"{run.leg} ({run.suite})" if names_suite else run.leg, run),
@@ -142,14 +150,16 @@ def _row(run: RunStatus, *, names_suite: bool) -> list[Text]:
 
 def _legs(runs: Sequence[RunStatus]) -> Section:
     names = [run.leg for run in runs]
-    table = _without_empty_columns([_HEADER, *(_row(run, names_suite=names.count(run.leg) > 1) for run in runs)])
+    table = _without_empty_columns(
+        [_LEGS_HEADER, *(_leg_row(run, names_suite=names.count(run.leg) > 1) for run in runs)]
+    )
     notes = ["Figures read baseline → candidate: overall pass^1, and the best throughput."]
     if scripted := [run.leg for run in runs if run.scripted]:
         notes.append(f"No real model was scored in: {', '.join(scripted)}.")
     for run in runs:
         if run.scripted_parties and not run.scripted:
             notes.append(f"In {run.leg}, the scripted model played the {' and the '.join(run.scripted_parties)}.")
-    return Section("Legs", table, notes, left=sum(title in _HEADER[:6] for title in table[0]))
+    return Section("Legs", table, notes, left=sum(title in _LEGS_HEADER[:6] for title in table[0]))
 
 
 def _failures(collection: Collection) -> Iterator[Section]:
@@ -231,9 +241,6 @@ def annotations(collection: Collection) -> Iterator[str]:
     for run in collection.legs:
         if run.status in ("regressed", "changed"):
             yield annotation("warning", f"{run.leg} {run.status}", "; ".join(run.reasons))
-
-
-_TREND_HEADER += ["change (95% interval)", "tokens/s per GPU"]
 
 
 def _trend(leg: str, history: Sequence[RunStatus], pool: Pool | None) -> Section:
@@ -343,12 +350,12 @@ def _accuracy_beside(run: RunStatus, role: Role, others: Sequence[RunStatus]) ->
         return None
     for other in others:
         score = other.scores.get(role)
-        if other.finished and score is not None and _setting(other, role) == _setting(run, role):
+        if other.finished and score is not None and _matching_key(other, role) == _matching_key(run, role):
             return points(score)
     return None
 
 
-def _setting(run: RunStatus, role: Role) -> tuple[object, ...]:
+def _matching_key(run: RunStatus, role: Role) -> tuple[object, ...]:
     """What two runs need in common for one's accuracy to stand beside the other's speed."""
     cell_name = run.leg.removeprefix(run.cell.matrix) if run.cell else None
     arm_name = run.summary.arms[role].name if run.summary else None

@@ -22,7 +22,7 @@ from pytest_abgate.report.summarize import summarize
 from pytest_abgate.stats.scores import Figure
 from pytest_abgate.store.folder import RunFolder
 from pytest_abgate.verdict.outcomes import Results
-from pytest_abgate.verdict.results import RunRecords
+from pytest_abgate.verdict.run_records import RunRecords
 from pytest_abgate.verdict.summary import Summary
 
 Status = Literal["ok", "regressed", "changed", "incomplete", "could not run", "never reported", "checks failed"]

@@ -9,7 +9,8 @@ from typing import Any, Literal
 
 from pytest_abgate.json_text import as_table, loads
 from pytest_abgate.wire.chat import CHAT
-from pytest_abgate.wire.protocol import Wire, decode_events
+from pytest_abgate.wire.protocol import Wire
+from pytest_abgate.wire.streams import decode_events
 
 Failure = Literal["request", "gave up", "outage", "key", "billing"]
 """What a failure is about.

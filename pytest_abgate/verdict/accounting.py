@@ -10,7 +10,7 @@ from pytest_abgate.judge.turns import known_sum
 from pytest_abgate.records import ArmRecord, Blame, ModelCounts, Role, Routing, Usage
 from pytest_abgate.tap.providers import cost, list_price
 from pytest_abgate.verdict import summary as s
-from pytest_abgate.verdict.results import RunRecords
+from pytest_abgate.verdict.run_records import RunRecords
 
 _WHY_DROPPED: dict[Blame | None, str] = {
     "outage": "the arm was unavailable",

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from pytest_abgate.records import Episode, Role
 from pytest_abgate.verdict.pairs import Pair
-from pytest_abgate.verdict.results import RunRecords
+from pytest_abgate.verdict.run_records import RunRecords
 from pytest_abgate.verdict.summary import Coverage, Unscored
 from pytest_abgate.wire.chat import CHAT
 

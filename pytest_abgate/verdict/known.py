@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from pytest_abgate.judge.prompts import TEXT_IS_MISSING
 from pytest_abgate.judge.triggers import STREAMED
-from pytest_abgate.records import KnownDifference, Manifest, PairKey, slug
+from pytest_abgate.records import KnownDifference, Manifest, PairKey
 
 _TIMES_THE_ODDS, _SPARE_TURNS = 3, 3
 """How much more often than its entry says a difference may show. The spare turns are for small runs."""
@@ -85,7 +85,7 @@ class KnownEntries:
         # Of an entry that has both, the cases limit it in conformance, and the rate on real turns.
         if not entry.patterns or (entry.rate is not None and not self._has_cases):
             return True
-        names = (key.task, key.name, f"{slug(key.domain)}::{key.name}")
+        names = (key.task, key.name, key.node)
         if any(key.task in self._tests.get(pattern, ()) for pattern in entry.patterns):
             return True
         return any(fnmatch.fnmatchcase(name, pattern) for pattern in entry.patterns for name in names)

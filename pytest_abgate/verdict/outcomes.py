@@ -15,7 +15,7 @@ from pytest_abgate.verdict.decision import scoring_of
 from pytest_abgate.verdict.known import KnownEntries
 from pytest_abgate.verdict.ledger import Ledger, regressing_statuses, status_of
 from pytest_abgate.verdict.pairs import Cause, FaultAtTurn, Pair, Seen
-from pytest_abgate.verdict.results import RunRecords
+from pytest_abgate.verdict.run_records import RunRecords
 
 TurnsOf = Callable[[Episode], Sequence[Turn] | None]
 """Gives an episode's turns, or None if its transcript cannot be read."""

@@ -1,4 +1,4 @@
-"""The APIs that a harness may speak to a model, one file each. No other package knows the keys of their bodies."""
+"""The APIs that a harness may speak to a model, one file each."""
 
 from pytest_abgate.wire.chat import CHAT
 from pytest_abgate.wire.messages import MESSAGES

@@ -19,7 +19,8 @@ from pytest_abgate.json_text import (
     request_in,
 )
 from pytest_abgate.records import Call, Message, Reply, Request
-from pytest_abgate.wire.protocol import PROBE, Breach, JsonWire, Layout, ScoredToken, decode_events, error_event
+from pytest_abgate.wire.protocol import PROBE, Breach, JsonWire, Layout, ScoredToken
+from pytest_abgate.wire.streams import decode_events, error_event
 
 HARNESS_FIELDS = ("model", "messages", "tools", "stream", "seed")
 """The request fields that a harness sets, and that a leg's `sampling` may therefore not."""

@@ -1,13 +1,13 @@
 """What the tap, the judge and the replay need to know of an API, and what the APIs share: JSON bodies and events."""
 
 import json
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 from pytest_abgate.json_text import Json, as_table, as_text, loads, loads_clipped
 from pytest_abgate.records import Reply, Request
+from pytest_abgate.wire.streams import decode_events, error_event
 
 PROBE = "Reply with the word OK."
 
@@ -176,40 +176,6 @@ def _own_texts(value: Any, *, keys_too: bool) -> Iterator[str]:
                 yield from _own_texts(each, keys_too=key == "properties")
     elif value is not None:
         yield as_text(value)
-
-
-class Event(NamedTuple):
-    """One server-sent event."""
-
-    name: str
-    data: str
-
-
-def decode_events(stream: str) -> Iterator[Event]:
-    """Each event of a whole stream. An event that no blank line ends was cut off, and is left out."""
-    name = ""
-    data: list[str] = []
-    *lines, _unfinished = re.split(r"\r\n|\r|\n", stream.removeprefix("\ufeff"))
-    for line in lines:
-        field, _, value = line.partition(":")
-        if not line:
-            if data:
-                yield Event(name or "message", "\n".join(data))
-            name, data = "", []
-        elif field == "data":
-            data.append(value.removeprefix(" "))
-        elif field == "event":
-            name = value.removeprefix(" ")
-
-
-def error_event(stream: str) -> str | None:
-    """The data of the stream's first error event, if it has one."""
-    for event in decode_events(stream):
-        if "error" in event.data or event.name == "error":
-            data = as_table(loads(event.data))
-            if event.name == "error" or data.get("error") or data.get("type") in ("error", "response.failed"):
-                return event.data
-    return None
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import pytest
 
 from pytest_abgate.cli.plan import costs_per_pair
 from pytest_abgate.store.folder import RunFolder
-from pytest_abgate.verdict.results import RunRecords
+from pytest_abgate.verdict.run_records import RunRecords
 from tests.support.setups import starter
 from tests.support.site import ROOT
 

@@ -19,8 +19,8 @@ from pytest_abgate.report.summarize import summarize
 from pytest_abgate.run.cross_check import EpisodeChecker, Frontend
 from pytest_abgate.store.folder import RunFolder
 from pytest_abgate.verdict.outcomes import Results
-from pytest_abgate.verdict.results import RunRecords
-from pytest_abgate.wire.protocol import decode_events
+from pytest_abgate.verdict.run_records import RunRecords
+from pytest_abgate.wire.streams import decode_events
 from tests.support.site import ROOT
 
 SMG = {"kind": "smg", "tool_parser": "glm47_moe", "reasoning_parser": "glm45", "scripted_worker": "builtin"}

@@ -16,7 +16,7 @@ from pytest_abgate.report.summarize import summarize
 from pytest_abgate.run.opening import open_run
 from pytest_abgate.run.phases import LegRunner, RunEvents
 from pytest_abgate.verdict.outcomes import Results
-from pytest_abgate.verdict.results import RunRecords
+from pytest_abgate.verdict.run_records import RunRecords
 
 LEGS = """
 [[leg]]

@@ -32,7 +32,7 @@ from aiohttp import web
 from pytest_abgate.scripted import frontend
 from pytest_abgate.scripted.cue import Output, ToolCall
 from pytest_abgate.scripted.frontend import stream_events, whole_completion
-from pytest_abgate.scripted.server import classification, plain_model, user_turn
+from pytest_abgate.scripted.server import plain_model, router_classification, user_turn
 
 sys.path.insert(0, str(Path(__file__).parent))
 import faults
@@ -41,7 +41,7 @@ MODEL = plain_model()
 
 
 def answer(request):
-    if verdict := classification(request, MODEL.settings):
+    if verdict := router_classification(request, MODEL.settings):
         return verdict
     text = str(request["messages"][0]["content"])
     if not text.startswith("How can I help with"):

@@ -21,7 +21,7 @@ from pytest_abgate.records import (
 from pytest_abgate.report.summarize import summarize
 from pytest_abgate.store.folder import RunFolder
 from pytest_abgate.verdict.outcomes import Results
-from pytest_abgate.verdict.results import RunRecords
+from pytest_abgate.verdict.run_records import RunRecords
 from tests.support.site import ROOT
 
 

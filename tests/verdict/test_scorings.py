@@ -10,7 +10,7 @@ from pytest_abgate.cli.main import main
 from pytest_abgate.report.summarize import summarize
 from pytest_abgate.store.folder import RunFolder
 from pytest_abgate.verdict.outcomes import Results
-from pytest_abgate.verdict.results import RunRecords
+from pytest_abgate.verdict.run_records import RunRecords
 from tests.support.site import ROOT, lines_of
 
 RUNS = ROOT / "tests" / "runs"

@@ -6,7 +6,7 @@ from pytest_abgate.report.summarize import summarize
 from pytest_abgate.store.folder import RunFolder
 from pytest_abgate.suites.throughput.suite import published
 from pytest_abgate.verdict.outcomes import Results
-from pytest_abgate.verdict.results import RunRecords
+from pytest_abgate.verdict.run_records import RunRecords
 from tests.support.site import ROOT
 
 

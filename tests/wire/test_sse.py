@@ -6,7 +6,7 @@ import pytest
 from hypothesis import strategies as st
 
 from pytest_abgate.wire import WIRES
-from pytest_abgate.wire.protocol import Event, decode_events
+from pytest_abgate.wire.streams import Event, decode_events
 from tests.support.seeded import given
 
 CHAT = WIRES["chat"]

@@ -24,7 +24,8 @@ from pytest_abgate.suites.conformance.promises import PROMISES, Answered, change
 from pytest_abgate.tap.endpoint import Answer
 from pytest_abgate.wire import chat_requests as chat
 from pytest_abgate.wire.chat import CHAT
-from pytest_abgate.wire.protocol import Wire, decode_events
+from pytest_abgate.wire.protocol import Wire
+from pytest_abgate.wire.streams import decode_events
 
 Post = Callable[[Wire, str], Awaitable[tuple[int, str]]]
 """Sends a request's body to the arm through an API, and returns the status and the body of its answer."""
