@@ -7,7 +7,7 @@ CONDA := $(firstword $(shell command -v micromamba; command -v mamba; command -v
 FROM_CONDA_FORGE = $(CONDA) create -q -y --override-channels -c conda-forge -p
 COMPILE := $(UV) pip compile -q --no-header --no-annotate --python-version
 
-.PHONY: demo demo-real demo-routing test test-real bench stacks lint pins
+.PHONY: demo demo-real demo-engine demo-routing test test-real bench stacks lint pins
 
 demo: .venv/.installed
 	$(BIN)/pytest --leg demo
@@ -15,6 +15,9 @@ demo: .venv/.installed
 demo-real: .venv/.installed .envs/sglang/.installed .envs/bfcl/.installed
 	$(BIN)/pytest --leg demo-real
 	$(BIN)/pytest --leg demo-real-tau2
+
+demo-engine: .venv/.installed .envs/sglang-0.5/.installed
+	$(BIN)/pytest --leg demo-engine
 
 demo-routing: .venv/.installed .envs/gym/.installed
 	$(BIN)/pytest --leg demo-routing
@@ -26,7 +29,7 @@ test-real: .venv/.installed $(HEAVY)
 	$(BIN)/pytest -m "heavy or slow" -n 2 --maxschedchunk 1 $(ARGS)
 
 bench: .venv/.installed $(foreach name,gym vllm bfcl templates,.envs/$(name)/.installed)
-	for name in $(or $(ONLY),slots cpu tap recording cross_check rerun scale largest gym markups gym_domains bfcl bfcl_calibration pooling); do $(BIN)/python -m benchmarks.$$name || exit; done
+	for name in $(or $(ONLY),slots cpu tap recording cross_check rerun scale largest gym markups gym_domains bfcl bfcl_calibration pooling logprobs_calibration); do $(BIN)/python -m benchmarks.$$name || exit; done
 
 stacks: .venv/.installed $(foreach name,vllm sglang dynamo litellm,.envs/$(name)/.installed)
 	$(BIN)/python -m benchmarks.stacks

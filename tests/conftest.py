@@ -45,6 +45,14 @@ def night(tmp_path, in_process):
         yield night
 
 
+@pytest.fixture
+def engines(tmp_path, in_process):
+    from tests.support.toy_engine import Engines
+
+    with Engines(tmp_path) as engines:
+        yield engines
+
+
 @pytest.fixture(scope="session")
 def vllm_venv():
     return environment_of("vllm")

@@ -24,6 +24,9 @@ def run_up(arguments: argparse.Namespace) -> int:
     if not plan.live_players:
         with plan.request.placing_errors():
             raise InputError("it checks a recording, so it has no arm that could answer a request of yours.")
+    if plan.suite.checks_engines:
+        with plan.request.placing_errors():
+            raise InputError("its arms only sample and score token ids, one after the other, so none can be held.")
     uses_gpus = any(plan.arms[role].gpus for role in plan.roles)
     if plan.leg.baseline and plan.leg.mode == "sequential" and uses_gpus:
         with plan.request.placing_errors():

@@ -52,7 +52,7 @@ class Assumptions:
 def _instead_of_a_plan(manifest: Manifest) -> str | None:
     """What to say in place of a table of sizes, or None where a larger leg would detect more."""
     scoring, pairs = scoring_of(manifest), len(manifest.pairs)
-    if scoring in ("speed", "floor"):
+    if scoring in ("speed", "floor", "logprobs"):
         raise InputError("plan is for the paired scores of two arms, and this leg has none.")
     if scoring in ("exact", "recorded"):
         return f"{pairs} tests. One difference decides, and it needs no GPU or simulator."

@@ -35,6 +35,8 @@ class RunArm:
 
     def saved(self, role: Role) -> Saved:
         """Return this arm's results in the form that other programs' results are read into."""
+        if self.manifest.rules.logprobs:
+            raise InputError(f"{self.folder.path} has logprobs, which compare only within one run. Use one leg.")
         if role not in self.manifest.roles:
             raise InputError(f"{self.folder.path} has no {role}.")
         if role not in self.manifest.players:

@@ -74,6 +74,7 @@ class Signs:
 
     failed_request: str | None = None
     """The server's error, if an HTTP error, a timeout or an overflow ended the episode."""
+    was_offered_tools: bool = False
     returned_a_call: bool = False
     unparsed_call: str | None = None
     """What was seen in a reply that holds call markup, although tools were offered and no limit cut it off."""
@@ -84,6 +85,7 @@ def signs_of(turns: Sequence[Turn]) -> Signs:
     unparsed = (fault.detail for turn in whole for fault in turn.faults if _is_an_unparsed_call(fault, turn))
     return Signs(
         failed_request=next((turn.error for turn in turns if turn.error), None),
+        was_offered_tools=any(turn.reply and turn.offered_tools for turn in turns),
         returned_a_call=any(turn.reply and turn.reply.calls for turn in turns),
         unparsed_call=next(unparsed, None),
     )

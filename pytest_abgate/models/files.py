@@ -18,7 +18,7 @@ from pytest_abgate.scripted import o200k
 from pytest_abgate.scripted.card import CARD_FILE
 from pytest_abgate.scripted.folder import PLUGIN, plugin_files
 from pytest_abgate.scripted.model_facts import read_config, without_quantization
-from pytest_abgate.scripted.vocabulary import Vocabulary, vocabulary_in
+from pytest_abgate.scripted.vocabulary import TIKTOKEN_FILE, RealVocabulary, Vocabulary, vocabulary_in
 
 _DATA = (".json", ".jinja", ".txt", ".model", ".tiktoken")
 _CODE = ".py"
@@ -97,6 +97,13 @@ def vocabulary_of(kept: Path) -> Vocabulary:
         return vocabulary_in(kept)
     except Exception as error:  # The tokenizers library raises the bare class.
         raise ValueError(f"{kept} holds no readable tokenizer.json or tiktoken.model: {error}") from None
+
+
+def token_names(folder: Path) -> object:
+    """Return a value that is equal for two models exactly if each id means the same token in both."""
+    if (folder / "tokenizer.json").exists():
+        return RealVocabulary(folder / "tokenizer.json").ids_by_token()
+    return [path.read_bytes() for path in (folder / TIKTOKEN_FILE, folder / "tokenizer.model") if path.exists()]
 
 
 class RealFiles(NamedTuple):

@@ -13,7 +13,7 @@ from pytest_abgate.store.secrets import MASK
 
 _HOST_KEYS = ("gpus", "runner", "host_lock", "clear_gpus", "slurm")
 _TIMEOUT_KEYS = ("startup_timeout", "domain_timeout", "lock_timeout", "cross_check_timeout")
-_JUDGING_KEYS = ("checks", "prices", "min_score", "latency_tolerance")
+_JUDGING_KEYS = ("checks", "prices", "min_score", "latency_tolerance", "max_kl")
 MAY_CHANGE = (*_HOST_KEYS, *_TIMEOUT_KEYS, *_JUDGING_KEYS, "max_cost", "labels", "share_baseline")
 """The keys that cannot alter a score. A night that ran out of time or GPUs is resumed with other values for them."""
 _FREE_FORM = ("sampling.", "routes.", "gym_config.", "data.", "script.models.", "hashes.")

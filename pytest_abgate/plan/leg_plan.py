@@ -16,6 +16,7 @@ from pytest_abgate.legs.validation import resolve
 from pytest_abgate.limits import require_playable_size
 from pytest_abgate.models import weights
 from pytest_abgate.models.stand_in import StandIn, stand_in
+from pytest_abgate.plan.engine_arms import arms_for
 from pytest_abgate.plan.registry import Registry, load_registry
 from pytest_abgate.plan.request import LegRequest
 from pytest_abgate.plan.tokens import TokenPlan, plan_tokens
@@ -133,6 +134,8 @@ class LegPlan:
             leg = _validated_leg(table, request, registry)
         suite = registry.suites[leg.suite]
         kinds = {role: registry.kinds[arm.kind].for_arm(arm) for role, arm in leg.arms.items()}
+        with request.placing_errors():
+            leg, kinds = arms_for(suite, leg, kinds, scripted=request.scripted or leg.scripted)
         scripting = _decide_scripting(leg, suite, kinds.values(), asked=request.scripted)
         with request.placing_errors():
             tokens = plan_tokens(leg, suite, kinds)
@@ -161,6 +164,11 @@ class LegPlan:
     def live_players(self) -> tuple[Role, ...]:
         """The arms that play in this run, and whose episodes are not taken from an earlier one."""
         return tuple(role for role in self.players if role in self.started)
+
+    @property
+    def in_turn(self) -> tuple[Role, ...]:
+        """The order in which the arms of a sequential leg run."""
+        return self.roles[::-1] if self.suite.checks_engines else self.roles
 
     def as_frontends(self) -> "LegPlan":
         """Return this leg as the cross-check runs it, with each arm's frontend over recorded tokens."""
@@ -205,8 +213,6 @@ class LegPlan:
 def _merged_table(request: LegRequest, registry: Registry) -> tuple[Raw, MatrixCell | None]:
     """The leg's table from its file, with `--leg-smoke` and `--leg-set` on top, and its place in a matrix."""
     layers = list(map(parse_override, request.overrides))
-    if request.recording:
-        layers.append({"suite": "recorded", "recording": str(request.recording)})
     runners = [str(layer["runner"]) for layer in layers if "runner" in layer]
     file = read_legs(request.file, request.label, runners[-1] if runners else None)
     legs, cells = file.tables, file.cells
@@ -221,6 +227,11 @@ def _merged_table(request: LegRequest, registry: Registry) -> tuple[Raw, MatrixC
 
 
 def _with_layers(table: Raw, layers: list[Raw], request: LegRequest, registry: Registry) -> Raw:
+    if request.recording:
+        # A check of the engines takes its prompts from the recording. Any other leg becomes a check of its frontends.
+        chosen = _suite_of(functools.reduce(overlay, layers, table), registry)
+        suite = chosen.name if chosen and chosen.checks_engines else "recorded"
+        layers.append({"suite": suite, "recording": str(request.recording)})
     written, final = (_suite_of(each, registry) for each in (table, functools.reduce(overlay, layers, table)))
     if final is None:
         return functools.reduce(overlay, layers, table)

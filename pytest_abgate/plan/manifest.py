@@ -18,6 +18,7 @@ from pytest_abgate.records import (
     ArmRecord,
     CrossCheckRules,
     KnownDifference,
+    LogprobRules,
     Manifest,
     PairKey,
     Role,
@@ -89,6 +90,7 @@ def describe_run(
             idle=plan.tokens.idle,
             recorded=plan.tokens.recorded if catalog.tapped else (),
             cross_check=cross_check_rules(plan, pairs, judged=judged),
+            logprobs=_logprob_rules(plan),
         ),
         started=now(),
         abgate=importlib.metadata.version("pytest-abgate"),
@@ -105,11 +107,29 @@ def describe_run(
         scripted_parties=scripted,
         notices=(*notices(plan, domains if judged else ()), *_limit_notice(episode_timeout)),
         rerun=plan.secrets.redact(plan.request.rerun_template()),
+        engine_check=_engine_check(plan),
     )
     if earlier:
         with plan.request.placing_errors():
             earlier.require_fit(manifest, plan)
     return manifest
+
+
+def _logprob_rules(plan: LegPlan) -> LogprobRules | None:
+    if (max_kl := plan.tasks.catalog.max_kl) is None:
+        return None
+    return LogprobRules(max_kl=max_kl, against_reference=plan.arms["baseline"].kind.is_reference)
+
+
+def _engine_check(plan: LegPlan) -> str | None:
+    """The command that holds the candidate's engine against the reference, if the run has real weights to check."""
+    candidate = plan.as_players().arms["candidate"]
+    if candidate.backend != "weights" or plan.suite.checks_engines or not plan.players:
+        return None
+    overrides = ["suite=logprobs", "baseline.kind=reference"]
+    if candidate.arm.venv and not (plan.leg.baseline and plan.leg.baseline.venv):
+        overrides.append(f"baseline.venv={candidate.arm.venv}")
+    return plan.secrets.redact(plan.request.engine_check_command(*overrides))
 
 
 def scripted_parties(plan: LegPlan) -> tuple[str, ...]:

@@ -5,7 +5,7 @@ import itertools
 import os
 import shlex
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pytest_abgate.errors import InputError
@@ -15,6 +15,7 @@ from pytest_abgate.legs.typed_text import as_its_key_takes_it
 
 WAIT_FOR_EVER = "lock_timeout=0"
 """The override that a sweep adds, since its legs queue behind each other."""
+_CHOOSE_TASKS = {"suite", "domains", "tasks", "trials", "concurrency", "isl", "osl"}
 
 
 def _from_here(path: Path) -> str:
@@ -69,10 +70,16 @@ class LegRequest:
 
     def check_command(self, recording: Path, *overrides: str) -> str:
         """The command that puts a recording through this leg's frontends."""
-        options = ["--leg", self.name, "--leg-from", _from_here(recording), *self._set_options(*overrides)]
-        if self.label != "legs.toml":
-            options += ["--legs-file", self.label]
-        return shlex.join(["pytest", *options])
+        return self._command("--leg-from", _from_here(recording), *self._set_options(*overrides))
+
+    def engine_check_command(self, *overrides: str) -> str:
+        """The command that checks this leg's engine. The overrides that chose the leg's own tasks are left out."""
+        kept = [each for each in self.overrides if not parse_override(each).keys() & _CHOOSE_TASKS]
+        return self._command(*replace(self, overrides=tuple(kept))._set_options(*overrides))
+
+    def _command(self, *options: str) -> str:
+        elsewhere = [] if self.label == "legs.toml" else ["--legs-file", self.label]
+        return shlex.join(["pytest", "--leg", self.name, *options, *elsewhere])
 
     def _set_options(self, *more: str) -> list[str]:
         kept = [override for override in (*self.overrides, *more) if override != WAIT_FOR_EVER]

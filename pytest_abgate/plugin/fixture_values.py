@@ -98,7 +98,7 @@ class FixtureValues:
     def __init__(self, access: RunAccess, plan: LegPlan) -> None:
         self._access = access
         self._roles = plan.live_players
-        self._sequential = plan.leg.mode == "sequential"
+        self._plan = plan
 
     def arm(self, role: Role, request: pytest.FixtureRequest) -> LiveArm:
         if role not in self._roles:
@@ -116,7 +116,7 @@ class FixtureValues:
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
         needs = needs_of(item)
-        if not needs.conflict(sequential=self._sequential):
+        if not needs.conflict(self._plan):
             with contextlib.suppress(AbgateError):  # The fixture reports it.
                 for role in needs.arms:
                     self._access.ready_arm(role)
@@ -126,7 +126,7 @@ class FixtureValues:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
-        if conflict := needs_of(item).conflict(sequential=self._sequential):
+        if conflict := needs_of(item).conflict(self._plan):
             pytest.fail(conflict, pytrace=False)
 
 
@@ -141,9 +141,11 @@ class FixtureNeeds(NamedTuple):
         """A sort key that orders tests so that none waits for a later one, even on a sequential leg."""
         return self.summary, "candidate" in self.arms
 
-    def conflict(self, *, sequential: bool) -> str | None:
+    def conflict(self, plan: LegPlan) -> str | None:
         """Say why the leg cannot meet these needs, or return None if it can."""
-        if sequential and "baseline" in self.arms and any(self.rank):
+        if plan.suite.checks_engines and self.arms:
+            return "this leg's arms only sample and score token ids, so a test cannot call them."
+        if plan.leg.mode == "sequential" and "baseline" in self.arms and any(self.rank):
             later = "the summary" if self.summary else "the candidate"
             return f"this leg is sequential, so the baseline is gone before {later} is there. Split the test in two."
         return None

@@ -118,6 +118,9 @@ class PairQueue:
         unscored: list[PairItem] = []
         allowed = allowance(results.records)
         for key in self._run.pairs():
+            # A request's logprobs are judged by the noise of its whole domain, so it waits for the end of the run.
+            if results.manifest.rules.logprobs:
+                continue
             outcome = results.pair(key).outcome
             # A lost pair waits for the end of the run, when the cross-check has found its exact cause.
             if outcome == "lost" and results.records.awaits_cross_check(key):

@@ -86,7 +86,7 @@ class LegSession:
         config, plan = self._config, self._plan
         sequential = plan.leg.mode == "sequential"
         needs = {item.nodeid: needs_of(item) for item in user_tests}
-        possible = {name: each for name, each in needs.items() if not each.conflict(sequential=sequential)}
+        possible = {name: each for name, each in needs.items() if not each.conflict(plan)}
         users = {role: [name for name, each in possible.items() if role in each.arms] for role in plan.live_players}
         if pairs or any(users.values()):
             chosen = {item.key for item in pairs}

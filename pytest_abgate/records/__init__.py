@@ -24,6 +24,7 @@ from pytest_abgate.records.conversation import (
     Transcript,
     Turn,
 )
+from pytest_abgate.records.logprobs import Asked, LogprobRules, Logprobs, SampledReply, TokenScores
 from pytest_abgate.records.manifest import (
     FORMAT,
     ArmRecord,
@@ -63,6 +64,7 @@ __all__ = [
     "ROLES",
     "SIMULATORS",
     "ArmRecord",
+    "Asked",
     "Blame",
     "Call",
     "Cases",
@@ -81,6 +83,8 @@ __all__ = [
     "Keyed",
     "KnownDifference",
     "KnownFailure",
+    "LogprobRules",
+    "Logprobs",
     "Manifest",
     "MatrixCell",
     "Message",
@@ -100,7 +104,9 @@ __all__ = [
     "Routing",
     "Rules",
     "Sample",
+    "SampledReply",
     "Shard",
+    "TokenScores",
     "Transcript",
     "Turn",
     "TurnDetail",

@@ -6,6 +6,7 @@ from typing import Any, Literal
 from pydantic import Field, JsonValue, field_validator
 
 from pytest_abgate.records.base import Party, Record
+from pytest_abgate.records.logprobs import Logprobs
 
 
 class Exchange(Record):
@@ -181,5 +182,6 @@ class Transcript(Record):
     """The harness's own record, in its own format. An episode that ended in an exception has none."""
     evidence: dict[str, str] = {}
     """What a bug report on this episode needs, by heading."""
+    logprobs: Logprobs | None = Field(default=None, exclude_if=lambda logprobs: logprobs is None)
     damaged: bool = False
     """Whether this stands in for a transcript that could not be read."""

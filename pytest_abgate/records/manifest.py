@@ -5,6 +5,7 @@ from typing import NamedTuple
 from pydantic import Field, JsonValue
 
 from pytest_abgate.records.base import DEFAULT_TOLERANCE, ROLES, PairKey, Record, Role
+from pytest_abgate.records.logprobs import LogprobRules
 
 
 class Harness(Record):
@@ -176,6 +177,7 @@ class Rules(Record):
     recorded: tuple[Role, ...] = ()
     """The arms whose token ids are recorded."""
     cross_check: CrossCheckRules | None = None
+    logprobs: LogprobRules | None = None
 
 
 class Shard(Record):
@@ -246,6 +248,8 @@ class Manifest(Record):
     """What every report of this run has to say."""
     rerun: str
     """The command that reruns a pair, with `{node}` for the end of its node id."""
+    engine_check: str | None = None
+    """The command that checks the candidate's engine against the reference, if we start that engine."""
 
     @property
     def roles(self) -> tuple[Role, ...]:

@@ -62,7 +62,7 @@ class RouterCounts(Record):
 Blame = Literal["arm", "outage", "user", "judge", "harness", "deadline", "load", "damage", "skipped"]
 """Who ended an episode early. Only `arm`, a live arm that answered badly, leads to a score.
 
-`load` is a live arm that failed too many requests for its speed to count. `damage` is an episode whose files a resume
+`load` is a live arm whose speed or logprobs could not be measured. `damage` is an episode whose files a resume
 could not read. `skipped` is a conformance case that the scripted model cannot play, which is nobody's fault.
 """
 

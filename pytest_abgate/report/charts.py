@@ -10,6 +10,9 @@ from typing import Any, NamedTuple
 from pytest_abgate.verdict.scores import interval
 from pytest_abgate.verdict.summary import Figures, Summary
 
+_LEAST_KL = 1e-12
+"""Anything smaller is rounding in float32, and a logarithmic axis has no place for 0."""
+
 
 class Point(NamedTuple):
     """One labelled point. `low` and `high` are the ends of an interval around `y`."""
@@ -36,6 +39,8 @@ class Axis(NamedTuple):
     start: float
     step: float
     steps: int
+    is_logarithmic: bool = False
+    """Whether `start` and `step` are powers of ten."""
 
     @classmethod
     def around(cls, title: str, values: Sequence[float]) -> "Axis":
@@ -43,12 +48,20 @@ class Axis(NamedTuple):
         first = math.floor(min(values) / step)
         return cls(title, first * step, step, max(math.ceil(max(values) / step) - first, 1))
 
+    @classmethod
+    def of_powers(cls, title: str, values: Sequence[float]) -> "Axis":
+        first, last = math.floor(math.log10(min(values))), math.ceil(math.log10(max(values)))
+        step = math.ceil((last - first) / 6) or 1
+        return cls(title, first, step, math.ceil((last - first) / step) or 1, is_logarithmic=True)
+
     def at(self, value: float) -> float:
-        return 100 * (value - self.start) / (self.step * self.steps)
+        return 100 * ((math.log10(value) if self.is_logarithmic else value) - self.start) / (self.step * self.steps)
 
     @property
     def ticks(self) -> list[tuple[float, str]]:
-        return [(100 * each / self.steps, f"{self.start + each * self.step:,.10g}") for each in range(self.steps + 1)]
+        values = [self.start + each * self.step for each in range(self.steps + 1)]
+        labels = [f"{10.0**each:g}" if self.is_logarithmic else f"{each:,.10g}" for each in values]
+        return [(100 * place / self.steps, label) for place, label in enumerate(labels)]
 
 
 class Plot(NamedTuple):
@@ -57,6 +70,8 @@ class Plot(NamedTuple):
     across: Axis
     up: Axis
     series: Sequence[Series]
+    band: Sequence[Point] = ()
+    """The upper edge of an area that is shaded down to the axis."""
 
 
 def _round_step(span: float) -> float:
@@ -144,3 +159,25 @@ def curves(summary: Summary) -> Plot | None:
     """Lay out the chart of throughput, or return None if the run measured none."""
     levels = summary.throughput or ()
     return throughput_plot({arm.name: [getattr(each, role) for each in levels] for role, arm in summary.arms.items()})
+
+
+def divergence(summary: Summary) -> Plot | None:
+    """Chart each domain's divergence along its replies, over the band of the noise. It is None without logprobs."""
+    domains = summary.logprobs.domains if summary.logprobs else {}
+    stretches = [stretch for domain in domains.values() for stretch in domain.by_position]
+    if summary.logprobs is None or not stretches:
+        return None
+    series = [
+        Series(name, [Point(each.position, max(each.kl or 0, _LEAST_KL)) for each in domain.by_position])
+        for name, domain in domains.items()
+    ]
+    across = Axis.around("position in the reply, in tokens", [0, *(each.position for each in stretches)])
+    ends = (across.start, across.start + across.step * across.steps)
+    series.append(Series("limit", [Point(end, summary.logprobs.limit) for end in ends], "dashed"))
+    noise: dict[float, float] = {}
+    for each in stretches:
+        if each.noise is not None:
+            noise[each.position] = max(noise.get(each.position, _LEAST_KL), each.noise)
+    band = [Point(*each) for each in sorted(noise.items())]
+    heights = [point.y for one in series for point in one.points] + [point.y / 10 for point in band]
+    return Plot(across, Axis.of_powers("KL, in nats a token", heights), series, band)

@@ -5,11 +5,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from pytest_abgate.records import PairKey, when
+from pytest_abgate.report import logprobs
 from pytest_abgate.report.tables import main_table, spending_note, spending_table, spending_trade_off, spent_count
 from pytest_abgate.verdict.scores import BARE_RULE_DROP, points
 from pytest_abgate.verdict.summary import ArmSummary, Loss, Summary
 
 _UNSCORED_SHOWN = 5
+_WITHOUT_FAULTS = ("recorded", "speed", "logprobs")
 _ONLY_CHECKED = ("recorded", "shadow")
 
 
@@ -50,7 +52,7 @@ class ReportContent:
 def content_of(summary: Summary) -> ReportContent:
     verdict, arms = summary.verdict, list(summary.arms.values())
     has_scores = bool(summary.coverage and summary.coverage.scored)
-    spent = has_scores and summary.scoring not in ("recorded", "exact", "speed")
+    spent = has_scores and summary.scoring not in ("recorded", "exact", "speed", "logprobs")
     prices = [spending_note(arms)] if spent else []
     return ReportContent(
         title=f"{summary.leg}: {' against '.join(arm.name for arm in arms)}",
@@ -67,7 +69,7 @@ def content_of(summary: Summary) -> ReportContent:
         causes=list(itertools.zip_longest(verdict.causes, verdict.cause_reruns, fillvalue="")),
         findings=verdict.findings,
         spending=spending_table(arms) if spent else [],
-        details=[*prices, *_details(summary, with_faults=has_scores and summary.scoring not in ("recorded", "speed"))],
+        details=[*prices, *_details(summary, with_faults=has_scores and summary.scoring not in _WITHOUT_FAULTS)],
         minor_details=_minor_details(summary, prices),
         meanings=[f"{name}: {meaning}" for name, meaning in summary.fault_meanings.items()],
         lost=_lost(summary),
@@ -138,6 +140,8 @@ def _sentence(summary: Summary) -> str:
     if verdict.state == "regression":
         if verdict.only_under_floor or not summary.baseline:
             how = "is under its floor"
+        elif summary.logprobs:
+            how = "does not compute the model as the reference does"
         else:
             how = f"is worse than {summary.baseline.name}"
         causes = list(dict.fromkeys(verdict.cause_names))[:3]
@@ -170,6 +174,8 @@ def _legend(summary: Summary) -> dict[str, str]:
         "flaky": "flaky",
         "arms differ": "the arms differ, and neither is shown to be wrong",
     }
+    if summary.logprobs:
+        legend |= {"even": "no difference shown", "lost": "shows the difference", "unscored": "not measured"}
     if summary.scoring in _ONLY_CHECKED:
         legend |= {"even": "no defect", "lost": f"{names[-1]} has a defect", "unscored": "not checked"}
     return legend
@@ -191,6 +197,8 @@ def _coverage(summary: Summary) -> list[str]:
 
 def _details(summary: Summary, *, with_faults: bool) -> list[str]:
     lines = list(_bare_rule(summary))
+    if summary.logprobs:
+        lines += logprobs.details(summary.logprobs, {role: arm.name for role, arm in summary.arms.items()})
     if with_faults:
         lines += map(_faults, summary.arms.values())
     for arm in summary.arms.values():

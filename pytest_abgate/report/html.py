@@ -112,6 +112,7 @@ def fragment(summary: Summary, results: Results | None) -> Markup:
         parts=content_of(summary),
         chart=charts.differences(summary),
         curves=charts.curves(summary),
+        divergence=charts.divergence(summary),
         grid=cells,
         mark_of=lambda pair: results and _mark_of(pair, results),
         outcomes=Counter(_mark_of(pair, results) for pair in results.pairs()) if results else {},

@@ -40,6 +40,8 @@ def of_pair(key: PairKey, results: Results, if_unscored: Status) -> Outcome:
         status = "skipped"
     properties: dict[str, object] = {f"{role}_reward": reward_text(pair.reward(role)) for role in manifest.players}
     properties |= {f"{role}_reward": "none" for role in manifest.rules.idle}
+    if results.engine_check and (request := results.engine_check.requests.get(key)) and request.k3.size:
+        properties["kl"] = float(request.k3.mean())
     properties["outcome"] = pair.outcome
     if manifest.scripted:
         properties["scripted"] = "no real model was scored"

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 from pytest_abgate.records import ROLES, Call, Manifest, Role, Turn
+from pytest_abgate.report import logprobs
 from pytest_abgate.report.bug_reports import Entry, case_report_of, explain_check
 from pytest_abgate.report.findings import why_skipped
 from pytest_abgate.report.text import one_line
@@ -33,6 +34,10 @@ def headline(pair: Pair, results: Results) -> str:
         return one_line("; ".join(known))
     if pair.outcome == "skipped":
         return one_line(why_skipped(pair, results.manifest))
+    if results.engine_check:
+        request = results.engine_check.requests.get(pair.key)
+        measured = logprobs.headline(request) if request else "its logprobs are missing or damaged"
+        return one_line(pair.cause.detail if pair.cause else measured)
     if results.manifest.rules.idle:
         return one_line(_of_a_checked_pair(pair))
     rewards = ", ".join(f"{names[role]} {reward_text(pair.reward(role))}" for role in names)
@@ -68,7 +73,7 @@ def explanation(pair: Pair, results: Results) -> list[str]:
 
 def _explanation(pair: Pair, results: Results) -> Iterator[str]:
     manifest = results.manifest
-    if manifest.rules.cases and pair.status:
+    if manifest.rules.logprobs or (manifest.rules.cases and pair.status):
         yield from (f"{label}: {text}" for label, text in case_report(pair, results))
         return
     for role in manifest.roles:
@@ -80,7 +85,10 @@ def _explanation(pair: Pair, results: Results) -> Iterator[str]:
 
 
 def case_report(pair: Pair, results: Results) -> list[Entry]:
-    """A conformance test's explanation as labelled texts. It is empty for any other pair, and if all went well."""
+    """A conformance test that went wrong, or a request's logprobs, as labelled texts. It is empty for other pairs."""
+    if results.engine_check:
+        request = results.engine_check.requests.get(pair.key)
+        return logprobs.entries(request, results.manifest) if request else []
     has_something = results.manifest.rules.cases and pair.status not in (None, "exact", "skipped")
     return case_report_of(pair, results.records) if has_something else []
 

@@ -27,7 +27,13 @@ def summarize(results: Results) -> s.Summary:
     answers, stopped_after = list(records.answered_samples()), records.ending.stopped_after if records.ending else None
     covered, unfinished, incomplete = coverage(records, pairs)
     decision = decide(
-        manifest, pairs, _rewards(records), answers, is_unfinished=bool(unfinished), stopped_after=stopped_after
+        manifest,
+        pairs,
+        _rewards(records),
+        answers,
+        is_unfinished=bool(unfinished),
+        stopped_after=stopped_after,
+        engine_check=results.engine_check,
     )
     comparison, catalogue = decision.comparison, catalogue_of(rules)
     for gap in decision.gaps:
@@ -39,7 +45,7 @@ def summarize(results: Results) -> s.Summary:
     verdict = verdict_summary(decision, unfinished)
     findings = [*verdict.findings, *(finding for arm in arms.values() for finding in router_findings(arm))]
     findings += recording_findings(records)
-    if damaged := [pair for pair in pairs if pair.damaged]:
+    if damaged := [pair for pair in pairs if pair.damaged and not rules.logprobs]:
         findings.append(
             f"{len(damaged)} pair(s) have a missing or damaged transcript, so their faults are unknown; "
             f"first at {damaged[0].key}. --leg-resume plays them again"
@@ -105,6 +111,8 @@ def _figures_of_its_evidence(decision: Decision) -> dict[str, Any]:
     manifest, ledger, agreement = decision.manifest, decision.ledger, decision.agreement
     if decision.scoring == "speed":
         return {"binary": False, "throughput": tuple(speed.level_of(pair, manifest) for pair in decision.pairs)}
+    if decision.engine_check:
+        return {"binary": False, "logprobs": decision.engine_check.summary}
     if ledger is None:
         return {}
     defects = tuple(map(_defect, ledger.defects))

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from pytest_abgate.report import logprobs
 from pytest_abgate.stats.scores import Figure
 from pytest_abgate.verdict.scores import interval, points
 from pytest_abgate.verdict.summary import ArmSummary, CheckedDomain, Figures, Latency, RouterSummary, Summary
@@ -23,7 +24,14 @@ TOKENS_ARE_NOT_DOLLARS = "tokens are not dollars: models differ in price"
 
 
 def main_table(summary: Summary) -> Table:
-    tables = {"floor": _lone, "recorded": _turns, "shadow": _shadow, "exact": _cases, "speed": _speeds}
+    tables: dict[str, Callable[[Summary], Table]] = {
+        "floor": _lone,
+        "recorded": _turns,
+        "shadow": _shadow,
+        "exact": _cases,
+        "speed": _speeds,
+        "logprobs": logprobs.table,
+    }
     return tables.get(summary.scoring or "", _paired)(summary)
 
 

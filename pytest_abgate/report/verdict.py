@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 
 from pytest_abgate.judge.catalogue import catalogue_of
-from pytest_abgate.records import Manifest
-from pytest_abgate.report import findings
+from pytest_abgate.records import Manifest, PairKey
+from pytest_abgate.report import findings, logprobs
 from pytest_abgate.report.findings import Advice, CauseLine
 from pytest_abgate.verdict import speed
 from pytest_abgate.verdict.agreement import Agreement
 from pytest_abgate.verdict.decision import Decision
-from pytest_abgate.verdict.doubts import Doubt, Gap
+from pytest_abgate.verdict.doubts import Doubt, Gap, points_to_the_engine
 from pytest_abgate.verdict.ledger import DefectGroup, Ledger
 from pytest_abgate.verdict.scores import describe_excess, observed
 from pytest_abgate.verdict.summary import Level, VerdictSummary
@@ -31,7 +31,10 @@ _GAPS = {
     "recording not whole": "the recording lacks {count:,} of the episodes that its run planned. "
     "Finish that run with --leg-resume",
     "no score": "{seen} has no score",
+    "logprobs unreadable": "the logprobs of {count} request(s) are missing or damaged; first at {first}. "
+    "--leg-resume plays them again",
 }
+_SIGNS_OF_AN_ENGINE = {"no score": "no episode scored", "no call": "the model was offered tools, and never called one"}
 
 
 def advice_for(manifest: Manifest) -> Advice:
@@ -52,17 +55,41 @@ def verdict_summary(decision: Decision, unfinished: Sequence[str]) -> VerdictSum
             f"no verdict: this is shard {manifest.shard}. `abgate report` joins them" if manifest.shard else _NO_VERDICT
         )
         summary = VerdictSummary(state="incomplete" if gaps and manifest.shard else None, reasons=(*gaps, why))
-        return _with_causes(summary, list(findings.loss_causes(decision.pairs, advice)), manifest)
-    causes, scores = findings.causes(decision, advice), decision.scores
+        return _with_causes(summary, _causes(decision, list(findings.loss_causes(decision.pairs, advice))), manifest)
+    causes, scores = _causes(decision, findings.causes(decision, advice)), decision.scores
     summary = VerdictSummary(
         state=decision.state,
         reasons=tuple(_reasons(decision, gaps)),
-        findings=(*findings.findings(decision, [each.name for each in causes], advice), *_noisy_drops(decision)),
+        findings=(
+            *_about_the_engine(decision),
+            *findings.findings(decision, [each.name for each in causes], advice),
+            *_noisy_drops(decision),
+        ),
         p=decision.comparison.p if scores and decision.comparison.overall.tasks else None,
         bare_rule=scores.bare_rule if scores else None,
         only_under_floor=decision.state == "regression" and not decision.is_worse,
     )
     return _with_causes(summary, causes, manifest)
+
+
+def _causes(decision: Decision, in_other_suites: list[CauseLine]) -> list[CauseLine]:
+    """In the logprobs suite, each cause is a domain."""
+    if decision.engine_check is None:
+        return in_other_suites
+    lost: dict[str, dict[PairKey, str]] = {}
+    for pair in decision.pairs:
+        if pair.cause:
+            lost.setdefault(pair.key.domain, {})[pair.key] = pair.cause.detail
+    check, manifest = decision.engine_check, decision.manifest
+    return [CauseLine(name, *logprobs.cause(name, each, check, manifest)) for name, each in lost.items()]
+
+
+def _about_the_engine(decision: Decision) -> Iterator[str]:
+    manifest = decision.manifest
+    if decision.engine_check:
+        yield from logprobs.findings(decision.engine_check, manifest)
+    elif manifest.engine_check and (sign := points_to_the_engine(decision.pairs, decision.comparison)):
+        yield f"{_SIGNS_OF_AN_ENGINE[sign]}, so the engine may be broken. To check it: {manifest.engine_check}"
 
 
 def _with_causes(summary: VerdictSummary, lines: Sequence[CauseLine], manifest: Manifest) -> VerdictSummary:
@@ -80,6 +107,14 @@ def _reasons(decision: Decision, gaps: Sequence[str]) -> Iterator[str]:
         yield from gaps or ["no pair was scored"]
         yield from (f"in the partial figures, {each}" for each in _under_floor(decision))
         yield from (f"regression in the partial figures: {each}" for each in _worse(decision))
+        if decision.engine_check:
+            yield from (f"in the partial figures, {each}" for each in logprobs.differences(decision.engine_check))
+        return
+    if decision.engine_check:
+        yield from logprobs.differences(decision.engine_check)
+        yield from logprobs.the_other_domains(decision.engine_check)
+        if state == "changed":
+            yield 'that does not say which engine is right. To find out, set baseline.kind = "reference"'
         return
     yield from _under_floor(decision)
     yield from _worse(decision)

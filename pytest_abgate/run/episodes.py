@@ -22,6 +22,7 @@ from pytest_abgate.records import (
     PairKey,
     Party,
     Role,
+    SampledReply,
     Transcript,
     TurnTokens,
     Usage,
@@ -209,7 +210,9 @@ class EpisodeRunner:
             skips_its_pair=isinstance(result, Skipped) and result.for_both_arms,
             unrecorded=_unrecorded(asked, channel.tokens) if self._is_recorded else None,
         )
-        transcript = Transcript(turns=turns, harness=clipped(result.record), evidence=dict(result.evidence))
+        transcript = Transcript(
+            turns=turns, harness=clipped(result.record), evidence=dict(result.evidence), logprobs=result.logprobs
+        )
         return Attempt(episode, exchanges, transcript, channel.tokens)
 
     def _channel(self, key: PairKey) -> EpisodeChannel:
@@ -241,7 +244,8 @@ class EpisodeRunner:
         with self._services.tap.open(channel) as address:
             urls = {party: address.url(party) for party in models}
             arm = None if self._services.records.manifest.rules.tapped else channel.parties["agent"].endpoint
-            episode = EpisodeRequest(self._services.plan.tasks.by_key[key.task_key], key.trial, urls, models, arm)
+            task = self._services.plan.tasks.by_key[key.task_key]
+            episode = EpisodeRequest(task, key.trial, urls, models, arm, self._reply_to_score(key))
             try:
                 async with self._clocks.running(key.domain):
                     result = await self._player.play(episode, channel.exchanges)
@@ -250,6 +254,14 @@ class EpisodeRunner:
         if isinstance(result, UnusableReply | HarnessFailed):
             return dataclasses.replace(result, error=result.error.replace(address.token, MASK))
         return result
+
+    def _reply_to_score(self, key: PairKey) -> SampledReply | None:
+        if self._role != "baseline" or not self._services.plan.suite.checks_engines:
+            return None
+        logprobs = self._services.records.transcript("candidate", key).logprobs
+        if logprobs is None:
+            raise RunError(f"the candidate's reply to {key} cannot be read back. Finish the run with --leg-resume.")
+        return logprobs.sampled
 
     async def _rule_out_outage(self, blamed: Blamed, channel: EpisodeChannel) -> None:
         """Stop the run if the party that failed cannot answer a known-good request either."""

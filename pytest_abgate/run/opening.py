@@ -43,7 +43,7 @@ def open_run(plan: LegPlan, manifest: Manifest, cwd: Path, named: Path | None, *
             # Damage that a resume cannot mend is reported here, before anything changes.
             records = RunRecords.load(writer)
             # Known failures, prices and floors judge results and do not make them, so today's apply.
-            judging = ("cases", "known", "prices", "floors", "latency_tolerance")
+            judging = ("cases", "known", "prices", "floors", "latency_tolerance", "logprobs")
             todays = {key: getattr(manifest.rules, key) for key in judging}
             manifest = earlier.model_copy(update={"rules": earlier.rules.model_copy(update=todays)})
         writer.begin(manifest)
@@ -95,6 +95,10 @@ def _void_unusable_episodes(records: RunRecords, writer: RunWriter) -> None:
     """Take the score from each episode whose files are damaged, or that failed in a run which measured nothing."""
     scored = [episode for episode in records.episodes.values() if episode.reward is not None]
     damaged = [each for each in scored if writer.wire(each) is None or records.turns(each) is None]
+    if records.manifest.rules.logprobs:
+        # The baseline's scores belong to the candidate's reply, so they go with it.
+        gone = {each.key for each in damaged if each.arm == "candidate"}
+        damaged += [each for each in scored if each.arm == "baseline" and each.key in gone and each not in damaged]
     voided = [_voided(each, "damage", "its files were missing or damaged") for each in damaged]
     voided += [_voided(each, "arm", each.cause) for each in _failed_throughout(records, scored)]
     writer.add_to_journal(voided)

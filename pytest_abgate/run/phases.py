@@ -75,8 +75,8 @@ class LegRunner:
         """Is set when the run may stop early, since the remaining tasks cannot change its verdict."""
         self._samples_drawn = asyncio.Event()
         """Is set once the requests to replay have been picked from the baseline's episodes."""
-        self._baseline_stopped = asyncio.Event()
-        """Is set when the baseline has stopped or is not needed. A sequential leg's candidate waits for this."""
+        self._first_arm_stopped = asyncio.Event()
+        """Is set when the first arm has stopped or is not needed. A sequential leg's second arm waits for this."""
         self._out_of_the_way = {role: asyncio.Event() for role in plan.players}
         """An event for each arm, which is set once its work is done and it has stopped, or is held for users' tests."""
         self._players: dict[Role, GuardedPlayer] = {}
@@ -190,8 +190,8 @@ class LegRunner:
         self.progress.phase = ""
 
         services = EpisodeServices(plan, client, tap, simulators, self._saver, self._records, self._episode_finished)
-        if "baseline" not in roles:
-            self._baseline_stopped.set()
+        if plan.in_turn[0] not in roles:
+            self._first_arm_stopped.set()
         if self._records.samples is not None:
             self._samples_drawn.set()
         async with asyncio.TaskGroup() as group:
@@ -204,8 +204,13 @@ class LegRunner:
     async def _run_arm(self, role: Role, pool: ArmPool, services: EpisodeServices) -> None:
         """Start one arm, do its work, hold it while users' tests need it, and stop it."""
         arm_progress = self.progress.arms[role]
-        if role == "candidate" and self.progress.sequential:
-            await self._baseline_stopped.wait()
+        is_first = role == self._plan.in_turn[0]
+        if self.progress.sequential and not is_first:
+            await self._first_arm_stopped.wait()
+        if self._plan.suite.checks_engines and not self._records.playable(role):
+            # The candidate gave nothing to score, so the baseline's weights are not worth loading.
+            self._out_of_the_way[role].set()
+            return
         arm_progress.phase = "starting"
         arm = await pool.start(role)
         described = await pool.describe(role)
@@ -234,8 +239,8 @@ class LegRunner:
         await asyncio.gather(*stops)
         arm_progress.phase = "done"
         self._out_of_the_way[role].set()
-        if role == "baseline":
-            self._baseline_stopped.set()
+        if is_first:
+            self._first_arm_stopped.set()
 
     async def _play_and_replay(self, role: Role, arm: RunningArm, services: EpisodeServices) -> None:
         """Play the arm's missing episodes, and then send it a sample of the baseline's requests."""
@@ -243,7 +248,7 @@ class LegRunner:
         if self._plan.suite.needs_quiet_arms and not self.progress.sequential:
             arm_progress.phase = "waiting for the other arm"
             await self._both_arms_up.wait()
-        if keys := records.missing(role):
+        if keys := records.playable(role):
             arm_progress.begin("episodes", len(records.manifest.pairs), self._count_done(keys))
             async with counting(
                 services.client, self._plan.arms[role].kind, arm.launch.url, role, self._add_router_counts

@@ -56,6 +56,7 @@ def player_context(
         secrets=plan.secrets.values,
         scripted=plan.scripting.arms,
         added_faults=plan.faults.added,
+        token_api=plan.arms[role].kind.token_api,
         shared_worker=SharedWorker(f"abgate-harness-{hashlib.sha256(repr(identity).encode()).hexdigest()[:16]}", hold),
     )
 

@@ -33,6 +33,8 @@ from pytest_abgate.tap.endpoint import Endpoint
 from pytest_abgate.tap.health import Health
 from pytest_abgate.tap.providers import key_from
 from pytest_abgate.verdict.run_records import routing_since
+from pytest_abgate.wire.chat import CHAT
+from pytest_abgate.wire.completions import COMPLETIONS
 
 _EVERY_SECONDS = 15
 """How often the counts are saved, so that a run that is killed loses few of them."""
@@ -44,7 +46,8 @@ def arm_health(plan: LegPlan, role: Role, launch: Launch, client: Client) -> Hea
     key, billed = key_from(arm.api_key_env), billed_models(plan, role)
     # Where one failed request is proof of a defect, it must not be taken for the close of an idle connection.
     is_exact = plan.arms[role].backend == "playback" or plan.suite.always_scripted
-    endpoint = Endpoint(arm.model, launch.url, key, reuses_connections=not is_exact, billed_models=billed)
+    wire = COMPLETIONS if plan.suite.checks_engines else CHAT
+    endpoint = Endpoint(arm.model, launch.url, key, wire=wire, reuses_connections=not is_exact, billed_models=billed)
     path = (launch.steps[-1].ready_path if launch.steps else None) or "/health"
     # A probe would be counted by a router, and would disturb a measurement of speed.
     is_router = bool(plan.arms[role].kind.stats_paths)

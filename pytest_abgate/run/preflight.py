@@ -160,10 +160,8 @@ class Preflight:
                 yield f"{step.package} is not installed for {program.path}. Install it, or set {role}.venv."
             extra = step.also_needs if step.package and program.distribution(step.package) else None
             if extra and program.lacks(extra, python_path(step.env)):
-                yield (
-                    f"{program.path} cannot be a gRPC worker without {extra}. "
-                    f'Install that beside it; for vLLM, `pip install "vllm[grpc]"` does.'
-                )
+                hint = '; for vLLM, `pip install "vllm[grpc]"` does' if engine_of(step) else ""
+                yield f"{program.path} cannot be this arm's {step.name} without {extra}. Install that beside it{hint}."
             yield from self._engine_problems(role, step, program)
             for key, valid in self.plan.arms[role].kind.parsers(step, program).items():
                 if (name := getattr(arm, key)) and name not in valid:

@@ -92,3 +92,10 @@ def chat_template_in(folder: Path) -> str | None:
         named = {each["name"]: each["template"] for each in given}
         given = named.get("tool_use") or named.get("default")
     return given if isinstance(given, str) else None
+
+
+def context_length(folder: Path) -> int | None:
+    """The most tokens that the model's config allows, if it says."""
+    config = _text_config(folder)
+    length = config.get("max_position_embeddings") or config.get("n_positions")
+    return length if isinstance(length, int) else None

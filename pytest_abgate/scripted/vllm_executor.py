@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from vllm.v1.executor.abstract import Executor
-from vllm.v1.outputs import LogprobsLists, ModelRunnerOutput
+from vllm.v1.outputs import LogprobsLists, LogprobsTensors, ModelRunnerOutput
 
 from . import model_facts, sampling
 from .generation import CHOSEN_LOGPROB, Generation, likeliest_tokens
@@ -35,6 +36,8 @@ class _Request:
     """The monotonic time at which the output should be complete."""
     logprobs: int | None = None
     """The number of other tokens whose log-probabilities are wanted, or None if no log-probability is."""
+    prompt_logprobs: Any = None
+    """The log-probabilities of the prompt's tokens, if they are wanted and have not been handed over yet."""
 
 
 class ScriptedExecutor(Executor):  # type: ignore[misc]
@@ -75,6 +78,9 @@ class ScriptedExecutor(Executor):  # type: ignore[misc]
             request = self._requests[new.req_id] = self._begin(new)
             request.unread = len(new.prompt_token_ids) - new.num_computed_tokens
             request.logprobs = new.sampling_params.logprobs
+            if (count := new.sampling_params.prompt_logprobs) is not None:
+                table = _logprobs([new.prompt_token_ids[1:]], [count])
+                request.prompt_logprobs = LogprobsTensors(*map(torch.from_numpy, table[:3]))
         pause = 0.0
         for name, count in scheduler_output.num_scheduled_tokens.items():
             request = self._requests[name]
@@ -100,6 +106,10 @@ class ScriptedExecutor(Executor):  # type: ignore[misc]
         ]
         table = _logprobs(tokens, [request.logprobs for request in requests])
         fields = {"req_ids": self._scheduled, "sampled_token_ids": tokens, "logprobs": table}
+        fields["prompt_logprobs_dict"] = {}
+        for name, request in zip(self._scheduled, requests, strict=True):
+            if request.unread <= 0 and request.prompt_logprobs is not None:
+                fields["prompt_logprobs_dict"][name], request.prompt_logprobs = request.prompt_logprobs, None
         if "req_id_to_index" in ModelRunnerOutput.__dataclass_fields__:
             fields["req_id_to_index"] = {name: index for index, name in enumerate(self._scheduled)}
         return _deliver(ModelRunnerOutput(**fields), non_block)

@@ -96,6 +96,9 @@ class RealVocabulary:
     def decode(self, ids: Iterable[int]) -> str:
         return str(self._tokenizer.decode(list(ids), skip_special_tokens=False))
 
+    def ids_by_token(self) -> dict[str, int]:
+        return dict(self._tokenizer.get_vocab())
+
 
 def vocabulary_in(folder: Path) -> Vocabulary:
     """Load the vocabulary of a model's folder, without running any of the model's code."""

@@ -90,6 +90,10 @@ class BeforeAnEngine(Command):
     uses = ENGINE_KEYS
     loads_weights = True
 
+    def engine_alone(self, arm: CommandArm) -> tuple[Kind[Any], Arm]:
+        engine = ENGINES[str(arm.engine)]
+        return engine.engine_alone(arm.keys_for(engine.keys))
+
     def launch(self, arm: CommandArm, place: Place) -> Launch:
         engine = ENGINES[str(arm.engine)]
         return _in_front_of(engine.launch(arm.keys_for(engine.keys), place), arm, place)
@@ -99,6 +103,7 @@ class BeforeTheScriptedModel(Command):
     """A command in front of the scripted model's faultless frontend."""
 
     always_scripted = True
+    token_api = None
 
     def launch(self, arm: CommandArm, place: Place) -> Launch:
         return _in_front_of(ScriptedKind().launch(arm.keys_for(ScriptedArm), place), arm, place)

@@ -1,12 +1,14 @@
 """The `dynamo` kind: NVIDIA Dynamo's frontend in front of one worker, which find each other through a folder."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from pydantic import Field
 
 from pytest_abgate.host.flags import flag, name_of, split_flags, value_in
 from pytest_abgate.host.ports import LOOPBACK
 from pytest_abgate.legs import values as v
+from pytest_abgate.legs.schema import Arm
 from pytest_abgate.scripted.folder import PACKAGE
 from pytest_abgate.stacks.engine import ENGINE_KEYS
 from pytest_abgate.stacks.engines import ENGINES, GatewayArm
@@ -34,6 +36,9 @@ class Dynamo(Kind[DynamoArm]):
     keys = DynamoArm
     uses = ENGINE_KEYS
     loads_weights = True
+
+    def engine_alone(self, arm: DynamoArm) -> tuple[Kind[Any], Arm]:
+        return ENGINES[arm.engine].engine_alone(arm)
 
     def launch(self, arm: DynamoArm, place: Place) -> Launch:
         port = place.new_port()

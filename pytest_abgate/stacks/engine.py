@@ -3,7 +3,7 @@
 import subprocess
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from pydantic import field_validator
 
@@ -67,11 +67,19 @@ class Engine(Kind[Keys]):
     """A Python program that parses its arguments as `serve` would, and starts nothing."""
     scripted_internals: ClassVar[Mapping[str, str]] = {}
     """The package's files through which our scripted engine drives it, each with a text that it has to hold."""
+    logprobs_flags: ClassVar[tuple[str, ...]] = ()
+    """The flags that the logprobs suite adds. They change only what the engine reports."""
 
     def keys_from(self, arm: Arm) -> Keys:
         """Take this engine's keys from an arm that has a gateway in front of it."""
         given = {key: getattr(arm, key) for key in arm.model_fields_set & self.keys.model_fields.keys()}
         return self.keys.model_construct(**given)
+
+    def engine_alone(self, arm: Arm) -> tuple[Kind[Any], Arm]:
+        # Token ids need no parser, and a gateway's names for its parsers are not the engine's.
+        changes = {"kind": self.name, "tool_parser": None, "reasoning_parser": None}
+        flags = {"engine_args": (*arm.engine_args, *self.logprobs_flags)}
+        return self, self.keys_from(arm).model_copy(update=changes | flags)
 
     def grpc_worker(self, arm: Keys, place: Place) -> Launch:
         """Plan the launch of the engine as a gateway's worker. The launch's `url` is its gRPC address."""

@@ -9,6 +9,7 @@ from pytest_abgate.host.ports import LOOPBACK
 from pytest_abgate.host.programs import Installed
 from pytest_abgate.legs.schema import Arm
 from pytest_abgate.records import Routing
+from pytest_abgate.stacks.token_api import TokenApi
 from pytest_abgate.tap.tokens import TokenSource
 
 Keys = TypeVar("Keys", bound=Arm)
@@ -157,9 +158,18 @@ class Kind(Generic[Keys]):
     stats_paths: ClassVar[tuple[str, ...]] = ()
     """A router serves its counts at these paths, and other kinds have none. A router has to answer `/health` too."""
 
+    token_api: ClassVar[TokenApi | None] = TokenApi()
+    """The logprobs suite sends the arm token ids through this API. It is None if the arm takes none."""
+    is_reference: ClassVar[bool] = False
+    """This is true if the arm is the standard that engines are held to. It serves only the logprobs suite."""
+
     def for_arm(self, arm: Keys) -> "Kind[Any]":
         """Return the kind that serves this arm. It is another one if the arm's keys change the attributes above."""
         return self
+
+    def engine_alone(self, arm: Keys) -> "tuple[Kind[Any], Arm]":
+        """Return the kind and the keys that start this arm's engine without any gateway, for the logprobs suite."""
+        return self, arm
 
     def can_be_scripted(self, arm: Keys) -> bool:
         """Whether the scripted model can take the place of this arm's real model."""

@@ -46,6 +46,7 @@ class ScriptedKind(Kind[ScriptedArm]):
     name = "scripted"
     keys = ScriptedArm
     always_scripted = True
+    token_api = None
 
     def launch(self, arm: ScriptedArm, place: Place) -> Launch:
         port = place.new_port()
@@ -82,6 +83,7 @@ class RecordedKind(Kind[RecordedArm]):
     name = "recorded"
     keys = RecordedArm
     is_recorded = True
+    token_api = None
 
     def launch(self, arm: RecordedArm, place: Place) -> Launch:
         return Launch("")

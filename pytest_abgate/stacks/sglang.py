@@ -4,9 +4,9 @@ import dataclasses
 import json
 import re
 from array import array
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from pydantic import model_validator
 
@@ -14,13 +14,24 @@ from pytest_abgate.host import programs
 from pytest_abgate.host.flags import flag, name_of, size_in, split_flags
 from pytest_abgate.host.places import cached_file
 from pytest_abgate.host.ports import LOOPBACK
+from pytest_abgate.json_text import as_count, as_table
 from pytest_abgate.legs import values as v
-from pytest_abgate.records import TurnTokens
+from pytest_abgate.records import Asked, TokenScores, TurnTokens
 from pytest_abgate.scripted import sglang_entry
 from pytest_abgate.scripted.folder import PACKAGE
 from pytest_abgate.stacks.engine import CPU_BATCH_SECONDS, Engine, EngineArm, Library
 from pytest_abgate.stacks.kind import Launch, Place, Step, grpc_url, local_url
 from pytest_abgate.stacks.scripting import plugin_environment
+from pytest_abgate.stacks.token_api import (
+    BadLogprobsError,
+    Json,
+    Sampled,
+    TokenApi,
+    checked,
+    every_setting,
+    new_cache,
+    scores_of,
+)
 
 _DP_ATTENTION_PORTS = (13, *range(233, 240))
 """With DP attention, SGLang also binds the ports that lie this far above its own."""
@@ -83,11 +94,66 @@ class SglangArm(EngineArm):
         return self
 
 
+class SglangTokenApi(TokenApi):
+    """SGLang's `/generate`, which gives each logprob as a row of its value, its token's id and its text.
+
+    Since 1.0, a sampled token's logprob comes after the temperature, so it is the model's own only at 1.
+    """
+
+    path = "/generate"
+    can_score = True
+
+    def sample_request(self, model: str, prompt: Sequence[int], asked: Asked, tokens: int, cache: str | None) -> Json:
+        return {
+            "input_ids": list(prompt),
+            "sampling_params": every_setting(asked) | {"max_new_tokens": tokens},
+            "return_logprob": True,
+            "extra_key": cache or new_cache(),
+        }
+
+    def endless_stream(self, request: Json) -> Json:
+        settings = request["sampling_params"] | {"ignore_eos": True}
+        return request | {"sampling_params": settings, "stream": True, "return_logprob": False}
+
+    def read_sampled(self, answer: Json) -> Sampled:
+        facts = as_table(answer.get("meta_info"))
+        ids, logprobs = checked(*_columns(facts.get("output_token_logprobs")))
+        if answer.get("output_ids", ids) != ids:
+            raise BadLogprobsError("its logprobs are out of step: they are not those of the tokens that it wrote")
+        counts = (as_count(facts.get(name)) for name in ("prompt_tokens", "completion_tokens", "cached_tokens"))
+        return Sampled(ids, logprobs, *counts)
+
+    def score_request(self, model: str, prompt: Sequence[int], reply: Sequence[int], likeliest: int) -> Json:
+        # The first token that is listed has no logprob, so the list starts one token before the reply.
+        request = self.sample_request(model, [*prompt, *reply], Asked(), 0, None)
+        return request | {"logprob_start_len": len(prompt) - 1, "top_logprobs_num": likeliest}
+
+    def read_scores(self, answer: Json, reply: Sequence[int], likeliest: int) -> TokenScores:
+        facts = as_table(answer.get("meta_info"))
+        own, listed = (_after_the_first(facts.get(name)) for name in ("input_token_logprobs", "input_top_logprobs"))
+        tops = [[(row[1], row[0]) for row in _rows(top)] for top in listed]
+        return scores_of(reply, *_columns(own), tops, likeliest)
+
+
+def _after_the_first(rows: object) -> list[Any]:
+    return rows[1:] if isinstance(rows, list) else []
+
+
+def _rows(rows: object) -> list[list[Any]]:
+    return [row for row in rows if isinstance(row, list) and len(row) > 1] if isinstance(rows, list) else []
+
+
+def _columns(rows: object) -> tuple[list[Any], list[Any] | None]:
+    """Split rows into their ids and their logprobs. The logprobs are None if there is no row."""
+    return [row[1] for row in _rows(rows)], [row[0] for row in _rows(rows)] or None
+
+
 class Sglang(Engine[SglangArm]):
     """The engine that `sglang serve` starts."""
 
     name = package = "sglang"
     keys = SglangArm
+    token_api = SglangTokenApi()
     flag_parser_source = _FLAG_PARSER
     scripted_internals = {
         "srt/plugins/hook_registry.py": "class HookRegistry",

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import Field
 
@@ -12,6 +12,7 @@ from pytest_abgate.host.flags import flag
 from pytest_abgate.host.ports import LOOPBACK
 from pytest_abgate.host.programs import Installed, own_program
 from pytest_abgate.legs import values as v
+from pytest_abgate.legs.schema import Arm
 from pytest_abgate.stacks.engine import ENGINE_KEYS
 from pytest_abgate.stacks.engines import ENGINES, GatewayArm, an_engine_or
 from pytest_abgate.stacks.kind import Kind, Launch, Place, Step, grpc_url, local_url
@@ -36,6 +37,9 @@ class Smg(Kind[SmgArm]):
     uses = ENGINE_KEYS
     loads_weights = True
     spans_nodes = True
+
+    def engine_alone(self, arm: SmgArm) -> tuple[Kind[Any], Arm]:
+        return ENGINES[arm.engine].engine_alone(arm)
 
     def launch(self, arm: SmgArm, place: Place) -> Launch:
         worker = _worker(arm, place)

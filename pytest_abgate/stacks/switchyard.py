@@ -101,6 +101,7 @@ class Switchyard(Kind[SwitchyardArm]):
     name = "switchyard"
     keys = SwitchyardArm
     hosted = True
+    token_api = None
     stats_paths = ("/v1/stats", "/metrics")
 
     def can_be_scripted(self, arm: SwitchyardArm) -> bool:

@@ -5,18 +5,20 @@ import importlib.metadata
 import json
 import re
 from array import array
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from pytest_abgate.host.flags import flag, name_of, size_in, split_flags
 from pytest_abgate.host.ports import LOOPBACK
 from pytest_abgate.host.programs import Installed
+from pytest_abgate.json_text import as_table, as_tables
 from pytest_abgate.models.files import is_scripted
-from pytest_abgate.records import TurnTokens
+from pytest_abgate.records import Asked, TokenScores, TurnTokens
 from pytest_abgate.scripted.card import ModelCard
 from pytest_abgate.stacks.engine import CPU_BATCH_SECONDS, Engine, EngineArm, Library
 from pytest_abgate.stacks.kind import Launch, Node, Place, Step, grpc_url, local_url
 from pytest_abgate.stacks.scripting import plugin_environment
+from pytest_abgate.stacks.token_api import Json, TokenApi, scores_of
 
 _NEEDS_GPU_OR_WEIGHTS = re.compile(
     r"-(tp|pp|dp|q|cc|O\d?)$|-cc\.|--([\w-]*parallel[\w-]*|gpu-memory-utilization|kv-[\w-]+|block-size|quantization|"
@@ -60,6 +62,26 @@ class VllmArm(EngineArm):
         return tensor * data * pipeline
 
 
+class VllmTokenApi(TokenApi):
+    """vLLM scores a prompt through `prompt_logprobs`, which skips the prefix cache. Its logprobs are the raw ones."""
+
+    can_score = scores_when_scripted = True
+
+    def score_request(self, model: str, prompt: Sequence[int], reply: Sequence[int], likeliest: int) -> Json:
+        request = self.sample_request(model, [*prompt, *reply], Asked(), 1, None)
+        return request | {"logprobs": None, "return_token_ids": False, "prompt_logprobs": likeliest}
+
+    def read_scores(self, answer: Json, reply: Sequence[int], likeliest: int) -> TokenScores:
+        listed = next(iter(as_tables(answer.get("choices"))), {}).get("prompt_logprobs")
+        places = [as_table(place) for place in listed[-len(reply) :]] if isinstance(listed, list) else []
+        logprobs = [as_table(place.get(str(token))).get("logprob") for token, place in zip(reply, places, strict=False)]
+        tops = [
+            [(int(token), as_table(each).get("logprob")) for token, each in place.items() if token.isdecimal()]
+            for place in places
+        ]
+        return scores_of(reply, list(reply), logprobs or None, tops, likeliest)
+
+
 class Vllm(Engine[VllmArm]):
     """The engine that `vllm serve` starts.
 
@@ -68,6 +90,8 @@ class Vllm(Engine[VllmArm]):
 
     name = package = "vllm"
     keys = VllmArm
+    token_api = VllmTokenApi()
+    logprobs_flags = ("--enable-prompt-tokens-details",)
     flag_parser_source = _FLAG_PARSER
     scripted_internals = {
         "v1/executor/abstract.py": "def sample_tokens(",

@@ -21,13 +21,16 @@ from pytest_abgate.records import (
     Exchange,
     Fault,
     Harness,
+    Logprobs,
     PairKey,
     Party,
     Role,
     Routing,
+    SampledReply,
     Turn,
     Usage,
 )
+from pytest_abgate.stacks.token_api import TokenApi
 from pytest_abgate.store.recording import Recording
 from pytest_abgate.tap.endpoint import Endpoint
 
@@ -46,6 +49,8 @@ class EpisodeResult:
     """The arm's tokens, from a harness whose calls do not pass the tap."""
     evidence: Mapping[str, str] = field(default_factory=dict)
     """What a bug report on this episode needs, by heading."""
+    logprobs: Logprobs | None = None
+    """The sampled ids and their logprobs, from the logprobs suite."""
 
 
 @dataclass(frozen=True)
@@ -190,6 +195,8 @@ class Catalog:
     """Whether model calls pass the tap. False if the harness calls the arms itself, so that no wire is recorded."""
     only_pairs: Collection[PairKey] | None = None
     """The pairs that exist, where a task may lack some of its trials."""
+    max_kl: float | None = None
+    """Set by a suite that `checks_engines`. It is the divergence that does not matter."""
 
 
 class DomainState(NamedTuple):
@@ -231,6 +238,8 @@ class PlayerContext:
     """Where to find or hold a worker between runs. Only a suite that sets `shares_worker` needs it."""
     added_faults: FaultCatalogue = field(default_factory=FaultCatalogue)
     """The checks that hooks added. Only a player that judges its turns itself needs them."""
+    token_api: TokenApi | None = None
+    """How the arm takes token ids. Only a suite that `checks_engines` needs it."""
 
 
 @dataclass(frozen=True)
@@ -246,6 +255,8 @@ class EpisodeRequest:
     """The model name to put in each party's requests."""
     arm: Endpoint | None = None
     """The arm's own endpoint. It is given only if the catalog is not `tapped`."""
+    candidate_reply: SampledReply | None = None
+    """What the baseline has to score, in a suite that `checks_engines`."""
 
 
 class Player(Protocol):
@@ -287,6 +298,8 @@ class Suite(Generic[Keys]):
 
     Such a suite starts only when both arms are up, and an arm is not probed as long as its `/health` answers.
     """
+    checks_engines: ClassVar[bool] = False
+    """Whether each arm's engine runs without its frontend, and the baseline scores the candidate's tokens."""
     needs_a_floor_alone: ClassVar[bool] = True
     """Whether a leg without a baseline must set `min_score`, because its figures would otherwise be of no use."""
     records_tokens: ClassVar[bool] = True

@@ -47,7 +47,7 @@ def build_name(manifest: Manifest, role: str) -> str:
 def _pool_of(history: Sequence[RunStatus], newest: RunStatus) -> Pool | None:
     """Pool the last nights that are like the newest, or return None if there are not two."""
     like = newest.manifest
-    if like is None or like.rules.cases or like.rules.speed or len(like.players) < 2:
+    if like is None or like.rules.cases or like.rules.speed or like.rules.logprobs or len(like.players) < 2:
         return None
     alike = [run for run in history if run.finished and run.marks == newest.marks and _is_like(run.manifest, like)]
     rewards = {run.folders: night for run in alike[-POOLED_NIGHTS:] if (night := _rewards(run))}
@@ -101,6 +101,8 @@ def _defects(run: RunStatus) -> list[str]:
         return []
     proven = [each for each in run.summary.defects or () if each.status != "mended"]
     names = [f"{each.fault}: {each.kind}" if each.kind else each.fault for each in proven]
+    if run.summary.logprobs:
+        names += [f"{name} differs" for name, each in run.summary.logprobs.domains.items() if each.state == "over"]
     if run.verdict == "regression":
         faults = run.summary.fault_meanings.keys() - {each.fault for each in proven}
         names += [name for name in run.summary.verdict.cause_names if name in faults]

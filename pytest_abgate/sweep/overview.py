@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pytest_abgate.records import Role, when
-from pytest_abgate.report import html, markdown
+from pytest_abgate.report import html, logprobs, markdown
 from pytest_abgate.report.charts import Axis, Plot, Point, Series, throughput_plot
 from pytest_abgate.report.files import HTML
 from pytest_abgate.report.markdown import annotation
@@ -40,7 +40,7 @@ _OUTCOMES = (
     "inconclusive",
     "ok",
 )
-_LAST_TITLES = ["change (95% interval)", "tokens/s per GPU"]
+_LAST_TITLES = ["change (95% interval)", "tokens/s per GPU", "largest KL"]
 _LEGS_HEADER = ["leg", "runner", "started", "not a night", "status", "verdict", "score", *_LAST_TITLES]
 
 _NIGHTS_SHOWN = 14
@@ -145,6 +145,7 @@ def _leg_row(run: RunStatus, *, names_suite: bool) -> list[Text]:
         _both_arms(run.scores, share=True),
         _change_text(run.change),
         _both_arms(run.throughput, share=False),
+        "-" if run.kl is None else logprobs.figure(run.kl),
     ]
 
 
@@ -266,6 +267,7 @@ def _trend_row(run: RunStatus, new_defects: str) -> list[Text]:
         _both_arms(run.scores, share=True),
         _change_text(run.change),
         _both_arms(run.throughput, share=False),
+        "-" if run.kl is None else logprobs.figure(run.kl),
     ]
 
 

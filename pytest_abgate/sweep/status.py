@@ -63,6 +63,8 @@ class RunStatus(Record):
     """Each arm's overall pass^1, or its mean reward."""
     throughput: dict[Role, float | None] = {}
     """Each arm's best throughput, in tokens a second per GPU."""
+    kl: float | None = None
+    """In the logprobs suite, the largest divergence of any domain."""
     scripted: bool = False
     scripted_parties: tuple[str, ...] | None = None
     failure: Failure | None = None
@@ -230,6 +232,7 @@ def _reported(
         "reasons": (*verdict.reasons, *verdict.causes),
         "scores": {role: getattr(summary.overall.pass1, role) for role in summary.arms},
         "throughput": {role: summary.best_throughput(role) for role in summary.arms},
+        "kl": summary.logprobs.worst if summary.logprobs else None,
         "scripted": summary.scripted,
         "scripted_parties": summary.scripted_parties,
         "failure": failed,
@@ -249,6 +252,10 @@ def rows_of(run: RunStatus) -> Iterator[Row]:
     shared |= {f"matrix.{key}": value for key, value in (run.cell.values if run.cell else {}).items()}
     shared |= {f"labels.{key}": value for key, value in run.labels.items()}
     summary = run.summary
+    if summary and summary.logprobs:
+        for name, domain in summary.logprobs.domains.items():
+            yield shared | {"domain": name} | domain.model_dump(include={"kl", "noise", "limit", "tokens", "state"})
+        return
     if summary is None or not summary.throughput:
         yield shared | _accuracy(run)
         return

@@ -18,7 +18,7 @@ _WHY_DROPPED: dict[Blame | None, str] = {
     "judge": "the judge failed",
     "harness": "the harness failed",
     "deadline": "its domain ran out of time",
-    "load": "too many of its requests failed",
+    "load": "it gave no valid measurement",
     "damage": "its files were missing or damaged",
     "arm": "the run had measured nothing",
     "skipped": "it had been skipped",

@@ -15,10 +15,11 @@ from pytest_abgate.verdict.doubts import Doubt, Gap
 from pytest_abgate.verdict.faults import Answers, FaultsSeen, faults_seen
 from pytest_abgate.verdict.known import KnownEntries, accepts_a_count
 from pytest_abgate.verdict.ledger import Ledger
+from pytest_abgate.verdict.logprobs import EngineCheck
 from pytest_abgate.verdict.pairs import Pair
 from pytest_abgate.verdict.scores import State, Verdict, decide_by_scores
 
-Scoring = Literal["paired", "cross-checked", "recorded", "shadow", "exact", "speed", "floor"]
+Scoring = Literal["paired", "cross-checked", "recorded", "shadow", "exact", "speed", "logprobs", "floor"]
 """Which evidence a run has, as summary.json names it."""
 
 
@@ -30,6 +31,8 @@ def scoring_of(manifest: Manifest) -> Scoring:
         return "cross-checked"
     if rules.speed:
         return "speed"
+    if rules.logprobs:
+        return "logprobs"
     if rules.cases and (manifest.baseline or rules.strict):
         return "exact"
     return "paired" if manifest.baseline else "floor"
@@ -56,6 +59,7 @@ class Decision:
     agreement: Agreement | None
     candidate_scores: Mapping[str, float | None]
     """The figure of each domain that `min_score` is a floor under."""
+    engine_check: EngineCheck | None = None
 
     @property
     def scoring(self) -> Scoring:
@@ -75,7 +79,13 @@ class Decision:
     def is_worse(self) -> bool:
         """Whether the candidate is shown to be worse than the baseline, or to have a defect."""
         by_scores = self.scores is not None and bool(self.scores.falls)
-        return by_scores or bool(self.excess or self.slower or (self.ledger and self.ledger.regressions))
+        by_logprobs = self.engines_differ and bool(self.engine_check and self.engine_check.rules.against_reference)
+        return by_scores or by_logprobs or bool(self.excess or self.slower or (self.ledger and self.ledger.regressions))
+
+    @property
+    def engines_differ(self) -> bool:
+        """Whether the logprobs are over their limit in some domain. That does not say which engine is right."""
+        return bool(self.engine_check and self.engine_check.in_state("over"))
 
     @property
     def state(self) -> State:
@@ -83,12 +93,14 @@ class Decision:
             return "incomplete"
         if self.is_worse or self.under_floor:
             return "regression"
-        if self.ledger and self.ledger.changes:
+        if self.engines_differ or (self.ledger and self.ledger.changes):
             return "changed"
         return "parity" if self._shows_parity and not self.doubts else "inconclusive"
 
     @property
     def _shows_parity(self) -> bool:
+        if self.engine_check:
+            return all(each.state == "under" for each in self.engine_check.summary.domains.values())
         if self.scoring in ("exact", "recorded"):
             return True  # Every test or turn was compared, and nothing in the ledger counts against the candidate.
         if self.manifest.baseline is None:
@@ -105,6 +117,7 @@ def decide(
     *,
     is_unfinished: bool,
     stopped_after: int | None = None,
+    engine_check: EngineCheck | None = None,
 ) -> Decision:
     """Decide a run's verdict. `stopped_after` is the number of tasks that an early stop needed."""
     rules, scoring = manifest.rules, scoring_of(manifest)
@@ -123,6 +136,8 @@ def decide(
     gaps = list(doubts.gaps_of(manifest, pairs, comparison))
     if not is_unfinished and not gaps and manifest.judged and not manifest.shard:
         gaps += _gaps_of_a_whole_run(manifest, pairs, agreement, candidate_scores)
+    if engine_check and engine_check.unreadable:
+        gaps.append(Gap("logprobs unreadable", count=len(engine_check.unreadable), first=engine_check.unreadable[0]))
     is_doubted = has_two_scores or scoring == "shadow"
     return Decision(
         manifest,
@@ -138,13 +153,16 @@ def decide(
         ledger=ledger,
         agreement=agreement,
         candidate_scores=candidate_scores,
+        engine_check=engine_check,
     )
 
 
 def _comparison(manifest: Manifest, rewards: Domains) -> Comparison:
     rules = manifest.rules
-    comparison = score({} if rules.speed else rewards, rules.trials, pooled=rules.pools_domains)
-    return comparison.only_for(manifest.players[0]) if len(manifest.players) == 1 and not rules.speed else comparison
+    if rules.speed or rules.logprobs:
+        return score({}, rules.trials)
+    comparison = score(rewards, rules.trials, pooled=rules.pools_domains)
+    return comparison.only_for(manifest.players[0]) if len(manifest.players) == 1 else comparison
 
 
 def _candidate_scores(manifest: Manifest, pairs: Sequence[Pair], comparison: Comparison) -> dict[str, float | None]:

@@ -31,6 +31,7 @@ class Gap:
         "cross-check unfinished",
         "recording not whole",
         "no score",
+        "logprobs unreadable",
     ]
     roles: Sequence[Role] = ()
     """The arms that it is about."""
@@ -122,3 +123,12 @@ def doubts_of(
     for name, scores in comparison.domains.items():
         if scores.pass1.baseline == 0 and not scores.pass1.candidate:
             yield Doubt("zero", subject=name)
+
+
+def points_to_the_engine(pairs: Sequence[Pair], comparison: Comparison) -> Literal["no score", "no call"] | None:
+    """Name a symptom that every arm shows. A broken engine, which the arms share, would explain it."""
+    signs = [each for pair in pairs for each in pair.signs.values()]
+    was_silent = not any(each.returned_a_call or each.unparsed_call for each in signs)
+    if was_silent and any(each.was_offered_tools for each in signs):
+        return "no call"
+    return "no score" if comparison.all_zero else None

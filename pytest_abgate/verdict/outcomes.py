@@ -1,6 +1,7 @@
 """Gives each pair its outcome, by all that is known of it: its rewards, its turns, and its cross-check."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterable, Sequence
 
 from pytest_abgate.judge.catalogue import BUILT_IN_FAULTS, catalogue_of
@@ -14,6 +15,7 @@ from pytest_abgate.verdict import speed
 from pytest_abgate.verdict.decision import scoring_of
 from pytest_abgate.verdict.known import KnownEntries
 from pytest_abgate.verdict.ledger import Ledger, regressing_statuses, status_of
+from pytest_abgate.verdict.logprobs import EngineCheck
 from pytest_abgate.verdict.pairs import Cause, FaultAtTurn, Pair, Seen
 from pytest_abgate.verdict.run_records import RunRecords
 
@@ -198,6 +200,11 @@ class Results:
         self._judge = PairJudge(records.manifest, records.turns)
         self._judged: dict[PairKey, Pair] = {}
 
+    @functools.cached_property
+    def engine_check(self) -> EngineCheck | None:
+        """The run's logprobs, if it has any. They are judged together, so ask only once the results are final."""
+        return EngineCheck(self.records) if self.manifest.rules.logprobs else None
+
     @property
     def manifest(self) -> Manifest:
         return self.records.manifest
@@ -210,7 +217,8 @@ class Results:
             pair = Pair(key, baseline, candidate, check=check)
             if not self.records.is_complete(key):
                 return self._judge.with_its_check(pair)
-            judged = self._judged[key] = self._judge.judge(pair)
+            judge = self.engine_check.judged if self.engine_check else self._judge.judge
+            judged = self._judged[key] = judge(pair)
         return judged
 
     def pairs(self) -> list[Pair]:

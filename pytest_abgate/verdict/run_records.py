@@ -86,6 +86,13 @@ class RunRecords:
             return []
         return [key for key in self.manifest.pairs if not self.is_settled(role, key)]
 
+    def playable(self, role: Role) -> list[PairKey]:
+        """List the missing pairs that an arm can play now. To score logprobs, it needs the candidate's reply."""
+        missing = self.missing(role)
+        if self.manifest.rules.logprobs and role == "baseline":
+            return [key for key in missing if self.scored("candidate", key)]
+        return missing
+
     def check(self, key: PairKey) -> PairCheck | None:
         """Return a pair's cross-check, unless it has none or an episode has been played again since."""
         check = self.checks.get(key)

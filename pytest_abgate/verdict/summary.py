@@ -259,6 +259,70 @@ class Level(Record):
     outcome: str
 
 
+class WorstToken(Record):
+    """A token on whose probability the arms differ most, with the text that led up to it."""
+
+    test: str
+    position: int
+    """Its place in the reply, counted from 1."""
+    before: str
+    token: str
+    candidate: float
+    baseline: float
+    """`candidate` and `baseline` are the probabilities that the arms give to the token."""
+
+
+class SamplerSetting(Record):
+    """The sampler's test under one setting."""
+
+    asked: str
+    tokens: int
+    z: float | None
+    """It is below 0 if the tokens are likelier than they should be, and None if too few of them had a choice."""
+    fails: bool
+
+
+class Stretch(Record):
+    """The divergence and the noise over some positions in the replies. Either is None if no reply got that far."""
+
+    position: float
+    kl: float | None
+    noise: float | None
+
+
+class LogprobDomain(Record):
+    """The divergence of the candidate's tokens from the baseline's distribution in one domain, in nats a token."""
+
+    kl: float | None
+    interval: tuple[float, float] | None
+    noise: float | None
+    tokens: int
+    requests: int
+    limit: float
+    state: Literal["over", "under", "unclear"]
+    unclear_because: Literal["few requests", "not tested", "noisy", "scripted", "near the limit"] | None = None
+    met_its_condition: int = 0
+    """The requests that were shown to hit the cache, or to overlap with others. In other domains, all count."""
+    sampler: tuple[SamplerSetting, ...] = ()
+    loops: dict[Role, int] = {}
+    """Each arm's replies that end in a loop."""
+    worst_tokens: tuple[WorstToken, ...] = ()
+    by_position: tuple[Stretch, ...] = ()
+
+
+class LogprobSummary(Record):
+    """The results of the logprobs suite."""
+
+    limit: float
+    """The largest of the domains' limits."""
+    domains: dict[str, LogprobDomain]
+
+    @property
+    def worst(self) -> float | None:
+        """The largest divergence of any domain."""
+        return max((each.kl for each in self.domains.values() if each.kl is not None), default=None)
+
+
 class Summary(Record):
     """Everything that the reports say of a run. It is saved as summary.json."""
 
@@ -302,6 +366,7 @@ class Summary(Record):
     defect_examples: tuple[DefectExample, ...] | None = None
     """In conformance, an example of each of `defects`."""
     throughput: tuple[Level, ...] | None = None
+    logprobs: LogprobSummary | None = None
     min_score: dict[str, float] = {}
     fault_meanings: dict[str, str] = {}
     """What each fault that an arm showed means."""

@@ -3,6 +3,7 @@
 import pytest
 
 from pytest_abgate.plugin.fixture_values import FixtureNeeds
+from tests.support.setups import starter
 
 BASELINE = FixtureNeeds(("baseline",), summary=False)
 CANDIDATE = FixtureNeeds(("candidate",), summary=False)
@@ -21,5 +22,12 @@ def test_no_test_waits_for_a_later_one():
     ],
 )
 def test_a_sequential_leg_cannot_keep_its_baseline_for_later(needs, later):
-    assert f"gone before {later} is there" in needs.conflict(sequential=True)
-    assert needs.conflict(sequential=False) is None
+    assert f"gone before {later} is there" in needs.conflict(starter("demo", "mode=sequential"))
+    assert needs.conflict(starter("demo")) is None
+
+
+def test_the_arms_of_a_check_of_engines_are_not_lent_to_tests():
+    plan = starter("demo-engine")
+
+    assert "a test cannot call them" in CANDIDATE.conflict(plan)
+    assert SUMMARY.conflict(plan) is None
