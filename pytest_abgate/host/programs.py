@@ -119,7 +119,9 @@ class Installed:
         if installed := self.distribution(package):
             return installed.version
         if self.path.name.startswith("python"):
-            return None
+            # It also finds what comes from a .pth file or from the system.
+            answer = self.ask("-P", "-c", f"import importlib.metadata as m; print(m.version({package!r}))")
+            return answer and answer.strip()
         found = re.search(r"\d+\.\d+[\w.+-]*", self.ask("--version") or "")
         return found[0] if found else None
 

@@ -14,7 +14,8 @@ class Completions(ChatCompletions):
     name = path = "completions"
 
     def probes(self, model: str, *, limit_tokens: bool) -> Sequence[bytes]:
-        return [json.dumps({"model": model, "prompt": [0], "max_tokens": 1}).encode()]
+        # SGLang takes a prompt of the id 0 for an empty one.
+        return [json.dumps({"model": model, "prompt": [1], "max_tokens": 1}).encode()]
 
     def read_reply(self, body: str) -> Reply | None:
         choices = as_tables(as_table(loads_clipped(body)).get("choices"))
