@@ -1,27 +1,23 @@
-"""How often the logprobs verdict is right on simulated engines: `python -m benchmarks.logprobs_calibration [RUNS]`.
+"""How often the logprobs verdict is right on simulated engines: `python -m benchmarks.logprobs_calibration`.
 
 A simulated engine adds noise to the true logits. The noise has heavy tails at three levels: Student's t for each logit,
 and a log-normal scale for each token and for each request, as when a rounding sends a token to another expert.
 """
 
 import functools
-import sys
 from collections import Counter
-from collections.abc import Callable
 
 import numpy as np
 
 from pytest_abgate.records import Asked, Logprobs, PairKey, SampledReply, TokenScores
 from pytest_abgate.stats.divergence import limit_of
 from pytest_abgate.stats.significance import Floats
-from pytest_abgate.suites.logprobs.suite import DEFAULT_MAX_KL, DOMAINS, SAMPLER_SETTINGS
+from pytest_abgate.suites.logprobs.suite import DEFAULT_MAX_KL, DOMAINS, ON_A_CPU, ON_GPUS, SAMPLER_SETTINGS, Size
 from pytest_abgate.verdict.logprobs import Measured, judge_domain
 
 NOISES = (1e-5, 1e-4, 1e-3, 1e-2, 5e-2)
-TASKS, TOKENS = 12, 32
 _VOCABULARY = 64
 Random = np.random.Generator
-Fault = Callable[[Asked], Asked]
 
 
 def _normalised(logits: Floats) -> Floats:
@@ -41,7 +37,7 @@ def _scale_for(kl: float) -> float:
     """Find the scale of the noise at which an engine has this divergence."""
     scale = kl**0.5
     for _ in range(5):
-        true, engine = _distributions(np.random.default_rng(0), 1000, TOKENS, scale)
+        true, engine = _distributions(np.random.default_rng(0), 1000, 32, scale)
         scale *= (kl / (np.exp(engine) * (engine - true)).sum(axis=-1).mean()) ** 0.5
     return float(scale)
 
@@ -62,50 +58,41 @@ def _reply(draw: Random, tokens: int, kl: float, asked: Asked, *, listed: bool) 
     return sampled, TokenScores.model_construct(ids=ids.tolist(), logprobs=true[places, ids], likeliest=likeliest)
 
 
-def state_of(draw: Random, domain: str, noise: float, kl: float, fault: Fault = lambda asked: asked) -> str:
-    """Judge one domain, as a run with the default keys would."""
+def state_of(draw: Random, size: Size, domain: str, noise: float, kl: float) -> str:
+    """Judge one domain, as a run of this size would."""
     requests, is_sampler = [], domain == "sampler"
-    for number in range(TASKS):
+    for number in range(size.requests):
         asked = SAMPLER_SETTINGS[number % len(SAMPLER_SETTINGS)] if is_sampler else Asked()
-        theirs = _reply(draw, TOKENS * (1 + is_sampler), kl, fault(asked), listed=is_sampler)
-        own, scores = _reply(draw, TOKENS, noise, asked, listed=False) if asked == Asked() else (None, None)
+        theirs = _reply(draw, size.tokens * (1 + is_sampler), kl, asked, listed=is_sampler)
+        own, scores = _reply(draw, size.tokens, noise, asked, listed=False) if asked == Asked() else (None, None)
         baseline = Logprobs.model_construct(sampled=own, scores_of_its_own=scores)
         requests.append(Measured(PairKey(domain, str(number), 0), "", asked, *theirs, baseline))
     return judge_domain(requests, DEFAULT_MAX_KL).state
 
 
-def equal_engines(noise: float, runs: int) -> Counter[str]:
+def equal_engines(size: Size, noise: float, runs: int) -> Counter[str]:
     """Count the verdicts on two engines that differ only by their noise, over all five domains."""
     draw, verdicts = np.random.default_rng(1), Counter[str]()
     for _ in range(runs):
-        states = {state_of(draw, domain, noise, noise) for domain in DOMAINS}
+        states = {state_of(draw, size, domain, noise, noise) for domain in DOMAINS}
         verdicts["red" if "over" in states else "inconclusive" if "unclear" in states else "parity"] += 1
     return verdicts
 
 
-def at_twice_the_limit(noise: float, runs: int) -> Counter[str]:
-    draw = np.random.default_rng(2)
-    return Counter(state_of(draw, "long", noise, 2 * limit_of(noise, DEFAULT_MAX_KL)) for _ in range(runs))
+def at_times_the_limit(times: float, size: Size, noise: float, runs: int) -> Counter[str]:
+    draw, kl = np.random.default_rng(2), times * limit_of(noise, DEFAULT_MAX_KL)
+    return Counter(state_of(draw, size, "long", noise, kl) for _ in range(runs))
 
 
-def without_temperature(noise: float, runs: int) -> Counter[str]:
-    def ignored(asked: Asked) -> Asked:
-        return asked.model_copy(update={"temperature": 1.0})
-
-    draw = np.random.default_rng(3)
-    return Counter(state_of(draw, "sampler", noise, noise, ignored) for _ in range(runs))
-
-
-def main(runs: int) -> None:
-    print(
-        "| Noise | Equal engines: red | Equal engines: parity | Twice the limit: found | Twice the limit: passed | "
-        "Temperature ignored: found |"
-    )
-    for noise in NOISES:
-        equal, twice, sampler = (each(noise, runs) for each in (equal_engines, at_twice_the_limit, without_temperature))
-        counts = (equal["red"], equal["parity"], twice["over"], twice["under"], sampler["over"])
-        print(f"| {noise:g} | {' | '.join(f'{count / runs:.1%}' for count in counts)} |", flush=True)
+def main() -> None:
+    print("| Size | Noise | Equal: red | Equal: parity | Half the limit: red | Twice: red | Twice: passed |")
+    for name, size, runs in (("CPU", ON_A_CPU, 400), ("GPU", ON_GPUS, 100)):
+        for noise in NOISES:
+            equal = equal_engines(size, noise, runs)
+            half, twice = (at_times_the_limit(times, size, noise, runs) for times in (0.5, 2))
+            counts = (equal["red"], equal["parity"], half["over"], twice["over"], twice["under"])
+            print(f"| {name} | {noise:g} | {' | '.join(f'{count / runs:.1%}' for count in counts)} |", flush=True)
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 1000)
+    main()

@@ -66,10 +66,12 @@ def limit_of(noise: float, max_kl: float) -> float:
 
 
 def standing(divergence: Estimate, noise: Estimate, max_kl: float) -> Standing:
-    """Hold a divergence against its limit."""
+    """Hold a divergence against its limit. Only a pass has to be shown by the whole interval."""
     if divergence.interval is None or noise.interval is None:
         return "unclear"
-    if divergence.interval[0] > limit_of(noise.mean, max_kl):
+    limit = limit_of(noise.mean, max_kl)
+    # One wild token can lift the mean over the limit, but not the low end of the interval.
+    if divergence.mean > limit and divergence.interval[0] > limit / 2:
         return "over"
     # One wild token of the baseline's can raise the noise many times over, and must not earn the candidate a pass.
     return "under" if divergence.interval[1] <= limit_of(noise.without_the_worst, max_kl) else "unclear"

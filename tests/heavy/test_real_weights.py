@@ -21,7 +21,7 @@ def go_online(site, model):
         if error.response.status_code not in (401, 403, 404):
             raise
         pytest.skip(f"the hub refuses the weights of {model}: {error}")
-    site.env |= {"HF_HUB_OFFLINE": "0", "HF_HOME": str(site.outside / "hub")}
+    site.env |= {"HF_HUB_OFFLINE": "0", "HF_HOME": huggingface_hub.constants.HF_HOME}
 
 
 def recorded_replies(folder):
@@ -51,8 +51,7 @@ def test_a_real_demo_makes_calls_which_smg_and_later_vllm_read_alike(site, vllm_
     assert [summary["cross_check"][count] for count in ("turns", "unchecked", "reply_differs")] == [len(replies), 0, 0]
     assert len(json.loads((site.path / "night/manifest.json").read_text())["baseline"]["commit"]) == 40
 
-    shutil.rmtree(site.outside / "hub")
-    site.env["HF_HUB_OFFLINE"] = "1"
+    site.env |= {"HF_HUB_OFFLINE": "1", "HF_HOME": str(site.outside / "empty-hub")}
     vllm = ("baseline.kind=vllm", f"venv={vllm_venv}", "baseline.tool_parser=hermes", "candidate.engine=vllm")
     result = site.pytest("--leg", leg, "--leg-from=night", "--leg-dir=run", *(f"--leg-set={each}" for each in vllm))
     counts = site.summary["cross_check"]
@@ -88,3 +87,18 @@ def test_two_arms_with_real_weights_play_on_loopback(site):
     assert addresses <= {"127.0.0.1", "::ffff:127.0.0.1"}
     assert not list(site.outside.parent.glob("locks/gpu-*"))
     assert "http_error" not in summary["baseline"]["faults"] | summary["candidate"]["faults"]
+
+
+@pytest.mark.parametrize(
+    ("sglang", "more", "state"),
+    [("sglang-0.5", "", "regression"), ("sglang", "", "parity"), ("sglang", "--dtype bfloat16", "parity")],
+)
+def test_the_engine_demo_tells_the_broken_sglang_from_the_mended_one(site, sglang, more, state):
+    go_online(site, GRANITE)
+    site.starter()
+    keys = [f"venv={environment_of(sglang)}", f"engine_args=--random-seed 1 {more}", "tasks=6", "osl=16"]
+    result = site.pytest("--leg=demo-engine", "--leg-dir=run", "--leg-gate", *(f"--leg-set={each}" for each in keys))
+    short = site.summary["logprobs"]["domains"]["short"]
+
+    assert (site.summary["verdict"]["state"], result.code) == (state, int(state == "regression"))
+    assert short["noise"] < 1e-8

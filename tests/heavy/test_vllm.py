@@ -55,3 +55,14 @@ def test_a_parser_that_vllm_lacks_is_named_before_it_starts(site, qwen):
 
     assert result.code == 1
     assert 'baseline.reasoning_parser is "qwen33", which vllm does not know. Did you mean "qwen3"?' in result.output
+
+
+def test_vllm_samples_and_scores_token_ids_in_every_domain(site, vllm_venv):
+    arms = {"baseline": {"kind": "vllm"}, "candidate": {"kind": "smg"}}
+    site.leg(suite="logprobs", model="scripted-qwen", scripted=True, venv=vllm_venv, tasks=4, osl=16, isl=1024, **arms)
+    result, summary = site.run(), site.summary
+    domains = summary["logprobs"]["domains"]
+
+    assert (result.code, summary["verdict"]["state"], summary["coverage"]["scored"]) == (0, "inconclusive", 20)
+    assert {(each["kl"], each["noise"]) for each in domains.values()} == {(0, 0)}
+    assert "the scripted model has no engine to check" in result.output

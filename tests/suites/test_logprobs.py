@@ -217,3 +217,9 @@ def test_each_request_is_a_test_and_shards_reruns_and_collect_work(engines, site
     assert again.counts == {"xfailed": 4, "deselected": 4}
     assert (first["verdict"], second["verdict"], first["kl"]) == ("regression", "regression", second["kl"])
     assert "largest KL" in collected.output
+
+
+def test_a_leg_on_a_cpu_is_smaller_by_default():
+    sizes = [starter(name, "suite=logprobs", "tasks=0").leg.size for name in ("qwen3.6", "demo-real")]
+
+    assert sizes == [(32, 128), (12, 32)]

@@ -170,7 +170,8 @@ class Engines:
 
     def write_leg(self, folder, baseline_kind="toy-reference", **keys):
         baseline, candidate = (str(each.http.make_url("/v1")) for each in (self.baseline, self.candidate))
-        leg = {"name": "night", "suite": "logprobs", "model": self.model, "isl": 1024, "tasks": 6, "concurrency": 3}
+        leg = {"name": "night", "suite": "logprobs", "model": self.model, "isl": 1024, "osl": 32, "tasks": 6}
+        leg |= {"concurrency": 3}
         leg |= {"baseline": {"kind": baseline_kind, "url": baseline}, "candidate": {"kind": "url", "url": candidate}}
         lines = [f"{key} = {toml(value)}" for key, value in (leg | keys).items() if value is not None]
         (folder / "legs.toml").write_text("\n".join(["[[leg]]", *lines]))

@@ -2,7 +2,7 @@
 
 import hashlib
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field, model_validator
 
@@ -19,10 +19,20 @@ from pytest_abgate.suites.protocol import Catalog, Player, PlayerContext, Suite,
 
 DOMAINS = ("short", "long", "cached", "batched", "sampler")
 DEFAULT_MAX_KL = 0.005
-_TASKS, _MOST_TASKS = 12, 1000
+_MOST_TASKS = 1000
 _ISL = 4096
 SAMPLER_SETTINGS = (Asked(), Asked(temperature=2, top_k=5), Asked(top_p=0.7), Asked())
 """The settings that the sampler's requests take in turn. A cut tail is the hardest to see, so half ask for all."""
+
+
+class Size(NamedTuple):
+    """The number of requests in each domain, and the most tokens of a reply."""
+
+    requests: int
+    tokens: int
+
+
+ON_GPUS, ON_A_CPU = Size(32, 128), Size(12, 32)
 
 
 class LogprobsLeg(Leg):
@@ -36,7 +46,7 @@ class LogprobsLeg(Leg):
     max_kl: Annotated[float, Field(gt=0, allow_inf_nan=False)] = DEFAULT_MAX_KL
     isl: Annotated[int, Field(ge=256, le=1 << 24)] | None = None
     """The tokens of a long prompt."""
-    osl: Annotated[int, Field(ge=4, le=4096)] = 32
+    osl: Annotated[int, Field(ge=4, le=4096)] | None = None
     """The most tokens of a reply."""
     tokenizer: v.Location | None = None
     recording: v.Location | None = None
@@ -49,6 +59,11 @@ class LogprobsLeg(Leg):
             raise InputError('the logprobs suite needs a baseline. Write baseline = { kind = "reference" }.')
         fixed = {"mode": "sequential", "trials": 1, "stop_early": False, "max_unscored": 0, "min_score": None}
         return table | fixed
+
+    @property
+    def size(self) -> Size:
+        usual = ON_A_CPU if any(arm.device == "cpu" for arm in self.arms.values()) else ON_GPUS
+        return Size(self.tasks or usual.requests, self.osl or usual.tokens)
 
     @property
     def slots(self) -> int:
@@ -72,7 +87,7 @@ class LogprobsSuite(Suite[LogprobsLeg]):
             raise InputError(f"tasks is {leg.tasks:,}, and the limit in this suite is {_MOST_TASKS:,}.")
         if "batched" in leg.domains and leg.concurrency < 2:
             raise InputError("concurrency is 1, so no request would be batched. Raise it, or leave batched out.")
-        folder, count = _model_folder(leg), leg.tasks or _TASKS
+        folder, count = _model_folder(leg), leg.size.requests
         prompts = _prompts(leg, folder, count)
         isl, notices = _long_prompt_tokens(leg, folder)
         tasks = {
@@ -98,19 +113,20 @@ class LogprobsSuite(Suite[LogprobsLeg]):
 
 
 def _request(leg: LogprobsLeg, prompts: Prompts, isl: int, domain: str, number: int) -> TokenRequest:
+    tokens = leg.size.tokens
     if domain == "short":
-        return TokenRequest(prompts.short(number), leg.osl)
+        return TokenRequest(prompts.short(number), tokens)
     if domain == "long":
-        return TokenRequest(prompts.long(number, isl), leg.osl)
+        return TokenRequest(prompts.long(number, isl), tokens)
     # A recording's prompts are never cut, so they may be as long as any.
     medium = isl if leg.recording else isl // 4
     if domain == "cached":
-        return TokenRequest(prompts.long(number, medium), leg.osl, is_cached=True)
+        return TokenRequest(prompts.long(number, medium), tokens, is_cached=True)
     if domain == "batched":
         others = [prompts.short(number + step) for step in range(1, leg.concurrency - 1)]
-        return TokenRequest(prompts.short(number), leg.osl, beside=(*others, prompts.long(number, medium)))
+        return TokenRequest(prompts.short(number), tokens, beside=(*others, prompts.long(number, medium)))
     asked = SAMPLER_SETTINGS[number % len(SAMPLER_SETTINGS)]
-    return TokenRequest(prompts.open_ended(number), 2 * leg.osl, asked, tests_the_sampler=True)
+    return TokenRequest(prompts.open_ended(number), 2 * tokens, asked, tests_the_sampler=True)
 
 
 def _files_of(arm: Arm) -> Path | None:
@@ -153,7 +169,7 @@ def _long_prompt_tokens(leg: LogprobsLeg, folder: Path) -> tuple[int, tuple[str,
     lengths = [int(arm.max_model_len) for arm in leg.arms.values() if arm.max_model_len.isdecimal()]
     context = min(lengths or [context_length(folder) or 1 << 24])
     # The longest request is a prompt, a reply, and the one token that scoring them writes.
-    room = context - 2 * leg.osl - 16
+    room = context - 2 * leg.size.tokens - 16
     if room < (leg.isl or 128):
         raise InputError(f"the model's context of {context:,} tokens has no room for isl and osl. Lower them.")
     if leg.isl or leg.recording or room >= _ISL:
