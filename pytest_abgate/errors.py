@@ -57,3 +57,8 @@ def require_extra(extra: str, module: str, feature: str) -> None:
     """Raise InputError unless `module`, which our `extra` installs, can be imported."""
     if importlib.util.find_spec(module) is None:
         raise InputError(f'{feature} needs {module}. Install our {extra} extra: pip install "pytest-abgate[{extra}]"')
+
+
+def counted(number: int, noun: str) -> str:
+    """Write a number with its noun, as in "1 defect" and "2 defects"."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -4,7 +4,7 @@ import io
 import json
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -48,7 +48,37 @@ def _read_within(path: Path, label: str, most_bytes: int) -> bytes:
                 return b"".join(chunks)
             chunks.append(chunk)
             size += len(chunk)
-    raise InputError(f"{label} is larger than the limit of {most_bytes >> 20:,} MiB. Split it, or name another file.")
+    raise _too_large(label, most_bytes)
+
+
+def _too_large(label: str, most_bytes: int) -> InputError:
+    return InputError(f"{label} is larger than the limit of {most_bytes >> 20:,} MiB. Split it, or name another file.")
+
+
+def read_lines(path: Path, *, most_bytes: int, longest: int) -> Iterator[tuple[int, str]]:
+    """Yield each line that is not blank, with its number. Only one line is in memory at a time.
+
+    A byte that is not UTF-8 comes as a surrogate, so that it costs only its own line.
+    """
+    try:
+        if path.stat().st_size > most_bytes:
+            raise _too_large(str(path), most_bytes)
+        with path.open("rb") as file:
+            text = io.TextIOWrapper(file, json.detect_encoding(file.peek(4)), errors="surrogateescape")
+            for number, line in enumerate(iter(lambda: text.readline(longest + 2), ""), start=1):
+                if len(line) > longest + 1:
+                    raise InputError(f"{path}: line {number} is over the limit of {longest:,} characters. Remove it.")
+                if line := _without_padding(line):
+                    yield number, line
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}.") from None
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not whole {error.encoding} text. Save the file as UTF-8.") from None
+
+
+def _without_padding(line: str) -> str:
+    """Strip a line. Files that were joined with cat keep the byte-order mark that each began with."""
+    return line.strip().lstrip("\ufeff")
 
 
 def read_objects(path: Path) -> list[tuple[int, dict[str, Any]]]:
@@ -56,8 +86,7 @@ def read_objects(path: Path) -> list[tuple[int, dict[str, Any]]]:
     lines = read_text(path).split("\n")
     rows = []
     for number, line in enumerate(lines, start=1):
-        # Files that were joined with cat keep the mark that each began with.
-        if not (line := line.strip().lstrip("\ufeff")):
+        if not (line := _without_padding(line)):
             continue
         try:
             row = json.loads(line)

@@ -5,6 +5,8 @@ from pytest_abgate.errors import InputError
 MOST_TRIALS = 1000
 MOST_PAIRS = 250_000
 DATA_FILE_BYTES = 1 << 30
+REQUESTS_FILE_BYTES = 4 << 30
+REQUEST_CHARACTERS = 16_000_000
 SETTINGS_FILE_BYTES = 16 << 20
 DEEPEST_NESTING = 64
 """The most levels of lists and tables in a call's arguments, and in a file of settings."""

@@ -20,6 +20,7 @@ _MODULES = {
     **dict.fromkeys(("case", "explore", "known"), "cases"),
     **dict.fromkeys(("report", "show", "compare"), "results"),
     **dict.fromkeys(("sweep", "collect"), "sweep"),
+    "conformance": "server",
     "doctor": "doctor",
     "plan": "plan",
 }
@@ -71,6 +72,11 @@ def parser() -> argparse.ArgumentParser:
     add("doctor", "run every check that needs no GPU time", leg=True).add_argument("name")
     add("domains", "list what a leg's suite can run here, and what each domain lacks", leg=True).add_argument("name")
     add("up", "hold a leg's arms in the foreground, for pytest runs to attach to", leg=True).add_argument("name")
+
+    conformance = add("conformance", "test a running server; what follows -- goes to pytest")
+    conformance.add_argument("url", metavar="URL", help="such as http://127.0.0.1:8000")
+    conformance.add_argument("model", metavar="MODEL", help="the name under which it serves the model")
+    conformance.add_argument("--api-key-env", metavar="NAME", help="the variable that holds its key")
 
     show = add("show", "print one pair side by side")
     show.add_argument("run", metavar="RUN", help="a run's folder")
@@ -138,7 +144,7 @@ def parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     atexit.register(gc.freeze)  # Spares the interpreter its last collections.
     words = list(sys.argv[1:] if argv is None else argv)
-    cut = words.index("--") if words[:1] == ["sweep"] and "--" in words else len(words)
+    cut = words.index("--") if words[:1] in (["sweep"], ["conformance"]) and "--" in words else len(words)
     arguments = parser().parse_args(words[:cut], argparse.Namespace(pytest_args=words[cut + 1 :]))
     try:
         module = importlib.import_module(f"pytest_abgate.cli.{_MODULES[arguments.command]}")

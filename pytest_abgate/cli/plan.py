@@ -54,8 +54,8 @@ def _instead_of_a_plan(manifest: Manifest) -> str | None:
     scoring, pairs = scoring_of(manifest), len(manifest.pairs)
     if scoring in ("speed", "floor", "logprobs"):
         raise InputError("plan is for the paired scores of two arms, and this leg has none.")
-    if scoring in ("exact", "recorded"):
-        return f"{pairs} tests. One difference decides, and it needs no GPU or simulator."
+    if scoring in ("exact", "recorded", "requests"):
+        return f"{pairs} tests. One difference decides."
     if scoring == "shadow":
         needed = conversations_for(manifest.rules.tolerance)
         parity = f"Parity needs {needed:,} distinct conversations." if needed else "Parity needs a tolerance above 0."

@@ -53,7 +53,7 @@ class Basis:
     is_expected: bool = False
     """Whether each reply has been held against the one right reply."""
     is_scripted: bool = False
-    """Whether the baseline is the faultless scripted arm, which has no opinion beyond the right reply."""
+    """Whether the baseline's reply is no standard: it is the faultless scripted arm's, or a real model wrote it."""
     uncompared: tuple[str, ...] = ()
     """The fields that one of the readings cannot have."""
     end_token: str = ""

@@ -94,6 +94,14 @@ def miscounts(
         yield Fault(name=PROTOCOL_VIOLATION.name, kind=kind, detail=detail, part="fields", field="usage")
 
 
+def zero_usage(reply: Reply, document: Json) -> Iterator[Fault]:
+    """Find a count of 0, which is wrong whatever the engine got and wrote."""
+    counts = {"prompt": reply.prompt_tokens, "completion": reply.completion_tokens}
+    for side in (side for side, count in counts.items() if document.get("usage") and not count):
+        kind, detail = f"usage miscounts the {side}", f"usage has 0 {side} tokens"
+        yield Fault(name=PROTOCOL_VIOLATION.name, kind=kind, detail=detail, part="fields", field="usage")
+
+
 def is_overflow(exchange: Exchange) -> bool:
     """Whether the request was refused because the conversation outgrew the model's context."""
     return exchange.status in (400, 413) and _OVERFLOW.search(exchange.response) is not None

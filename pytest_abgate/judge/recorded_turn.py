@@ -111,6 +111,8 @@ class TurnCheck:
     decoder: Decoder
     rules: CrossCheckRules = dataclasses.field(default_factory=CrossCheckRules)
     catalogue: FaultCatalogue = dataclasses.field(default_factory=lambda: BUILT_IN_FAULTS)
+    compares_replies: bool = True
+    """False if no output is known, so that the engines write a filler. Only their inputs and the status then count."""
     _judged: dict[tuple[object, ...], list[Fault]] = dataclasses.field(default_factory=dict, init=False)
 
     @functools.cached_property
@@ -119,17 +121,25 @@ class TurnCheck:
 
     @functools.cached_property
     def as_recorded(self) -> Reading:
-        return Reading(self.exchange, self.request.streamed, self.recorded, is_from_the_run=True)
+        tokens = self.recorded if self.compares_replies else None
+        return Reading(self.exchange, self.request.streamed, tokens, is_from_the_run=True)
 
     @functools.cached_property
     def was_cut(self) -> bool:
-        return self.as_recorded.reply is not None and checks.was_cut(self.request, self.as_recorded.reply)
+        if self.as_recorded.reply is None:
+            return self.compares_replies and len(self.recorded.output) == self.request.max_tokens
+        return checks.was_cut(self.request, self.as_recorded.reply)
 
     @functools.cached_property
     def written(self) -> ModelText:
         decode = self.decoder.decode
         end_token = decode([last for last in self.recorded.output[-1:] if last in self.decoder.end_ids])
         return ModelText.of(decode(self.recorded.output), self.request, decode(self.recorded.prompt[-16:]), end_token)
+
+    def is_answered(self, reading: Reading) -> bool:
+        """Whether a frontend took the request. It may fail on a filler that its own grammar would have ruled out."""
+        is_excused = not self.compares_replies and reading.tokens is not None and asks_for_a_grammar(self.request)
+        return bool(reading.reply or is_excused)
 
     def findings(self, whole: Readings, streamed: Readings) -> list[Finding]:
         """Find all that differs. An arm that is taken from the recording has only the reading that it gave then."""
@@ -159,6 +169,8 @@ class TurnCheck:
         if first.tokens is None or second.tokens is None or self.rules.without_an_engine:
             return False
         inputs = [(each.prompt, each.output, each.settings) for each in (first.tokens, second.tokens)]
+        if not self.compares_replies:
+            return inputs[0] == inputs[1] and self.is_answered(first)
         return inputs[0] == inputs[1] and json.dumps(first.comparable) == json.dumps(second.comparable)
 
     def _between(self, reads: Mapping[Role, _Read], others: Mapping[Role, _Read]) -> list[Finding]:
@@ -175,7 +187,8 @@ class TurnCheck:
 
         def is_wholly_right() -> bool:
             reply = reads["candidate"].turn.reply
-            return reply is not None and not self.was_cut and witness.is_wholly_right(self.written, reply)
+            is_known = self.compares_replies and not self.was_cut
+            return reply is not None and is_known and witness.is_wholly_right(self.written, reply)
 
         if reads["baseline"].turn is reads["candidate"].turn:
             return []
@@ -223,6 +236,9 @@ class TurnCheck:
 
     def _read(self, role: Role, reading: Reading) -> _Read:
         engine = self._engine_input(role, reading.tokens) if reading.tokens else None
+        if not self.compares_replies and self.is_answered(reading):
+            faults = tuple(self._faults_of_the_settings(engine)) if engine else ()
+            return _Read(reading, Turn(reply=Reply(), faults=faults, engine=engine, status=200))
         faults = tuple(self._own_faults(reading, engine))
         document = reading.comparable if reading.reply else None
         turn = Turn(
@@ -259,11 +275,15 @@ class TurnCheck:
             return
         prompt_tokens, written = engine.token_counts
         # A frontend may leave the end token out, and may have stopped reading at a stop string or at its own limit.
-        counts = None if written is None else range(1 if request.stop or self.was_cut else written - 1, written + 1)
+        total = (written or 0) * request.choices
+        counts = range(1 if request.stop or self.was_cut else total - request.choices, total + 1) if total else None
         yield from contract.miscounts(reply, reading.document, prompt_tokens, counts)
+        yield from self._faults_of_the_settings(engine)
+
+    def _faults_of_the_settings(self, engine: EngineInput) -> Iterator[Fault]:
         if engine.settings is not None:
             yield from settings_changes(engine.called_for, engine.settings, self._called_for.named)
-            if (wanted := asks_for_a_grammar(request)) and "grammar" not in engine.settings:
+            if (wanted := asks_for_a_grammar(self.request)) and "grammar" not in engine.settings:
                 yield missing_grammar(wanted, "the engine got none")
 
     def _plain_misreadings(self, reply: Reply) -> list[Fault]:

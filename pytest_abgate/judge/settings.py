@@ -65,6 +65,8 @@ def asks_for_a_grammar(request: Request) -> str | None:
     """Name what a grammar has to enforce in the answer to this request, or return None if it needs none."""
     if request.forces_a_call:
         return "a forced call"
+    if request.grammar_field:
+        return f"the field {request.grammar_field}"
     return "structured output" if request.has_format else None
 
 

@@ -29,7 +29,7 @@ def read_turn(exchange: Exchange, catalogue: FaultCatalogue = BUILT_IN_FAULTS) -
         return Turn(incoming=incoming, reply=reply, faults=faults, served_by=exchange.served_by, offered_tools=offered)
     faults = failure_faults(exchange)
     error = f"context overflow: {exchange.error}" if is_overflow(exchange) else faults[0].detail
-    return Turn(incoming=incoming, error=error, faults=faults)
+    return Turn(incoming=incoming, error=error, faults=faults, status=exchange.status)
 
 
 def read_turns(exchanges: Sequence[Exchange], catalogue: FaultCatalogue = BUILT_IN_FAULTS) -> tuple[Turn, ...]:

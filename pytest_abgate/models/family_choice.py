@@ -16,11 +16,15 @@ from pytest_abgate.scripted.cue import Output
 from pytest_abgate.scripted.derivation import CALL, TEXT, NotDerivableError, derive
 from pytest_abgate.scripted.families import FAMILIES, HARMONY, family_of
 from pytest_abgate.scripted.family import Family, family_from
-from pytest_abgate.scripted.folder import GENERATED_NAMES
+from pytest_abgate.scripted.folder import GENERATED_NAMES, UnusableError, generated_card
 from pytest_abgate.scripted.model_facts import chat_template_in, special_tokens
 
 Token = Annotated[str, Field(min_length=1)]
 Edits = dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,22}$")], tuple[v.Edit, ...]]
+
+
+PLAIN = family_from("plain", {"calls": "{% for call in calls %}{{ call.name }}({{ call.arguments }}){% endfor %}"})
+"""The family of a model whose chat template has no tool turns. It writes text, and no markup."""
 
 
 def family_for(arm: Arm) -> Family:
@@ -38,10 +42,21 @@ def family_for(arm: Arm) -> Family:
     # No parser reads a scripted arm's markup, so any family will do for a model that has none.
     if known or arm.kind == "scripted":
         return known or FAMILIES["qwen"]
+    if _has_no_tool_turns(arm.template_text, real.folder):
+        return PLAIN
     raise InputError(
         f'the scripted model has no markup for "{arm.model}": {why}. Give it a chat_template that renders calls, or '
         f"set script.family to a family's TOML file or to one of {', '.join(FAMILIES)}."
     )
+
+
+def _has_no_tool_turns(own: str | None, real: Path | None) -> bool:
+    """Whether there is a chat template that renders a question, and refuses a call with its result."""
+    template = template_of(own, real)
+    try:
+        return template is not None and not generated_card(PLAIN, template).has_tool_turns
+    except UnusableError:
+        return False
 
 
 def template_of(own: str | None, real: Path | None) -> str | None:

@@ -25,7 +25,7 @@ class StandIn(NamedTuple):
 def stand_in(arm: Arm) -> StandIn:
     """Write the arm's stand-in folder, or reuse it. It has the model's real small files where those can be used."""
     family = family_for(arm)
-    real = RealFiles() if family is HARMONY else real_files(arm)
+    real = real_files(arm)
     try:
         return _stand_in(family, real, arm.template_text, cache_dir(), with_code=trusts_code(arm))
     except UnusableError as error:
@@ -38,6 +38,9 @@ def stand_in(arm: Arm) -> StandIn:
 def _stand_in(family: Family, real: RealFiles, own: str | None, cache: Path, *, with_code: bool) -> StandIn:
     """Build the stand-in. `own` is the arm's `chat_template`, which takes the place of the real or generated one."""
     template = template_of(own, real.folder)
+    if family is HARMONY:
+        # Every release of the model has one vocabulary, so only its template is taken.
+        return StandIn(model_folder(cache, family, generated_card(family, template)), None)
     parts, notice = "tokenizer and chat template" if template and not own else "tokenizer", None
     if real.folder:
         files = {name: data for name, data in small_files(real.folder).items() if with_code or not needs_trust(name)}

@@ -16,7 +16,6 @@ from pytest_abgate.legs.validation import resolve
 from pytest_abgate.limits import require_playable_size
 from pytest_abgate.models import weights
 from pytest_abgate.models.stand_in import StandIn, stand_in
-from pytest_abgate.plan.engine_arms import arms_for
 from pytest_abgate.plan.registry import Registry, load_registry
 from pytest_abgate.plan.request import LegRequest
 from pytest_abgate.plan.tokens import TokenPlan, plan_tokens
@@ -135,7 +134,9 @@ class LegPlan:
         suite = registry.suites[leg.suite]
         kinds = {role: registry.kinds[arm.kind].for_arm(arm) for role, arm in leg.arms.items()}
         with request.placing_errors():
-            leg, kinds = arms_for(suite, leg, kinds, scripted=request.scripted or leg.scripted)
+            if not suite.checks_engines and any(kind.is_reference for kind in kinds.values()):
+                raise InputError('a reference arm only samples and scores token ids. Set suite = "logprobs".')
+            leg, kinds = suite.fitted(leg, kinds, scripted=request.scripted or leg.scripted)
         scripting = _decide_scripting(leg, suite, kinds.values(), asked=request.scripted)
         with request.placing_errors():
             tokens = plan_tokens(leg, suite, kinds)

@@ -63,6 +63,7 @@ def describe_run(
     domains = dict.fromkeys(key.domain for key in (shard.whole if shard else pairs))
     arms = {role: launches.describe(plan, role) for role in plan.roles}
     scripted, earlier = scripted_parties(plan), EarlierBaseline.of(plan)
+    recording = plan.suite.recording(leg)
     if earlier:
         arms["baseline"] = earlier.arm(plan)
     manifest = Manifest(
@@ -91,6 +92,8 @@ def describe_run(
             recorded=plan.tokens.recorded if catalog.tapped else (),
             cross_check=cross_check_rules(plan, pairs, judged=judged),
             logprobs=_logprob_rules(plan),
+            requests=plan.suite.sends_requests or bool(recording and recording.manifest.rules.requests),
+            unusable={key.node: catalog.unusable[key] for key in pairs if key in catalog.unusable},
         ),
         started=now(),
         abgate=importlib.metadata.version("pytest-abgate"),
@@ -136,6 +139,8 @@ def scripted_parties(plan: LegPlan) -> tuple[str, ...]:
     """The arms, by role, and the simulators that the scripted model plays in this run."""
     if recording := plan.suite.recording(plan.leg):
         return recording.manifest.scripted_parties or ()
+    if not plan.players:
+        return plan.roles
     # An arm that plays no episodes reads the baseline's tokens.
     writers = {role: plan.arms[role if role in plan.players else "baseline"] for role in plan.roles}
     arms = [role for role, arm_plan in writers.items() if arm_plan.backend == "scripted"]
@@ -169,7 +174,8 @@ def notices(plan: LegPlan, domains: Collection[str]) -> Iterator[str]:
     if dropped:
         yield f"Dropped, since they need a GPU or weights: {', '.join(dropped)}."
     for role, arm in plan.leg.arms.items():
-        if plan.scripting.everything and role in plan.live_players and plan.arms[role].backend != "scripted":
+        is_asked_for = plan.request.scripted or plan.leg.scripted
+        if is_asked_for and role in plan.live_players and plan.arms[role].backend != "scripted":
             yield f"The {role} is a {arm.kind} arm, so its model is left as it is."
     stand_ins = [arm_plan.stand_in for arm_plan in plan.arms.values()]
     yield from dict.fromkeys(each.notice for each in stand_ins if each and each.notice)
@@ -201,7 +207,7 @@ def left_out_families(plan: LegPlan, domains: Collection[str]) -> Iterator[str]:
 def cross_check_rules(plan: LegPlan, pairs: Sequence[PairKey], *, judged: bool) -> CrossCheckRules | None:
     """Return the rules, or None if the run has no cross-check. A rerun skips it, unless it is all that tests an arm."""
     leg, tokens = plan.leg, plan.tokens
-    if not (tokens.frontends and plan.tasks.catalog.tapped and (judged or tokens.idle)):
+    if not (tokens.frontends and plan.tasks.catalog.tapped and (judged or tokens.idle or plan.suite.sends_requests)):
         return None
     as_recorded = tuple(role for role in ROLES if role not in tokens.frontends)
     rules = CrossCheckRules(
@@ -218,6 +224,8 @@ def cross_check_rules(plan: LegPlan, pairs: Sequence[PairKey], *, judged: bool) 
         return rules.model_copy(
             update={"recording": str(recording.folder.path), "turns": turns, "missing_episodes": missing}
         )
+    if not plan.players:
+        return rules.model_copy(update={"turns": sum(key not in plan.tasks.catalog.unusable for key in pairs)})
     return rules.model_copy(update={"engines_differ": next(_engine_differences(plan.as_players()), None)})
 
 

@@ -37,6 +37,8 @@ def plan_tokens(leg: Leg, suite: Suite[Any], kinds: Kinds) -> TokenPlan:
             raise InputError(f"{role}.kind is recorded, which needs a recording to check. {remedy}")
         if kinds[role].is_recorded and (leg.mode == "shadow" or suite.needs_quiet_arms):
             raise InputError("a recorded baseline cannot play a shadow night, or take turns in a measurement of speed.")
+    if suite.sends_requests and leg.scripted:
+        return _over_the_user_s_requests(leg, kinds)
     if not suite.records_tokens or suite.needs_quiet_arms:
         # A nightly leg keeps its mode when only its suite is changed.
         if leg.mode == "shadow" and not suite.always_scripted:
@@ -53,6 +55,13 @@ def _over_a_recording(leg: Leg, kinds: Kinds) -> TokenPlan:
         if problem := kinds[role].cannot_play_back(leg.arm(role)):
             raise InputError(f"{problem}. To take its replies from the recording, set {role}.kind=recorded.")
     return TokenPlan(frontends=frontends, idle=ROLES)
+
+
+def _over_the_user_s_requests(leg: Leg, kinds: Kinds) -> TokenPlan:
+    for role in ROLES:
+        if problem := kinds[role].cannot_play_back(leg.arm(role)):
+            raise InputError(f"{problem}, as a scripted leg of requests needs. Run it with real arms.")
+    return TokenPlan(frontends=ROLES, idle=ROLES)
 
 
 def _shadow(leg: Leg, kinds: Kinds) -> TokenPlan:

@@ -68,6 +68,8 @@ class Request:
     """The texts at which the output has to end."""
     has_format: bool = False
     """Whether the answer has to be JSON."""
+    grammar_field: str | None = None
+    """The field that asks for any other grammar, such as `regex`."""
     choices: int = 1
     logprobs: int | None = None
     """The number of likeliest tokens to list at each place, or None if no log-probabilities are asked for."""
@@ -169,7 +171,7 @@ class Turn(Record):
     """Whether the request offered any tool, or None if that was not recorded."""
     status: int | None = Field(default=None, exclude_if=lambda status: status is None)
     document: dict[str, JsonValue] | None = Field(default=None, exclude_if=lambda document: document is None)
-    """The whole answer, without its ids and timestamps. Only a turn whose output is known has this and `status`."""
+    """The whole answer, without its ids and timestamps. Only a turn whose output is known has this."""
     conditions: tuple[str, ...] = Field(default=(), exclude_if=lambda conditions: not conditions)
     """What is unusual in the request, and in what the model wrote."""
 

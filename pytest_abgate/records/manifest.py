@@ -127,6 +127,10 @@ class Cases(Record):
     """Whether the arms differ on purpose in model, tokenizer or chat template."""
     plainest: str = "one-call-whole"
     """The case that any frontend passes if it has the right parser."""
+    of_a_running_server: bool = False
+    """Whether real models wrote the replies, so that each arm is only held to its requests."""
+    apis_are_optional: bool = False
+    """Whether the leg lists no APIs, so that one which no arm serves leaves no gap."""
 
 
 class RecordedFault(Record):
@@ -178,6 +182,15 @@ class Rules(Record):
     """The arms whose token ids are recorded."""
     cross_check: CrossCheckRules | None = None
     logprobs: LogprobRules | None = None
+    requests: bool = False
+    """Whether each pair is one of the user's own requests, which has no score."""
+    unusable: dict[str, str] = {}
+    """Why a pair cannot be played, by the end of its node id."""
+
+    @property
+    def rests_on_its_check(self) -> bool:
+        """Whether the cross-check is all that tests an arm, so that no pair can be judged before it."""
+        return bool(self.idle or (self.requests and self.cross_check))
 
 
 class Shard(Record):
@@ -268,7 +281,7 @@ class Manifest(Record):
     @property
     def is_of_a_recording(self) -> bool:
         """Whether the run only checks an earlier run's recording, so that it is no night of its own."""
-        return not self.players
+        return bool(self.rules.cross_check and self.rules.cross_check.recording)
 
     @property
     def identifiers(self) -> set[str]:

@@ -49,6 +49,8 @@ class EpisodeCheck(Record):
     reply_differs: int = 0
     settings_differ: int = 0
     settings_compared: int = 0
+    refused: int = 0
+    """The number of turns that neither frontend answered."""
     unchecked: dict[str, int] = {}
     """The number of turns that could not be checked, by reason."""
     conversation: str | None = None

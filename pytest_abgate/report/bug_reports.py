@@ -104,7 +104,7 @@ def bug_reports(results: Results) -> BugReports | None:
     """Each defect in full, under its heading, or None for a run without exact evidence."""
     if (ledger := results.ledger()) is None:
         return None
-    if results.manifest.rules.cross_check:
+    if not results.manifest.rules.cases:
         return _turn_reports(ledger, results.records)
     return _case_reports(ledger.defects, results.pairs(), results.records)
 
@@ -168,7 +168,8 @@ def _turn_reports(ledger: Ledger, records: RunRecords) -> BugReports:
 def _turn_entries(
     group: DefectGroup, instance: Instance, manifest: Manifest, turns: Sequence[TurnDetail]
 ) -> Iterator[tuple[str, str]]:
-    yield "where", f"turn {', '.join(map(str, instance.turns))} of the {instance.played_by}'s episode"
+    if not group.is_of_requests:
+        yield "where", f"turn {', '.join(map(str, instance.turns))} of the {instance.played_by}'s episode"
     if instance.trigger:
         yield "when", "; ".join(instance.trigger)
     yield "seen", instance.detail

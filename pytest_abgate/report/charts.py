@@ -134,7 +134,7 @@ def differences(summary: Summary) -> Differences | None:
             if figure and figure.low is not None and figure.delta is not None and figure.high is not None:
                 label = f"{name} pass^{k}" if summary.binary else name
                 rows.append((label, figure.low, figure.delta, figure.high, interval(figure)))
-    if not rows or summary.scoring in ("recorded", "shadow", "exact", "speed"):
+    if not rows or summary.scoring in ("recorded", "shadow", "exact", "speed", "requests"):
         return None
     least = min(-2 * summary.tolerance, -0.02, *(row[1] for row in rows))
     most = max(0.02, *(row[3] for row in rows))

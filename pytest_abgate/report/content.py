@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from pytest_abgate.errors import counted
 from pytest_abgate.records import PairKey, when
 from pytest_abgate.report import logprobs
 from pytest_abgate.report.tables import main_table, spending_note, spending_table, spending_trade_off, spent_count
@@ -11,8 +12,8 @@ from pytest_abgate.verdict.scores import BARE_RULE_DROP, points
 from pytest_abgate.verdict.summary import ArmSummary, Loss, Summary
 
 _UNSCORED_SHOWN = 5
-_WITHOUT_FAULTS = ("recorded", "speed", "logprobs")
-_ONLY_CHECKED = ("recorded", "shadow")
+_WITHOUT_FAULTS = ("recorded", "speed", "logprobs", "requests")
+_ONLY_CHECKED = ("recorded", "shadow", "requests")
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ class ReportContent:
 def content_of(summary: Summary) -> ReportContent:
     verdict, arms = summary.verdict, list(summary.arms.values())
     has_scores = bool(summary.coverage and summary.coverage.scored)
-    spent = has_scores and summary.scoring not in ("recorded", "exact", "speed", "logprobs")
+    spent = has_scores and summary.scoring not in ("recorded", "exact", "speed", "logprobs", "requests")
     prices = [spending_note(arms)] if spent else []
     return ReportContent(
         title=f"{summary.leg}: {' against '.join(arm.name for arm in arms)}",
@@ -189,6 +190,9 @@ def _coverage(summary: Summary) -> list[str]:
     lines = [f"{coverage.scored} of {coverage.pairs} pairs {done}{left_out}"]
     if coverage.skipped:
         lines[0] += f"; {coverage.skipped} more are skipped, for the reasons in the findings"
+    lines += [f"not checked: {each}" for each in coverage.unusable[:_UNSCORED_SHOWN]]
+    if more_lines := coverage.unusable[_UNSCORED_SHOWN:]:
+        lines.append(f"not checked: {counted(len(more_lines), 'more line')}, listed in summary.json")
     lines += [f"unscored on {each.arm}: {each.episodes}, {each.cause}" for each in coverage.unscored[:_UNSCORED_SHOWN]]
     if more := coverage.unscored[_UNSCORED_SHOWN:]:
         lines.append(f"unscored for other causes: {sum(each.episodes for each in more)}, listed in summary.json")

@@ -44,7 +44,7 @@ def extent(defect: DefectGroup) -> str:
     """A defect's kind, and how often it shows."""
     is_of_streams = all(STREAMED in each.trigger for each in defect.instances)
     kind = f"{defect.kind}{', when streamed' if is_of_streams else ''}, in " if defect.kind else ""
-    turns = f"{defect.turns} turn(s) of " if defect.instances[0].played_by else ""
+    turns = f"{defect.turns} turn(s) of " if defect.instances[0].played_by and not defect.is_of_requests else ""
     often = ", which is far more often than its known entry has it" if defect.is_too_frequent else ""
     return f"{kind}{turns}{len(defect.tests)} test(s){often}"
 
@@ -52,7 +52,9 @@ def extent(defect: DefectGroup) -> str:
 def described(defect: DefectGroup) -> str:
     first = defect.instances[0]
     where = f"smallest at {first.key}"
-    if first.played_by:
+    if defect.is_of_requests:
+        where = f"first at {first.key}"
+    elif first.played_by:
         where = f"first at {first.key}, turn {first.turns[0]} of the {first.played_by}'s episode"
     return f"{defect.fault}: {extent(defect)}; {where}"
 

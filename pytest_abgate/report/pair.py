@@ -26,6 +26,8 @@ def reward_text(reward: float | None) -> str:
 def headline(pair: Pair, results: Results) -> str:
     """Sum up a pair in one line that is safe to print."""
     names = {role: results.manifest.arm(role).name for role in results.manifest.roles}
+    if why := results.records.why_unusable(pair.key):
+        return one_line(f"not checked: {why}")
     if causes := unscored_causes(pair, results.records):
         known = [f"unscored on {names[role]}: {cause}" for role, cause in causes.items() if cause != NOT_RUN]
         if idle := [names[role] for role, cause in causes.items() if cause == NOT_RUN]:
@@ -38,7 +40,7 @@ def headline(pair: Pair, results: Results) -> str:
         request = results.engine_check.requests.get(pair.key)
         measured = logprobs.headline(request) if request else "its logprobs are missing or damaged"
         return one_line(pair.cause.detail if pair.cause else measured)
-    if results.manifest.rules.idle:
+    if results.manifest.rules.idle or results.manifest.rules.requests:
         return one_line(_of_a_checked_pair(pair))
     rewards = ", ".join(f"{names[role]} {reward_text(pair.reward(role))}" for role in names)
     status = pair.status
@@ -54,7 +56,11 @@ def _of_a_checked_pair(pair: Pair) -> str:
     if pair.cause:
         what = "changed" if pair.status == "changed" else f"{pair.status} defect"
         return f"{what} at turn {pair.cause.turn}: {pair.cause.name}: {pair.cause.kind}"
-    if pair.check and pair.check.agrees:
+    if pair.refusal:
+        return f"both arms refuse it: {pair.refusal}"
+    if pair.check is None:
+        return "both arms answer it"
+    if pair.check.agrees:
         return f"the frontends agree on all {pair.check.turns} turns"
     return "the frontends differ, but in nothing that counts against the candidate"
 
@@ -79,7 +85,7 @@ def _explanation(pair: Pair, results: Results) -> Iterator[str]:
     for role in manifest.roles:
         if (episode := pair.episode(role)) and episode.repeats:
             yield f"{manifest.arm(role).name}'s repeats: {', '.join(f'{each:,.1f}' for each in throughputs(episode))}"
-    if not manifest.rules.idle:
+    if not manifest.rules.idle and not manifest.rules.requests:
         yield from _explain_conversation(pair, manifest, advice_for(manifest))
     yield from explain_check(pair, results.records)
 

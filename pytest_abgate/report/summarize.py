@@ -118,6 +118,8 @@ def _figures_of_its_evidence(decision: Decision) -> dict[str, Any]:
     defects = tuple(map(_defect, ledger.defects))
     if agreement:
         return {"defects": defects, "cross_check": agreement.counts, "cross_check_by_domain": agreement.by_domain()}
+    if decision.scoring == "requests":
+        return {"defects": defects}
     examples = tuple(_example(each, manifest) for each in ledger.defects)
     return {"defects": defects, "cases": _case_counts(decision.pairs), "defect_examples": examples}
 

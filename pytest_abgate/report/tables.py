@@ -27,6 +27,7 @@ def main_table(summary: Summary) -> Table:
     tables: dict[str, Callable[[Summary], Table]] = {
         "floor": _lone,
         "recorded": _turns,
+        "requests": _turns,
         "shadow": _shadow,
         "exact": _cases,
         "speed": _speeds,

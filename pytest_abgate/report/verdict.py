@@ -24,6 +24,7 @@ _GAPS = {
     "Check the parsers and script.family",
     "all fail": "nothing was measured: both arms fail every test. Check their parsers and script.family",
     "all skipped": "nothing was measured: every test was skipped",
+    "all refused": "nothing was measured: both arms refused every request ({seen})",
     "api not served": "{count} test(s) were not played, since on every arm {seen}. Take that API out of apis",
     "prompts not compared": "prompts were not compared in {count} test(s), where an arm gave none; first at {first}",
     "no turn": "nothing was measured: there was no turn to check",
@@ -180,7 +181,11 @@ def _doubt(doubt: Doubt, decision: Decision) -> str:
 def _without_regression(decision: Decision) -> Iterator[str]:
     """Give the reasons for `parity` or `inconclusive`."""
     scores, ledger, agreement = decision.scores, decision.ledger, decision.agreement
-    if ledger and decision.scoring in ("exact", "recorded"):
+    if decision.scoring == "requests" and agreement is None:
+        yield "only the statuses were compared, since an arm cannot be cross-checked. They are the same"
+    elif decision.scoring == "requests" and agreement and agreement.rules.engines_differ:
+        yield f"{_agreement(agreement)}, but the arms may still differ, since {agreement.rules.engines_differ}"
+    elif ledger and decision.scoring in ("exact", "recorded", "requests"):
         yield f"the candidate has no new defect{_credit(ledger)}"
         if agreement:
             yield _agreement(agreement)

@@ -95,7 +95,7 @@ class EpisodeRunner:
     async def run(self, keys: Sequence[PairKey]) -> None:
         """Play these episodes. All domains share one queue, so that the slots stay full between domains."""
         manifest = self._services.records.manifest
-        if self._role == manifest.roles[0]:
+        if self._role == manifest.roles[0] and not manifest.rules.requests:
             self._refusals = RefusalWatch(self._role, keys, len(manifest.pairs))
         async with asyncio.TaskGroup() as group:
             ticking = group.create_task(self._clocks.tick())

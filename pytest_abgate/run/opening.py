@@ -18,7 +18,7 @@ _AT_ONCE = 32
 
 def _link_name(plan: LegPlan) -> str:
     """A check of a recording has a link of its own, so that `latest` still leads to the night."""
-    return LATEST if plan.players else f"{LATEST}-recorded"
+    return f"{LATEST}-recorded" if plan.suite.recording(plan.leg) else LATEST
 
 
 def folder_to_resume(plan: LegPlan, cwd: Path, named: Path | None) -> Path:

@@ -277,11 +277,11 @@ class LegRunner:
 
     def _report_if_complete(self, key: PairKey) -> None:
         """Report a pair whose episodes are done, unless it has an arm that only the cross-check tests."""
-        if not self._records.manifest.rules.idle or self._records.is_complete(key):
+        if not self._records.manifest.rules.rests_on_its_check or self._records.is_complete(key):
             self._events.pair_done(key)
 
     def _pair_checked(self, key: PairKey) -> None:
-        if self._records.manifest.rules.idle:
+        if self._records.manifest.rules.rests_on_its_check:
             self._events.pair_done(key)
 
     def _add_router_counts(self, router_counts: RouterCounts) -> None:

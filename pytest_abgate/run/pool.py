@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import fcntl
 import os
 import tempfile
@@ -26,8 +27,9 @@ from pytest_abgate.plan.paid_models import billed_models
 from pytest_abgate.records import ArmRecord, Gpu, Program, Role, RouterCounts
 from pytest_abgate.run.held_arms import HeldArms
 from pytest_abgate.run.running_arm import ProcessSettings, RunningArm
-from pytest_abgate.scripted.mailbox import Mailbox
+from pytest_abgate.scripted.mailbox import Mailbox, new_ticket
 from pytest_abgate.stacks.kind import Kind, Launch, RouterReading
+from pytest_abgate.stacks.scripting import headers_with
 from pytest_abgate.tap.client import Client
 from pytest_abgate.tap.endpoint import Endpoint
 from pytest_abgate.tap.health import Health
@@ -48,6 +50,9 @@ def arm_health(plan: LegPlan, role: Role, launch: Launch, client: Client) -> Hea
     is_exact = plan.arms[role].backend == "playback" or plan.suite.always_scripted
     wire = COMPLETIONS if plan.suite.checks_engines else CHAT
     endpoint = Endpoint(arm.model, launch.url, key, wire=wire, reuses_connections=not is_exact, billed_models=billed)
+    if plan.arms[role].backend == "playback":
+        # The engine would otherwise take a probe for a request that has lost its ticket.
+        endpoint = dataclasses.replace(endpoint, headers=headers_with(new_ticket()))
     path = (launch.steps[-1].ready_path if launch.steps else None) or "/health"
     # A probe would be counted by a router, and would disturb a measurement of speed.
     is_router = bool(plan.arms[role].kind.stats_paths)

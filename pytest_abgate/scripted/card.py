@@ -13,6 +13,7 @@ from .family import Family, family_from
 from .rendering import TemplateError, render_own, render_real
 
 CARD_FILE = "abgate.json"
+STAND_IN = "This prompt is from a stand-in template."
 
 _SWITCH = """\
 {{% if enable_thinking is not defined %}}{{% set enable_thinking = {default} %}}{{{{ {unasked} }}}}
@@ -37,6 +38,10 @@ class ModelCard:
     """The chat template, or None where frontends render the prompt with code of their own."""
     template_variables: dict[str, str] = field(default_factory=dict)
     template_is_ours: bool = True
+    has_tool_turns: bool = True
+    """Whether the template can render a call and its result."""
+    spare_template: str | None = None
+    """The template for those frontends that need one, of a model whose prompts others render with their own code."""
     family_origin: dict[str, Any] | None = None
     """The table or the template that the family comes from, unless it is built in."""
 
@@ -67,6 +72,11 @@ def generated_template(family: Family) -> str:
     if family.always_thinks:
         opened = closed = unasked
     return text.replace("{# opening #}", _SWITCH.format(default=default, unasked=unasked, opened=opened, closed=closed))
+
+
+def harmony_template() -> str:
+    """Our own template in harmony's markup. Its prompts have `STAND_IN`, and are not those of the real template."""
+    return Path(__file__).with_name("harmony_template.jinja").read_text()
 
 
 def render_prompt(card: ModelCard, request: Mapping[str, Any]) -> str | None:

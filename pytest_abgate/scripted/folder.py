@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from . import o200k
-from .card import CARD_FILE, ModelCard, generated_template
+from .card import CARD_FILE, ModelCard, generated_template, harmony_template
 from .derivation import CALL, Probe, Style
 from .families import HARMONY
 from .family import TAG, Family
 from .model import CONTEXT_LENGTH, generated_vocabulary, special_tokens_of
 from .model_facts import SMALL_LLAMA, end_ids, special_tokens, without_quantization
-from .rendering import TemplateError
+from .rendering import TemplateError, render_real
 from .vocabulary import BEGIN, END, OTHER_END, START, TIKTOKEN_FILE, vocabulary_in
 
 PLUGIN = "vllm-plugin"
@@ -86,7 +86,7 @@ def _documents(card: ModelCard, family: Family, real: Files) -> dict[str, Json]:
     ids = _token_ids(card, tokenizer, real)
     ends = [ids[token] for token in card.ends]
     settings = {"eos_token": card.ends[0], **card.template_variables, "model_max_length": CONTEXT_LENGTH}
-    if chat_template := generated_template(family) if card.vocabulary == "o200k" else card.template:
+    if chat_template := card.template or card.spare_template:
         settings["chat_template"] = chat_template
     documents = {
         CARD_FILE: dataclasses.asdict(card),
@@ -160,7 +160,10 @@ class UnusableError(Exception):
 def generated_card(family: Family, chat_template: str | None = None) -> ModelCard:
     """The card for a generated tokenizer, with a real chat template or else a generated one."""
     if family is HARMONY:
-        return ModelCard(family.name, "o200k", list(family.ends), family.ends[1], marks_new_turn=False)
+        spare = chat_template or harmony_template()
+        return ModelCard(
+            family.name, "o200k", list(family.ends), family.ends[1], marks_new_turn=False, spare_template=spare
+        )
     ends = list(dict.fromkeys([*family.ends, END, OTHER_END]))
     origin = dict(family.origin) if family.origin else None
     card = ModelCard(family.name, "bytes", ends, f"{START}assistant", family_origin=origin)
@@ -187,9 +190,11 @@ def real_card(family: Family, real: Path, chat_template: str | None) -> ModelCar
 
 
 def _with_template(card: ModelCard, family: Family, text: str, names: Mapping[str, str]) -> ModelCard:
-    marker, marks_new_turn = _turn_marker(family, text, names)
+    found = _turn_marker(family, text, names)
+    marker, marks_new_turn = found or (_plain_turn_marker(text, names), True)
     return dataclasses.replace(
         card,
+        has_tool_turns=found is not None,
         turn_marker=marker,
         marks_new_turn=marks_new_turn,
         template=text,
@@ -198,16 +203,14 @@ def _with_template(card: ModelCard, family: Family, text: str, names: Mapping[st
     )
 
 
-def _turn_marker(family: Family, text: str, names: Mapping[str, str]) -> tuple[str, bool]:
+def _turn_marker(family: Family, text: str, names: Mapping[str, str]) -> tuple[str, bool] | None:
     """Find what a template writes once for each turn with a call, and whether it also opens a new turn with that."""
-    problem = "marks no turn of the assistant"
     for style in (Style(""), Style("", arguments_as_text=True), Style(short_ids=True)):
         probe = Probe(text, names, style)
         try:
             closed = probe.after_question()
             prompts = [probe.after_question(probe.call_and_result() * turns, ask=True) for turns in range(3)]
-        except TemplateError as error:
-            problem = f"cannot be rendered: {error}"
+        except TemplateError:
             continue
         header = prompts[0].removeprefix(closed)
         if family.think:
@@ -219,4 +222,16 @@ def _turn_marker(family: Family, text: str, names: Mapping[str, str]) -> tuple[s
         # A template that marks no earlier turn still serves every case that has only one.
         if header.strip() and prompts[0].startswith(closed):
             return header.strip(), True
-    raise UnusableError(f"its chat template {problem}")
+    return None
+
+
+def _plain_turn_marker(text: str, names: Mapping[str, str]) -> str:
+    """Find what follows a user's question in a template that has no tool turns."""
+    question = "Which fruit?"
+    try:
+        prompt = render_real(text, [{"role": "user", "content": question}], {**names, "add_generation_prompt": True})
+    except TemplateError as error:
+        raise UnusableError(f"its chat template cannot be rendered: {error}") from None
+    if question not in prompt:
+        raise UnusableError("its chat template leaves the user's message out")
+    return prompt.partition(question)[2].strip() or question

@@ -6,6 +6,8 @@ import uuid
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from pytest_abgate.scripted.mailbox import Note
+
 from . import sampling
 from .agent import possible_answers
 from .card import render_prompt, thinking_switch
@@ -47,9 +49,10 @@ def agent_completion(
     prompt, (cue, turns_taken) = prompt_of(request, model), cue_of(request)
     switch = prompt or thinking_switch(model.family, request)
     if mailbox and mailbox.plays_back and ticket:
-        output = _meaning_of(mailbox.ordered(ticket).output.tolist(), request, model, switch)
+        output = _meaning_of(mailbox.ordered(ticket), request, model, switch)
     else:
         output = model.intend(cue, turns_taken, switch, name=str(request.get("model")))
+        output = model.lengthened(output, prompt or "", sampling.of_request(request))
     if cue and cue.output:
         model.remember(cue, _report(output, model, prompt, may_reason=model.family.may_reason(switch)))
     if mailbox and prompt is not None:
@@ -73,11 +76,13 @@ def _report(output: Output, model: Model, prompt: str | None, *, may_reason: boo
     )
 
 
-def _meaning_of(ids: list[int], request: Mapping[str, Any], model: Model, prompt: str) -> Output:
-    """Find what the scripted model meant by these ids, among all that it could have answered to the request."""
+def _meaning_of(note: Note, request: Mapping[str, Any], model: Model, prompt: str) -> Output:
+    """Find what the scripted model meant by a note's ids, among all that it could have answered to the request."""
+    if (told := last_cue(note.meaning)[0]) and told.output:
+        return model.within_the_switch(told.output, prompt)
     for possible in possible_answers(*cue_of(request)):
         output = model.within_the_switch(possible, prompt)
-        if model.encode(model.write(output, prompt))[: _token_limit(request)] == ids:
+        if model.encode(model.write(output, prompt))[: _token_limit(request)] == note.output.tolist():
             return output
     raise UnreadableError("a scripted arm has no parser, and cannot tell what was meant by this output")
 

@@ -19,6 +19,8 @@ CANNOT_READ = 418
 """The status with which our own frontend declines a recorded output. No real frontend uses it."""
 _TICKET = re.compile("abgate[0-9a-f]{24}")
 _FOR_PROBES = "probe"
+LOST = "lost"
+"""The name of the notes for a request that reaches the engine without its ticket. There can be one at a time."""
 
 
 class Note(NamedTuple):
@@ -29,10 +31,12 @@ class Note(NamedTuple):
     settings: dict[str, Any] | None = None
     was_cut: bool = False
     """Whether the token limit ended the output."""
+    meaning: str = ""
+    """What the output means, as a cue, where that is known. Our own frontend has no parser to find it out."""
 
 
 def _packed(note: Note) -> bytes:
-    head = json.dumps([len(note.prompt), note.settings, note.was_cut]).encode()
+    head = json.dumps([len(note.prompt), note.settings, note.was_cut, note.meaning]).encode()
     return b"\n".join([head, (note.prompt + note.output).tobytes()])
 
 
@@ -57,25 +61,31 @@ class Mailbox:
         self._folder.mkdir(exist_ok=True)
         self.order(_FOR_PROBES, answer_to_probes, was_cut=False)
 
-    def order(self, ticket: str, output: "array[int]", *, was_cut: bool) -> None:
+    def order(self, ticket: str, output: "array[int]", *, was_cut: bool, meaning: str = "") -> None:
         """Tell the engine what to write for the request with this ticket."""
         # Nobody looks for an order before its request is sent, so it needs no draft.
-        self._path(ticket, "order").write_bytes(_packed(Note(array("I"), output, was_cut=was_cut)))
+        self._path(ticket, "order").write_bytes(_packed(Note(array("I"), output, was_cut=was_cut, meaning=meaning)))
 
     def ordered(self, request_id: str) -> Note:
         """Read what the engine has to write for a request."""
-        ticket = _TICKET.search(request_id)
-        note = self._read(self._path(ticket[0], "order")) if ticket else None
+        name = self._name_for(request_id)
+        note = self._read(self._path(name, "order")) if name else None
         return note or self._read(self._path(_FOR_PROBES, "order")) or Note(array("I"), array("I"))
 
     def report(
         self, request_id: str, prompt: Iterable[int], output: Iterable[int], settings: dict[str, Any] | None
     ) -> None:
-        """Tell the run what the engine got and wrote. Nobody waits for the note of a request without a ticket."""
-        if ticket := _TICKET.search(request_id):
-            draft = self._path(ticket[0], "draft")
+        """Tell the run what the engine got and wrote."""
+        if name := self._name_for(request_id):
+            draft = self._path(name, "draft")
             draft.write_bytes(_packed(Note(array("I", prompt), array("I", output), settings)))
-            draft.replace(self._path(ticket[0], "report"))
+            draft.replace(self._path(name, "report"))
+
+    def _name_for(self, request_id: str) -> str | None:
+        if ticket := _TICKET.search(request_id):
+            return ticket[0]
+        is_awaited = self.plays_back and self._path(LOST, "order").exists()
+        return LOST if is_awaited and "HEALTH_CHECK" not in request_id else None
 
     def collect(self, ticket: str) -> Note | None:
         """Read the engine's report, if it left one, and clear the ticket's notes away."""
@@ -92,6 +102,6 @@ class Mailbox:
             head, _, data = path.read_bytes().partition(b"\n")
         except FileNotFoundError:
             return None
-        length, settings, was_cut = json.loads(head)
+        length, settings, was_cut, meaning = json.loads(head)
         ids = array("I", data)
-        return Note(ids[:length], ids[length:], settings, was_cut)
+        return Note(ids[:length], ids[length:], settings, was_cut, meaning)

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import hashlib
 from array import array
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from .vocabulary import END, START, ByteVocabulary, Vocabulary, vocabulary_in
 
 CONTEXT_LENGTH = 524_288
 _REMEMBERED = 1024
+_LONGEST_OUTPUT = 65_536
 
 
 def special_tokens_of(card: ModelCard, family: Family) -> tuple[str, ...]:
@@ -74,6 +75,15 @@ class Model:
             return dataclasses.replace(output, reasoning="", between="")
         return output
 
+    def lengthened(self, output: Output, prompt: str, settings: Mapping[str, Any]) -> Output:
+        """Go on writing for as long as `min_tokens` or `ignore_eos` keeps the model from ending."""
+        least = settings.get("max_tokens", 0) if settings.get("ignore_eos") else settings.get("min_tokens", 0)
+        if not least or "grammar" in settings:
+            return output
+        more = " x" * (min(least, _LONGEST_OUTPUT) + 1 - len(self.encode(self.write(output, prompt))))
+        verbatim = None if output.verbatim is None else output.verbatim + more
+        return dataclasses.replace(output, after=output.after + more, verbatim=verbatim)
+
     def remember(self, cue: Cue | None, report: EngineReport) -> None:
         """Keep the report on an exact output, so that a later cue can recall it."""
         if cue and cue.output:
@@ -98,19 +108,22 @@ class Model:
         prompt = self.vocabulary.decode(prompt_ids)
         cue, rest = last_cue(prompt)
         turns_taken = max(rest.count(self.card.turn_marker) - self.card.marks_new_turn, 0)
-        output = self.intend(cue, turns_taken, prompt)
+        output = self.lengthened(self.intend(cue, turns_taken, prompt), prompt, settings)
         digest = hashlib.sha256(array("I", prompt_ids).tobytes()).hexdigest()[:16]
         report = EngineReport(prompt, digest, len(prompt_ids), self.family.may_reason(prompt), settings=settings)
         self.remember(cue, report)
-        if "grammar" in settings:
-            drafts = drafts_under_a_grammar(output, self.family, prompt, bare_json=not cue or cue.bare_json)
-            ways = [self._encoded(draft, output) for draft in dict.fromkeys(drafts)]
-        else:
-            text = self.write(output, prompt)
-            ways = [Encoded(text, self.vocabulary.encode(text), reasons=bool(output.reasoning))]
+        ways = self.ways(output, prompt, has_grammar="grammar" in settings, bare_json=not cue or cue.bare_json)
         generation = Generation(ways, chunking_of(cue), report, self.end)
         generation.is_recall = bool(cue and cue.recall)
         return generation
+
+    def ways(self, output: Output, prompt: str, *, has_grammar: bool, bare_json: bool = True) -> list[Encoded]:
+        """The ways of writing an output, the likeliest first. Without a grammar there is one."""
+        if has_grammar:
+            drafts = drafts_under_a_grammar(output, self.family, prompt, bare_json=bare_json)
+            return [self._encoded(draft, output) for draft in dict.fromkeys(drafts)]
+        text = self.write(output, prompt)
+        return [Encoded(text, self.vocabulary.encode(text), reasons=bool(output.reasoning))]
 
     def _encoded(self, draft: Draft, output: Output) -> Encoded:
         """Encode a draft. No token spans the end of the reasoning, where a grammar may start."""

@@ -18,6 +18,7 @@ _DEFAULTS = {
     "min_tokens": 0,
     "ignore_eos": False,
 }
+_LISTS = ("bad_words", "allowed_token_ids")
 _VLLM_LOWEST_TEMPERATURE = 0.01
 """vLLM raises any temperature between 0 and this one to this one."""
 _VLLM_GRAMMARS = ("json", "json_object", "regex", "grammar", "structural_tag", "choice")
@@ -40,7 +41,7 @@ def _settings(read: Callable[[str], Any], **others: Any) -> dict[str, Any]:
             settings[name] = value
     if settings.get("top_k") == -1:
         del settings["top_k"]
-    for name in ("stop", "stop_token_ids"):
+    for name in ("stop", "stop_token_ids", *_LISTS):
         if values := read(name):
             settings[name] = sorted({values} if isinstance(values, str) else set(values))
     if bias := read("logit_bias"):
@@ -72,7 +73,7 @@ def called_for(request: Mapping[str, Any], defaults: Mapping[str, Any]) -> tuple
     Stop strings are not among the names, since a frontend may look for them itself.
     """
     given = _under_chat_s_names(request)
-    return _settings({**defaults, **given}.get), [name for name in (*_DEFAULTS, "logit_bias") if name in given]
+    return _settings({**defaults, **given}.get), [name for name in (*_DEFAULTS, *_LISTS, "logit_bias") if name in given]
 
 
 def of_grpc(message: Any) -> dict[str, Any]:

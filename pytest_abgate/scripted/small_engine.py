@@ -1,14 +1,18 @@
 """Writes a request's whole output at once, within its grammar, for the workers that stand in for an engine."""
 
+import contextlib
 import json
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from . import model_facts
+from . import cue, model_facts
 from .generation import Generation
 from .model import Model
+
+_ALTERNATIVES = re.compile(r'root ::= "[^"]*"( \| "[^"]*")*\s*')
+"""The only grammars in EBNF that this module reads."""
 
 Format = Mapping[str, Any]
 Ends = set[int]
@@ -52,6 +56,15 @@ class SmallEngine:
                 generation.give_up(f"the built-in worker cannot apply {error}")
         return self._until_it_stops(generation, asked)
 
+    def ids_for(self, meaning: cue.Output, prompt: str, grammar: Mapping[str, Any] | None) -> Sequence[int]:
+        """Write what the model means after this prompt, in the first way that the grammar allows, if there is one."""
+        meaning = self.model.within_the_switch(meaning, prompt)
+        with contextlib.suppress(UnknownGrammarError):
+            for way in self.model.ways(meaning, prompt, has_grammar=True) if grammar else ():
+                if grammar and any(self._accepts(grammar, way.ids[start:]) for start in (0, way.thought_tokens)):
+                    return way.ids
+        return self.model.ways(meaning, prompt, has_grammar=False)[0].ids
+
     def _accepts(self, grammar: Mapping[str, Any], ids: Sequence[int]) -> bool:
         # A grammar may spell the end token out, as harmony's do.
         return any(_accepts(grammar, self.model.vocabulary.decode(each)) for each in (ids[:-1], ids))
@@ -93,6 +106,8 @@ def _accepts(grammar: Mapping[str, Any], text: str) -> bool:
             form = {"type": "regex", "pattern": value}
         case "choice":
             return text in value
+        case "grammar" if _ALTERNATIVES.fullmatch(value):
+            return json.dumps(text) in re.findall('"[^"]*"', value)
         case "structural_tag" if isinstance(value, dict) and "format" in value:
             form = value["format"]
         case _:
@@ -118,13 +133,16 @@ def _json(form: Format, text: str, start: int) -> Ends:
         # The arguments are in a family's own markup, which the model writes as it should.
         return _any_text(form, text, start)
     import jsonschema
+    import referencing
 
     try:
         value, end = json.JSONDecoder().raw_decode(text, start)
     except ValueError:
         return set()
     try:
-        return {end} if jsonschema.Draft202012Validator(form["json_schema"]).is_valid(value) else set()
+        # With a registry of its own, a $ref is never fetched.
+        validator = jsonschema.Draft202012Validator(form["json_schema"], registry=referencing.Registry())
+        return {end} if validator.is_valid(value) else set()
     except Exception as error:  # A broken schema can raise anything.
         raise UnknownGrammarError(f"this JSON schema: {error}") from None
 

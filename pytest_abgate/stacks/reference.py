@@ -22,6 +22,7 @@ class ReferenceTokenApi(VllmTokenApi):
     """Our server takes vLLM's requests. It answers one at a time, and keeps nothing between them."""
 
     scores_when_scripted = shares_work = False
+    noise_tokens = 8
 
     def score_request(self, model: str, prompt: Sequence[int], reply: Sequence[int], likeliest: int) -> Json:
         # The logits of a whole long prompt would take gigabytes.

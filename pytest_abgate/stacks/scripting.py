@@ -16,7 +16,7 @@ from pytest_abgate.records import TurnTokens
 from pytest_abgate.scripted import mailbox, o200k
 from pytest_abgate.scripted.agent import SETTINGS_VARIABLE
 from pytest_abgate.scripted.folder import PLUGIN
-from pytest_abgate.scripted.mailbox import HEADER, Mailbox, new_ticket
+from pytest_abgate.scripted.mailbox import HEADER, Mailbox, Note, new_ticket
 from pytest_abgate.stacks.kind import Launch, Place, Step, grpc_url
 from pytest_abgate.tap.tokens import TokenSource
 
@@ -53,6 +53,11 @@ def has_builtin_worker() -> bool:
     return importlib.util.find_spec("smg_grpc_proto") is not None
 
 
+def headers_with(ticket: str) -> dict[str, str]:
+    # SMG makes the reply's id from this header, so it starts as such an id does.
+    return dict.fromkeys((HEADER, _SGLANG_HEADER), f"chatcmpl-{ticket}")
+
+
 class TicketRequest:
     """The `TokenRequest` that carries a ticket, under which the engine's side leaves the ids."""
 
@@ -60,12 +65,14 @@ class TicketRequest:
         self._mailbox = mailbox
         self.ticket = new_ticket()
         self.body = body
-        # SMG makes the reply's id from this header, so it starts as such an id does.
-        self.headers: Mapping[str, str] = dict.fromkeys((HEADER, _SGLANG_HEADER), f"chatcmpl-{self.ticket}")
+        self.headers: Mapping[str, str] = headers_with(self.ticket)
 
     def take(self, answer: bytes) -> tuple[bytes, TurnTokens | None]:
-        note = self._mailbox.collect(self.ticket)
-        return answer, TurnTokens(note.prompt, note.output, note.settings) if note and note.prompt else None
+        return answer, tokens_in(self._mailbox.collect(self.ticket))
+
+
+def tokens_in(note: Note | None) -> TurnTokens | None:
+    return TurnTokens(note.prompt, note.output, note.settings) if note and note.prompt else None
 
 
 def through_mailbox(folder: str | None) -> TokenSource | None:

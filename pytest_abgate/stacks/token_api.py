@@ -39,6 +39,8 @@ class TokenApi:
     scores_when_scripted: ClassVar[bool] = False
     shares_work: ClassVar[bool] = True
     """Whether the server may have a prefix cache, and may put requests into one batch."""
+    noise_tokens: ClassVar[int | None] = None
+    """The most tokens of a reply that measures the server's noise, if that is far below any limit."""
 
     def sample_request(self, model: str, prompt: Sequence[int], asked: Asked, tokens: int, cache: str | None) -> Json:
         """Ask for up to so many tokens. Only requests that name the same `cache` may share a cached prefix."""

@@ -190,7 +190,8 @@ class RunWriter(RunFolder):
         if details:
             lines = "".join(f"{self.secrets.masked_json(each)}\n" for each in details)
             write_atomically(self.details_path(check.key), lines.encode())
-        self._append(self.checks_path, check)
+        # A check that a power cut loses is simply made again.
+        journal.append(self.checks_path, self.secrets.masked_json(check), durably=False)
 
     def add_to_journal(self, episodes: Sequence[Episode]) -> None:
         """Add only the episodes' lines. A line replaces any earlier line of the same attempt."""

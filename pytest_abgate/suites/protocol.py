@@ -30,11 +30,13 @@ from pytest_abgate.records import (
     Turn,
     Usage,
 )
+from pytest_abgate.stacks.kind import Kind
 from pytest_abgate.stacks.token_api import TokenApi
 from pytest_abgate.store.recording import Recording
 from pytest_abgate.tap.endpoint import Endpoint
 
 Keys = TypeVar("Keys", bound=Leg)
+Kinds = dict[Role, Kind[Any]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -197,6 +199,8 @@ class Catalog:
     """The pairs that exist, where a task may lack some of its trials."""
     max_kl: float | None = None
     """Set by a suite that `checks_engines`. It is the divergence that does not matter."""
+    unusable: Mapping[PairKey, str] = field(default_factory=dict)
+    """The pairs that cannot be played, each with the reason. They stay unscored."""
 
 
 class DomainState(NamedTuple):
@@ -300,6 +304,8 @@ class Suite(Generic[Keys]):
     """
     checks_engines: ClassVar[bool] = False
     """Whether each arm's engine runs without its frontend, and the baseline scores the candidate's tokens."""
+    sends_requests: ClassVar[bool] = False
+    """Whether each task is one request of the user's, which has no score, and is judged by exact evidence alone."""
     needs_a_floor_alone: ClassVar[bool] = True
     """Whether a leg without a baseline must set `min_score`, because its figures would otherwise be of no use."""
     records_tokens: ClassVar[bool] = True
@@ -311,6 +317,13 @@ class Suite(Generic[Keys]):
 
     If there are any, the keys that only other suites have do not carry over either.
     """
+
+    def fitted(self, leg: Keys, kinds: Kinds, *, scripted: bool) -> tuple[Keys, Kinds]:
+        """Return the leg and its arms' kinds as this suite runs them. Raises `InputError` for an arm that is of no use.
+
+        `scripted` says that the leg asks for the scripted model.
+        """
+        return leg, kinds
 
     def catalog(self, leg: Keys) -> Catalog:
         """List the leg's tasks. Raises `InputError` if the leg's keys cannot be used.

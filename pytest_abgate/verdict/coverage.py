@@ -22,6 +22,8 @@ def allowance(records: RunRecords) -> int:
 
 def unscored_causes(pair: Pair, records: RunRecords) -> dict[Role, str]:
     """Say, for each arm that has no score in this pair, why it has none."""
+    if why := records.why_unusable(pair.key):
+        return {"candidate": why}
     unsettled = [role for role in records.manifest.players if not records.is_settled(role, pair.key)]
     episodes = {role: pair.episode(role) for role in unsettled}
     if episodes or records.is_complete(pair.key):
@@ -33,7 +35,10 @@ def coverage(records: RunRecords, pairs: Sequence[Pair]) -> tuple[Coverage, list
     """The coverage, the reasons why the run is incomplete, and the reason for each arm by its name."""
     manifest, ending = records.manifest, records.ending
     by_pair = [causes for pair in pairs if (causes := unscored_causes(pair, records))]
-    counts = Counter(item for causes in by_pair for item in causes.items())
+    unusable = manifest.rules.unusable.values()
+    counts = Counter(item for causes in by_pair for item in causes.items()) - Counter(
+        ("candidate", why) for why in unusable
+    )
     failed = sum(set(causes.values()) != {NOT_RUN} for causes in by_pair)
     on_purpose = ending is not None and ending.stopped_after is not None
 
@@ -43,10 +48,13 @@ def coverage(records: RunRecords, pairs: Sequence[Pair]) -> tuple[Coverage, list
         stopped = [ending.arm] if ending.arm else [role for role in manifest.roles if records.has_work(role)]
         blamed = dict.fromkeys(stopped, ending.reason)
     # Where the cross-check is an arm's only test, a single unchecked turn is a gap.
-    is_unchecked = bool(manifest.rules.idle and records.to_cross_check())
+    is_unchecked = bool(manifest.rules.rests_on_its_check and records.to_cross_check())
     if is_unchecked or failed > allowance(records) or (failed < len(by_pair) and not on_purpose):
         limit = f", and max_unscored allows {allowance(records)}" if failed == len(by_pair) and not is_unchecked else ""
-        gaps.append(f"{len(by_pair)} of {len(pairs)} pairs are unscored{limit}")
+        if len(unusable) == len(by_pair):
+            gaps.append(f"{len(unusable)} of {len(pairs)} lines cannot be used{limit}. Remove them, or raise that key")
+        else:
+            gaps.append(f"{len(by_pair)} of {len(pairs)} pairs are unscored{limit}")
         for (role, cause), _ in counts.most_common():
             if cause != NOT_RUN or not ending:
                 total = sum(count for (each, _), count in counts.items() if each == role)
@@ -63,7 +71,12 @@ def coverage(records: RunRecords, pairs: Sequence[Pair]) -> tuple[Coverage, list
     skipped = sum(pair.outcome == "skipped" for pair in pairs)
     playable = len(pairs) - skipped
     summary = Coverage(
-        pairs=playable, scored=playable - len(by_pair), unscored=tuple(unscored), allowed=not gaps, skipped=skipped
+        pairs=playable,
+        scored=playable - len(by_pair),
+        unscored=tuple(unscored),
+        allowed=not gaps,
+        skipped=skipped,
+        unusable=tuple(unusable),
     )
     return summary, gaps, {manifest.arm(role).name: reason for role, reason in blamed.items()}
 

@@ -16,15 +16,17 @@ from pytest_abgate.verdict.faults import Answers, FaultsSeen, faults_seen
 from pytest_abgate.verdict.known import KnownEntries, accepts_a_count
 from pytest_abgate.verdict.ledger import Ledger
 from pytest_abgate.verdict.logprobs import EngineCheck
-from pytest_abgate.verdict.pairs import Pair
+from pytest_abgate.verdict.pairs import REFUSED, Pair
 from pytest_abgate.verdict.scores import State, Verdict, decide_by_scores
 
-Scoring = Literal["paired", "cross-checked", "recorded", "shadow", "exact", "speed", "logprobs", "floor"]
+Scoring = Literal["paired", "cross-checked", "recorded", "shadow", "exact", "speed", "logprobs", "requests", "floor"]
 """Which evidence a run has, as summary.json names it."""
 
 
 def scoring_of(manifest: Manifest) -> Scoring:
     rules = manifest.rules
+    if rules.requests:
+        return "requests"
     if rules.idle:
         return "shadow" if manifest.players else "recorded"
     if rules.cross_check:
@@ -101,6 +103,8 @@ class Decision:
     def _shows_parity(self) -> bool:
         if self.engine_check:
             return all(each.state == "under" for each in self.engine_check.summary.domains.values())
+        if self.scoring == "requests":
+            return self.agreement is not None and not self.agreement.rules.engines_differ
         if self.scoring in ("exact", "recorded"):
             return True  # Every test or turn was compared, and nothing in the ledger counts against the candidate.
         if self.manifest.baseline is None:
@@ -123,7 +127,7 @@ def decide(
     rules, scoring = manifest.rules, scoring_of(manifest)
     comparison, faults = _comparison(manifest, rewards), faults_seen(pairs, answers, rules.known_faults)
     agreement = Agreement(manifest, pairs) if rules.cross_check else None
-    ledger = Ledger(manifest, pairs) if agreement or scoring == "exact" else None
+    ledger = Ledger(manifest, pairs) if agreement or scoring in ("exact", "requests") else None
     ignored = set(_ignored_faults(manifest, pairs, faults, agreement, len(answers)))
     counted = [{name: each for name, each in faults.by_task[role].items() if name not in ignored} for role in ROLES]
     if scoring == "exact":
@@ -159,7 +163,7 @@ def decide(
 
 def _comparison(manifest: Manifest, rewards: Domains) -> Comparison:
     rules = manifest.rules
-    if rules.speed or rules.logprobs:
+    if rules.speed or rules.logprobs or rules.requests:
         return score({}, rules.trials)
     comparison = score(rewards, rules.trials, pooled=rules.pools_domains)
     return comparison.only_for(manifest.players[0]) if len(manifest.players) == 1 else comparison
@@ -174,6 +178,8 @@ def _candidate_scores(manifest: Manifest, pairs: Sequence[Pair], comparison: Com
 def _gaps_of_a_whole_run(
     manifest: Manifest, pairs: Sequence[Pair], agreement: Agreement | None, scores: Mapping[str, float | None]
 ) -> Iterator[Gap]:
+    if manifest.rules.requests and all(pair.status in (None, REFUSED) for pair in pairs):
+        yield Gap("all refused", manifest.roles, seen=next((pair.refusal for pair in pairs if pair.refusal), ""))
     if agreement:
         yield from doubts.gaps_of_the_cross_check(manifest, agreement)
     elif manifest.rules.cases and scoring_of(manifest) == "exact":

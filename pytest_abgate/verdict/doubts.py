@@ -25,6 +25,7 @@ class Gap:
         "plainest case",
         "all fail",
         "all skipped",
+        "all refused",
         "api not served",
         "prompts not compared",
         "no turn",
@@ -83,7 +84,8 @@ def gaps_of_cases(manifest: Manifest, cases: Cases, pairs: Sequence[Pair]) -> It
         yield Gap("all skipped")
     elif manifest.baseline and all(pair.reward(role) == 0 for pair in played for role in ROLES):
         yield Gap("all fail", count=len(played))
-    if unserved := [pair for pair in pairs if pair.no_arm_serves_it and pair.candidate]:
+    unserved = [pair for pair in pairs if pair.no_arm_serves_it and pair.candidate]
+    if unserved and not cases.apis_are_optional:
         yield Gap(
             "api not served", count=len(unserved), seen=str(unserved[0].candidate and unserved[0].candidate.cause)
         )

@@ -42,6 +42,8 @@ class DefectGroup:
     instances: list[Instance] = field(default_factory=list)
     is_too_frequent: bool = False
     """Whether a known entry describes it, but at a far lower rate."""
+    is_of_requests: bool = False
+    """Whether its tests are the user's own requests, each of which is a single turn."""
 
     @property
     def tests(self) -> list[PairKey]:
@@ -89,7 +91,7 @@ class Ledger:
 
     def __init__(self, manifest: Manifest, pairs: Sequence[Pair]) -> None:
         self._manifest, self._known = manifest, KnownEntries(manifest)
-        self.turns = sum(pair.check.turns if pair.check else bool(manifest.rules.cases) for pair in pairs)
+        self.turns = sum(pair.check.turns if pair.check else not manifest.rules.cross_check for pair in pairs)
         """The number of turns or tests that were looked at."""
         sightings = list(self._sightings(pairs))
         exceeded = self._exceeded(sightings) if len(pairs) > 1 or len(manifest.pairs) == 1 else set()
@@ -97,7 +99,9 @@ class Ledger:
         for key, (played_by, difference, status) in sightings:
             is_too_frequent = status == "known" and self._has_only(exceeded, key, difference)
             given = status_of(difference, key, manifest, None) if is_too_frequent else status
-            group = DefectGroup(difference.fault, difference.kind or None, given)
+            group = DefectGroup(
+                difference.fault, difference.kind or None, given, is_of_requests=manifest.rules.requests
+            )
             group = groups.setdefault((difference.fault, difference.kind, given), group)
             group.instances.append(Instance(key, played_by, difference.turns, difference.detail, difference.trigger))
             group.is_too_frequent |= is_too_frequent

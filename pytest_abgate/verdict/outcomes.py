@@ -9,7 +9,7 @@ from pytest_abgate.judge.comparison import Basis, basis_of_a_case, judge
 from pytest_abgate.judge.contract import HTTP_ERROR, TIMEOUT
 from pytest_abgate.judge.prompts import PROMPT_CHANGED
 from pytest_abgate.judge.turns import signs_of
-from pytest_abgate.records import ROLES, Cases, Difference, Episode, Fault, Manifest, PairKey, Role, Turn
+from pytest_abgate.records import ROLES, Cases, Difference, Episode, Fault, Manifest, PairKey, Request, Role, Turn
 from pytest_abgate.verdict import pairs as p
 from pytest_abgate.verdict import speed
 from pytest_abgate.verdict.decision import scoring_of
@@ -35,6 +35,8 @@ class PairJudge:
     def judge(self, pair: Pair) -> Pair:
         """Judge a pair that so far holds only its episodes and its cross-check."""
         rules = self._manifest.rules
+        if rules.requests:
+            return self._as_a_request(self.with_its_check(pair))
         if rules.idle:
             return self._by_its_check(self._with_the_baseline_s_faults(pair))
         assert pair.candidate is not None
@@ -107,6 +109,33 @@ class PairJudge:
         pair = self.with_its_check(pair)
         return self._lost_to_the_worst(pair) or dataclasses.replace(pair, ruling="even", status="exact")
 
+    def _as_a_request(self, pair: Pair) -> Pair:
+        """Judge a request of the user's by its cross-check and, where real arms got it, by their statuses."""
+        baseline, candidate, refusal = pair.baseline, pair.candidate, None
+        if baseline and candidate:
+            theirs, ours = self._status(baseline), self._status(candidate)
+            has_shown = any(
+                each.difference.fault == HTTP_ERROR.name and each.status != "shared" for each in pair.differences
+            )
+            if theirs != ours and not has_shown:
+                kind, detail = f"the status is {ours}, not {theirs}", candidate.cause or baseline.cause
+                fault = Fault(name=HTTP_ERROR.name, kind=kind, detail=detail or kind)
+                seen = self._seen(pair, "candidate", [_difference(fault, "candidate" if theirs == "200" else None)])
+                pair = dataclasses.replace(pair, differences=(*pair.differences, *seen))
+            elif ours != "200":
+                refusal = candidate.cause or ours
+        elif pair.check and all(each.refused == each.turns for each in pair.check.episodes):
+            refusal = next((each.difference.detail for each in pair.differences), "an error")
+        even = dataclasses.replace(pair, ruling="even", status=p.REFUSED if refusal else "exact", refusal=refusal)
+        return self._lost_to_the_worst(pair) or even
+
+    def _status(self, episode: Episode) -> str:
+        """The status of an episode's one request, or else what came in its place."""
+        (turn, *_) = self._turns_of(episode) or [Turn()]
+        if episode.reward and not turn.error:
+            return "200"
+        return str(turn.status) if turn.status and turn.status != 200 else "an answer without a reply"
+
     def _lost_to_the_worst(self, pair: Pair) -> Pair | None:
         if (worst := self._worst(pair.differences)) is None:
             return None
@@ -164,6 +193,8 @@ class PairJudge:
 
     def _basis(self, pair: Pair, cases: Cases) -> Basis:
         baseline, candidate = self._manifest.baseline, self._manifest.candidate
+        if cases.of_a_running_server:
+            return Basis(Request(tools=None), is_expected=True, is_scripted=True)
         is_open = pair.key.task in cases.open
         return basis_of_a_case(
             baseline.kind if baseline else None, candidate.kind, is_open=is_open, on_purpose=cases.prompts_may_differ
@@ -227,5 +258,5 @@ class Results:
 
     def ledger(self) -> Ledger | None:
         """The run's defects, or None if it has no exact evidence."""
-        is_exact = self.manifest.rules.cross_check or scoring_of(self.manifest) == "exact"
+        is_exact = self.manifest.rules.cross_check or scoring_of(self.manifest) in ("exact", "requests")
         return Ledger(self.manifest, self.pairs()) if is_exact else None

@@ -19,6 +19,7 @@ INPUTS_DIFFERED = "the arms were not asked the same"
 NO_DIFFERENCE = "no difference on the wire"
 OVERFLOW = "context overflow"
 UNUSABLE = "the harness could not use its reply"
+REFUSED = "both refuse"
 DAMAGED = "a transcript is missing or damaged"
 SAY_NOTHING_OF_THE_REPLY = ("prompt_drift", "settings_differ", "connection_error")
 """The faults that a turn can show although its reply is flawless."""
@@ -101,6 +102,8 @@ class Pair:
     """Whether the baseline is the scripted arm, and its model has no chat template."""
     no_arm_serves_it: bool = False
     """Whether the test was skipped because its API is served by no arm."""
+    refusal: str | None = None
+    """The candidate's answer to a request of the user's that both arms refused."""
 
     def episode(self, role: Role) -> Episode | None:
         return self.baseline if role == "baseline" else self.candidate

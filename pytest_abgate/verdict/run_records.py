@@ -84,7 +84,12 @@ class RunRecords:
         """List the pairs in which an arm has no score yet."""
         if role not in self.manifest.players:
             return []
-        return [key for key in self.manifest.pairs if not self.is_settled(role, key)]
+        return [key for key in self.manifest.pairs if not self.is_settled(role, key) and not self.why_unusable(key)]
+
+    def why_unusable(self, key: PairKey) -> str | None:
+        """Say why a pair cannot be played at all, or return None if it can."""
+        unusable = self.manifest.rules.unusable
+        return unusable.get(key.node) if unusable else None
 
     def playable(self, role: Role) -> list[PairKey]:
         """List the missing pairs that an arm can play now. To score logprobs, it needs the candidate's reply."""
@@ -105,7 +110,7 @@ class RunRecords:
     def awaits_cross_check(self, key: PairKey) -> bool:
         """Whether a pair has turns that the cross-check has to check, or has to try again."""
         players, check = self.manifest.players, self.check(key)
-        has_turns = not players or any(self.scored(role, key) for role in players)
+        has_turns = any(self.scored(role, key) for role in players) if players else not self.why_unusable(key)
         return bool(self.manifest.rules.cross_check and has_turns and (check is None or check.why_unchecked))
 
     def to_cross_check(self) -> list[PairKey]:
@@ -113,8 +118,8 @@ class RunRecords:
 
     def is_complete(self, key: PairKey) -> bool:
         """Whether a pair can be judged: each arm has a score or, if it plays no episodes, is checked on every turn."""
-        is_scored = all(self.is_settled(role, key) for role in self.manifest.players)
-        return is_scored and not (self.manifest.rules.idle and self.awaits_cross_check(key))
+        is_scored = all(self.is_settled(role, key) for role in self.manifest.players) and not self.why_unusable(key)
+        return is_scored and not (self.manifest.rules.rests_on_its_check and self.awaits_cross_check(key))
 
     def unreplayed(self, role: Role) -> list[Sample]:
         return [sample for sample in self.samples or () if (role, sample) not in self.replays]

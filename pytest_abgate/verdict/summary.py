@@ -150,6 +150,8 @@ class Coverage(Record):
     """Whether the unscored pairs, if any, leave the run complete."""
     skipped: int = 0
     """The conformance tests that the scripted model cannot play. `pairs` leaves them out."""
+    unusable: tuple[str, ...] = ()
+    """Each line of the user's requests that cannot be used, with the cause."""
 
 
 class Loss(Record):

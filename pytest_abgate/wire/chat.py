@@ -28,6 +28,7 @@ HARNESS_FIELDS = ("model", "messages", "tools", "stream", "seed")
 # A reasoning model may refuse any limit within which it cannot finish.
 _PROBE_LIMITS: tuple[Json, ...] = ({"max_tokens": 16}, {"max_completion_tokens": 16}, {})
 
+_GRAMMAR_FIELDS = ("regex", "ebnf", "guided_choice", "guided_regex", "guided_json", "guided_grammar")
 _DONE = "[DONE]"
 _TEXTS = ("content", "reasoning", "reasoning_content")
 
@@ -38,7 +39,7 @@ class ChatCompletions(JsonWire):
     name = "chat"
     path = "chat/completions"
     own_words = "messages assistant function arguments tool_calls reasoning_content finish_reason completion_tokens"
-    conversation_keys = ("messages", "tools")
+    conversation_keys: tuple[str, ...] = ("messages", "tools")
 
     def probes(self, model: str, *, limit_tokens: bool) -> Sequence[bytes]:
         request = {"model": model, "messages": [{"role": "user", "content": PROBE}]}
@@ -63,6 +64,7 @@ class ChatCompletions(JsonWire):
             model=as_text(request.get("model")) or None,
             stop=as_texts(request.get("stop")),
             has_format=as_table(request.get("response_format")).get("type") in ("json_object", "json_schema"),
+            grammar_field=grammar_field_in(request),
             choices=as_count(request.get("n")) or 1,
             logprobs=(as_count(request.get("top_logprobs")) or 0) if request.get("logprobs") else None,
         )
@@ -120,6 +122,17 @@ class ChatCompletions(JsonWire):
 
 
 CHAT = ChatCompletions()
+
+
+def grammar_field_in(request: Json) -> str | None:
+    """Name the field by which a request asks for a grammar in the words of vLLM, SGLang or Dynamo, if it has one."""
+    given = [name for name in _GRAMMAR_FIELDS if request.get(name)]
+    given += [
+        f"structured_outputs.{name}" for name, each in as_table(request.get("structured_outputs")).items() if each
+    ]
+    if as_table(request.get("response_format")).get("type") == "structural_tag":
+        given.append("response_format.format")
+    return next(iter(given), None)
 
 
 def read_messages(messages: Any) -> tuple[Message, ...]:
@@ -184,12 +197,12 @@ def completion_of(body: str) -> Json:
     if error_event(body):
         return {}
     _, chunks = _parsed(body)
-    choices = _by_index(choice for chunk in chunks for choice in as_tables(chunk.get("choices")))
-    completion = _last_values(chunks)
+    choices = by_index(choice for chunk in chunks for choice in as_tables(chunk.get("choices")))
+    completion = last_values(chunks)
     return completion | {"choices": [_joined_choice(choices[index]) for index in sorted(choices)]}
 
 
-def _by_index(parts: Iterable[Json]) -> dict[str, list[Json]]:
+def by_index(parts: Iterable[Json]) -> dict[str, list[Json]]:
     """Group the parts of choices or of calls. A part without an index belongs to the first."""
     groups: dict[str, list[Json]] = {}
     for part in parts:
@@ -197,25 +210,25 @@ def _by_index(parts: Iterable[Json]) -> dict[str, list[Json]]:
     return groups
 
 
-def _last_values(parts: Sequence[Json]) -> Json:
+def last_values(parts: Sequence[Json]) -> Json:
     return {key: value for part in parts for key, value in part.items() if value not in (None, "", {})}
 
 
 def _joined_choice(parts: Sequence[Json]) -> Json:
     deltas = [as_table(part.get("delta")) for part in parts]
-    calls = _by_index(call for delta in deltas for call in as_tables(delta.get("tool_calls")))
-    message = _last_values(deltas) | {key: "".join(as_text(each.get(key)) for each in deltas) or None for key in _TEXTS}
+    calls = by_index(call for delta in deltas for call in as_tables(delta.get("tool_calls")))
+    message = last_values(deltas) | {key: "".join(as_text(each.get(key)) for each in deltas) or None for key in _TEXTS}
     message["tool_calls"] = [_joined_call(each) for each in calls.values()]
     scores = [each for part in parts for each in as_tables(as_table(part.get("logprobs")).get("content"))]
-    choice = {key: value for key, value in _last_values(parts).items() if key != "delta"}
+    choice = {key: value for key, value in last_values(parts).items() if key != "delta"}
     return choice | {"message": message, "logprobs": {"content": scores} if scores else None}
 
 
 def _joined_call(parts: Sequence[Json]) -> Json:
     functions = [as_table(part.get("function")) for part in parts]
-    return _last_values(parts) | {
+    return last_values(parts) | {
         "id": next((part["id"] for part in parts if part.get("id")), None),
-        "function": _last_values(functions)
+        "function": last_values(functions)
         | {key: "".join(as_text(each.get(key)) for each in functions) for key in ("name", "arguments")},
     }
 
@@ -230,7 +243,7 @@ def _breaches(request: Json, response: str, *, thorough: bool) -> Iterator[Breac
         events, parts = _parsed(response)
         found = list(_of_a_stream(parts))
         if thorough:
-            found += _of_a_streams_frame(request, events, parts)
+            found += of_a_streams_frame(request, events, parts)
     yield from found
     # The official client's complaints would only repeat those above, in other words.
     if thorough and not found:
@@ -257,14 +270,14 @@ def _of_a_stream(chunks: Sequence[Json]) -> Iterator[Breach]:
         yield Breach("an event is no JSON object", "an event of the stream is no JSON object")
     # Several choices are written side by side, so any of them may come first.
     yield from _of_indices("choices", sorted(choices, key=lambda choice: as_count(choice.get("index")) or 0))
-    for parts in _by_index(choices).values():
+    for parts in by_index(choices).values():
         deltas = [as_table(part.get("delta")) for part in parts]
         if not any(delta.get("role") == "assistant" for delta in deltas):
             yield Breach.at("the reply does not have the role assistant", parts[0])
         yield from _of_the_finish(parts)
         calls = [call for delta in deltas for call in as_tables(delta.get("tool_calls"))]
         yield from _of_indices("calls", calls)
-        for call in _by_index(calls).values():
+        for call in by_index(calls).values():
             yield from _of_a_streamed_call(call)
 
 
@@ -300,12 +313,12 @@ def _of_a_streamed_call(parts: Sequence[Json]) -> Iterator[Breach]:
             yield Breach.at("a call's arguments are streamed as something other than text", part)
 
 
-def _of_a_streams_frame(request: Json, events: Sequence[str], chunks: Sequence[Json]) -> Iterator[Breach]:
+def of_a_streams_frame(request: Json, events: Sequence[str], chunks: Sequence[Json]) -> Iterator[Breach]:
     if events[-1:] != [_DONE]:
         yield Breach.at(f"the stream does not end with {_DONE}", "".join(events[-1:]))
     if len(ids := list(dict.fromkeys(as_text(chunk.get("id")) for chunk in chunks))) > 1:
         yield Breach.at("the chunks have different ids", ids[:2])
-    for parts in _by_index(choice for chunk in chunks for choice in as_tables(chunk.get("choices"))).values():
+    for parts in by_index(choice for chunk in chunks for choice in as_tables(chunk.get("choices"))).values():
         # The official client joins the roles into one word.
         if len(with_roles := [part for part in parts if as_table(part.get("delta")).get("role")]) > 1:
             yield Breach.at("the role is in several chunks", with_roles[1])

@@ -49,6 +49,7 @@ _NAMES = {
     "model": "model",
     "temperature": "temperature",
     "top_p": "top_p",
+    "top_k": "top_k",
     "max_tokens": "max_tokens",
     "max_completion_tokens": "max_tokens",
 }

@@ -189,8 +189,10 @@ def _translate(request: Json) -> Json:
     body = {theirs: request[ours] for ours, theirs in _NAMES.items() if ours in request} | {"store": False}
     if as_count(body.get("max_output_tokens")) in range(1, _SMALLEST_LIMIT):
         raise InexpressibleError(f"a limit under {_SMALLEST_LIMIT} tokens")
-    messages = enumerate(as_tables(request["messages"]))
-    body["input"] = [item for number, message in messages for item in _items(message, number)]
+    messages = as_tables(request["messages"])
+    if messages[0].get("role") == "system" and isinstance(messages[0].get("content"), str):
+        body["instructions"] = messages.pop(0)["content"]
+    body["input"] = [item for number, message in enumerate(messages) for item in _items(message, number)]
     if "tools" in request:
         body["tools"] = [{"type": "function", **function} for function in functions_in(request["tools"])]
     if choice := request.get("tool_choice"):

@@ -1,7 +1,6 @@
 """Real weights on a CPU. A real server does not repeat itself, so these tests leave the scores open."""
 
 import json
-import shutil
 
 import huggingface_hub
 import pytest

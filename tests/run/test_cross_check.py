@@ -10,7 +10,7 @@ import pytest
 
 from pytest_abgate import read_run
 from pytest_abgate.report.files import withdraw_reports
-from pytest_abgate.run.cross_check import EpisodeChecker
+from pytest_abgate.run.turn_check import EpisodeChecker
 from pytest_abgate.scripted.mailbox import Mailbox
 from pytest_abgate.store.recording import Recording
 from pytest_abgate.store.secrets import Secrets

@@ -16,7 +16,7 @@ from pytest_abgate.judge.recorded_turn import Reading
 from pytest_abgate.records import ROLES, PairCheck
 from pytest_abgate.report.outcomes import of_verdict
 from pytest_abgate.report.summarize import summarize
-from pytest_abgate.run.cross_check import EpisodeChecker, Frontend
+from pytest_abgate.run.turn_check import EpisodeChecker, Frontend
 from pytest_abgate.store.folder import RunFolder
 from pytest_abgate.verdict.outcomes import Results
 from pytest_abgate.verdict.run_records import RunRecords

@@ -85,6 +85,8 @@ _JSON_SLIPS = {
     "json-in-a-string": as_json(as_json(_SAMPLE.arguments)),
 }
 
+_OTHER_MARKUP = ('[TOOL_CALLS]look[ARGS]{"at": 1}', '<invoke>look {"at": 1}</invoke>')
+"""Calls in the manner of other families. To this family's parser they are text."""
 _TOOL = Tool(name="go", parameters={"type": "object", "properties": {"to": _STRING, "n": {"type": "integer"}}})
 _GO = CaseCall(name="go", arguments={"to": "é", "n": 12})
 
@@ -103,7 +105,7 @@ def with_a_call(name: str, **fields: Any) -> Case:
     return Case(**{"name": name, "tools": (_LOOKUP, OTHER), "calls": (_CALL,), **fields})
 
 
-def _call_and_results(
+def call_and_results(
     *, reasoning: bool = False, count: int = 1, result: str = '{"status": "sent"}'
 ) -> tuple[Json, ...]:
     """The messages of an earlier turn with this many calls, and of their results."""
@@ -113,7 +115,7 @@ def _call_and_results(
     return (asking, *(chat.tool_result(call, result) for call in calls))
 
 
-def _with_a_text(name: str, text: str = "Four apples.", **fields: Any) -> Case:
+def with_a_text(name: str, text: str = "Four apples.", **fields: Any) -> Case:
     """Build a case that offers no tool, and answers with a text."""
     return Case(**{"name": name, "text": text, **fields})
 
@@ -156,7 +158,7 @@ def _shapes(family: Family) -> list[Case]:
         with_a_call("parallel", calls=(_CALL, _SECOND)),
         with_a_call("parallel-twins", calls=(_CALL, _CALL, _CALL)),
         with_a_call("text-before", text="Let me look."),
-        with_a_call("text-around", text="Let me look.", after="\nThat should do.", open=True),
+        with_a_call("text-around", text="Let me look.", after="\nThat should do.", open=True, calls_are_due=True),
         with_a_call("unclosed-think", closes_think=False),
         with_a_call("unknown-tool", calls=(CaseCall(name="drop_table", arguments={"table": "orders"}),)),
         with_a_call("cut-in-reasoning", cut="reasoning"),
@@ -175,10 +177,10 @@ def _requests(family: Family) -> list[Case]:
         with_a_call("choice-required", request=chat.tool_choice("required"), reasoning=""),
         with_a_call("choice-named", request=chat.named_choice("get_order"), reasoning=""),
         with_a_call("no-tools", tools=(), calls=(), text="Hello."),
-        with_a_call("history-call", history=_call_and_results()),
-        with_a_call("history-parallel", history=_call_and_results(count=2)),
-        with_a_call("history-empty-result", history=_call_and_results(result="")),
-        with_a_call("history-reasoning", history=_call_and_results(reasoning=True)),
+        with_a_call("history-call", history=call_and_results()),
+        with_a_call("history-parallel", history=call_and_results(count=2)),
+        with_a_call("history-empty-result", history=call_and_results(result="")),
+        with_a_call("history-reasoning", history=call_and_results(reasoning=True)),
         with_a_call("history-earlier-turn", history=talk),
     ]
 
@@ -190,16 +192,16 @@ def _formats(family: Family) -> list[Case]:
     schema = _FORMATS["schema"]
     made = [
         *(
-            _with_a_text(f"json-{name}{switch}", _ANSWER, request=wanted | thinking)
+            with_a_text(f"json-{name}{switch}", _ANSWER, request=wanted | thinking)
             for name, wanted in _FORMATS.items()
             for switch, thinking in switches.items()
         ),
-        _with_a_text("json-with-markup", '{"fruit": "1 < 2, [x] and <b>"}', request=schema),
-        _with_a_text("json-like-a-call", '{"name": "Ada", "arguments": {}}', request=_FORMATS["object"]),
-        _with_a_text("json-with-tools", _ANSWER, tools=(_LOOKUP,), request=schema),
-        _with_a_text("json-with-choice-none", _ANSWER, tools=(_LOOKUP,), request=schema | chat.tool_choice("none")),
-        _with_a_text("json-after-a-call", _ANSWER, tools=(_LOOKUP,), request=schema, history=_call_and_results()),
-        _with_a_text("format-text", request={"response_format": {"type": "text"}}),
+        with_a_text("json-with-markup", '{"fruit": "1 < 2, [x] and <b>"}', request=schema),
+        with_a_text("json-like-a-call", '{"name": "Ada", "arguments": {}}', request=_FORMATS["object"]),
+        with_a_text("json-with-tools", _ANSWER, tools=(_LOOKUP,), request=schema),
+        with_a_text("json-with-choice-none", _ANSWER, tools=(_LOOKUP,), request=schema | chat.tool_choice("none")),
+        with_a_text("json-after-a-call", _ANSWER, tools=(_LOOKUP,), request=schema, history=call_and_results()),
+        with_a_text("format-text", request={"response_format": {"type": "text"}}),
     ]
     for name, choice in forced.items():
         made += [
@@ -214,22 +216,22 @@ def _formats(family: Family) -> list[Case]:
 def _stops(family: Family) -> list[Case]:
     """Cases for stop strings and end tokens, wherever they fall."""
     return [
-        _with_a_text("stop-in-text", "Four.HALT and more", reasoning="Hm.", request=_HALT, every_cut=True),
-        _with_a_text("stop-at-the-start", "HALT and more", request=_HALT),
-        _with_a_text("stop-at-the-end", "Four apples.HALT", request={"stop": "HALT"}),
-        _with_a_text("stop-in-a-token", f"Four. {LONG_WORD} too", request={"stop": [LONG_WORD[5:9]]}),
-        _with_a_text("stop-across-tokens", f"{LONG_WORD} too", request={"stop": [f"{LONG_WORD[-3:]} t"]}),
-        _with_a_text("stop-non-ascii", "Four apples.終わり more", request={"stop": ["終わり"]}),
-        _with_a_text("stop-second-of-two", "Four END apples.HALT", request={"stop": ["HALT", "END"]}),
-        _with_a_text("stop-false-start", "HAHAL apples, HAL", request=_HALT),
-        _with_a_text("stop-in-reasoning", reasoning="Count.HALT and more", request=_HALT),
-        _with_a_text("stop-token", "Four apples! And more", request={"stop_token_ids": ["!"]}),
+        with_a_text("stop-in-text", "Four.HALT and more", reasoning="Hm.", request=_HALT, every_cut=True),
+        with_a_text("stop-at-the-start", "HALT and more", request=_HALT),
+        with_a_text("stop-at-the-end", "Four apples.HALT", request={"stop": "HALT"}),
+        with_a_text("stop-in-a-token", f"Four. {LONG_WORD} too", request={"stop": [LONG_WORD[5:9]]}),
+        with_a_text("stop-across-tokens", f"{LONG_WORD} too", request={"stop": [f"{LONG_WORD[-3:]} t"]}),
+        with_a_text("stop-non-ascii", "Four apples.終わり more", request={"stop": ["終わり"]}),
+        with_a_text("stop-second-of-two", "Four END apples.HALT", request={"stop": ["HALT", "END"]}),
+        with_a_text("stop-false-start", "HAHAL apples, HAL", request=_HALT),
+        with_a_text("stop-in-reasoning", reasoning="Count.HALT and more", request=_HALT),
+        with_a_text("stop-token", "Four apples! And more", request={"stop_token_ids": ["!"]}),
         with_a_call("stop-before-a-call", text="Let me look.HALT", request=_HALT),
         with_a_call("stop-never-comes", request=_HALT),
         with_a_call("stop-in-an-argument", request={"stop": ["W-1"]}, open=True),
-        _with_a_text("other-end-after-text", other_end=True),
+        with_a_text("other-end-after-text", other_end=True),
         with_a_call("other-end-after-call", other_end=True),
-        _with_a_text("end-in-reasoning", "", closes_think=False),
+        with_a_text("end-in-reasoning", "", closes_think=False),
     ]
 
 
@@ -237,20 +239,19 @@ def _thinking(family: Family) -> list[Case]:
     """Cases for the thinking switch, and for replies that have only one part."""
     on, off = chat.thinking(is_on=True), chat.thinking(is_on=False)
     return [
-        _with_a_text("switched-off-text", request=off),
+        with_a_text("switched-off-text", request=off),
         with_a_call("switched-off-call", request=off),
         with_a_call(
-            "switched-off-after-a-call", calls=(), text="It was sent.", request=off, history=_call_and_results()
+            "switched-off-after-a-call", calls=(), text="It was sent.", request=off, history=call_and_results()
         ),
-        _with_a_text("switched-on-text", request=on),
+        with_a_text("switched-on-text", request=on),
         with_a_call("switched-on-call", request=on),
-        _with_a_text("only-text", reasoning="\n"),
-        # A parser may rely on the think block where thinking is on.
-        _with_a_text("slip-no-think-block", reasoning="", open=True, chunks=(5,)),
-        _with_a_text("only-reasoning", ""),
-        _with_a_text("only-the-end-token", "", reasoning=""),
-        _with_a_text("paragraphs", "One.\n\n  Two.\n\tThree.", reasoning="First.\n\n  Second."),
-        _with_a_text("non-ascii-text", "Vier Äpfel, 四つ 🙂", reasoning="Zählen… 数える"),
+        with_a_text("only-text", reasoning="\n"),
+        with_a_text("slip-no-think-block", reasoning="", chunks=(5,)),
+        with_a_text("only-reasoning", ""),
+        with_a_text("only-the-end-token", "", reasoning=""),
+        with_a_text("paragraphs", "One.\n\n  Two.\n\tThree.", reasoning="First.\n\n  Second."),
+        with_a_text("non-ascii-text", "Vier Äpfel, 四つ 🙂", reasoning="Zählen… 数える"),
     ]
 
 
@@ -271,7 +272,7 @@ def _chain(length: int) -> list[Json]:
 
 def _history(family: Family) -> list[Case]:
     """Cases for history as real clients send it. The prompts that it becomes are what they test."""
-    asking, result = _call_and_results()
+    asking, result = call_and_results()
     question, answer = chat.message("assistant", "Which fruit?"), chat.message("user", "The pear.")
     rules = [chat.message("system", "Be brief."), chat.message("system", "Be kind.")]
     no_arguments = Call(name=_CALL.name, arguments="{}", id=result["tool_call_id"])
@@ -319,7 +320,7 @@ def _fields(family: Family) -> list[Case]:
         "top-logprobs": {"logprobs": True, "top_logprobs": 2},
     }
     made = [
-        *(_with_a_text(name, request=request) for name, request in requests.items()),
+        *(with_a_text(name, request=request) for name, request in requests.items()),
         with_a_call("n-calls", request=_TWO),
         with_a_call("logprobs-of-a-call", request={"logprobs": True}),
         with_a_call("logprobs-beside-tools", calls=(), text="Four apples.", request={"logprobs": True}),
@@ -330,7 +331,7 @@ def _fields(family: Family) -> list[Case]:
 
 def _invalid(family: Family) -> list[Case]:
     """Cases for invalid requests, which have to give a 4xx and never a 5xx."""
-    asking, result = _call_and_results()
+    asking, result = call_and_results()
     broken_call = chat.message("assistant", None, [Call(name=_CALL.name, arguments='{"order_id":', id="call_0")])
     broken_schema = {"name": "pick", "schema": {"type": "fruit"}}
     refused: dict[str, Json] = {
@@ -379,7 +380,12 @@ def _spellings(family: Family, written: str) -> Iterator[Case]:
         spellings |= {name: _replacing(usual, text) for name, text in _JSON_SPELLINGS.items()}
         slips |= {name: _replacing(usual, text) for name, text in _JSON_SLIPS.items()}
     if (tags := TAG.findall(written)) and written.endswith(tags[-1]) and tags[-1] not in family.ends:
+        slips["last-tag-twice"] = [(re.escape(tags[-1]) + r"\s*$", r"\g<0>\g<0>")]
         slips["no-last-tag"] = [(re.escape(tags[-1]) + r"\s*$", "")]
+    if tags:
+        slips["first-tag-twice"] = [(re.escape(tags[0]), r"\g<0>\g<0>")]
+        slips["no-first-tag"] = _replacing(tags[0], "")
+    slips["in-a-code-fence"] = [(r"(?s)\A.+", r"```\n\g<0>\n```")]
     yield from (_respelt(f"spelt-{name}", edits, family) for name, edits in spellings.items())
     yield from (_respelt(f"slip-{name}", edits, family, open=True, chunks=(5,)) for name, edits in slips.items())
 
@@ -405,6 +411,7 @@ def _writing(family: Family) -> list[Case]:
     """Cases for how models really write: other spellings, text that looks like markup, and slips."""
     written = family.calls(with_a_call("sample", calls=(_SAMPLE,)).meaning.calls).strip()
     swapped = CaseCall(name=_CALL.name, arguments=dict(reversed(_CALL.arguments.items())))
+    foreign = next(each for each in _OTHER_MARKUP if each[:6] not in written)
     closing = family.think[1].strip() if family.has_think_block else "</think>"
     return [
         *_spellings(family, written),
@@ -412,7 +419,8 @@ def _writing(family: Family) -> list[Case]:
         with_a_call("arguments-swapped", calls=(swapped,)),
         with_a_call("reasoning-between-calls", calls=(_CALL, _SECOND), between="And the items."),
         with_a_call("slip-drafted-call", reasoning=f"I could write {written} here.", open=True, chunks=(5,)),
-        with_a_call("slip-closed-twice", text=f"Again.{closing}", open=True, chunks=(5,)),
+        with_a_call("slip-closed-twice", text=f"Again.{closing}", open=True, calls_are_due=True, chunks=(5,)),
+        with_a_call("slip-foreign-markup", calls=(), text=f"So: {foreign}", chunks=(5,)),
     ]
 
 

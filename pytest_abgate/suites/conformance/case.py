@@ -12,10 +12,15 @@ from pytest_abgate.legs import values as v
 from pytest_abgate.legs.file import read_toml
 from pytest_abgate.legs.schema import Table
 from pytest_abgate.legs.validation import validate
+from pytest_abgate.models.family_choice import PLAIN
 from pytest_abgate.scripted.cue import Output, ToolCall
 from pytest_abgate.scripted.derivation import DERIVED
 from pytest_abgate.scripted.families import FAMILIES
-from pytest_abgate.wire.chat import read_messages
+from pytest_abgate.wire import WIRES
+from pytest_abgate.wire.chat import CHAT, read_messages
+
+CUE = "[cue]"
+"""What stands for the cue in a prompt, so that a difference reads the same in every test that it shows in."""
 
 
 def _from_json(value: Any) -> Any:
@@ -61,6 +66,10 @@ class Case(Table):
     tools: tuple[Tool, ...] = ()
     request: Object = Field(default={})
     """More request fields, such as `tool_choice`."""
+    api: v.Word = CHAT.name
+    """The one API that the case is written for. A case for chat is also translated into the others."""
+    body: Object = Field(default={})
+    """Fields in the words of `api`, which replace those of the translated request. A null removes one."""
     history: tuple[Object, ...] = ()
     """The messages after the user's."""
     opening: tuple[Object, ...] | None = None
@@ -84,6 +93,10 @@ class Case(Table):
     """Where `max_tokens` ends the output."""
     open: bool = False
     """True if no one reply is right, so that the arms are only compared with each other."""
+    calls_are_due: bool = False
+    """Whether the calls of an open case still have to come back as they were written."""
+    may_refuse: bool = False
+    """Whether a 4xx is right too. Any other answer is checked in full."""
     status: Statuses = ("200",)
     """The HTTP statuses that are right. `4xx` stands for a hundred of them."""
     fields: Object = Field(default={})
@@ -106,11 +119,23 @@ class Case(Table):
             raise ValueError("has between, which needs two calls")
         if len(set(self.chunks)) < len(self.chunks):
             raise ValueError("lists a number twice in chunks")
+        if self.api not in WIRES:
+            raise ValueError(f'has the api "{self.api}". {suggest(self.api, WIRES)}'.rstrip("."))
+        if self.body and self.api == CHAT.name:
+            raise ValueError("has a body, which needs another api than chat. Put these fields in request")
+        given = self.request | self.body
+        for key in given.keys() & {"messages", "input", "prompt"}:
+            if json.dumps(CUE) not in json.dumps(given[key]) and not self.is_invalid:
+                raise ValueError(
+                    f"sets {key}, so the scripted model would not learn what to write. Give one user's message the "
+                    f'text "{CUE}", or use opening and history'
+                )
         return self
 
     @property
     def is_open(self) -> bool:
-        return self.open or self.cut is not None
+        goes_on = self.request.get("min_tokens") or self.request.get("ignore_eos")
+        return self.open or self.cut is not None or bool(goes_on)
 
     @property
     def is_invalid(self) -> bool:
@@ -135,7 +160,8 @@ class Case(Table):
         )
 
     def allows(self, status: int) -> bool:
-        return str(status) in self.status or f"{status // 100}xx" in self.status
+        right = (*self.status, "4xx") if self.may_refuse else self.status
+        return str(status) in right or f"{status // 100}xx" in right
 
 
 def _as_list(value: object) -> object:
@@ -197,7 +223,7 @@ def read_cases(path: Path | None) -> CaseFile:
 
 def _is_a_family(name: str) -> bool:
     """Whether this can be a family's name. The file may serve other legs too, whose families we do not see."""
-    return name in FAMILIES or name.startswith(DERIVED) or name.endswith(".toml")
+    return name in (*FAMILIES, PLAIN.name) or name.startswith(DERIVED) or name.endswith(".toml")
 
 
 def known_for(file: CaseFile, family: str | None) -> list[Known]:

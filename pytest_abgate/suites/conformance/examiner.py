@@ -16,14 +16,17 @@ from pytest_abgate.judge.settings import asks_for_a_grammar, settings_changes, w
 from pytest_abgate.judge.turns import read_turn
 from pytest_abgate.records import Call, EngineInput, Exchange, Fault, Reply, Turn
 from pytest_abgate.scripted import sampling
+from pytest_abgate.scripted.card import STAND_IN
 from pytest_abgate.scripted.cue import Cue
 from pytest_abgate.scripted.family import as_json
 from pytest_abgate.scripted.generation import FORBIDDEN, EngineReport
-from pytest_abgate.suites.conformance.preparation import AT_ONCE, CUE, Prepared, UnplayableError
+from pytest_abgate.suites.conformance.case import CUE, Case
+from pytest_abgate.suites.conformance.preparation import AT_ONCE, Prepared, UnplayableError
 from pytest_abgate.suites.conformance.promises import PROMISES, Answered, changes_from_chat, fields_are_as_expected
 from pytest_abgate.tap.endpoint import Answer
 from pytest_abgate.wire import chat_requests as chat
 from pytest_abgate.wire.chat import CHAT
+from pytest_abgate.wire.completions import COMPLETIONS
 from pytest_abgate.wire.protocol import Wire
 from pytest_abgate.wire.streams import decode_events
 
@@ -45,9 +48,9 @@ class Examined(NamedTuple):
 async def examine(prepared: Prepared, post: Post, name: str, chunk: int | None) -> Examined:
     """Play a case whole, or streamed in chunks of this size. Raises `UnplayableError` if the engine cannot write it."""
     cue = prepared.cue(name, chunk)
-    exchange = await _ask(post, prepared.wire, prepared.body(cue, streamed=chunk is not None))
+    exchange = await ask(post, prepared.wire, prepared.body(cue, streamed=chunk is not None))
     examined = _examined(prepared, cue, exchange, await _recall(prepared, post, cue))
-    return examined if prepared.wire is CHAT else await _against_chat(examined, prepared, post, cue)
+    return examined if prepared.wire in (CHAT, COMPLETIONS) else await _against_chat(examined, prepared, post, cue)
 
 
 async def _against_chat(examined: Examined, prepared: Prepared, post: Post, cue: Cue) -> Examined:
@@ -62,7 +65,8 @@ async def _against_chat(examined: Examined, prepared: Prepared, post: Post, cue:
     await post(CHAT, twin.body(cue, streamed=False))
     through_chat = _input(twin, cue, await _report_on(twin, post, cue)) or EngineInput(prompt=None)
     faults = turn.faults
-    if not any(fault.kind == TEXT_IS_MISSING for fault in faults):
+    is_a_stand_in = STAND_IN in (through_chat.prompt or "")
+    if not is_a_stand_in and not any(fault.kind == TEXT_IS_MISSING for fault in faults):
         faults += tuple(changes_from_chat(prepared, through_chat, engine))
     engine = engine.model_copy(update=through_chat.model_dump(include={"prompt", "prompt_ids", "matches_template"}))
     return examined._replace(turn=turn.model_copy(update={"faults": faults, "engine": engine}))
@@ -71,13 +75,13 @@ async def _against_chat(examined: Examined, prepared: Prepared, post: Post, cue:
 async def examine_every_cut(prepared: Prepared, post: Post, name: str) -> Examined:
     """Stream a case in two chunks, cut at each place in turn. Return the first that fails, with all the faults."""
     cue = prepared.cue(name, AT_ONCE, first_chunk=1)
-    exchange = await _ask(post, prepared.wire, prepared.body(cue, streamed=True))
+    exchange = await ask(post, prepared.wire, prepared.body(cue, streamed=True))
     report = await _recall(prepared, post, cue)
     results = [_examined(prepared, cue, exchange, report)]
     # The other cuts have other cues, and so their prompts have other lengths.
     uncounted = dataclasses.replace(report, prompt_tokens=None) if report else None
     for place in range(2, report.output_tokens if report else len(prepared.model.encode(prepared.written))):
-        other = await _ask(
+        other = await ask(
             post, prepared.wire, prepared.body(prepared.cue(name, AT_ONCE, first_chunk=place), streamed=True)
         )
         results.append(_examined(prepared, cue, other, uncounted))
@@ -90,7 +94,7 @@ async def examine_every_cut(prepared: Prepared, post: Post, name: str) -> Examin
     return Examined(turn.model_copy(update={"faults": faults}), evidence | {"fails when cut after token": places})
 
 
-async def _ask(post: Post, wire: Wire, body: str) -> Exchange:
+async def ask(post: Post, wire: Wire, body: str) -> Exchange:
     status, response = await post(wire, body)
     error = Answer(status, response.encode()).error
     return Exchange(party="agent", wire=wire.name, request=body, status=status, response=response, error=error)
@@ -115,13 +119,14 @@ def _examined(prepared: Prepared, cue: Cue, exchange: Exchange, report: EngineRe
     turn, engine = read_turn(exchange, FaultCatalogue()), _input(prepared, cue, report)
     document = prepared.wire.document(exchange.response, streamed=streamed and exchange.status == 200)
     answered = Answered(prepared, document, prepared.wire.replies_in(document), report)
-    faults = list(_status_faults(prepared, exchange, turn))
+    faults = list(status_faults(case, exchange, turn))
     if turn.reply and not faults:
         faults += _reply_faults(answered, exchange)
         if engine and engine.settings is not None and not case.is_invalid:
             _, named = sampling.called_for(loads(exchange.request), {})
             faults += settings_changes(engine.called_for, engine.settings, named)
-    if not faults or turn.reply:
+    is_refused = case.may_refuse and not turn.reply
+    if (not faults or turn.reply) and prepared.is_in_its_own_api and not is_refused:
         faults += fields_are_as_expected(case.fields, document)
     prompt = (report and report.prompt) or prepared.prompt or ""
     written = ModelText.of(report.wrote if report else prepared.written, prepared.read, prompt, end_token="")
@@ -145,8 +150,8 @@ def _first_of_each_kind(faults: Iterable[Fault]) -> tuple[Fault, ...]:
     return tuple(first.values())
 
 
-def _status_faults(prepared: Prepared, exchange: Exchange, turn: Turn) -> Iterator[Fault]:
-    case, status = prepared.case, exchange.status or 0
+def status_faults(case: Case, exchange: Exchange, turn: Turn) -> Iterator[Fault]:
+    status = exchange.status or 0
     if status == 200 and turn.reply and not case.allows(200):
         kind = "an invalid request was accepted"
         detail = f"{kind}: {as_json(case.request)[:160]}"
@@ -168,6 +173,9 @@ def _reply_faults(answered: Answered, exchange: Exchange) -> Iterator[Fault]:
             # What a user's check sees in the right reply too is the model's doing.
             of_the_model = {each.name for each in prepared.added_faults.shown_by(request, expected)}
             yield from (f for f in prepared.added_faults.shown_by(request, reply) if f.name not in of_the_model)
+        elif prepared.case.calls_are_due:
+            due = reply.model_copy(update={"calls": _expected_reply(answered, reply, owes_reasoning=False).calls})
+            yield from (each.fault for each in misreadings(request, reply, due))
         yield from contract.bad_call_ids(request, reply)
     for promise in PROMISES:
         yield from promise(answered)
@@ -194,7 +202,8 @@ def _input(prepared: Prepared, cue: Cue, report: EngineReport | None) -> EngineI
     if report is None:
         return None
     model, formats = prepared.model, date_formats([prepared.model.card.template or ""])
-    prompt, ids, grammar = report.prompt, report.prompt_ids, None
+    # A prompt of Completions is held against its request, and is nothing like one that a template makes.
+    prompt, ids, grammar = None if prepared.wire is COMPLETIONS else report.prompt, report.prompt_ids, None
     if prompt is not None:
         dated = prompt.replace(str(cue), CUE)
         prompt = without_dates(dated, datetime.date.today(), formats)
@@ -203,7 +212,9 @@ def _input(prepared: Prepared, cue: Cue, report: EngineReport | None) -> EngineI
         start = "from the first token" if report.grammar_from == 0 else "after the reasoning"
         grammar = "no grammar" if report.grammar_from is None else f"a grammar {start}"
     rendered = prepared.prompt and without_dates(prepared.prompt, datetime.date.today(), formats)
-    called_for, _ = sampling.called_for(prepared.wire.from_chat(prepared.request), model.sampling_defaults)
+    called_for, _ = sampling.called_for(prepared.sent, model.sampling_defaults)
+    if prepared.case.is_invalid:
+        called_for = report.settings or {}  # A server that takes such a request may make of it what it likes.
     return EngineInput(
         prompt=prompt,
         prompt_ids=ids,

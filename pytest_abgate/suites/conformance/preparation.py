@@ -1,6 +1,7 @@
 """Fits a case to one scripted model: its request, its cue, and whether the model can play it at all."""
 
 import dataclasses
+import functools
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,13 +13,12 @@ from pytest_abgate.scripted.card import render_prompt, thinking_switch
 from pytest_abgate.scripted.cue import Cue, Output
 from pytest_abgate.scripted.model import Model
 from pytest_abgate.scripted.rendering import TemplateError
-from pytest_abgate.suites.conformance.case import Case
+from pytest_abgate.suites.conformance.case import CUE, Case
 from pytest_abgate.wire import chat_requests as chat
 from pytest_abgate.wire.chat import CHAT
+from pytest_abgate.wire.completions import COMPLETIONS
 from pytest_abgate.wire.protocol import InexpressibleError, Wire
 
-CUE = "[cue]"
-"""What stands for the cue in a prompt, so that a difference reads the same in every test that it shows in."""
 AT_ONCE = 100_000
 """A number of tokens in a step that no output reaches."""
 _SYSTEM = (chat.message("system", "You are a helpful assistant."),)
@@ -65,8 +65,19 @@ class Prepared:
         size = chunk or (1 if self.stops else AT_ONCE)
         return Cue(name, output=self.meaning, chunk=size, first_chunk=first_chunk, bare_json=self.forces_a_call)
 
+    @property
+    def is_in_its_own_api(self) -> bool:
+        return self.wire.name == self.case.api
+
+    @property
+    def sent(self) -> Json:
+        """The request in the words of the API through which it is asked."""
+        own = self.case.body if self.is_in_its_own_api else {}
+        fields = self.wire.from_chat(self.request) | own
+        return {key: value for key, value in fields.items() if value is not None or key not in own}
+
     def body(self, cue: Cue, *, streamed: bool) -> str:
-        body = json.dumps(self.wire.from_chat(self.request)).replace(json.dumps(CUE), json.dumps(str(cue)), 1)
+        body = json.dumps(self.sent).replace(json.dumps(CUE), json.dumps(str(cue)), 1)
         if not streamed:
             return body
         return json.dumps(json.loads(self.wire.streamed(body)) | _own_stream_options(self.request))
@@ -88,11 +99,15 @@ def can_express(wire: Wire, case: Case) -> bool:
         wire.from_chat(_request(case, "any"))
     except InexpressibleError:
         return False
-    return not case.fields
+    return not case.fields and wire is not COMPLETIONS
 
 
 def prepare(case: Case, model: Model, served_as: str, tools: Sequence[Json] | None = None) -> Prepared:
     """Prepare a case, or raise `UnplayableError`. `tools` take the place of the case's own."""
+    if (tools or case.tools) and not model.card.has_tool_turns:
+        raise UnplayableError("the chat template has no tool turns")
+    if case.opening is None and not _takes_a_system_message(model):
+        case = case.model_copy(update={"opening": ()})
     request = _request(case, served_as, tools)
     stop_tokens = [each for each in request.get("stop_token_ids") or () if isinstance(each, str)]
     if stop_tokens:
@@ -108,6 +123,15 @@ def prepare(case: Case, model: Model, served_as: str, tools: Sequence[Json] | No
         request |= chat.token_limit(_tokens_until_cut(prepared))
         prepared = dataclasses.replace(prepared, read=CHAT.read_request(json.dumps(request)))
     return prepared
+
+
+@functools.cache
+def _takes_a_system_message(model: Model) -> bool:
+    try:
+        render_prompt(model.card, chat.request("any", [*_SYSTEM, chat.message("user", CUE)]))
+    except TemplateError:
+        return False
+    return True
 
 
 def _token_id(token: object, model: Model) -> object:

@@ -2,22 +2,27 @@
 
 import dataclasses
 import json
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from pytest_abgate.errors import counted
 from pytest_abgate.json_text import Json
 from pytest_abgate.judge.arguments import typed
 from pytest_abgate.judge.checks import excerpt
-from pytest_abgate.judge.contract import miscounts
+from pytest_abgate.judge.contract import miscounts, zero_usage
 from pytest_abgate.judge.prompts import TEXT_IS_MISSING, holds, prompt_differences
 from pytest_abgate.judge.settings import asks_for_a_grammar, missing_grammar
-from pytest_abgate.records import EngineInput, Fault, Reply
-from pytest_abgate.scripted.cue import Output
+from pytest_abgate.records import EngineInput, Fault, Reply, Request
+from pytest_abgate.scripted.cue import MARK, Output, last_cue
+from pytest_abgate.scripted.family import TAG
 from pytest_abgate.scripted.generation import EngineReport
-from pytest_abgate.suites.conformance.preparation import CUE, Prepared
+from pytest_abgate.suites.conformance.case import CUE
+from pytest_abgate.suites.conformance.preparation import Prepared
 from pytest_abgate.wire import chat_requests as chat
-from pytest_abgate.wire.chat import CHAT
+from pytest_abgate.wire.completions import COMPLETIONS
+from pytest_abgate.wire.protocol import ScoredToken
 
 _ABSENT = object()
 
@@ -69,22 +74,67 @@ def _grammar_is_in_force(answered: Answered) -> Iterator[Fault]:
         yield missing_grammar(wanted, f"in the engine, one {when}")
 
 
+def _grammar_is_as_sent(answered: Answered) -> Iterator[Fault]:
+    """A frontend may translate a grammar, as from a list of choices into EBNF, but all its words have to be left."""
+    field, settings = answered.prepared.read.grammar_field, answered.report.settings if answered.report else None
+    if field and settings and "grammar" in settings:
+        got = json.dumps(settings["grammar"])
+        words = re.findall(r"[a-z]{4,}", json.dumps(_at(answered.prepared.request, field)))
+        if lost := next((word for word in words if word not in got), None):
+            kind = f"the grammar of the field {field} was altered"
+            detail = f"{kind}: the engine's lacks {lost}, and is {got[:160]}"
+            yield Fault(name="ignored_control", kind=kind, detail=detail, part="settings", field="grammar")
+
+
+def _no_call_is_made_against_the_choice(answered: Answered) -> Iterator[Fault]:
+    if answered.prepared.read.tool_choice == "none" and (calls := answered.replies[0].calls):
+        kind = "a call came back although tool_choice is none"
+        yield Fault(name="ignored_control", kind=kind, detail=f"{kind}: {calls[0].name}")
+
+
+def _cut_reasoning_is_no_answer(answered: Answered) -> Iterator[Fault]:
+    reply = answered.replies[0]
+    if answered.prepared.case.cut == "reasoning" and answered.meant.reasoning and reply.content:
+        kind = "reasoning that the limit cut was left in the content"
+        yield Fault(name="reasoning_in_content", kind=kind, detail=f"{kind}: {excerpt(reply.content)}")
+
+
+def _a_plain_prompt_stays_plain(answered: Answered) -> Iterator[Fault]:
+    """Completions may add only special tokens to a prompt, and with `echo` the reply starts with that prompt."""
+    prompt = answered.report.prompt if answered.report else None
+    if answered.prepared.wire is not COMPLETIONS or not prompt:
+        return
+    if added := TAG.sub("", prompt.partition(MARK)[0] + last_cue(prompt)[1]).strip():
+        kind = "text was added to a prompt of Completions"
+        yield Fault(name="prompt_changed", kind=kind, detail=f"{kind}: {excerpt(added)}", part="prompt")
+    if answered.prepared.sent.get("echo") and MARK not in answered.replies[0].content:
+        detail = f"echo is true, and the text is {excerpt(answered.replies[0].content)}"
+        yield Fault(name="ignored_control", kind="the prompt is not echoed", detail=detail)
+
+
 def _choices_are_counted(answered: Answered) -> Iterator[Fault]:
-    if len(answered.replies) != (wanted := answered.prepared.read.choices):
-        detail = f"n is {wanted}, and {len(answered.replies)} choice(s) came back"
+    return miscounted_choices(answered.prepared.read, answered.replies)
+
+
+def miscounted_choices(request: Request, replies: Sequence[Reply]) -> Iterator[Fault]:
+    if len(replies) != request.choices:
+        detail = f"n is {request.choices}, and {counted(len(replies), 'choice')} came back"
         yield Fault(name="ignored_control", kind="the number of choices is wrong", detail=detail, part="fields")
 
 
 def _tokens_have_logprobs(answered: Answered) -> Iterator[Fault]:
-    if (wanted := answered.prepared.read.logprobs) is None:
-        return
-    scored, meant = CHAT.scored_tokens_in(answered.document), answered.meant
+    prepared, meant = answered.prepared, answered.meant
+    if prepared.read.logprobs is not None:
+        parts = {"the text": [meant.text.strip()], "a call": [call.name for call in meant.calls]}
+        yield from missing_logprobs(prepared.read.logprobs, prepared.wire.scored_tokens_in(answered.document), parts)
+
+
+def missing_logprobs(wanted: int, scored: Sequence[ScoredToken], parts: Mapping[str, list[str]]) -> Iterator[Fault]:
+    """Check that the scored tokens spell each part's texts, and that each lists the `wanted` likeliest tokens."""
     spelt = "".join(token.text for token in scored)
-    parts = {"the text": [meant.text.strip()], "a call": [call.name for call in meant.calls]}
     for part, texts in parts.items():
         if not all(text in spelt for text in texts if text.isascii()):
-            total = answered.report.output_tokens if answered.report else "the"
-            detail = f"logprobs cover {len(scored)} of {total} tokens, which spell {excerpt(spelt)}"
+            detail = f"logprobs cover {counted(len(scored), 'token')}, which spell {excerpt(spelt)}"
             yield _of_logprobs(f"logprobs leave out tokens of {part}", detail)
     if short := next((token for token in scored if token.likeliest != wanted), None):
         detail = f"top_logprobs is {wanted}, and {excerpt(short.text)} has {short.likeliest}"
@@ -97,14 +147,17 @@ def _of_logprobs(kind: str, detail: str) -> Fault:
 
 def _usage_is_true(answered: Answered) -> Iterator[Fault]:
     prepared, report, reply = answered.prepared, answered.report, answered.replies[0]
+    if prepared.read.max_tokens == 0:
+        return
     if report is None:
+        yield from zero_usage(reply, answered.document)
         return
     choices = len(answered.replies)
     total = min(report.output_tokens, prepared.read.max_tokens or report.output_tokens) * choices
     # A frontend may leave the end token out, and a stop string leaves open how far the engine got.
     # Some frontends also give the engine a slightly lower limit than the request has.
     least = 1 if prepared.case.cut or prepared.stops else total - choices
-    counts = None if prepared.stops and reply.completion_tokens else range(least, total + 1)
+    counts = None if prepared.stops and reply.completion_tokens else range(max(least, 1), total + 1)
     yield from miscounts(reply, answered.document, report.prompt_tokens, counts)
 
 
@@ -156,6 +209,10 @@ PROMISES: tuple[Callable[[Answered], Iterator[Fault]], ...] = (
     _texts_reach_the_prompt,
     _thinking_is_off,
     _grammar_is_in_force,
+    _grammar_is_as_sent,
+    _no_call_is_made_against_the_choice,
+    _cut_reasoning_is_no_answer,
+    _a_plain_prompt_stays_plain,
     _choices_are_counted,
     _tokens_have_logprobs,
     _usage_is_true,

@@ -78,9 +78,9 @@ class LogprobsPlayer:
         # Some engines report logprobs after the settings, so only plain requests measure divergence and noise.
         if request.asked != Asked():
             return record
-        if request.tests_the_sampler:
-            request = dataclasses.replace(request, tokens=request.tokens // 2)
-        own = await self._sample(arm, request)
+        tokens = request.tokens // 2 if request.tests_the_sampler else request.tokens
+        tokens = min(tokens, self._api.noise_tokens or tokens)
+        own = await self._sample(arm, dataclasses.replace(request, tokens=tokens))
         scores = await self._score(arm, request.prompt, own.ids, 0)
         return record.model_copy(update={"sampled": own, "scores_of_its_own": scores})
 

@@ -10,12 +10,13 @@ from pytest_abgate.errors import InputError, suggest
 from pytest_abgate.legs import values as v
 from pytest_abgate.legs.schema import Arm, Leg
 from pytest_abgate.models.files import real_files, token_names, vocabulary_of
-from pytest_abgate.records import Asked, Harness
+from pytest_abgate.records import Asked, Harness, Role
 from pytest_abgate.scripted.model_facts import context_length
+from pytest_abgate.stacks.kind import Kind
 from pytest_abgate.store.recording import Recording
 from pytest_abgate.suites.logprobs.player import LogprobsPlayer, TokenRequest
 from pytest_abgate.suites.logprobs.prompts import OwnPrompts, Prompts, RecordedPrompts
-from pytest_abgate.suites.protocol import Catalog, Player, PlayerContext, Suite, Task
+from pytest_abgate.suites.protocol import Catalog, Kinds, Player, PlayerContext, Suite, Task
 
 DOMAINS = ("short", "long", "cached", "batched", "sampler")
 DEFAULT_MAX_KL = 0.005
@@ -80,6 +81,14 @@ class LogprobsSuite(Suite[LogprobsLeg]):
     records_tokens = False
     own_keys = ("domains", "tasks", "concurrency", "checks", "cases", "isl", "osl")
 
+    def fitted(self, leg: LogprobsLeg, kinds: Kinds, *, scripted: bool) -> tuple[LogprobsLeg, Kinds]:
+        """Leave every gateway out."""
+        alone = {role: kinds[role].engine_alone(arm) for role, arm in leg.arms.items()}
+        for role, (kind, _) in alone.items():
+            _require_its_part(role, kind, scripted=scripted)
+        changed = leg.model_copy(update={role: arm for role, (_, arm) in alone.items()})
+        return changed, {role: kind for role, (kind, _) in alone.items()}
+
     def catalog(self, leg: LogprobsLeg) -> Catalog:
         if unknown := next((domain for domain in leg.domains if domain not in DOMAINS), None):
             raise InputError(f'domain "{unknown}" is unknown. {suggest(unknown, DOMAINS)}')
@@ -110,6 +119,19 @@ class LogprobsSuite(Suite[LogprobsLeg]):
 
     def player(self, leg: LogprobsLeg, context: PlayerContext) -> Player:
         return LogprobsPlayer(context, vocabulary_of(_model_folder(leg)), leg.request_timeout)
+
+
+def _require_its_part(role: Role, kind: Kind[Any], *, scripted: bool) -> None:
+    api = kind.token_api
+    if api is None:
+        raise InputError(f"the {role} is a {kind.name} arm, which has no engine that takes token ids. Choose another.")
+    if role == "baseline" and not api.can_score:
+        raise InputError(
+            f"the baseline has to score the candidate's tokens, which a {kind.name} arm cannot do. Make it the "
+            'candidate, and write baseline = { kind = "reference" }.'
+        )
+    if scripted and not api.scores_when_scripted:
+        raise InputError(f"the scripted model gives no logprobs in a {kind.name} arm. Run this leg on real weights.")
 
 
 def _request(leg: LogprobsLeg, prompts: Prompts, isl: int, domain: str, number: int) -> TokenRequest:

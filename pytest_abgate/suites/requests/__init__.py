@@ -1,0 +1,1 @@
+"""The suite of the user's own requests (docs/suites/requests.md)."""
