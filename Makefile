@@ -29,7 +29,7 @@ test-real: .venv/.installed $(HEAVY)
 	$(BIN)/pytest -m "heavy or slow" -n 2 --maxschedchunk 1 $(ARGS)
 
 bench: .venv/.installed $(foreach name,gym vllm bfcl templates,.envs/$(name)/.installed)
-	for name in $(or $(ONLY),slots cpu tap recording cross_check rerun scale largest gym markups gym_domains bfcl bfcl_calibration pooling logprobs_calibration); do $(BIN)/python -m benchmarks.$$name || exit; done
+	for name in $(or $(ONLY),slots cpu tap recording cross_check requests rerun scale largest gym markups gym_domains bfcl bfcl_calibration pooling logprobs_calibration); do $(BIN)/python -m benchmarks.$$name || exit; done
 
 stacks: .venv/.installed $(foreach name,vllm sglang dynamo litellm,.envs/$(name)/.installed)
 	$(BIN)/python -m benchmarks.stacks

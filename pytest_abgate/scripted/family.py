@@ -252,6 +252,10 @@ def drafts_under_a_grammar(output: Output, family: Family, prompt: str, *, bare_
         for body in bodies:
             yield Draft(thought, family.after_think + body, reasons=True)
             yield from (Draft(thought, gap + body.lstrip("\n"), reasons=True) for gap in _GAPS_BEFORE_BODY)
+        if not family.has_think_block and (tags := TAG.findall(family.think[1])):
+            # A grammar may start at the first tag that closes the reasoning, and so rule the others out.
+            closed = thought.removesuffix(family.think[1]) + tags[0]
+            yield from (Draft(closed, body, reasons=True) for body in bodies)
     for body in bodies:
         yield Draft("", body, reasons=False)
         yield from (Draft("", gap + body.lstrip("\n"), reasons=False) for gap in _GAPS_BEFORE_BODY)

@@ -45,10 +45,10 @@ def agent_completion(
     request: Mapping[str, Any], model: Model, mailbox: Mailbox | None = None, ticket: str = ""
 ) -> Json:
     """Answer as the agent. With a mailbox, the turn's ids are reported there under the request's ticket."""
-    _check_request(request)
+    check_request(request)
     prompt, (cue, turns_taken) = prompt_of(request, model), cue_of(request)
     switch = prompt or thinking_switch(model.family, request)
-    if mailbox and mailbox.plays_back and ticket:
+    if mailbox and mailbox.plays_back and mailbox.has_an_order_for(ticket):
         output = _meaning_of(mailbox.ordered(ticket), request, model, switch)
     else:
         output = model.intend(cue, turns_taken, switch, name=str(request.get("model")))
@@ -95,7 +95,8 @@ def whole_completion(request: Mapping[str, Any], output: Output, model: Model, p
     """Build the completion that holds this output, cut short if a stop string or the token limit demands it."""
     stop = request.get("stop") or ()
     stop_tokens = [model.vocabulary.decode([token]) for token in request.get("stop_token_ids") or ()]
-    output = output.until([*([stop] if isinstance(stop, str) else stop), *filter(None, stop_tokens)])
+    stops = [*([stop] if isinstance(stop, str) else stop), *stop_tokens]
+    output = output.until([each for each in stops if each])
     written = model.write(output, prompt or "")
     ids = model.encode(written)
     limit = _token_limit(request) or len(ids)
@@ -167,7 +168,7 @@ def stream_events(whole: Json) -> Iterator[str]:
     yield "data: [DONE]\n\n"
 
 
-def _check_request(request: Mapping[str, Any]) -> None:
+def check_request(request: Mapping[str, Any]) -> None:
     """Raise `ValueError`, `LookupError` or `TypeError` for an invalid request."""
     if not request["messages"] or any(message["role"] not in _ROLES for message in request["messages"]):
         raise ValueError("messages must hold at least one message, each with a known role")

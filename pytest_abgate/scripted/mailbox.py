@@ -66,6 +66,10 @@ class Mailbox:
         # Nobody looks for an order before its request is sent, so it needs no draft.
         self._path(ticket, "order").write_bytes(_packed(Note(array("I"), output, was_cut=was_cut, meaning=meaning)))
 
+    def has_an_order_for(self, request_id: str) -> bool:
+        name = self._name_for(request_id)
+        return name is not None and self._path(name, "order").exists()
+
     def ordered(self, request_id: str) -> Note:
         """Read what the engine has to write for a request."""
         name = self._name_for(request_id)

@@ -81,8 +81,9 @@ class Model:
         if not least or "grammar" in settings:
             return output
         more = " x" * (min(least, _LONGEST_OUTPUT) + 1 - len(self.encode(self.write(output, prompt))))
-        verbatim = None if output.verbatim is None else output.verbatim + more
-        return dataclasses.replace(output, after=output.after + more, verbatim=verbatim)
+        if output.verbatim is not None:
+            return dataclasses.replace(output, verbatim=output.verbatim + more)
+        return dataclasses.replace(output, text=output.text + more)
 
     def remember(self, cue: Cue | None, report: EngineReport) -> None:
         """Keep the report on an exact output, so that a later cue can recall it."""

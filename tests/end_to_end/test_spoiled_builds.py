@@ -4,10 +4,12 @@ import json
 import shutil
 import sys
 import tomllib
+from xml.etree import ElementTree
 
 import pytest
 
 from tests.support.site import SUPPORT, Site
+from tests.support.stacks import arm
 
 pytestmark = pytest.mark.slow
 SMG = {"kind": "smg", "tool_parser": "glm47_moe", "reasoning_parser": "glm45", "scripted_worker": "builtin"}
@@ -214,3 +216,26 @@ def test_abgate_up_restarts_a_gateway_whose_build_it_cannot_tell(site):
 
     assert (before[1], after[1]) == ("parity", "changed")
     assert "the gateway of baseline" not in up.finish().output
+
+
+def test_each_kind_of_the_wider_cases_finds_a_gateway_that_is_spoiled_in_that_way(site):
+    site.leg(
+        suite="conformance", model="scripted-qwen", candidate=arm("smg"), apis="chat,responses,messages,completions"
+    )
+    wanted = {
+        "field-top-k-whole": "top_k is not set",
+        "grammar-regex-whole": "the grammar of the field regex was altered",
+        "most-top-logprobs-whole": "too many",
+        "completions-plain-text-whole": "text was added to a prompt",
+        "responses-input-as-text-whole": "missing from the prompt",
+        "messages-system-as-blocks-whole": "missing from the prompt",
+        "slip-foreign-markup-whole": "the content is",
+        "choice-none-defied-whole": "although tool_choice is none",
+        "json-object-whole": "forbids the right answer",
+    }
+    chosen = " or ".join(f"task-{name}" for name in [*wanted, "one-call-whole"])
+    site.run(spoiled("spoils_what_the_wider_cases_ask"), "-k", chosen)
+    reports = {name: ElementTree.tostring(case, encoding="unicode") for name, case in site.junit().items()}
+
+    assert sorted(each["task"] for each in site.summary["lost"]) == sorted(wanted)
+    assert [name for name, words in wanted.items() if words not in reports[f"task-{name}.t0"]] == []

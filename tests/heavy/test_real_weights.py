@@ -1,6 +1,7 @@
 """Real weights on a CPU. A real server does not repeat itself, so these tests leave the scores open."""
 
 import json
+import re
 
 import huggingface_hub
 import pytest
@@ -95,9 +96,26 @@ def test_two_arms_with_real_weights_play_on_loopback(site):
 def test_the_engine_demo_tells_the_broken_sglang_from_the_mended_one(site, sglang, more, state):
     go_online(site, GRANITE)
     site.starter()
-    keys = [f"venv={environment_of(sglang)}", f"engine_args=--random-seed 1 {more}", "tasks=6", "osl=16"]
+    keys = [f"venv={environment_of(sglang)}", f"engine_args=--random-seed 1 {more}", "osl=32" if more else "osl=12"]
     result = site.pytest("--leg=demo-engine", "--leg-dir=run", "--leg-gate", *(f"--leg-set={each}" for each in keys))
     short = site.summary["logprobs"]["domains"]["short"]
 
     assert (site.summary["verdict"]["state"], result.code) == (state, int(state == "regression"))
     assert short["noise"] < 1e-8
+
+
+def test_conformance_on_a_running_sglang_finds_the_same_defects_twice(site):
+    go_online(site, GRANITE)
+    engine = {"kind": "sglang", "tool_parser": "qwen", "venv": environment_of("sglang")}
+    site.leg(model=GRANITE, device="cpu", candidate=engine, min_score=0, user={"model": "scripted"})
+    holder = site.start("abgate", "up", "night")
+    (url,) = wait_for(lambda: re.findall(r"http://127.0.0.1:\d+/v1", holder.output) or holder.process.poll())
+    summaries = []
+    for folder in ("first", "second"):
+        site.abgate("conformance", url, GRANITE, "--", f"--leg-dir={folder}", "-k", "not responses and not messages")
+        summaries.append(json.loads((site.path / folder / "summary.json").read_text()))
+    holder.process.terminate()
+    holder.finish()
+
+    assert summaries[0]["coverage"]["scored"] >= 50
+    assert summaries[0]["defects"] == summaries[1]["defects"]

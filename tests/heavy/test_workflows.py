@@ -3,15 +3,18 @@
 import json
 import re
 import subprocess
+import sys
 
 import pytest
 import yaml
 
-from tests.support.site import BIN, ROOT, environment_of
+from tests.support.site import BIN, ROOT, SUPPORT, environment_of
+from tests.support.stacks import arm
 
 pytestmark = pytest.mark.heavy
 EXAMPLE = (ROOT / "examples/nightly.yml").read_text()
 WORKFLOW = yaml.safe_load(EXAMPLE)
+SPOILED = [sys.executable, SUPPORT / "spoiler.py", "adds_a_field"]
 GH = """#!/bin/sh
 # Stands for GitHub's `gh run list` and `gh run download ID`, over the folders in ../outside/nights.
 if [ "$2" = list ]; then ls ../outside/nights; else cp -r "../outside/nights/$3" night; fi
@@ -25,7 +28,7 @@ def run_step(site, job, name, **variables):
     return subprocess.run(["bash", "-e", "-c", script], cwd=site.path, env=environment | variables).returncode
 
 
-@pytest.mark.parametrize("workflow", ["examples/nightly.yml", ".github/workflows/ci.yml"])
+@pytest.mark.parametrize("workflow", ["examples/nightly.yml", "examples/pull-request.yml", ".github/workflows/ci.yml"])
 def test_a_workflow_passes_actionlint_and_puts_no_expression_into_a_shell(workflow):
     tools = environment_of("actionlint") / "bin"
     linted = subprocess.run(
@@ -77,3 +80,24 @@ def test_a_pull_request_is_held_against_the_newest_whole_night_of_the_same_suite
 
     assert codes == [1, 1, 1, 0, 0]
     assert "regression" in (site.path / "night/summary.json").read_text()
+
+
+def test_the_pull_request_example_accepts_a_change_once_and_only_for_that_pull_request(site):
+    example = (ROOT / "examples/pull-request.yml").read_text()
+    scripts = {step.get("name"): step.get("run") for step in yaml.safe_load(example)["jobs"]["gate"]["steps"]}
+    path = f"{BIN}:{site.env['PATH']}"
+    environment = site.env | {"PATH": path, "GITHUB_STEP_SUMMARY": str(site.outside / "summary.md")}
+
+    def shell(script, **variables):
+        return subprocess.run(["bash", "-e", "-c", script], cwd=site.path, env=environment | variables).returncode
+
+    commit = "git add intended.toml && git -c user.name=a -c user.email=a@example.test commit -qm a"
+    arms = {"baseline": arm("smg"), "candidate": arm("smg") | {"gateway_command": SPOILED}}
+    site.leg(name="builds", suite="conformance", domains="cuts", model="scripted-qwen", **arms)
+    shell(f"git init -q && touch intended.toml && {commit}")
+
+    assert len(example.splitlines()) < 50
+    assert shell(scripts["Compare the builds"], BASE="HEAD") == 1
+    assert shell(f"{scripts['Say how to accept the change']} mv gate/intended.toml . && rm -r gate && {commit}") == 0
+    assert shell(f"{scripts['Compare the builds']} rm -r gate", BASE="HEAD~") == 0
+    assert shell(scripts["Compare the builds"], BASE="HEAD") == 1

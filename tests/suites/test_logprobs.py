@@ -9,6 +9,7 @@ import pytest
 from pytest_abgate import InputError, read_run
 from pytest_abgate.cli.main import main
 from pytest_abgate.models.files import vocabulary_of
+from pytest_abgate.plan.manifest import describe_run
 from pytest_abgate.suites.logprobs.suite import DOMAINS
 from tests.support.setups import starter, steps
 from tests.support.site import ROOT
@@ -170,7 +171,7 @@ def test_a_night_s_recording_gives_the_prompts(engines):
         ({"baseline_kind": "url"}, "the baseline has to score the candidate's tokens, which a url arm cannot do"),
         ({"baseline": None}, "needs a baseline"),
         ({"candidate": {"kind": "scripted"}}, "has no engine that takes token ids"),
-        ({"suite": "tau2", "isl": None}, "a reference arm only samples and scores token ids"),
+        ({"suite": "tau2", "isl": None, "osl": None}, "a reference arm only samples and scores token ids"),
         ({"scripted": True}, "the scripted model gives no logprobs"),
         ({"domains": "cache"}, 'Did you mean "cached"'),
         ({"isl": 4096}, "context of 2,048 tokens has no room"),
@@ -223,3 +224,19 @@ def test_a_leg_on_a_cpu_is_smaller_by_default():
     sizes = [starter(name, "suite=logprobs", "tasks=0").leg.size for name in ("qwen3.6", "demo-real")]
 
     assert sizes == [(32, 128), (12, 32)]
+
+
+def test_a_night_in_which_the_model_never_calls_a_tool_leads_to_this_suite(night):
+    def says_no(call):
+        call.reply["choices"][0] |= {"message": {"role": "assistant", "content": "No."}, "finish_reason": "stop"}
+
+    night.baseline.behaviour = night.candidate.behaviour = says_no
+    night.run(tasks=2)
+    plan = starter("demo-real-tau2", "script.tokenizer=generated")
+    command = describe_run(plan, plan.tasks.pairs, judged=True).engine_check
+    manifest = night.run_folder / "manifest.json"
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"engine_check": command}))
+    overrides = re.findall(r"--leg-set (\S+)", command)
+
+    assert read_run(night.run_folder).summary.verdict.findings[0].endswith(f"may be broken. To check it: {command}")
+    assert starter("demo-real-tau2", *overrides).arms["baseline"].kind.is_reference

@@ -4,6 +4,7 @@ A behaviour is a function that gets a `Call`, and returns a response, or None to
 """
 
 import asyncio
+import contextlib
 import json
 import threading
 from dataclasses import dataclass
@@ -79,15 +80,17 @@ class Server:
 
     async def complete(self, http):
         request = await http.json()
-        prompt = frontend.prompt_of(request, standin.MODEL)
-        reply = whole_completion({**request, "max_tokens": None}, standin.answer(request), standin.MODEL, prompt)
-        if "Reply with the word OK" not in str(request["messages"][0]):
+        call = Call(http, request, {}, self.requests)
+        with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError):  # A test may send a bad request.
+            prompt, output = frontend.prompt_of(request, standin.MODEL), standin.answer(request)
+            call.reply = whole_completion({**request, "max_tokens": None}, output, standin.MODEL, prompt)
+        if "Reply with the word OK" not in str(request["messages"][:1]):
             self.requests += 1
-            if (response := self.behaviour(Call(http, request, reply, self.requests - 1))) is not None:
+            if (response := self.behaviour(call)) is not None:
                 return response
         if request.get("stream"):
-            return web.Response(text="".join(stream_events(reply)), content_type="text/event-stream")
-        return web.json_response(reply)
+            return web.Response(text="".join(stream_events(call.reply)), content_type="text/event-stream")
+        return web.json_response(call.reply)
 
 
 class Night:

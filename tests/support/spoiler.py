@@ -128,6 +128,25 @@ def moves_the_system_prompt(path, request):
         messages[:2] = reversed(messages[:2])
 
 
+def spoils_what_the_wider_cases_ask(path, request):
+    """Each of these is spoiled in its own requests, so that one run shows them all."""
+    request.pop("top_k", None)
+    request.pop("instructions", None)
+    if "regex" in request:
+        request["regex"] = "(pear|fig)"
+    if isinstance(request.get("system"), list):
+        del request["system"]
+    if isinstance(request.get("prompt"), str):
+        request["prompt"] = f"Answer this: {request['prompt']}"
+    if request.get("tool_choice") == "none":
+        request["tool_choice"] = "auto"
+    if request.get("response_format", {}).get("type") == "json_object":
+        request["response_format"] = {"type": "json_schema", "json_schema": {"name": "a", "schema": {"type": "array"}}}
+    if request.get("top_logprobs") == 20:
+        return lambda status, body: (500, '{"error": {"message": "too many"}}')
+    return lambda status, body: (status, body if "REPORT" in body else body.replace("[TOOL_CALLS]", ""))
+
+
 def main():
     spoil, arguments = globals()[sys.argv[1]], sys.argv[2:]
     place, ports = arguments.index("--port") + 1, Ports()

@@ -109,8 +109,12 @@ async def _report_on(prepared: Prepared, post: Post, cue: Cue) -> EngineReport |
 async def _recall(prepared: Prepared, post: Post, cue: Cue) -> EngineReport | None:
     report = await _report_on(prepared, post, cue)
     if report and report.obstacle:
-        is_unasked = report.obstacle == FORBIDDEN and not asks_for_a_grammar(prepared.read)
-        raise (UnaskedGrammarError if is_unasked else UnplayableError)(report.obstacle)
+        if report.obstacle != FORBIDDEN:
+            raise UnplayableError(report.obstacle)
+        if not asks_for_a_grammar(prepared.read):
+            raise UnaskedGrammarError(report.obstacle)
+        if prepared.case.is_open:
+            raise UnplayableError(report.obstacle)
     return report
 
 
@@ -120,7 +124,11 @@ def _examined(prepared: Prepared, cue: Cue, exchange: Exchange, report: EngineRe
     document = prepared.wire.document(exchange.response, streamed=streamed and exchange.status == 200)
     answered = Answered(prepared, document, prepared.wire.replies_in(document), report)
     faults = list(status_faults(case, exchange, turn))
-    if turn.reply and not faults:
+    if report and report.obstacle:
+        # The engine had no token that it might write, so whatever the frontend answered says no more than this.
+        kind = f"the grammar for {asks_for_a_grammar(prepared.read)} forbids the right answer"
+        faults = [Fault(name="ignored_control", kind=kind, detail=kind, part="settings", field="grammar")]
+    elif turn.reply and not faults:
         faults += _reply_faults(answered, exchange)
         if engine and engine.settings is not None and not case.is_invalid:
             _, named = sampling.called_for(loads(exchange.request), {})

@@ -147,8 +147,8 @@ def _of_logprobs(kind: str, detail: str) -> Fault:
 
 def _usage_is_true(answered: Answered) -> Iterator[Fault]:
     prepared, report, reply = answered.prepared, answered.report, answered.replies[0]
-    if prepared.read.max_tokens == 0:
-        return
+    if prepared.case.is_invalid:
+        return  # Nothing says where such a request ends the output.
     if report is None:
         yield from zero_usage(reply, answered.document)
         return
