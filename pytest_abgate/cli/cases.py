@@ -14,7 +14,7 @@ import tomli_w
 from pytest_abgate.cli import leg
 from pytest_abgate.cli.output import remark
 from pytest_abgate.cli.results import find_pair, open_results
-from pytest_abgate.errors import InputError, require_extra
+from pytest_abgate.errors import InputError, counted, require_extra
 from pytest_abgate.judge.prompts import PROMPT_CHANGED
 from pytest_abgate.judge.recorded_turn import TurnCheck
 from pytest_abgate.plan.request import LegRequest
@@ -117,7 +117,7 @@ def _read_turn(recording: Recording, episode: Episode, number: int) -> TurnCheck
     if turns is None or kept is None:
         raise InputError(f"the recording of {episode.key} is missing or damaged.")
     if number > len(turns):
-        raise InputError(f"the {episode.arm}'s episode of {episode.key} has only {len(turns)} turn(s).")
+        raise InputError(f"the {episode.arm}'s episode of {episode.key} has only {counted(len(turns), 'turn')}.")
     _, exchange, tokens = turns[number - 1]
     if tokens is None:
         raise InputError(f"turn {number} of the {episode.arm}'s episode has no recorded tokens. Name another --turn.")
@@ -164,7 +164,8 @@ def run_explore(arguments: argparse.Namespace) -> int:
     remark(f"exploring for {arguments.seconds} s once the arms are up, with --seed {seed}")
     leg.run_until_signal(with_arms(plan, folder, remark, exploration.run))
     skipped = f", and {exploration.skipped} that the model could not write" if exploration.skipped else ""
-    remark(f"{len(exploration.defects)} new defect(s) of the candidate in {exploration.played} case(s){skipped}")
+    found = counted(len(exploration.defects), "new defect")
+    remark(f"{found} of the candidate in {counted(exploration.played, 'case')}{skipped}")
     if exploration.defects:
         return 1
     return 0 if exploration.played else 2

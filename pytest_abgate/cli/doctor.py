@@ -10,7 +10,7 @@ from pathlib import Path
 
 from pytest_abgate.cli import leg
 from pytest_abgate.cli.output import say
-from pytest_abgate.errors import InputError
+from pytest_abgate.errors import InputError, counted
 from pytest_abgate.host import nvml
 from pytest_abgate.plan import launches
 from pytest_abgate.plan.leg_plan import LegPlan
@@ -35,7 +35,7 @@ def run_doctor(arguments: argparse.Namespace) -> int:
             line = f"FAIL  {check.name}: {problem}" if problem else f"ok    {check.name}"
             say(plan.secrets.redact(line))
     count = sum(len(check.problems) for check in checks)
-    say(f"{plan.leg.name}: {count} problem(s)" if count else f"{plan.leg.name} is ready to run")
+    say(f"{plan.leg.name}: {counted(count, 'problem')}" if count else f"{plan.leg.name} is ready to run")
     return int(count > 0)
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from pytest_abgate.cli import leg
 from pytest_abgate.cli.output import say
-from pytest_abgate.errors import InputError
+from pytest_abgate.errors import InputError, counted
 from pytest_abgate.host import programs
 from pytest_abgate.legs.schema import Arm
 from pytest_abgate.plan import launches
@@ -101,9 +101,9 @@ def run_domains(arguments: argparse.Namespace) -> int:
         states = plan.suite.domains(plan.leg)
     width = max(map(len, states), default=0)
     for name, state in sorted(states.items(), key=lambda item: item[1].lacks is not None):
-        size = None if state.tasks is None else f"{state.tasks:,} task(s)"
+        size = None if state.tasks is None else f"{counted(state.tasks, 'task')}"
         words = state.lacks or "; ".join(filter(None, (size, state.remark)))
         say(plan.secrets.redact(f"{'lacks' if state.lacks else 'ok':<5}  {name:<{width}}  {words}"))
     ready = sum(state.lacks is None for state in states.values())
-    say(f"{ready} of {len(states)} domain(s) of {plan.leg.suite} can run here")
+    say(f"{ready} of {counted(len(states), 'domain')} of {plan.leg.suite} can run here")
     return 0

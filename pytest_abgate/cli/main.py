@@ -105,13 +105,14 @@ def parser() -> argparse.ArgumentParser:
     compare.add_argument(
         "--tolerance", type=_share, help="the drop that does not matter (default: the candidate's run's, or else 0.02)"
     )
-    compare.add_argument("-v", "--verbose", action="store_true", help="also list each lost pair, and empty figures")
+    compare.add_argument("-v", "--verbose", action="store_true", help="print every figure and finding")
     compare.add_argument("--json", metavar="FILE", help="also write the summary here")
     compare.add_argument("--html", metavar="FILE", help="also write the report here")
 
     report = add("report", "rebuild a run's reports from its records, or join shards")
     report.add_argument("runs", nargs="+", metavar="RUN", help="a run's folder, or those of all its shards")
     report.add_argument("--out", metavar="DIR", help="default: the run's own folder; for shards, a new one")
+    report.add_argument("-v", "--verbose", action="store_true", help="print every figure and finding")
     report.add_argument("--gate", action="store_true", help="a regression or a change fails")
 
     plan = add("plan", "say what drop a leg can detect, and what a given drop would cost", leg=True)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from pytest_abgate.cli import leg
 from pytest_abgate.cli.output import say
-from pytest_abgate.errors import InputError
+from pytest_abgate.errors import InputError, counted
 from pytest_abgate.legs.schema import Leg
 from pytest_abgate.plan.leg_plan import LegPlan
 from pytest_abgate.plan.manifest import describe_run, left_out_families
@@ -77,7 +77,8 @@ def run_plan(arguments: argparse.Namespace) -> int:
     smallest = detectable_drop(sizes, this_leg.trials, this_leg.tolerance, difficulty)
     time, *dollars = _time_and_costs(this_leg, sizes, this_leg.trials, basis, costs)
     priced = "".join(f"; {title} {amount}" for title, amount in zip(costs, dollars, strict=True))
-    say(f"{this_leg.name}: {sum(sizes)} tasks, {this_leg.trials} trial(s); about {time} after start-up{priced}.")
+    size = f"{sum(sizes)} tasks, {counted(this_leg.trials, 'trial')}"
+    say(f"{this_leg.name}: {size}; about {time} after start-up{priced}.")
     seen = f"a drop in pass^1 of {points(smallest)} points or more" if smallest else "no drop of any size"
     say(f"By its scores, it detects {seen} on {WANTED:.0%} of nights. Faults on the wire often show far sooner.")
     rows = [["drop", "seen now", "tasks per domain", "trials", "pairs", "time", *costs]]

@@ -53,7 +53,7 @@ def run_report(arguments: argparse.Namespace) -> int:
             write_all(writer, summary, results, gate=arguments.gate)
     except OSError as error:
         raise RunError(f"cannot write to {path}: {error.strerror}. Name another --out.") from None
-    show_summary(summary)
+    show_summary(summary, verbose=arguments.verbose)
     say(f"reports: {path}")
     return 0 if summary.verdict.state in RED and not arguments.gate else exit_code(summary.verdict.state)
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_abgate.comparison.score_files import ScoreFile, read_scores
-from pytest_abgate.errors import InputError
+from pytest_abgate.errors import InputError, counted
 from pytest_abgate.files import read_text
 from pytest_abgate.json_text import loads
 from pytest_abgate.limits import require_playable_size
@@ -148,7 +148,7 @@ def _join(first: Saved | ScoreFile, second: Saved | ScoreFile, file: Path) -> Sa
         raise InputError(f"{file} has {domain} task {task}, as another file there does. Keep one run in a folder.")
     if first.trials != second.trials:
         raise InputError(
-            f"{file} has {second.trials} trial(s), and another file there {first.trials}. Compare each alone."
+            f"{file} has {counted(second.trials, 'trial')}, and another file there {first.trials}. Compare each alone."
         )
     return dataclasses.replace(
         first, tasks={**first.tasks, **second.tasks}, episodes={**first.episodes, **second.episodes}

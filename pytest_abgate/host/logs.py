@@ -31,8 +31,7 @@ def end_of(log: Path) -> int:
     return log.stat().st_size if log.exists() else 0
 
 
-def fatal_line(log: Path, start: int = 0) -> str:
-    """The last line after byte `start` that states an error, rather than pointing at an earlier one."""
+def _lines_from_the_end(log: Path, start: int) -> list[str]:
     try:
         with log.open("rb") as file:
             file.seek(max(start, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
@@ -40,7 +39,20 @@ def fatal_line(log: Path, start: int = 0) -> str:
     except OSError:
         text = ""
     stripped = [_PREFIX.sub("", line).strip() for line in text.splitlines()]
-    lines = [line for line in reversed(stripped) if line]
+    return [line for line in reversed(stripped) if line]
+
+
+def last_line(log: Path) -> str:
+    return next(iter(_lines_from_the_end(log, 0)), "")[:160]
+
+
+def states_a_cause(line: str) -> bool:
+    return bool(remedy_for(line) or _CAUSE.search(line))
+
+
+def fatal_line(log: Path, start: int = 0) -> str:
+    """The last line after byte `start` that states an error, rather than pointing at an earlier one."""
+    lines = _lines_from_the_end(log, start)
     original = [line for line in lines if not _ECHO.search(line)]
     causes = [line for line in original if _CAUSE.search(line)]
     # Among the last few errors, one that has a known remedy is the likeliest root of the others.
@@ -55,7 +67,7 @@ def explained(reason: str, line: str = "", uses: Collection[str] = ()) -> RunErr
 
     `reason` quotes `line` from its log, and `uses` are the arm's keys that the remedy may name.
     """
-    stated = line if remedy_for(line) or _CAUSE.search(line) else None
+    stated = line if states_a_cause(line) else None
     remedy = remedy_for(stated or reason, uses)
     return RunError(f"{reason.rstrip('.')}. {remedy.advice}" if remedy else reason, line=stated)
 

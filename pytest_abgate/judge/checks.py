@@ -219,8 +219,8 @@ def bad_call_id(request: Request, reply: Reply) -> str | None:
 
 
 @fault(
-    meaning="The reply does not obey the request's choice of tool, or its ban on parallel calls",
-    advice="the candidate's handling of the request's controls, such as tool_choice",
+    meaning="A field of the request was not obeyed, such as its choice of tool, its format or its stop strings",
+    advice="how the candidate handles that field of the request",
 )
 def ignored_control(request: Request, reply: Reply) -> str | None:
     choice, names = request.tool_choice, [call.name for call in reply.calls]

@@ -16,6 +16,12 @@ PROTOCOL_VIOLATION = FaultType(
     advice="how the candidate writes its replies and streams",
     harmless_to_scores=True,
 )
+BAD_LOGPROBS = FaultType(
+    "bad_logprobs",
+    meaning="A reply's logprobs leave tokens out, or list another number of likeliest tokens than was asked for",
+    advice="how the candidate collects logprobs from its engine",
+    harmless_to_scores=True,
+)
 _PARTICULARS = re.compile(r"""'[^']*'|"[^"]*"|`[^`]*`|[\w-]*\d[\w.-]*""")
 """The quotes, numbers and ids in an error's message, which differ between requests that fail for one cause."""
 _LONGEST_CAUSE = 100

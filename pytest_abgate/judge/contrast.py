@@ -8,6 +8,7 @@ import os.path
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 
+from pytest_abgate.errors import counted
 from pytest_abgate.json_text import arguments_of
 from pytest_abgate.judge import markup
 from pytest_abgate.judge.arguments import alterations
@@ -24,7 +25,7 @@ LOST_CALL = FaultType(
 PROMPT_DRIFT = FaultType(
     "prompt_drift",
     meaning="The same request became another prompt, or another number of prompt tokens, than on the baseline",
-    advice="the candidate's chat template",
+    advice="how the candidate turns a request into a prompt",
     decides=False,
 )
 _TELLING_REASONING = 20
@@ -39,7 +40,8 @@ def same_reply(first: Reply, second: Reply) -> bool:
 def _lost(reply: Reply, beside: Reply, said: str) -> Fault | None:
     # A call that the other arm merely doubled is not one that this arm lost.
     if _generated_alike(reply, beside) and len(reply.calls) < len(set(call_meanings(beside.calls))):
-        seen = f"{len(reply.calls)} call(s), where the same {reply.completion_tokens} tokens gave {len(beside.calls)}"
+        calls = counted(len(reply.calls), "call")
+        seen = f"{calls}, where the same {reply.completion_tokens} tokens gave {len(beside.calls)}"
         return Fault(name=lost_call(Request(tools=None), reply, beside).name, detail=seen)
     return None
 

@@ -10,13 +10,13 @@ from typing import Any
 
 from pytest_abgate.json_text import Json, as_table, as_text, loads
 from pytest_abgate.judge.arguments import typed
-from pytest_abgate.judge.fault_type import REASONING_PARSER, TOOL_PARSER, FaultType
+from pytest_abgate.judge.fault_type import FaultType
 from pytest_abgate.records import Fault
 
 REPLY_DIFFERS = FaultType(
     "reply_differs",
     meaning="The frontends' answers to the same output differ in a field, and neither is plainly wrong",
-    advice=f"how the candidate writes its replies, then {REASONING_PARSER} and {TOOL_PARSER}",
+    advice="how the candidate writes its replies",
     decides=False,
 )
 _GENERATED = ("id", "call_id", "signature", "system_fingerprint", "created", "created_at", "completed_at")

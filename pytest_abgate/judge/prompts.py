@@ -35,7 +35,7 @@ _FEWEST_PIECES = 8
 PROMPT_CHANGED = FaultType(
     "prompt_changed",
     meaning="The engines got different prompt ids for the same request",
-    advice="the candidate's chat template and tokenizer",
+    advice="how the candidate turns a request into a prompt",
 )
 TEXT_IS_MISSING = "text of the request is missing from the prompt"
 _CONTEXT, _LONGEST_QUOTE, _LONGEST_KIND = 6, 120, 100

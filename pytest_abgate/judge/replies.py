@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
+from pytest_abgate.errors import counted
 from pytest_abgate.json_text import arguments_of
 from pytest_abgate.judge import checks, markup, triggers
 from pytest_abgate.judge.arguments import describe_change, typed
@@ -55,7 +56,7 @@ def misreadings(request: Request, reply: Reply, expected: Reply, end_token: str 
         yield from _of_a_call(request, call, meant)
     yield from _of_the_texts(request, reply, expected, end_token)
     if reply.finish != expected.finish:
-        detail = f"finish_reason is {reply.finish}, not {expected.finish}, with {len(reply.calls)} call(s)"
+        detail = f"finish_reason is {reply.finish}, not {expected.finish}, with {counted(len(reply.calls), 'call')}"
         yield Misreading("finish", Fault(name="finish_mismatch", kind="the finish reason is wrong", detail=detail))
 
 
@@ -64,7 +65,8 @@ def _other_number_of_calls(request: Request, reply: Reply, expected: Reply) -> I
     if fewer is reply:
         yield Misreading("lost call", lost_call(request, reply, expected))
     else:
-        detail = f"{len(expected.calls)} call(s) were due, and {[call.name for call in reply.calls]} came back"
+        due = counted(len(expected.calls), "call")
+        detail = f"{due} should have come back, and {[call.name for call in reply.calls]} did"
         yield Misreading("added call", Fault(name="altered_value", kind="a call was added", detail=detail))
     for call in fewer.calls:
         if call_meanings((call,))[0] not in call_meanings(more.calls):
@@ -90,7 +92,7 @@ def lost_call(request: Request, reply: Reply, expected: Reply) -> Fault:
         return Fault(name="call_in_reasoning", kind="a call was filed as reasoning", detail=seen)
     if reply.content != expected.content and (seen := checks.call_markup_in(request, reply.content)):
         return Fault(name="markup_in_content", kind="a call was left in the content", detail=seen)
-    detail = f"{len(expected.calls)} call(s) were due, and {len(reply.calls)} came back"
+    detail = f"{counted(len(expected.calls), 'call')} should have come back, and {len(reply.calls)} did"
     return Fault(name="lost_call", kind="a call was dropped", detail=detail)
 
 

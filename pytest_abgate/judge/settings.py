@@ -49,7 +49,7 @@ def settings_changes(
         if is_compared and expected.get(name) != got.get(name):
             was, now = (json.dumps(each[name])[:120] if name in each else "not set" for each in (expected, got))
             kind = f"{name} differs ({_how(name, expected.get(name), got.get(name))})"
-            detail = f"{name} is {now}, not {was}"
+            detail = f"{name} is {now}, not {was if name in expected else 'left unset'}"
             yield Fault(name=SETTINGS_DIFFER.name, kind=kind, detail=detail, part="settings", field=name)
 
 

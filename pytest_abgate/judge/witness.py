@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
+from pytest_abgate.errors import counted
 from pytest_abgate.json_text import arguments_of, loads
 from pytest_abgate.judge import checks, markup, triggers
 from pytest_abgate.judge.arguments import describe_change, typed
@@ -162,7 +163,7 @@ def plain_misreadings(written: ModelText, reply: Reply) -> Iterator[Fault]:
     if not reply.calls and _holds_a_due_call(written):
         yield lost_call(written.request, reply, Reply(calls=(Call(name="", arguments="{}"),)))
     elif _has_a_wrong_finish(written, reply):
-        detail = f"finish_reason is {reply.finish}, with {len(reply.calls)} call(s)"
+        detail = f"finish_reason is {reply.finish}, with {counted(len(reply.calls), 'call')}"
         yield Fault(name="finish_mismatch", kind="the finish reason is wrong", detail=detail)
     yield from _retyped(written, reply)
 

@@ -7,7 +7,7 @@ from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 
-from pytest_abgate.errors import InputError, refuse_misspelt, suggest
+from pytest_abgate.errors import InputError, counted, refuse_misspelt, suggest
 from pytest_abgate.legs.file import Raw
 from pytest_abgate.legs.schema import SHARED_ARM_KEYS, SHARED_KIND_KEYS, Arm, Leg
 from pytest_abgate.legs.typed_text import as_its_key_takes_it
@@ -134,7 +134,9 @@ def _check_gpus(leg: Leg) -> None:
         if arm.device == "cpu":
             continue
         if arm.gpus and arm.gpus_needed % arm.nodes:
-            raise InputError(f"the {role}'s {arm.gpus_needed} GPU(s) do not divide among {arm.nodes} nodes. Change tp.")
+            raise InputError(
+                f"{arm.nodes} nodes cannot share the {role}'s {counted(arm.gpus_needed, 'GPU')} evenly. Change tp."
+            )
         needed = arm.gpus_per_node
         if arm.gpus and arm.gpus != "auto" and len(arm.gpus) < needed:
             if needed == arm.tp:

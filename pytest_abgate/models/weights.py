@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from pytest_abgate.errors import counted
 from pytest_abgate.host.flags import value_in
 from pytest_abgate.host.logs import explained, fatal_line
 from pytest_abgate.host.programs import own_program
@@ -114,7 +115,9 @@ def problem(arm: Arm) -> str | None:
         if not any((folder / name).is_file() for name in hub.CONFIGS):
             return f"{folder} has no config.json, so it holds no model. Stage {arm.model} there, or remove the folder."
         if missing := _missing_shards(folder):
-            return f"{folder} lacks {len(missing)} weight file(s), such as {missing[0]}. Stage {arm.model} again."
+            return (
+                f"{folder} lacks {counted(len(missing), 'weight file')}, such as {missing[0]}. Stage {arm.model} again."
+            )
         return None
     where = f"not staged at {arm.model_cache / arm.model} or in its hub cache" if arm.model_cache else "not a folder"
     try:

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pytest_abgate.errors import InputError
+from pytest_abgate.errors import InputError, counted
 from pytest_abgate.models.family_choice import family_for
 from pytest_abgate.plan import launches
 from pytest_abgate.plan.leg_plan import LegPlan
@@ -337,7 +337,7 @@ class EarlierBaseline(NamedTuple):
         if earlier.harness != today.harness:
             yield f"its harness was {earlier.harness}, and this one is {today.harness}"
         elif absent := set(today.pairs) - set(earlier.pairs):
-            yield f"it lacks {len(absent)} pair(s), such as {min(absent)}"
+            yield f"it lacks {counted(len(absent), 'pair')}, such as {min(absent)}"
         else:
             yield from (f"the {name} tasks differ" for name, now in today.tasks.items() if earlier.tasks[name] != now)
         uncalled = SIMULATORS.keys() - plan.tasks.parties

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from pytest_abgate.errors import InputError
+from pytest_abgate.errors import InputError, counted
 from pytest_abgate.plan.leg_plan import LegPlan
 from pytest_abgate.plugin.fixture_values import needs_of
 from pytest_abgate.plugin.internals import is_worker, typed_options
@@ -112,7 +112,7 @@ class Selection:
         whole = tuple(key for key in self._plan.tasks.pairs if key in chosen)
         tasks = list(dict.fromkeys(key.task_key for key in whole))
         if 0 < len(tasks) < of:
-            raise pytest.UsageError(f"--leg-shard: {len(tasks)} task(s) cannot fill {of} shards. Use fewer.")
+            raise pytest.UsageError(f"--leg-shard: {counted(len(tasks), 'task')} cannot fill {of} shards. Use fewer.")
         self.shard = Shard(number=number, of=of, whole=whole)
         ours = set(tasks[number - 1 :: of])
         self._deselect(items, (item for item in items if isinstance(item, PairItem) and item.key.task_key not in ours))

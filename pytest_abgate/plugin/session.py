@@ -8,6 +8,7 @@ from typing import Any
 
 import pytest
 
+from pytest_abgate.errors import counted
 from pytest_abgate.plan.leg_plan import LegPlan
 from pytest_abgate.plan.manifest import describe_run
 from pytest_abgate.plugin.fixture_values import LocalRunAccess, needs_of
@@ -60,7 +61,7 @@ class LegSession:
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
         option, items = self._config.option, session.items
         if session.testsfailed and not option.continue_on_collection_errors:
-            raise session.Interrupted(f"{session.testsfailed} error(s) during collection")
+            raise session.Interrupted(f"{counted(session.testsfailed, 'error')} during collection")
         if option.collectonly or option.setuponly:
             session.items = [] if option.setuponly else items
             return (yield)
@@ -100,9 +101,8 @@ class LegSession:
                     # A timeout in the ini file or in addopts is meant for unit tests.
                     episode_timeout=getattr(typed_options(config), "timeout", None) or None,
                 )
-                writer = open_run(
-                    plan, manifest, config.invocation_params.dir, leg_dir(config), resume=config.option.leg_resume
-                )
+                cwd, typed = config.invocation_params.dir, list(map(str, config.invocation_params.args))
+                writer = open_run(plan, manifest, cwd, leg_dir(config), resume=config.option.leg_resume, typed=typed)
                 self._cleanup.callback(writer.close)
                 if config.option.leg_resume:
                     withdraw_reports(writer, gate=config.option.leg_gate)

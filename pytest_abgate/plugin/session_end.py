@@ -123,7 +123,9 @@ class SessionEnd:
                 markup = {colour: True, "bold": True} if colour else {}
                 terminalreporter.write_line(text, **markup)
             terminalreporter.write_line(f"\nreports: {run.writer.path}")
-            if again := _check_again_command(self._plan, run.results.records, run.writer.path):
+            if not summary.verdict.resume and (
+                again := _check_again_command(self._plan, run.results.records, run.writer.path)
+            ):
                 terminalreporter.write_line(one_line(f"to check this recording again, on a CPU: {again}"))
         if self._write_error:
             terminalreporter.write_line(f"abgate: not all reports could be written: {self._write_error}", red=True)

@@ -261,6 +261,8 @@ class Manifest(Record):
     """What every report of this run has to say."""
     rerun: str
     """The command that reruns a pair, with `{node}` for the end of its node id."""
+    resume: str | None = None
+    """The command that finishes the run."""
     engine_check: str | None = None
     """The command that checks the candidate's engine against the reference, if we start that engine."""
 
@@ -297,7 +299,7 @@ class Manifest(Record):
                 *arm.hashes.values(),
             }
             names |= {program.version or "" for program in arm.programs}
-        return names.union(*({key.domain, key.task} for key in self.whole))
+        return names.union(*({key.domain, key.task, key.node} for key in self.whole))
 
     def arm(self, role: Role) -> ArmRecord:
         arm = self.baseline if role == "baseline" else self.candidate

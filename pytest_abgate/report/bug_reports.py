@@ -3,7 +3,8 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 
-from pytest_abgate.json_text import as_table
+from pytest_abgate.errors import counted
+from pytest_abgate.json_text import Json, as_table, as_tables
 from pytest_abgate.records import Manifest, PairKey, Program, Reply, Role, Transcript, TurnDetail
 from pytest_abgate.report.findings import described
 from pytest_abgate.report.text import markdown, markdown_code
@@ -74,12 +75,24 @@ def _case_entries_of_arm(pair: Pair, role: Role, name: str, transcript: Transcri
     for turn in transcript.turns[:1]:
         shown = {"reasoning", "content", "calls", "finish"}
         yield f"{name} gave", turn.reply.model_dump_json(include=shown) if turn.reply else turn.error or "a refusal"
+        faulty = (seen.fault for each in pair.sightings.values() for seen in each)
+        for field in dict.fromkeys(fault.field for fault in faulty if fault.part == "fields" and fault.field):
+            yield f"{name}'s {field}", _field_of(turn.document or {}, field)
     faults = [(f"{name}'s fault", seen.fault) for seen in pair.sightings[role]]
     if (episode := pair.episode(role)) and episode.flaky:
         faults.append((f"{name}'s fault on the first try", episode.flaky))
     yield from ((label, f"{fault.name}: {fault.detail}") for label, fault in faults)
     if faults and _CHUNKS in transcript.evidence:
         yield f"{name}'s chunks", transcript.evidence[_CHUNKS]
+
+
+def _field_of(document: Json, field: str) -> str:
+    """Show a field of an answer, or of its first choice. Logprobs are shown as the tokens that have one."""
+    choice = next(iter(as_tables(document.get("choices"))), {})
+    value = document.get(field, choice.get(field))
+    if field == "logprobs" and (scored := as_tables(as_table(value).get("content"))):
+        value = [each.get("token") for each in scored]
+    return json.dumps(value, ensure_ascii=False)
 
 
 def _set_up(manifest: Manifest) -> Iterator[Entry]:
@@ -124,21 +137,26 @@ def bug_report(manifest: Manifest, heading: str, by_pair: Mapping[PairKey, Seque
     return "\n\n".join(blocks)
 
 
-def explain_check(pair: Pair, records: RunRecords) -> Iterator[str]:
-    """Yield the lines that say how the frontends differ on a pair's turns, or that they do not."""
+def check_reports(pair: Pair, records: RunRecords) -> Iterator[tuple[str, list[Entry]]]:
+    """Yield how the frontends differ on a pair's turns, or that they do not, as headings with their entries."""
     if pair.check is None:
         return
     if pair.check.agrees and not any(each.differences for each in pair.check.episodes):
-        yield f"cross-check: both frontends agree on all {pair.check.turns} turns, so they are not at fault"
+        yield "cross-check: both frontends agree on every turn, so they are not at fault", []
         return
     manifest, turns = records.manifest, records.details_of(pair.key)
     for group in Ledger(manifest, [pair]).groups[:_DEFECTS_SHOWN]:
-        yield f"cross-check: {_TURN_TITLES[group.status].lower()}: {group.fault}: {group.kind}"
+        heading = f"cross-check: {_TURN_TITLES[group.status].lower()}: {group.fault}: {group.kind}"
         # The candidate's own episode is the one that the defect may have cost its reward.
-        for label, text in _turn_entries(group, group.instances[-1], manifest, turns):
-            yield f"  {label}: {_shortened(text)}"
+        yield heading, list(_turn_entries(group, group.instances[-1], manifest, turns))
     for reason, count in Agreement(manifest, [pair]).unchecked.items():
-        yield f"cross-check: {count} turn(s) were not checked: {reason}"
+        yield f"cross-check: {counted(count, 'turn')} could not be checked: {reason}", []
+
+
+def explain_check(pair: Pair, records: RunRecords) -> Iterator[str]:
+    for heading, entries in check_reports(pair, records):
+        yield heading
+        yield from (f"  {label}: {_shortened(text)}" for label, text in entries)
 
 
 def _turn_reports(ledger: Ledger, records: RunRecords) -> BugReports:

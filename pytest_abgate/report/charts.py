@@ -22,6 +22,8 @@ class Point(NamedTuple):
     label: str = ""
     low: float | None = None
     high: float | None = None
+    is_ringed: bool = False
+    """Whether a ring is drawn around the point, which shows even where another point lies on it."""
 
 
 class Series(NamedTuple):
@@ -72,6 +74,7 @@ class Plot(NamedTuple):
     series: Sequence[Series]
     band: Sequence[Point] = ()
     """The upper edge of an area that is shaded down to the axis."""
+    note: str = ""
 
 
 def _round_step(span: float) -> float:
@@ -81,22 +84,34 @@ def _round_step(span: float) -> float:
 
 
 def throughput_plot(curves: Mapping[str, Sequence[Mapping[str, Any] | None]]) -> Plot | None:
-    """Chart throughput against interactivity, from each curve's figures at each concurrency."""
-    known = {name: [each for each in levels if each and each["median_intvty"]] for name, levels in curves.items()}
+    """Chart throughput against interactivity, or against concurrency if some curve lacks that."""
+    known = {name: [each for each in levels if each] for name, levels in curves.items()}
     if not (everything := [each for levels in known.values() for each in levels]):
         return None
     per_gpu = all(each["tput_per_gpu"] for each in everything)
-    key = "tput_per_gpu" if per_gpu else "total_token_throughput"
+    up = "tput_per_gpu" if per_gpu else "total_token_throughput"
+    unstreamed = [name for name, levels in known.items() if not all(each["median_intvty"] for each in levels)]
+    across = "conc" if unstreamed else "median_intvty"
+    notes = ["Each point is the median of the repeats at one concurrency."]
+    if unstreamed:
+        notes.append(
+            f"Tokens a second per user are unknown for {' and '.join(unstreamed)}, whose replies came at once."
+        )
+    if missing := [name for name, levels in known.items() if not levels]:
+        notes.append(f"Nothing was measured on {' and '.join(missing)}.")
+
+    def point(level: Mapping[str, Any]) -> Point:
+        return Point(level[across], level[up], "" if unstreamed else f"conc. {level['conc']}")
+
     return Plot(
-        Axis.around("tokens a second per user", [0, *(each["median_intvty"] for each in everything)]),
         Axis.around(
-            "tokens a second per GPU" if per_gpu else "tokens a second", [0, *(each[key] for each in everything)]
+            "concurrency" if unstreamed else "tokens a second per user", [0, *(each[across] for each in everything)]
         ),
-        [
-            Series(name, [Point(each["median_intvty"], each[key], str(each["conc"])) for each in levels])
-            for name, levels in known.items()
-            if levels
-        ],
+        Axis.around(
+            "tokens a second per GPU" if per_gpu else "tokens a second", [0, *(each[up] for each in everything)]
+        ),
+        [Series(name, list(map(point, levels))) for name, levels in known.items()],
+        note=" ".join(notes),
     )
 
 
@@ -179,5 +194,6 @@ def divergence(summary: Summary) -> Plot | None:
         if each.noise is not None:
             noise[each.position] = max(noise.get(each.position, _LEAST_KL), each.noise)
     band = [Point(*each) for each in sorted(noise.items())]
+    note = "The shaded band is the noise: how far the baseline differs from itself."
     heights = [point.y for one in series for point in one.points] + [point.y / 10 for point in band]
-    return Plot(across, Axis.of_powers("KL, in nats a token", heights), series, band)
+    return Plot(across, Axis.of_powers("KL, in nats a token", heights), series, band, note)

@@ -1,7 +1,8 @@
 """What every rendering of a summary says, as plain text and in order. None of it is escaped yet."""
 
 import itertools
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from pytest_abgate.errors import counted
@@ -9,9 +10,10 @@ from pytest_abgate.records import PairKey, when
 from pytest_abgate.report import logprobs
 from pytest_abgate.report.tables import main_table, spending_note, spending_table, spending_trade_off, spent_count
 from pytest_abgate.verdict.scores import BARE_RULE_DROP, points
-from pytest_abgate.verdict.summary import ArmSummary, Loss, Summary
+from pytest_abgate.verdict.summary import ArmSummary, CrossCheckCounts, Loss, Summary
 
 _UNSCORED_SHOWN = 5
+_ONLY_THE_CHANGE = re.compile(r"[\w^ ]+ changed by \S+ points \(95% interval [^)]*\)")
 _WITHOUT_FAULTS = ("recorded", "speed", "logprobs", "requests")
 _ONLY_CHECKED = ("recorded", "shadow", "requests")
 
@@ -27,7 +29,7 @@ class ReportContent:
     notices: tuple[str, ...]
     coverage: list[str]
     table: list[list[str]]
-    """The main table, whose first row is the header."""
+    """The main table, whose first row is the header. It is empty if nothing was measured."""
     state: str
     state_in_words: str
     sentence: str
@@ -41,13 +43,13 @@ class ReportContent:
     spending: list[list[str]]
     """The table of tokens, latency and cost. It is empty if the run has none to show."""
     details: list[str]
-    minor_details: list[str]
-    """Those of the details that are only background, or are zero or unknown on both arms."""
     meanings: list[str]
     """What each fault that was seen means."""
     lost: list[tuple[str, str]]
     """Each lost pair's description and rerun command. In conformance, each defect's takes their place."""
     lost_title: str
+    resume: str | None
+    """The command that finishes the run."""
 
 
 def content_of(summary: Summary) -> ReportContent:
@@ -55,26 +57,29 @@ def content_of(summary: Summary) -> ReportContent:
     has_scores = bool(summary.coverage and summary.coverage.scored)
     spent = has_scores and summary.scoring not in ("recorded", "exact", "speed", "logprobs", "requests")
     prices = [spending_note(arms)] if spent else []
+    trade_off = spending_trade_off(summary) if spent else None
+    # The sentence on the saving already gives the change in the score.
+    reasons = [each for each in verdict.reasons if not (trade_off and _ONLY_THE_CHANGE.fullmatch(each))]
     return ReportContent(
         title=f"{summary.leg}: {' against '.join(arm.name for arm in arms)}",
         subject=_subject(summary),
-        trade_off=spending_trade_off(summary) if spent else None,
+        trade_off=trade_off,
         notices=summary.notices,
         coverage=_coverage(summary),
-        table=main_table(summary),
+        table=main_table(summary) if has_scores or summary.coverage is None else [],
         state=verdict.state or "none",
         state_in_words=summary.state_in_words,
-        sentence=_sentence(summary),
+        sentence=_sentence(summary, reasons),
         legend=_legend(summary),
-        reasons=list(verdict.reasons),
+        reasons=reasons,
         causes=list(itertools.zip_longest(verdict.causes, verdict.cause_reruns, fillvalue="")),
         findings=verdict.findings,
         spending=spending_table(arms) if spent else [],
         details=[*prices, *_details(summary, with_faults=has_scores and summary.scoring not in _WITHOUT_FAULTS)],
-        minor_details=_minor_details(summary, prices),
         meanings=[f"{name}: {meaning}" for name, meaning in summary.fault_meanings.items()],
         lost=_lost(summary),
         lost_title="lost pairs" if summary.defect_examples is None else "defects",
+        resume=verdict.resume,
     )
 
 
@@ -90,18 +95,6 @@ def _subject(summary: Summary) -> str:
 def _with_versions(arm: ArmSummary) -> str:
     versions = ", ".join(dict.fromkeys(program.version for program in reversed(arm.programs) if program.version))
     return f"{arm.name} ({versions})" if versions else arm.name
-
-
-def _minor_details(summary: Summary, prices: list[str]) -> list[str]:
-    arms = summary.arms.values()
-    minor = [*_bare_rule(summary), *_simulator(summary), *_harness(summary)]
-    if all(arm.cost.total is None for arm in arms):
-        minor += prices
-    if not any(arm.faults or arm.timed_out for arm in arms):
-        minor += map(_faults, arms)
-    if summary.replay and not any(summary.replay.changed.values()):
-        minor += _replay(summary)
-    return minor
 
 
 def _bare_rule(summary: Summary) -> Iterator[str]:
@@ -125,7 +118,8 @@ def _harness(summary: Summary) -> Iterator[str]:
 def _faults(arm: ArmSummary) -> str:
     faults = ", ".join(f"{name} {count}" for name, count in (arm.faults or {}).items())
     late = f"; out of time in {', '.join(arm.timed_out)}" if arm.timed_out else ""
-    return f"{arm.name}: faults: {faults or ('unknown' if arm.faults is None else 'none')}{late}"
+    seen = faults or ("unknown" if arm.faults is None else "none")
+    return f"{arm.name}: faults in its own and its replayed turns: {seen}{late}"
 
 
 def _replay(summary: Summary) -> Iterator[str]:
@@ -136,7 +130,7 @@ def _replay(summary: Summary) -> Iterator[str]:
         )
 
 
-def _sentence(summary: Summary) -> str:
+def _sentence(summary: Summary, reasons: Sequence[str]) -> str:
     verdict, candidate = summary.verdict, summary.candidate.name
     if verdict.state == "regression":
         if verdict.only_under_floor or not summary.baseline:
@@ -154,7 +148,7 @@ def _sentence(summary: Summary) -> str:
             return f"{candidate} reaches its floor."
         return f"Parity: {candidate} holds up against {summary.baseline.name}."
     return {
-        "inconclusive": f"Inconclusive: {verdict.reasons[0]}.",
+        "inconclusive": f"Inconclusive: {reasons[0]}.",
         "incomplete": "Incomplete: this run gives no verdict.",
     }.get(verdict.state or "", "No verdict: this is only a part of the leg.")
 
@@ -186,10 +180,10 @@ def _coverage(summary: Summary) -> list[str]:
     if (coverage := summary.coverage) is None:
         return []
     done = "checked" if summary.scoring in _ONLY_CHECKED else "scored"
-    left_out = "; the others are left out of both arms' figures" if coverage.scored < coverage.pairs else ""
+    left_out = "; the others are left out of both arms' figures" if 0 < coverage.scored < coverage.pairs else ""
     lines = [f"{coverage.scored} of {coverage.pairs} pairs {done}{left_out}"]
     if coverage.skipped:
-        lines[0] += f"; {coverage.skipped} more are skipped, for the reasons in the findings"
+        lines[0] += f"; {coverage.skipped} more skipped, for the reasons in the findings"
     lines += [f"not checked: {each}" for each in coverage.unusable[:_UNSCORED_SHOWN]]
     if more_lines := coverage.unusable[_UNSCORED_SHOWN:]:
         lines.append(f"not checked: {counted(len(more_lines), 'more line')}, listed in summary.json")
@@ -209,21 +203,30 @@ def _details(summary: Summary, *, with_faults: bool) -> list[str]:
         if arm.dropped_attempts:
             causes = "; ".join(f"{count} because {cause}" for cause, count in arm.dropped_attempts.items())
             lines.append(f"{arm.name}: dropped attempts, which were played again: {causes}")
-    if checked := summary.cross_check:
-        settings = "unknown" if checked.settings_differ is None else f"{checked.settings_differ:,}"
-        lines.append(
-            f"cross-check: {checked.same:,} of {checked.turns:,} turns are the same; prompt differs: "
-            f"{checked.prompt_differs:,}; reply differs: {checked.reply_differs:,}; settings differ: {settings}; "
-            f"unchecked: {checked.unchecked:,}"
-        )
+    if summary.cross_check and summary.scoring not in _ONLY_CHECKED:
+        lines.append(_cross_check(summary.cross_check))
     return [*lines, *_simulator(summary), *_replay(summary), *_harness(summary)]
+
+
+def _cross_check(counts: CrossCheckCounts) -> str:
+    checked = counts.turns - counts.unchecked
+    if not checked:
+        return "cross-check: no turn was checked"
+    settings = "unknown" if counts.settings_differ is None else f"{counts.settings_differ:,}"
+    return (
+        f"cross-check: {counts.same:,} of {checked:,} turns are the same; prompt differs: {counts.prompt_differs:,}; "
+        f"reply differs: {counts.reply_differs:,}; settings differ: {settings}; unchecked: {counts.unchecked:,}"
+    )
 
 
 def _lost(summary: Summary) -> list[tuple[str, str]]:
     if summary.defect_examples is None:
         return [(_loss(loss), loss.rerun) for loss in summary.lost]
     return [
-        (f"{each.defect.status}: {each.defect.fault} in {each.defect.tests} test(s): {each.detail}", each.rerun)
+        (
+            f"{each.defect.status}: {each.defect.fault} in {counted(each.defect.tests, 'test')}: {each.detail}",
+            each.rerun,
+        )
         for each in summary.defect_examples
     ]
 

@@ -5,8 +5,11 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NamedTuple
 
+from pytest_abgate.errors import counted
+from pytest_abgate.judge.contrast import PROMPT_DRIFT
 from pytest_abgate.judge.triggers import STREAMED
 from pytest_abgate.records import Cases, Manifest, PairKey, Replayed
+from pytest_abgate.report.advice import Advice
 from pytest_abgate.stats.significance import ANY
 from pytest_abgate.verdict import pairs as p
 from pytest_abgate.verdict.agreement import Agreement
@@ -15,8 +18,7 @@ from pytest_abgate.verdict.faults import FaultsSeen
 from pytest_abgate.verdict.ledger import DefectGroup, Ledger
 from pytest_abgate.verdict.pairs import Pair, Status
 
-Advice = Callable[[str], str | None]
-"""Says what to check on the candidate for a fault, given its name."""
+ENGINE_MAY_BE_BROKEN = "the engine may be broken"
 _SHOWN = 5
 _NO_CAUSE = {
     p.CHOSE_DIFFERENTLY: "; no fault was seen",
@@ -40,13 +42,19 @@ class CauseLine(NamedTuple):
     pair: PairKey
 
 
+def _kind_of(defect: DefectGroup) -> str:
+    is_of_streams = all(STREAMED in each.trigger for each in defect.instances)
+    return f"{defect.kind}{', when streamed' if is_of_streams else ''}"
+
+
 def extent(defect: DefectGroup) -> str:
     """A defect's kind, and how often it shows."""
-    is_of_streams = all(STREAMED in each.trigger for each in defect.instances)
-    kind = f"{defect.kind}{', when streamed' if is_of_streams else ''}, in " if defect.kind else ""
-    turns = f"{defect.turns} turn(s) of " if defect.instances[0].played_by and not defect.is_of_requests else ""
+    kind = f"{_kind_of(defect)}, in " if defect.kind else ""
+    turns = (
+        f"{counted(defect.turns, 'turn')} of " if defect.instances[0].played_by and not defect.is_of_requests else ""
+    )
     often = ", which is far more often than its known entry has it" if defect.is_too_frequent else ""
-    return f"{kind}{turns}{len(defect.tests)} test(s){often}"
+    return f"{kind}{turns}{counted(len(defect.tests), 'test')}{often}"
 
 
 def described(defect: DefectGroup) -> str:
@@ -70,12 +78,18 @@ def causes(decision: Decision, advice: Advice) -> list[CauseLine]:
     defects_of_a_fault, lines = Counter(group.fault for group in failing), []
     for group in failing[:_SHOWN] if decision.agreement else failing:
         is_proven = group.status != "changed"
-        if is_proven and group.fault in unexplained and defects_of_a_fault[group.fault] == 1:
+        if (
+            is_proven
+            and group.fault in unexplained
+            and defects_of_a_fault[group.fault] == 1
+            and not group.is_too_frequent
+        ):
             line = unexplained.pop(group.fault)
-            lines.append(line._replace(sentence=f"{line.sentence}; proven: {extent(group)}"))
+            turns = f"{group.turns:,} of the {decision.ledger.turns:,} turns that the cross-check read"
+            lines.append(line._replace(sentence=f"{line.sentence}; proven: {_kind_of(group)}, in {turns}"))
             continue
         detail = f" ({group.instances[0].detail})" if decision.agreement or not is_proven else ""
-        lead, check = "" if is_proven else "changed: ", advice(group.fault) or "its log"
+        lead, check = "" if is_proven else "changed: ", advice.on_a_proof(group.fault, group.kind) or "its log"
         lines.append(CauseLine(group.fault, f"{lead}{described(group)}{detail}; check {check}", group.tests[0]))
     return [*lines, *unexplained.values()]
 
@@ -90,13 +104,14 @@ def loss_causes(pairs: Sequence[Pair], advice: Advice) -> Iterator[CauseLine]:
     for name, count in Counter(cause.name for _, cause in lost).most_common():
         pair, cause = next(each for each in lost if each[1].name == name)
         where = f"first at {pair.key}" + (f", turn {cause.turn}" if cause.turn else "")
-        remedy = f"; check {advice(name)}" if advice(name) else _NO_CAUSE.get(name, "")
+        check = advice(name, cause.kind)
+        remedy = f"; check {check}" if check else _NO_CAUSE.get(name, "")
         models = Counter(each.served_by for each, its in lost if its.name == name and each.served_by)
         served = "".join(f", {times} served by {model}" for model, times in models.most_common())
         yield CauseLine(name, f"{name}: {count} of {len(lost)} lost pairs{served}; {where}{remedy}", pair.key)
 
 
-def fault_example(faults: FaultsSeen, name: str, advice: Advice) -> CauseLine:
+def fault_example(faults: FaultsSeen, name: str, advice: Callable[[str], str | None]) -> CauseLine:
     """Say where the candidate first showed a fault, and what to check."""
     key, turn, detail, mode = faults.first[name]
     how = f", replayed ({mode})" if mode else ""
@@ -111,7 +126,8 @@ def findings(decision: Decision, explained: Collection[str], advice: Advice) -> 
         yield from fault_findings(decision.faults, explained, advice)
         for each in decision.baseline_excess:
             name = "faults" if each.fault == ANY else each.fault
-            yield f"the baseline has significantly more {name}: {each.candidate} against {each.baseline}"
+            counts = f"{each.candidate}, against {each.baseline} on the candidate"
+            yield f"the baseline has significantly more {name}: {counts}"
         if decision.comparison.all_zero and not decision.gaps:
             yield "both arms scored 0 throughout, so the scores show nothing"
     if ledger and decision.agreement:
@@ -126,7 +142,9 @@ def findings(decision: Decision, explained: Collection[str], advice: Advice) -> 
     yield from _of_skipped_tests(decision.pairs, manifest)
 
 
-def fault_findings(faults: FaultsSeen, explained: Collection[str], advice: Advice) -> Iterator[str]:
+def fault_findings(
+    faults: FaultsSeen, explained: Collection[str], advice: Callable[[str], str | None]
+) -> Iterator[str]:
     """Describe the faults that the candidate has more of, apart from those that are already `explained`."""
     baseline, drift = faults.totals("baseline"), _drift(faults.prompt_gaps)
     for name, count in faults.totals("candidate").items():
@@ -156,7 +174,7 @@ def _drift(gaps: Sequence[tuple[Replayed, int]]) -> str | None:
         where = f"the gap is constant, about {statistics.median_low(drifting):+}, so the system text or the tools are"
     else:
         where = "only those with earlier reasoning do, so that is"
-    return f"{counted}; {where} rendered differently; check the candidate's chat template"
+    return f"{counted}; {where} rendered differently; check {PROMPT_DRIFT.advice}"
 
 
 def _of_the_cross_check(ledger: Ledger, agreement: Agreement) -> Iterator[str]:
@@ -168,7 +186,7 @@ def _of_the_cross_check(ledger: Ledger, agreement: Agreement) -> Iterator[str]:
     if more:
         yield f"the cross-check found {more} more kinds of difference, which failures.md lists"
     for reason, turns in agreement.unchecked.most_common(_SHOWN):
-        yield f"the cross-check left {turns:,} turn(s) unchecked: {reason}"
+        yield f"the cross-check left {counted(turns, 'turn')} unchecked: {reason}"
 
 
 def _of_known_entries(pairs: Sequence[Pair], cases: Cases) -> Iterator[str]:
@@ -191,7 +209,7 @@ def _of_flaky_tests(pairs: Sequence[Pair], manifest: Manifest) -> Iterator[str]:
         if flaky := [(each.key, each.flaky) for each in episodes if each.flaky]:
             key, fault = flaky[0]
             yield (
-                f"flaky: {manifest.arm(role).name} failed {len(flaky)} test(s) once and then passed; "
+                f"flaky: {manifest.arm(role).name} failed {counted(len(flaky), 'test')} once and then passed; "
                 f"first at {key}, with {fault.name}: {fault.detail}"
             )
 
@@ -201,7 +219,7 @@ def _of_skipped_tests(pairs: Sequence[Pair], manifest: Manifest) -> Iterator[str
     for pair in (each for each in pairs if each.outcome == "skipped"):
         skipped.setdefault(why_skipped(pair, manifest), []).append(pair)
     for reason, group in skipped.items():
-        yield f"skipped: {len(group)} test(s), since {reason}; first at {group[0].key}"
+        yield f"skipped: {counted(len(group), 'test')}, since {reason}; first at {group[0].key}"
 
 
 def why_skipped(pair: Pair, manifest: Manifest) -> str:

@@ -7,21 +7,24 @@ import gzip
 import itertools
 import json
 import re
+import urllib
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jinja2
-from markupsafe import Markup, escape
+from markupsafe import Markup
 
-from pytest_abgate.json_text import arguments_of, loads
+from pytest_abgate.errors import counted
+from pytest_abgate.json_text import arguments_of
 from pytest_abgate.records import Call, PairKey, Turn, slug
 from pytest_abgate.report import charts
 from pytest_abgate.report import pair as pair_view
-from pytest_abgate.report.bug_reports import bug_report, bug_reports
+from pytest_abgate.report.bug_reports import bug_report, bug_reports, check_reports
 from pytest_abgate.report.content import content_of
+from pytest_abgate.report.entries import EntryView, entry_views
 from pytest_abgate.report.pair import case_report
-from pytest_abgate.report.text import printable
+from pytest_abgate.report.text import one_line, printable
 from pytest_abgate.verdict.outcomes import Results
 from pytest_abgate.verdict.pairs import Pair
 from pytest_abgate.verdict.summary import Summary
@@ -31,7 +34,8 @@ _PLAIN_BYTES, _PLAIN_PAIRS = 6_000_000, 600
 _ALL_BYTES = 20_000_000
 _OTHER_PAIRS = 600
 """The most pairs that the page holds besides the lost ones. Pairs beyond these limits are linked."""
-_PAIR = re.compile(r"(?<= at )(\S+) (task-[\w-]+\.t\d+)")
+_PAIR = re.compile(r"(\S+) (task-[\w-]+\.t\d+)")
+_PAIR_OR_LOG = re.compile(rf"(?<= at ){_PAIR.pattern}|(?<=\(log: )(?P<log>logs/[\w./-]+)(?=\))")
 _ORDER = ("lost", "unscored", "won", "both 0", "scored 0")
 
 _MARKS = {
@@ -55,7 +59,6 @@ _ABSENT = "(absent)"
 _LONGEST_COMPARED = 2_000
 
 _MOST_DEFECTS, _PAIRS_PER_DEFECT = 100, 3
-_LONGEST_OPEN = 700
 
 
 class Views(NamedTuple):
@@ -77,18 +80,25 @@ def _templates() -> jinja2.Environment:
         # Markup, which macros return, is a subclass of str and has been through here already.
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
-    templates.globals |= {"marks": _MARKS}
+    templates.globals |= {"marks": _MARKS, "counted": counted}
     templates.filters["linked"] = _linked
     return templates
 
 
 def _linked(sentence: str) -> Markup:
-    """Escape a sentence, and make a link of each pair that it names."""
-    parts = _PAIR.split(printable(sentence))
-    html = escape(parts[0])
-    for domain, name, after in zip(parts[1::3], parts[2::3], parts[3::3], strict=True):
-        html += Markup('<a href="#{}::{}">{} {}</a>').format(slug(domain), name, domain, name) + after
-    return html
+    """Escape a sentence, and make a link of each pair and each log that it names."""
+    text, html, end = printable(sentence), Markup(), 0
+    for found in _PAIR_OR_LOG.finditer(text):
+        target = urllib.parse.quote(found["log"]) if found["log"] else f"#{node_in(found[0])}"
+        html += text[end : found.start()] + Markup('<a href="{}">{}</a>').format(target, found[0])
+        end = found.end()
+    return html + text[end:]
+
+
+def node_in(sentence: str) -> str | None:
+    """The end of the node id of the first pair that a sentence names, which is that pair's anchor in its page."""
+    found = _PAIR.search(sentence)
+    return f"{slug(found[1])}::{found[2]}" if found else None
 
 
 def render(template: str, **values: Any) -> Markup:
@@ -114,6 +124,7 @@ def fragment(summary: Summary, results: Results | None) -> Markup:
         curves=charts.curves(summary),
         divergence=charts.divergence(summary),
         grid=cells,
+        headline_of=lambda pair: results and one_line(pair_view.headline(pair, results), 200),
         mark_of=lambda pair: results and _mark_of(pair, results),
         outcomes=Counter(_mark_of(pair, results) for pair in results.pairs()) if results else {},
         defects=_defect_views(results) if results else [],
@@ -124,8 +135,7 @@ def fragment(summary: Summary, results: Results | None) -> Markup:
 
 
 def _pair_views(results: Results) -> Views:
-    pairs = [pair for pair in results.pairs() if pair.baseline or pair.candidate or pair.check]
-    pairs.sort(key=_rank)
+    pairs = sorted(results.pairs(), key=_rank)
     views, size = Views([], {}), 0
     for pair in pairs[: sum(pair.outcome == "lost" for pair in pairs) + _OTHER_PAIRS]:
         view = _pair(pair, results)
@@ -146,10 +156,15 @@ def _pair_views(results: Results) -> Views:
     return views
 
 
-def _rank(pair: Pair) -> tuple[bool, bool, int]:
-    """Put the lost pairs first, then those on which the frontends differ, and the even ones last."""
-    agrees = pair.check is None or pair.check.agrees
-    return pair.outcome != "lost", agrees, _ORDER.index(pair.outcome) if pair.outcome in _ORDER else len(_ORDER)
+def _rank(pair: Pair) -> tuple[int, ...]:
+    """Put the lost pairs first, then those on which the frontends differ, the even ones, and those that never ran."""
+    agrees, has_run = pair.check is None or pair.check.agrees, bool(pair.baseline or pair.candidate or pair.check)
+    return (
+        pair.outcome != "lost",
+        not has_run,
+        agrees,
+        _ORDER.index(pair.outcome) if pair.outcome in _ORDER else len(_ORDER),
+    )
 
 
 def _pair(pair: Pair, results: Results) -> Markup:
@@ -157,13 +172,14 @@ def _pair(pair: Pair, results: Results) -> Markup:
     wires = {role: results.records.wire(role, pair.key) for role in manifest.players}
     raw = {role: [each.response for each in wire if each.party == "agent"] for role, wire in wires.items()}
     start = list(itertools.takewhile(lambda row: row.shared, rows)) if len(manifest.players) > 1 else []
-    entries = [_entry_view(*each) for each in case_report(pair, results)]
+    entries = entry_views(case_report(pair, results))
     return render(
         "pair.html",
         pair=pair,
         headline=pair_view.headline(pair, results),
         entries=entries,
-        explanation=[] if entries else pair_view.explanation(pair, results),
+        explanation=[] if entries else pair_view.explanation(pair, results, with_its_check=False),
+        checks=[(heading, entry_views(each)) for heading, each in check_reports(pair, results.records)],
         why_no_turn=pair_view.why_no_turn,
         rerun=manifest.rerun_command(pair.key),
         arms={
@@ -268,19 +284,6 @@ def _pieces(left: str, right: str) -> tuple[Pieces, Pieces]:
     )
 
 
-class EntryView(NamedTuple):
-    """One labelled part of a bug report."""
-
-    label: str
-    text: str
-    is_exact: bool
-    """Whether this is the model's own text, in which each space counts."""
-
-    @property
-    def is_long(self) -> bool:
-        return len(self.text) > _LONGEST_OPEN or (self.text.count("\n") > 14 and not self.is_exact)
-
-
 class DefectView(NamedTuple):
     """One defect, with its report on each pair and the whole of that as Markdown."""
 
@@ -289,27 +292,11 @@ class DefectView(NamedTuple):
     markdown: str
 
 
-def _entry_view(label: str, text: str) -> EntryView:
-    value = loads(text)
-    if isinstance(value, str):
-        return EntryView(label, value, is_exact=True)
-    if not isinstance(value, dict):
-        return EntryView(label, text, is_exact=False)
-    for call in value.get("calls") or ():
-        if isinstance(call, dict) and isinstance(call.get("arguments"), str):
-            call["arguments"] = loads(call["arguments"]) or call["arguments"]
-    lines = [f"{key}: {json.dumps(each, ensure_ascii=False)}" for key, each in value.items()]
-    is_short = sum(map(len, lines)) <= _LONGEST_OPEN
-    return EntryView(
-        label, "\n".join(lines) if is_short else json.dumps(value, ensure_ascii=False, indent=2), is_exact=False
-    )
-
-
 def _defect_views(results: Results) -> list[DefectView]:
     reports = bug_reports(results) or {}
     views = []
     for heading, by_pair in list(reports.items())[:_MOST_DEFECTS]:
         shown = dict(list(by_pair.items())[:_PAIRS_PER_DEFECT])
-        pairs = {key: [_entry_view(*each) for each in entries] for key, entries in shown.items()}
+        pairs = {key: entry_views(entries) for key, entries in shown.items()}
         views.append(DefectView(heading, pairs, bug_report(results.manifest, heading, shown)))
     return views

@@ -34,6 +34,7 @@ def render(summary: Summary) -> str:
         "  \n".join(markdown(line) for line in (parts.trade_off, parts.subject, *parts.coverage) if line),
         f"**Verdict: {parts.state_in_words}**",
         bullets([*parts.reasons, *(cause for cause, _ in parts.causes)]),
+        f"To finish the run: {markdown_code(parts.resume)}" if parts.resume else "",
         *(f"> {markdown(notice)}" for notice in parts.notices),
         *(table(rows) for rows in (parts.table, parts.spending) if rows),
         bullets(parts.details),
@@ -44,7 +45,7 @@ def render(summary: Summary) -> str:
         blocks += ["### What the faults mean", bullets(parts.meanings)]
     if lost:
         blocks += [f"### {parts.lost_title.capitalize()}", "\n".join(lost)]
-    return "\n\n".join(blocks) + "\n"
+    return "\n\n".join(filter(None, blocks)) + "\n"
 
 
 def annotation(level: str, title: str, message: str) -> str:

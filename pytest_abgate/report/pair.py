@@ -2,15 +2,15 @@
 
 import itertools
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from pytest_abgate.records import ROLES, Call, Manifest, Role, Turn
 from pytest_abgate.report import logprobs
+from pytest_abgate.report.advice import Advice
 from pytest_abgate.report.bug_reports import Entry, case_report_of, explain_check
 from pytest_abgate.report.findings import why_skipped
 from pytest_abgate.report.text import one_line
-from pytest_abgate.report.verdict import advice_for
 from pytest_abgate.verdict.coverage import NOT_RUN, unscored_causes
 from pytest_abgate.verdict.outcomes import Results
 from pytest_abgate.verdict.pairs import Divergence, Pair, side_by_side
@@ -72,9 +72,10 @@ def why_no_turn(pair: Pair, role: Role) -> str:
     return "Its episode had ended." if pair.reward(role) is not None else "Its episode was cut short."
 
 
-def explanation(pair: Pair, results: Results) -> list[str]:
+def explanation(pair: Pair, results: Results, *, with_its_check: bool = True) -> list[str]:
     """Say where the arms parted, and what each lost its reward to, in lines that are safe to print."""
-    return [one_line(line) for line in _explanation(pair, results)]
+    checked = explain_check(pair, results.records) if with_its_check else ()
+    return [one_line(line) for line in (*_explanation(pair, results), *checked)]
 
 
 def _explanation(pair: Pair, results: Results) -> Iterator[str]:
@@ -86,8 +87,7 @@ def _explanation(pair: Pair, results: Results) -> Iterator[str]:
         if (episode := pair.episode(role)) and episode.repeats:
             yield f"{manifest.arm(role).name}'s repeats: {', '.join(f'{each:,.1f}' for each in throughputs(episode))}"
     if not manifest.rules.idle and not manifest.rules.requests:
-        yield from _explain_conversation(pair, manifest, advice_for(manifest))
-    yield from explain_check(pair, results.records)
+        yield from _explain_conversation(pair, manifest, Advice(manifest))
 
 
 def case_report(pair: Pair, results: Results) -> list[Entry]:
@@ -171,13 +171,13 @@ def _call_text(call: Call) -> str:
     return f"{call.name}({call.arguments if isinstance(call.arguments, str) else json.dumps(call.arguments)})"
 
 
-def _explain_conversation(pair: Pair, manifest: Manifest, advice: Callable[[str], str | None]) -> list[str]:
+def _explain_conversation(pair: Pair, manifest: Manifest, advice: Advice) -> list[str]:
     """The lines of a pair's explanation. `advice` says what to check for a fault."""
     names = {role: manifest.arm(role).name for role in manifest.roles}
     lines = list(_divergence(pair.divergence, names)) if pair.divergence else []
     detail = pair.cause.detail if pair.cause else ""
     if pair.cause and detail:
-        check = advice(pair.cause.name)
+        check = advice(pair.cause.name, pair.cause.kind)
         lines.append(f"{pair.cause.name}: {detail}; check {check}" if check else f"{pair.cause.name}: {detail}")
     for role, name in names.items():
         episode = pair.episode(role)

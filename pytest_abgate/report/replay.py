@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from pytest_abgate.errors import counted
 from pytest_abgate.judge.turns import Signs, signs_of
 from pytest_abgate.plan.leg_plan import LegPlan
 from pytest_abgate.plan.manifest import known_entries
@@ -47,10 +48,10 @@ def replay_report(answers: Answers, plan: LegPlan) -> ReplayReport:
     if gaps:
         state, reasons = "incomplete", [*(describe_gap(each, "replayed requests") for each in gaps), *reasons]
     elif 0.5**tasks > _ALPHA:
-        reasons.append(f"{tasks} task(s) are too few to rule out chance, so read the faults above")
+        reasons.append(f"chance cannot be ruled out on {counted(tasks, 'task')}, so read the faults above")
     if state == "inconclusive":
         counts = {role: sum(faults.totals(role).values()) for role in ROLES}
-        seen = f"in {len(answers)} requests, the candidate has {counts['candidate']} fault(s)"
+        seen = f"in {len(answers)} requests, the candidate has {counted(counts['candidate'], 'fault')}"
         reasons.insert(0, f"{seen} and the control {counts['baseline']}; no regression found")
     verdict = VerdictSummary(
         state=state,

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+from pytest_abgate.errors import counted
 from pytest_abgate.json_text import as_table, as_text
 from pytest_abgate.judge.catalogue import catalogue_of
 from pytest_abgate.judge.turns import known_sum
@@ -47,10 +48,12 @@ def summarize(results: Results) -> s.Summary:
     findings += recording_findings(records)
     if damaged := [pair for pair in pairs if pair.damaged and not rules.logprobs]:
         findings.append(
-            f"{len(damaged)} pair(s) have a missing or damaged transcript, so their faults are unknown; "
+            f"a missing or damaged transcript leaves the faults of {counted(len(damaged), 'pair')} unknown; "
             f"first at {damaged[0].key}. --leg-resume plays them again"
         )
     shown = sorted({name for each in counts.values() for name in each} & catalogue.keys())
+    has_work = any(map(records.has_work, manifest.players)) or records.to_cross_check()
+    resume = manifest.resume if has_work and decision.state == "incomplete" else None
     other_mean = comparison.mean_of_domains
     summary = s.Summary(
         format=manifest.format,
@@ -59,7 +62,7 @@ def summarize(results: Results) -> s.Summary:
         started=manifest.started or None,
         labels=as_table(manifest.settings.get("labels")),
         scoring=decision.scoring,
-        verdict=verdict.model_copy(update={"findings": tuple(findings)}),
+        verdict=verdict.model_copy(update={"findings": tuple(findings), "resume": resume}),
         baseline=arms.get("baseline"),
         candidate=arms["candidate"],
         incomplete=incomplete,

@@ -1,6 +1,7 @@
 """A report's tables: the figures for each kind of evidence, and what each arm's results took."""
 
 import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -34,6 +35,28 @@ def main_table(summary: Summary) -> Table:
         "logprobs": logprobs.table,
     }
     return tables.get(summary.scoring or "", _paired)(summary)
+
+
+def shortened(table: Table, most: int) -> Table:
+    """Keep the header and so many rows in all: the total, and of the others first those that show trouble."""
+    if len(table) <= most:
+        return table
+    header, *rows = table
+    if "metric" in header:
+        rows = [row for row in rows if row[0]]  # Only each domain's first figure is kept.
+    elif "arm" in header:
+        return table[: most - 1 + most % 2]  # Each concurrency has a row for each arm.
+    others = sorted(rows[:-1], key=lambda row: _trouble(dict(zip(header, row, strict=True))), reverse=True)
+    kept = [*others[: max(most - 2, 0)], rows[-1]]
+    return [header, *(row for row in rows if row in kept)]
+
+
+def _trouble(row: Mapping[str, str]) -> float:
+    def number(title: str) -> float:
+        text = row.get(title, "").replace(",", "")
+        return float(text) if re.fullmatch(r"[-+]?[\d.]+", text) else 0.0
+
+    return number("new") + number("changed") + number("turns") - number("same") - number("delta")
 
 
 def _paired(summary: Summary) -> Table:
@@ -168,7 +191,7 @@ _OF_ARMS: dict[str, Callable[[ArmSummary], str]] = {
     "request latency (median, p95)": lambda arm: _seconds(arm.latency),
     "episode latency (median, p95)": lambda arm: _seconds(arm.episode_latency),
     "cost": lambda arm: dollars(arm.cost.total),
-    "cost per solved task": lambda arm: dollars(arm.cost.per_solved),
+    "cost per solved episode": lambda arm: dollars(arm.cost.per_solved),
 }
 _OF_ROUTERS: dict[str, Callable[[RouterSummary], str]] = {
     "model mix": lambda router: mix(router.models),
@@ -199,11 +222,6 @@ def spending_note(arms: Sequence[ArmSummary]) -> str:
         return f"{TOKENS_ARE_NOT_DOLLARS}; a cost needs known usage, and a list price or the leg's prices"
     named = " and ".join(sorted({word for source in sources for word in str(source).split(" and ")}))
     return f"{TOKENS_ARE_NOT_DOLLARS}; costs are at {named} prices, without cache discounts"
-
-
-def says_something(row: Sequence[str]) -> bool:
-    """Whether any arm has a figure in this row that is known and not zero."""
-    return not set(row[1:]) <= {UNKNOWN, "0", "-"}
 
 
 def saving(baseline: float, candidate: float) -> str:

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-from pytest_abgate.judge.catalogue import catalogue_of
+from pytest_abgate.errors import counted
 from pytest_abgate.records import Manifest, PairKey
 from pytest_abgate.report import findings, logprobs
-from pytest_abgate.report.findings import Advice, CauseLine
+from pytest_abgate.report.advice import Advice
+from pytest_abgate.report.findings import CauseLine
 from pytest_abgate.verdict import speed
 from pytest_abgate.verdict.agreement import Agreement
 from pytest_abgate.verdict.decision import Decision
@@ -25,31 +26,27 @@ _GAPS = {
     "all fail": "nothing was measured: both arms fail every test. Check their parsers and script.family",
     "all skipped": "nothing was measured: every test was skipped",
     "all refused": "nothing was measured: both arms refused every request ({seen})",
-    "api not served": "{count} test(s) were not played, since on every arm {seen}. Take that API out of apis",
-    "prompts not compared": "prompts were not compared in {count} test(s), where an arm gave none; first at {first}",
+    "api not served": "{tests} could not be played, since on every arm {seen}. Take that API out of apis",
+    "prompts not compared": "prompts were not compared in {tests}, where an arm gave none; first at {first}",
     "no turn": "nothing was measured: there was no turn to check",
     "cross-check unfinished": "the cross-check did not get to {count:,} of {of:,} turns. --leg-resume finishes it",
     "recording not whole": "the recording lacks {count:,} of the episodes that its run planned. "
     "Finish that run with --leg-resume",
     "no score": "{seen} has no score",
-    "logprobs unreadable": "the logprobs of {count} request(s) are missing or damaged; first at {first}. "
+    "logprobs unreadable": "the logprobs of {requests} are missing or damaged; first at {first}. "
     "--leg-resume plays them again",
 }
 _SIGNS_OF_AN_ENGINE = {"no score": "no episode scored", "no call": "the model was offered tools, and never called one"}
 
 
-def advice_for(manifest: Manifest) -> Advice:
-    catalogue = catalogue_of(manifest.rules)
-    return lambda fault: catalogue.advice(fault, manifest.candidate.uses)
-
-
 def describe_gap(gap: Gap, unit: str = "episodes") -> str:
-    return _GAPS[gap.name].format(**vars(gap), role=next(iter(gap.roles), ""), unit=unit)
+    counts = {"tests": counted(gap.count, "test"), "requests": counted(gap.count, "request")}
+    return _GAPS[gap.name].format(**vars(gap), **counts, role=next(iter(gap.roles), ""), unit=unit)
 
 
 def verdict_summary(decision: Decision, unfinished: Sequence[str]) -> VerdictSummary:
     """Word a verdict. `unfinished` says which of the run's work is missing."""
-    manifest, advice = decision.manifest, advice_for(decision.manifest)
+    manifest, advice = decision.manifest, Advice(decision.manifest, decision.agreement)
     gaps = [*unfinished, *map(describe_gap, decision.gaps)]
     if not manifest.judged or manifest.shard:
         why = (
@@ -67,7 +64,7 @@ def verdict_summary(decision: Decision, unfinished: Sequence[str]) -> VerdictSum
             *_noisy_drops(decision),
         ),
         p=decision.comparison.p if scores and decision.comparison.overall.tasks else None,
-        bare_rule=scores.bare_rule if scores else None,
+        bare_rule=scores.bare_rule if scores and decision.state != "incomplete" else None,
         only_under_floor=decision.state == "regression" and not decision.is_worse,
     )
     return _with_causes(summary, causes, manifest)
@@ -90,7 +87,7 @@ def _about_the_engine(decision: Decision) -> Iterator[str]:
     if decision.engine_check:
         yield from logprobs.findings(decision.engine_check, manifest)
     elif manifest.engine_check and (sign := points_to_the_engine(decision.pairs, decision.comparison)):
-        yield f"{_SIGNS_OF_AN_ENGINE[sign]}, so the engine may be broken. To check it: {manifest.engine_check}"
+        yield f"{_SIGNS_OF_AN_ENGINE[sign]}, so {findings.ENGINE_MAY_BE_BROKEN}. To check it: {manifest.engine_check}"
 
 
 def _with_causes(summary: VerdictSummary, lines: Sequence[CauseLine], manifest: Manifest) -> VerdictSummary:
@@ -120,9 +117,10 @@ def _reasons(decision: Decision, gaps: Sequence[str]) -> Iterator[str]:
     yield from _under_floor(decision)
     yield from _worse(decision)
     if ledger and ledger.changes:
+        ways, tests = counted(_distinct(ledger.changes), "way"), counted(_tests(ledger.changes), "test")
         yield (
-            f"the candidate differs from the baseline in {_distinct(ledger.changes)} way(s) that nothing shows to be "
-            f"right or wrong, in {_tests(ledger.changes)} test(s). Fix each, or accept them with `abgate known`"
+            f"the candidate differs from the baseline in {ways} that nothing shows to be right or wrong, in {tests}. "
+            "Fix each, or accept them with `abgate known`"
         )
     yield from (_doubt(each, decision) for each in decision.doubts)
     if state in ("parity", "inconclusive"):
@@ -138,20 +136,23 @@ def _under_floor(decision: Decision) -> Iterator[str]:
 
 
 def _worse(decision: Decision) -> Iterator[str]:
-    yield from decision.scores.falls if decision.scores else map(describe_excess, decision.excess)
+    # A count of a fault adds nothing to the proof of it.
+    proven = {each.fault for each in decision.ledger.regressions} if decision.ledger else set()
+    redundant = [describe_excess(each) for each in decision.excess if each.fault in proven]
+    falls = decision.scores.falls if decision.scores else map(describe_excess, decision.excess)
+    yield from (each for each in falls if each not in redundant)
     for pair in decision.slower:
         assert pair.baseline is not None
         assert pair.candidate is not None
         for each in speed.measures(pair.baseline, pair.candidate, decision.manifest):
             if each.is_worse:
-                name = "throughput" if each.name == speed.THROUGHPUT else f"{each.name},"
-                yield f"{pair.key}: {name} {speed.describe(each)}"
+                yield f"at concurrency {speed.concurrency_of(pair)}, {speed.describe(each, decision.manifest)}"
     if decision.ledger and (new := decision.ledger.regressions):
+        defects = counted(_distinct(new), "defect" if decision.manifest.rules.strict else "new defect")
         if decision.agreement:
-            yield f"the cross-check proves {len(new)} new defect(s) of the candidate, in {_tests(new)} test(s)"
+            yield f"the cross-check proves {defects} of the candidate"
         else:
-            which = "defect(s)" if decision.manifest.rules.strict else "new defect(s)"
-            yield f"the candidate has {_distinct(new)} {which}, in {_tests(new)} test(s){_credit(decision.ledger)}"
+            yield f"the candidate has {defects}, in {counted(_tests(new), 'test')}{_credit(decision.ledger)}"
 
 
 def _distinct(groups: Sequence[DefectGroup]) -> int:
@@ -164,7 +165,7 @@ def _tests(groups: Sequence[DefectGroup]) -> int:
 
 def _credit(ledger: Ledger) -> str:
     known, mended = ledger.with_status("known"), ledger.with_status("mended")
-    besides = f", besides {_distinct(known)} known one(s)" if known else ""
+    besides = f", besides {counted(_distinct(known), 'known one')}" if known else ""
     return besides + (f"; it mends {_distinct(mended)} of the baseline's" if mended else "")
 
 
@@ -221,6 +222,8 @@ def _above_floor(decision: Decision) -> Iterator[str]:
 def _agreement(agreement: Agreement) -> str:
     """Say how far the frontends agree."""
     counts = agreement.counts
+    if counts.unchecked == counts.turns:
+        return "the cross-check could not check any turn"
     if not counts.equivalent:
         return f"the frontends agree on {counts.same:,} of {counts.turns:,} turns"
     limits = [] if agreement.rules.streams else ["whole replies only"]
@@ -252,7 +255,7 @@ def _levels(decision: Decision) -> list[Level]:
 
 def _not_slower(levels: Sequence[Level]) -> Iterator[str]:
     changes = ", ".join(f"{each.change:+.1%} at concurrency {each.conc}" for each in levels if each.change is not None)
-    yield f"throughput changed by {changes}"
+    yield f"the candidate's throughput changed by {changes}"
     if any(each.p is None for each in levels):
         yield "no regression found; with one repeat, a drop cannot be told from noise"
     else:
@@ -262,4 +265,5 @@ def _not_slower(levels: Sequence[Level]) -> Iterator[str]:
 def _noisy_drops(decision: Decision) -> Iterator[str]:
     for each in _levels(decision):
         if each.outcome == "even" and each.change is not None and -each.change > decision.manifest.rules.tolerance:
-            yield f"concurrency {each.conc} is {-each.change:.1%} lower, which is within the noise of its repeats"
+            name = decision.manifest.candidate.name
+            yield f"at concurrency {each.conc}, {name} is {-each.change:.1%} slower, within the noise of its repeats"

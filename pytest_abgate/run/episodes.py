@@ -135,17 +135,16 @@ class EpisodeRunner:
         # Among the first episodes, a failure keeps its slot until it is confirmed. Otherwise an arm that refuses every
         # request at once would be sent all of them before the run could stop.
         keeps_slot = self._finished < _FIRST_EPISODES
-        self._progress.in_flight += 1
         try:
-            channel = self._channel(key)
-            result = await self._play(key, channel)
-            seconds = running_time() - started
-            # The slot is held meanwhile, so that an outage does not use up the queue.
-            blamed = await self._blame(key, result, channel)
-            if keeps_slot:
-                blamed = await self._confirm(blamed, channel)
+            with self._progress.playing():
+                channel = self._channel(key)
+                result = await self._play(key, channel)
+                seconds = running_time() - started
+                # The slot is held meanwhile, so that an outage does not use up the queue.
+                blamed = await self._blame(key, result, channel)
+                if keeps_slot:
+                    blamed = await self._confirm(blamed, channel)
         finally:
-            self._progress.in_flight -= 1
             self._slots.release()
         if not keeps_slot:
             blamed = await self._confirm(blamed, channel)

@@ -1,5 +1,8 @@
 """Opens the folder of a run: a new one, one that is resumed, or one that takes an earlier run's baseline."""
 
+import os
+import shlex
+from collections.abc import Sequence
 from pathlib import Path
 
 from pytest_abgate.errors import InputError
@@ -29,8 +32,13 @@ def folder_to_resume(plan: LegPlan, cwd: Path, named: Path | None) -> Path:
     return named or latest.resolve()
 
 
-def open_run(plan: LegPlan, manifest: Manifest, cwd: Path, named: Path | None, *, resume: bool) -> RunWriter:
-    """Open the run's folder and write its manifest. A resume is refused if the leg differs from the saved run."""
+def open_run(
+    plan: LegPlan, manifest: Manifest, cwd: Path, named: Path | None, *, resume: bool, typed: Sequence[str] = ()
+) -> RunWriter:
+    """Open the run's folder and write its manifest. A resume is refused if the leg differs from the saved run.
+
+    `typed` has pytest's arguments, from which the command that resumes the run is made.
+    """
     prices_of(plan)  # A cap that cannot be kept is refused before there is a folder.
     home = cwd / RUNS / plan.leg.name
     path = folder_to_resume(plan, cwd, named) if resume else named or new_folder(home)
@@ -46,6 +54,10 @@ def open_run(plan: LegPlan, manifest: Manifest, cwd: Path, named: Path | None, *
             judging = ("cases", "known", "prices", "floors", "latency_tolerance", "logprobs")
             todays = {key: getattr(manifest.rules, key) for key in judging}
             manifest = earlier.model_copy(update={"rules": earlier.rules.model_copy(update=todays)})
+        if typed:
+            folder = [] if named else [f"--leg-dir={os.path.relpath(path, cwd)}"]
+            words = ["pytest", *(each for each in typed if each != "--leg-resume"), *folder, "--leg-resume"]
+            manifest = manifest.model_copy(update={"resume": shlex.join(words)})
         writer.begin(manifest)
         if resume:
             _charge_earlier_episodes(plan, writer)

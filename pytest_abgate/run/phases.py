@@ -113,7 +113,8 @@ class LegRunner:
             reason = f"{error.strerror or error} (writing to {self._writer.path}). Mend that, and use --leg-resume."
         else:
             reason = "an error in pytest-abgate itself:\n" + "".join(traceback.format_exception(error))
-        self.failure = self._plan.secrets.redact(reason)
+        # A report is read on another host, so it names a log by its place in the run's folder.
+        self.failure = self._plan.secrets.redact(reason.replace(f"log: {self._writer.path}/", "log: "))
         if not (self._is_settled or self._tracker.clear):
             arm = next((role for role in ROLES if role == getattr(error, "arm", None)), None)
             line = getattr(error, "line", None)

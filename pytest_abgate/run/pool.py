@@ -16,6 +16,7 @@ from pytest_abgate.errors import RunError
 from pytest_abgate.host import gpus as host_gpus
 from pytest_abgate.host import programs
 from pytest_abgate.host.environment import expand, inherited
+from pytest_abgate.host.event_loop import first_of
 from pytest_abgate.host.ports import Ports
 from pytest_abgate.host.reservation import GpuReservation
 from pytest_abgate.legs.schema import Arm
@@ -38,6 +39,7 @@ from pytest_abgate.verdict.run_records import routing_since
 from pytest_abgate.wire.chat import CHAT
 from pytest_abgate.wire.completions import COMPLETIONS
 
+_SIGN_OF_LIFE_SECONDS = 30
 _EVERY_SECONDS = 15
 """How often the counts are saved, so that a run that is killed loses few of them."""
 
@@ -208,8 +210,13 @@ class ArmPool:
         with naming_arm(self._plan, role):
             health = arm_health(self._plan, role, launch, self._client)
             running = self._running[role] = RunningArm(launch, health, self._client, settings)
-            await running.start(arm.startup_timeout)
+            await first_of(running.start(arm.startup_timeout), self._show_signs_of_life(role))
         return running
+
+    async def _show_signs_of_life(self, role: Role) -> None:
+        while True:
+            await asyncio.sleep(_SIGN_OF_LIFE_SECONDS)
+            self._note(f"{self._plan.leg.title(role)} is still starting; {self._running[role].sign_of_life}")
 
     async def restart_gateway(self, role: Role) -> None:
         """Start the arm's gateway anew, and leave the processes behind it running."""

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_abgate.errors import InputError, RunError
+from pytest_abgate.errors import InputError, RunError, counted
 from pytest_abgate.host.event_loop import first_of
 from pytest_abgate.judge import replay
 from pytest_abgate.judge.checks import once_each
@@ -123,7 +123,7 @@ async def replay_saved(
     episodes = [episode for episode in saved.episodes().values() if episode.arm == "baseline"]
     recorded = {episode.key: episode for episode in episodes if saved.wire(episode)}
     if len(recorded) < len(episodes):
-        note(f"{len(episodes) - len(recorded)} episode(s) have no readable recording, and are left out")
+        note(f"left out, for want of a readable recording: {counted(len(episodes) - len(recorded), 'episode')}")
     samples = replay.draw(recorded.values(), plan.leg.replay_turns)
     if not samples:
         reason = (

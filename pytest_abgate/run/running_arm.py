@@ -11,7 +11,7 @@ from pytest_abgate.errors import RunError
 from pytest_abgate.host import programs
 from pytest_abgate.host.environment import expand
 from pytest_abgate.host.event_loop import running_time
-from pytest_abgate.host.logs import end_of, explained, fatal_line, saying_whose_flag
+from pytest_abgate.host.logs import end_of, explained, fatal_line, last_line, saying_whose_flag, states_a_cause
 from pytest_abgate.host.ports import LOOPBACK
 from pytest_abgate.host.server import Server
 from pytest_abgate.stacks.kind import Launch, Step
@@ -96,10 +96,19 @@ class RunningArm:
         for process, log_end in zip(self._processes, log_ends, strict=True):
             process.log_start = log_end
 
-    def _error(self, process: _Process, before: str) -> RunError:
-        """Build an error that says `before`, and then quotes the fatal line of the process's log."""
+    def _error(self, process: _Process, before: str, ending: str = "") -> RunError:
+        """Build an error that says `before`, and quotes the log's fatal line. How the process ended is no cause."""
         line = saying_whose_flag(fatal_line(process.log, process.log_start), self._settings.arm_keys)
-        return explained(f"{before}{line} (log: {process.log})", line, self._settings.uses)
+        told = line
+        if ending:
+            told = f"{line}; then {ending}" if states_a_cause(line) else f"{ending}: {line}"
+        return explained(f"{before}{told} (log: {process.log})", line, self._settings.uses)
+
+    @property
+    def sign_of_life(self) -> str:
+        """The last line of the newest process's log, or else what the start is waiting for."""
+        line = last_line(self._processes[-1].log) if self._processes else ""
+        return f"its log says: {line}" if line else self._waiting_for
 
     async def _spawn(self, step: Step) -> None:
         settings = self._settings
@@ -160,7 +169,7 @@ class RunningArm:
             if process.server.ended.done():
                 # The supervisor may still be copying the last lines.
                 await asyncio.sleep(0.3)
-                raise self._error(process, f"{otherwise}: {process.step.name} {process.server.ended.result()}: ")
+                raise self._error(process, f"{otherwise}: ", f"{process.step.name} {process.server.ended.result()}")
 
     async def watch(self) -> NoReturn:
         """Watch the arm, and raise RunError when a process exits, with any code, or when probes fail outright."""

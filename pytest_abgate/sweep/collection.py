@@ -1,6 +1,7 @@
 """Many runs as one value: their table, what a leg's nights say together, and which cell of a matrix to ship."""
 
 import itertools
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -219,23 +220,33 @@ class Collection(Record):
 
 
 def _histories(runs: Iterable[RunStatus]) -> dict[str, list[RunStatus]]:
-    """Each leg's runs, oldest first. A leg whose nights take turns between suites has one history for each."""
+    """The runs of each leg and suite, oldest first. The suite of a leg's first night goes by the leg's name."""
     by_leg: dict[str, list[RunStatus]] = {}
     for run in sorted(runs, key=lambda run: (run.leg, run.started, run.folder or "")):
         by_leg.setdefault(run.leg, []).append(run)
     histories: dict[str, list[RunStatus]] = {}
     for leg, its_runs in by_leg.items():
-        suites = list(dict.fromkeys(run.suite for run in its_runs if run.suite and not run.marks))
+        own = sorted(
+            (run for run in its_runs if run.suite), key=lambda run: (bool(run.marks), run.suite == "conformance")
+        )
+        usual = own[0].suite if own else None
         for run in its_runs:
-            # A run that left no manifest, or is no night, goes with the leg's first suite.
-            has_its_own = run.suite in suites[1:] or RECORDED in run.marks
+            # A run that left no manifest goes with the nights.
+            has_its_own = run.suite not in (None, usual) or RECORDED in run.marks
             histories.setdefault(f"{leg} ({run.suite})" if has_its_own else leg, []).append(run)
     return histories
 
 
 def standing(history: Sequence[RunStatus]) -> RunStatus:
-    """The run that stands for a leg. A smoke, scripted or partial run never takes the place of a night."""
-    return next((run for run in reversed(history) if not run.marks), history[-1])
+    """The run that stands for a leg: its newest night, or else the newest of its fullest runs."""
+
+    def fullness(run: RunStatus) -> tuple[bool, bool, float]:
+        is_narrowed = bool({"smoke", "partial"} & {*run.marks})
+        size = len(run.manifest.whole) if is_narrowed and run.manifest else math.inf
+        # A run on real weights says more than any scripted one, unless it is only a smoke run.
+        return not run.marks, not ({"scripted", "smoke"} & {*run.marks}), size
+
+    return max(reversed(history), key=fullness)
 
 
 def collect(runs: Iterable[RunStatus]) -> Collection:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from pytest_abgate.errors import counted
 from pytest_abgate.records import Role, when
 from pytest_abgate.report import html, logprobs, markdown
 from pytest_abgate.report.charts import Axis, Plot, Point, Series, throughput_plot
@@ -41,9 +42,9 @@ _OUTCOMES = (
     "ok",
 )
 _LAST_TITLES = ["change (95% interval)", "tokens/s per GPU", "largest KL"]
-_LEGS_HEADER = ["leg", "runner", "started", "not a night", "status", "verdict", "score", *_LAST_TITLES]
+_LEGS_HEADER = ["leg", "runner", "started", "not a night", "status", "verdict", "defects", "score", *_LAST_TITLES]
 
-_NIGHTS_SHOWN = 14
+_NIGHTS_SHOWN, _REASONS_SHOWN = 14, 6
 _TREND_HEADER = [
     "started",
     "status",
@@ -62,6 +63,7 @@ class Link(NamedTuple):
 
     text: str
     path: Path
+    anchor: str | None = None
 
 
 Text = str | Link
@@ -78,12 +80,14 @@ class Section(NamedTuple):
     lead: str = ""
     """A sentence that answers the section's question."""
     plot: Plot | None = None
+    states: Sequence[str] = ()
+    """The state of each row below the header, by which a page colours it."""
 
 
 def _to_report(text: str, run: RunStatus) -> Text:
     """Link a text to a run's report, or to its log if it left no report."""
     path = next((folder / HTML for folder in run.folders if (folder / HTML).is_file()), None) or _log_of(run)
-    return Link(text, path) if path else text
+    return Link(text, path, html.node_in(text)) if path else text
 
 
 def _log_of(run: RunStatus) -> Path | None:
@@ -98,14 +102,18 @@ def _log_of(run: RunStatus) -> Path | None:
     return None
 
 
-def _both_arms(figures: Mapping[Role, float | None], *, share: bool) -> str:
-    shown = []
-    for figure in figures.values():
-        if figure is None:
-            shown.append("unknown")
-        else:
-            shown.append(points(figure) if share else f"{figure:,.1f}")
-    return " → ".join(shown) if set(shown) - {"unknown"} else "-"
+def _both_arms(run: RunStatus, figures: Mapping[Role, float | None], *, share: bool) -> str:
+    if run.summary is None or all(figure is None for figure in figures.values()):
+        return "-"
+
+    def shown(figure: float | None) -> str:
+        return "unknown" if figure is None else points(figure) if share else f"{figure:,.1f}"
+
+    return " → ".join(f"{run.summary.arms[role].name} {shown(figure)}" for role, figure in figures.items())
+
+
+def _state(run: RunStatus) -> str:
+    return "incomplete" if run.failure else run.verdict or ""
 
 
 def _change_text(figure: Figure | None) -> str:
@@ -122,7 +130,7 @@ def headline(collection: Collection) -> str:
     counts = [f"{outcomes.count(each)} {each}" for each in _OUTCOMES if each in outcomes]
     marked = sum(bool(run.marks) for run in collection.legs)
     caveat = f"; {marked} had only a smoke, scripted or partial run" if marked else ""
-    return f"{len(outcomes)} leg(s): {', '.join(counts)}{caveat}"
+    return f"{counted(len(outcomes), 'leg')}: {', '.join(counts)}{caveat}"
 
 
 def _subject(collection: Collection) -> str:
@@ -134,7 +142,7 @@ def _subject(collection: Collection) -> str:
 
 
 def _leg_row(run: RunStatus, *, names_suite: bool) -> list[Text]:
-    is_above_floor = run.verdict == "parity" and "baseline" not in run.scores
+    is_above_floor = run.verdict == "parity" and run.summary is not None and run.summary.scoring == "floor"
     return [
         _to_report(f"{run.leg} ({run.suite})" if names_suite else run.leg, run),
         ON_A_CPU if run.on_cpu else run.runner or "-",
@@ -142,9 +150,10 @@ def _leg_row(run: RunStatus, *, names_suite: bool) -> list[Text]:
         ", ".join(run.marks) or "-",
         run.outcome,
         ABOVE_FLOOR if is_above_floor else run.verdict or "-",
-        _both_arms(run.scores, share=True),
+        "-" if run.defects is None else str(run.defects),
+        _both_arms(run, run.scores, share=True),
         _change_text(run.change),
-        _both_arms(run.throughput, share=False),
+        _both_arms(run, run.throughput, share=False),
         "-" if run.kl is None else logprobs.figure(run.kl),
     ]
 
@@ -154,13 +163,15 @@ def _legs(runs: Sequence[RunStatus]) -> Section:
     table = _without_empty_columns(
         [_LEGS_HEADER, *(_leg_row(run, names_suite=names.count(run.leg) > 1) for run in runs)]
     )
-    notes = ["Figures read baseline → candidate: overall pass^1, and the best throughput."]
-    if scripted := [run.leg for run in runs if run.scripted]:
+    notes = ["A score is the overall pass^1, and a throughput is that of the best concurrency."]
+    if scripted := dict.fromkeys(run.leg for run in runs if run.scripted):
         notes.append(f"No real model was scored in: {', '.join(scripted)}.")
     for run in runs:
         if run.scripted_parties and not run.scripted:
             notes.append(f"In {run.leg}, the scripted model played the {' and the '.join(run.scripted_parties)}.")
-    return Section("Legs", table, notes, left=sum(title in _LEGS_HEADER[:6] for title in table[0]))
+    return Section(
+        "Legs", table, notes, left=sum(title in _LEGS_HEADER[:6] for title in table[0]), states=list(map(_state, runs))
+    )
 
 
 def _failures(collection: Collection) -> Iterator[Section]:
@@ -179,8 +190,12 @@ def sections(collection: Collection) -> Iterator[Section]:
     yield from _failures(collection)
     for run in collection.legs:
         if run.verdict in RED:
-            yield Section(f"{'changed' if run.verdict == 'changed' else 'regressed'}: {run.leg}", lines=run.reasons)
-    yield from _throughput_against_interactivity(collection)
+            name = f"{run.leg} ({run.suite})" if sum(each.leg == run.leg for each in collection.legs) > 1 else run.leg
+            lines = [_to_report(reason, run) for reason in run.reasons[:_REASONS_SHOWN]]
+            if more := run.reasons[_REASONS_SHOWN:]:
+                lines.append(_to_report(f"and {len(more)} more in its report", run))
+            yield Section(f"{'changed' if run.verdict == 'changed' else 'regressed'}: {name}", lines=lines)
+    yield from _throughput(collection)
     rates = [
         [name, str(each.runs), str(each.succeeded), f"{each.rate:.0%}"] for name, each in collection.runners.items()
     ]
@@ -232,26 +247,34 @@ def as_html(collection: Collection, page: Path) -> str:
 
 
 def _href(link: Link, page: Path) -> str:
-    return urllib.parse.quote(os.fsencode(os.path.relpath(link.path.resolve(), page.resolve().parent)))
+    path = urllib.parse.quote(os.fsencode(os.path.relpath(link.path.resolve(), page.resolve().parent)))
+    return f"{path}#{link.anchor}" if link.anchor else path
 
 
 def annotations(collection: Collection) -> Iterator[str]:
     for group in collection.failures:
         message = f"{group.line} ({group.phase}; {', '.join(group.legs)}). {group.remedy or ''}"
-        yield annotation("error", f"{len(group.legs)} leg(s) {group.status}", message)
+        yield annotation("error", f"{counted(len(group.legs), 'leg')} {group.status}", message)
     for run in collection.legs:
         if run.status in ("regressed", "changed"):
             yield annotation("warning", f"{run.leg} {run.status}", "; ".join(run.reasons))
 
 
 def _trend(leg: str, history: Sequence[RunStatus], pool: Pool | None) -> Section:
-    marks = standing(history).marks
-    came = list(arrivals([run for run in history if run.marks == marks]))
+    stands = standing(history)
+    came = list(arrivals([run for run in history if _played_alike(run, stands)]))
     counts = {run.folder: str(len(defects)) for run, defects, _ in came}
     rows = [_trend_row(run, counts.get(run.folder, "-")) for run in history[-_NIGHTS_SHOWN:]]
     lines = [line for each in came for line in _arrival(*each)]
     table = _without_empty_columns([_TREND_HEADER, *rows])
-    return Section(f"trend: {leg}", table, lines, left=len(table[0]), lead=_pooled(pool) if pool else "")
+    states = list(map(_state, history[-_NIGHTS_SHOWN:]))
+    return Section(f"trend: {leg}", table, lines, len(table[0]), lead=_pooled(pool) if pool else "", states=states)
+
+
+def _played_alike(run: RunStatus, other: RunStatus) -> bool:
+    """Whether a defect that only one of two runs shows is news. Another choice of tests would explain it."""
+    choices = [each.manifest.whole if each.manifest and each.manifest.partial else () for each in (run, other)]
+    return run.marks == other.marks and choices[0] == choices[1]
 
 
 def _trend_row(run: RunStatus, new_defects: str) -> list[Text]:
@@ -264,9 +287,9 @@ def _trend_row(run: RunStatus, new_defects: str) -> list[Text]:
         *(build.replace("unknown", "-") for build in builds),
         new_defects,
         f"{coverage.scored} of {coverage.pairs}" if coverage else "-",
-        _both_arms(run.scores, share=True),
+        _both_arms(run, run.scores, share=True),
         _change_text(run.change),
-        _both_arms(run.throughput, share=False),
+        _both_arms(run, run.throughput, share=False),
         "-" if run.kl is None else logprobs.figure(run.kl),
     ]
 
@@ -293,20 +316,24 @@ def _accuracy_against_cost(collection: Collection) -> Iterator[Section]:
             scores = [points(figures.candidate or 0), _change_text(figures)]
             costs = [dollars(cell.cost), dollars(cell.baseline_cost)]
             rows.append([_to_report(cell.run.leg, cell.run), mix(models) if models else "-", *scores, *costs])
-        lead = collection.choices[matrix].sentence
-        yield Section(f"accuracy against cost: {matrix}", rows, left=2, lead=lead, plot=_cost_plot(cells))
+        lead, plot = collection.choices[matrix].sentence, _cost_plot(cells, collection.choices[matrix].cell)
+        yield Section(f"accuracy against cost: {matrix}", rows, left=2, lead=lead, plot=plot)
 
 
-def _cost_plot(cells: Sequence[Priced]) -> Plot:
+def _cost_plot(cells: Sequence[Priced], chosen: str | None) -> Plot:
     """Chart the cells. Each interval is that of the change, drawn from the cell's own baseline."""
     shared = os.path.commonprefix([cell.run.leg for cell in cells]).rstrip("0123456789.")  # noqa: RUF071 (no paths)
 
     def point(cell: Priced) -> Point:
         change, base = cell.change, cell.change.baseline or 0
         low, high = (100 * min(base + (end or 0), max(base, 1)) for end in (change.low, change.high))
-        return Point(cell.cost, 100 * (change.candidate or 0), cell.run.leg.removeprefix(shared), low, high)
+        is_chosen = cell.run.leg == chosen
+        label = cell.run.leg.removeprefix(shared) + (" (chosen)" if is_chosen else "")
+        return Point(cell.cost, 100 * (change.candidate or 0), label, low, high, is_ringed=is_chosen)
 
-    baselines = [Point(cell.baseline_cost, 100 * (cell.change.baseline or 0), "baseline") for cell in cells]
+    baselines = [
+        Point(cell.baseline_cost, 100 * (cell.change.baseline or 0), "baseline", is_ringed=True) for cell in cells
+    ]
     series = [
         Series("baseline", list(dict.fromkeys(baselines)), "none"),
         Series("cells", list(map(point, cells)), "none"),
@@ -326,7 +353,7 @@ def _uses_one_other_model(run: RunStatus) -> bool:
     return len(candidate) == 1 and candidate != baseline
 
 
-def _throughput_against_interactivity(collection: Collection) -> Iterator[Section]:
+def _throughput(collection: Collection) -> Iterator[Section]:
     by_model: dict[str | None, list[RunStatus]] = {}
     for run in collection.legs:
         if run.summary and run.summary.throughput:
@@ -343,7 +370,7 @@ def _throughput_against_interactivity(collection: Collection) -> Iterator[Sectio
                 rows.append(
                     [_to_report(run.leg, run), arm.name, f"{best:,.1f}" if best else "unknown", accuracy or "-"]
                 )
-        yield Section(f"throughput against interactivity: {model}", rows, left=2, plot=throughput_plot(curves))
+        yield Section(f"throughput: {model}", rows, left=2, plot=throughput_plot(curves))
 
 
 def _accuracy_beside(run: RunStatus, role: Role, others: Sequence[RunStatus]) -> str | None:

@@ -65,6 +65,8 @@ class RunStatus(Record):
     """Each arm's best throughput, in tokens a second per GPU."""
     kl: float | None = None
     """In the logprobs suite, the largest divergence of any domain."""
+    defects: int | None = None
+    """In a run with exact evidence, the number of defects and changes that count against the candidate."""
     scripted: bool = False
     scripted_parties: tuple[str, ...] | None = None
     failure: Failure | None = None
@@ -226,17 +228,21 @@ def _reported(
             failed = failure("episodes", next(iter(summary.incomplete.values()), verdict.reasons[0]))
     elif check := next((line for folder in folders for line in _failed_checks(folder)), None):
         status, failed = "checks failed", failure("checks", check)
+    # The share of conformance tests that pass is no score.
+    change = Figure(baseline=None, candidate=None) if summary.scoring == "exact" else summary.overall.pass1
+    failing = {(each.fault, each.kind) for each in summary.defects or () if each.status in ("new", "changed")}
     figures = {
+        "defects": None if summary.defects is None else len(failing),
         "status": status,
         "verdict": verdict.state,
         "reasons": (*verdict.reasons, *verdict.causes),
-        "scores": {role: getattr(summary.overall.pass1, role) for role in summary.arms},
+        "scores": {role: getattr(change, role) for role in summary.arms},
         "throughput": {role: summary.best_throughput(role) for role in summary.arms},
         "kl": summary.logprobs.worst if summary.logprobs else None,
         "scripted": summary.scripted,
         "scripted_parties": summary.scripted_parties,
         "failure": failed,
-        "change": summary.overall.pass1,
+        "change": change,
         "cost": {role: arm.cost.total for role, arm in summary.arms.items()},
         "model_mix": {role: arm.router and arm.router.models for role, arm in summary.arms.items()},
         "summary": summary,

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from pytest_abgate.errors import counted
 from pytest_abgate.judge.turns import known_sum
 from pytest_abgate.records import ArmRecord, Blame, ModelCounts, Role, Routing, Usage
 from pytest_abgate.tap.providers import cost, list_price
@@ -136,13 +137,13 @@ def router_findings(arm: s.ArmSummary) -> Iterator[str]:
     """Report a router's retries and fallbacks, and any disagreement between its token count and ours."""
     if (router := arm.router) is None:
         return
-    met = {
-        "call(s) succeeded on a retry": router.retried,
-        "failed call(s) fell back to another model": router.fallbacks,
-        "classifier verdict(s) could not be used, so it failed open": router.fail_opens,
-    }
-    if any(met.values()):
-        yield f"in {arm.name}'s router, {'; '.join(f'{count} {what}' for what, count in met.items() if count)}"
+    met = [
+        (router.retried, "call", "succeeded on a retry"),
+        (router.fallbacks, "failed call", "fell back to another model"),
+        (router.fail_opens, "classifier verdict", "could not be used, so it failed open"),
+    ]
+    if events := [f"{counted(count, noun)} {what}" for count, noun, what in met if count]:
+        yield f"in {arm.name}'s router, {'; '.join(events)}"
     ours = known_sum([arm.tokens.prompt, arm.tokens.completion])
     if None not in (ours, router.tokens) and ours != router.tokens:
         yield (

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from pytest_abgate.errors import counted
 from pytest_abgate.records import Episode, Role
 from pytest_abgate.verdict.pairs import Pair
 from pytest_abgate.verdict.run_records import RunRecords
@@ -58,7 +59,7 @@ def coverage(records: RunRecords, pairs: Sequence[Pair]) -> tuple[Coverage, list
         for (role, cause), _ in counts.most_common():
             if cause != NOT_RUN or not ending:
                 total = sum(count for (each, _), count in counts.items() if each == role)
-                blamed.setdefault(role, f"{total} episode(s) unscored: {cause}")
+                blamed.setdefault(role, f"{counted(total, 'episode')} unscored: {cause}")
     elif not ending:
         unfinished = [role for role in manifest.roles if _replay_unfinished(records, role)]
         if unfinished:

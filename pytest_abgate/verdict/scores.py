@@ -10,7 +10,7 @@ import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
-from pytest_abgate.errors import InputError
+from pytest_abgate.errors import InputError, counted
 from pytest_abgate.records import DEFAULT_TOLERANCE, Record
 from pytest_abgate.stats.scores import ALL_ZERO_FROM, Comparison, Figure, TaskRewards, Z, score
 from pytest_abgate.stats.significance import ANY, SCORE_ALPHA, Excess, tarone_level
@@ -134,14 +134,17 @@ def _without_regression(
     comparison: Comparison, figures: dict[str, Figure], tolerance: float
 ) -> tuple[State, list[str]]:
     """Choose between parity and inconclusive, by whether the intervals rule out a drop beyond the tolerance."""
-    label, worst = min(figures.items(), key=lambda item: item[1].low or 0.0)
+    worst = min(figures.values(), key=lambda each: each.low or 0.0)
     low, high, delta = worst.low or 0.0, worst.high or 0.0, worst.delta or 0.0
     if -low <= tolerance:
-        return "parity", [f"a drop of more than {points(tolerance)} points is ruled out ({label} {interval(worst)})"]
-    if low <= -1 and comparison.binary:
+        intervals = "; ".join(f"{name} {interval(each)}" for name, each in figures.items())
+        return "parity", [f"a drop of more than {points(tolerance)} points is ruled out ({intervals})"]
+    # The first reason is about pass^1, so pass^k is named only where it alone stands in the way.
+    label, shown = next((name, each) for name, each in figures.items() if -(each.low or 0.0) > tolerance)
+    if (shown.low or 0.0) <= -1 and comparison.binary:
         bound = "there are too few tasks to tell"
     else:
-        bound = f"a drop in {label} of more than {points(-low)} points is ruled out"
+        bound = f"a drop in {label} of more than {points(-(shown.low or 0.0))} points is ruled out"
     reasons = [observed(comparison), f"no regression found; {bound}"]
     tasks = comparison.overall.tasks
     if tolerance > 0:
@@ -223,7 +226,7 @@ def compare(baseline: Rewards, candidate: Rewards, tolerance: float = DEFAULT_TO
     comparison = score(domains, k)
     gaps = [f"{domain} has no tasks" for domain, tasks in baseline.items() if not tasks]
     if missing:
-        gaps.append(f"rewards are missing for {missing} task(s)")
+        gaps.append(f"rewards are missing for {counted(missing, 'task')}")
     return decide_by_scores(comparison, tolerance, gaps=[*gaps, *all_zero_gap(comparison, ALL_ZERO_FROM)])
 
 

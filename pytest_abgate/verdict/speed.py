@@ -6,13 +6,21 @@ import statistics
 from typing import Any, NamedTuple
 
 from pytest_abgate.errors import InputError
-from pytest_abgate.records import Episode, Manifest
+from pytest_abgate.records import ROLES, Episode, Manifest
 from pytest_abgate.stats.significance import SpeedChange, speed_change
 from pytest_abgate.verdict.pairs import Cause, Outcome, Pair
 from pytest_abgate.verdict.summary import Level
 
 THROUGHPUT, LENGTH = "lower throughput", "shorter replies"
 _LATENCIES = {"a slower first token": "median_ttft", "slower tokens": "median_tpot"}
+
+
+_IN_WORDS = {
+    THROUGHPUT: " is {} slower",
+    LENGTH: "'s replies are {} shorter",
+    "a slower first token": "'s first token is {} slower",
+    "slower tokens": "'s later tokens are {} slower",
+}
 
 
 class Measure(NamedTuple):
@@ -54,18 +62,23 @@ def judged(pair: Pair, manifest: Manifest) -> Pair:
     assert pair.candidate is not None
     throughput, *others = measures(pair.baseline, pair.candidate, manifest)
     if worse := next((each for each in (throughput, *others) if each.is_worse), None):
-        return dataclasses.replace(pair, ruling="lost", cause=Cause(worse.name, detail=describe(worse)))
+        return dataclasses.replace(pair, ruling="lost", cause=Cause(worse.name, detail=describe(worse, manifest)))
     outcome: Outcome = "won" if throughput.change.real else "even"
     return dataclasses.replace(pair, ruling=outcome)
 
 
-def describe(measure: Measure) -> str:
-    """What was seen, as a `Cause` has it."""
+def describe(measure: Measure, manifest: Manifest) -> str:
+    """Say how the candidate is worse, with each arm's range over its repeats."""
     units = {THROUGHPUT: ("tokens a second", 1), LENGTH: ("tokens a reply", 1)}
     unit, scale = units.get(measure.name, ("ms", 1000))
-    sides = (measure.baseline, measure.candidate)
-    before, after = (f"{min(each) * scale:,.1f} to {max(each) * scale:,.1f}" for each in sides)
-    return f"{measure.change.share:+.1%}; the repeats gave {before}, against {after} {unit}"
+    names = [manifest.arm(role).name for role in ROLES]
+    ranges = [f"{min(each) * scale:,.1f} to {max(each) * scale:,.1f}" for each in (measure.baseline, measure.candidate)]
+    how = _IN_WORDS[measure.name].format(f"{abs(measure.change.share):.1%}")
+    return f"{names[1]}{how}: {ranges[1]} {unit}, against {ranges[0]} on {names[0]}"
+
+
+def concurrency_of(pair: Pair) -> int:
+    return int(pair.key.task.removeprefix("conc"))
 
 
 def level_of(pair: Pair, manifest: Manifest) -> Level:
@@ -73,7 +86,7 @@ def level_of(pair: Pair, manifest: Manifest) -> Level:
     if pair.baseline and pair.candidate and pair.outcome != "unscored":
         moved = measures(pair.baseline, pair.candidate, manifest)[0].change
     return Level(
-        conc=int(pair.key.task.removeprefix("conc")),
+        conc=concurrency_of(pair),
         baseline=_medians(pair.baseline),
         candidate=_medians(pair.candidate),
         change=moved.share if moved else None,

@@ -24,6 +24,8 @@ class VerdictSummary(Record):
     p: float | None = None
     bare_rule: bool | None = None
     """Whether the plain rule, that any drop of over 2 points is a regression, would call this run one."""
+    resume: str | None = None
+    """The command that finishes the run, if it has work left."""
     only_under_floor: bool = False
     """Whether the run is a regression because of `min_score` alone."""
     cause_names: tuple[str, ...] = ()

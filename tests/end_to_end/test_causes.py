@@ -160,7 +160,7 @@ def test_plan_says_what_a_leg_detects_and_what_more_would_cost(site):
     site.starter()
     output = site.abgate_in_process("plan", "qwen3.6").output
 
-    assert re.search(r"90 tasks, 2 trial\(s\); about 15m56s after start-up; simulator cost \$3.24", output)
+    assert re.search(r"90 tasks, 2 trials; about 15m56s after start-up; simulator cost \$3.24", output)
     assert 9 <= float(re.search(r"a drop in pass\^1 of ([\d.]+) points", output)[1]) <= 11
     assert re.search(r"5.0 points +[34]\d% +all +\d +\d+ +\S+ +\$", output)
     assert "task families out" not in output

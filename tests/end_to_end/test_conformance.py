@@ -88,7 +88,7 @@ def test_a_failure_is_a_bug_report_whose_command_reproduces_it_and_two_runs_agre
     report = (site.folder / "failures.md").read_text().partition("### custom task-sku-whole.t0")[2].partition("#")[0]
 
     assert result.code == 1
-    assert "altered_value: text became a number, in 4 test(s); smallest at custom task-sku-whole.t0" in result.output
+    assert "altered_value: text became a number, in 4 tests; smallest at custom task-sku-whole.t0" in result.output
     assert site.summary["cases"]["custom"].items() >= {"tests": 8, "exact": 4, "new": 4}.items()
     for part in (r"<parameter=sku>\n7\n", '"enum": ["7", "8"]', '{"sku": "7"}', r"{\"sku\":7}", "smg 1.13.0"):
         assert part in report

@@ -80,7 +80,7 @@ def test_errors_that_the_router_retries_away_are_counted(site):
     counted = site.summary["candidate"]["router"]
 
     assert (result.code, counted["errors"], counted["retried"], counted["fallbacks"]) == (0, 2, 2, 0)
-    assert "2 call(s) succeeded on a retry" in result.output
+    assert "2 calls succeeded on a retry" in result.output
 
 
 def test_another_client_of_the_proxy_is_flagged(site):

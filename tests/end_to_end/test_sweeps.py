@@ -35,7 +35,7 @@ def test_a_failure_cancels_no_sibling_and_a_resume_redoes_only_what_is_unfinishe
     assert whole["runners"]["h100"]["rate"] == 0.25
     assert re.findall(r"^(earlier|## .*)", (site.path / "step.md").read_text(), re.MULTILINE) == [
         "earlier",
-        "## 4 leg(s): 3 could not run, 1 inconclusive",
+        "## 4 legs: 3 could not run, 1 inconclusive",
     ]
 
     asked = len(site.candidate.requests)
@@ -133,13 +133,13 @@ def test_three_shards_joined_give_the_figures_of_the_unsplit_run(site):
     assert site.abgate_in_process("show", "joined", "retail::task-1.t1").code == 0
 
     collected = site.abgate("collect", "parts")
-    assert (collected.code, "1 leg(s): 1 regressed" in collected.output) == (0, True)
+    assert (collected.code, "1 leg: 1 regressed" in collected.output) == (0, True)
     gap = site.abgate_in_process("report", "parts/1", "parts/3")
     assert (gap.code, "shard 2/3 of night is missing" in gap.output) == (4, True)
     shutil.copytree(site.path / "parts/2", site.path / "parts/again")
     tonight = site.path / "parts/again/manifest.json"
     tonight.write_text(re.sub(r'"started": "\d{4}', '"started": "2999', tonight.read_text()))
-    assert "1 leg(s): 1 never reported" in site.abgate("collect", "parts").output
+    assert "1 leg: 1 never reported" in site.abgate("collect", "parts").output
     overlap = site.abgate_in_process("report", "parts")
     assert (overlap.code, "overlap: both are shard 2/3" in overlap.output) == (4, True)
 

@@ -27,7 +27,7 @@ def test_a_nightly_leg_needs_only_the_suite_and_its_environment_to_list_every_en
     options = ("--leg-set=suite=bfcl", f"--leg-set=harness_venv={environment_of('bfcl')}")
 
     assert "legs.toml: 4442" in site.pytest("--leg=deepseek-v4", *options, "--collect-only", "-qqq").output
-    assert "17 of 23 domain(s) of bfcl can run here" in site.abgate("domains", "deepseek-v4", *options).output
+    assert "17 of 23 domains of bfcl can run here" in site.abgate("domains", "deepseek-v4", *options).output
 
 
 def test_every_category_passes_through_smg_on_each_trial(site, leg):

@@ -31,7 +31,7 @@ def test_a_night_s_page_leads_to_each_report_and_log_and_no_smoke_run_hides_a_re
     unpacked = (site.path / "artifact").rename(site.path / "unpacked")
 
     with opened(unpacked / "all.html") as page:
-        expect(page.locator("h2")).to_have_text("2 leg(s): 1 regressed, 1 could not run")
+        expect(page.locator("h2")).to_have_text("2 legs: 1 regressed, 1 could not run")
         expect(page.locator(".subject")).to_have_text(re.compile(r"m; \d{4}-.* from .*artifact"))
         trend = page.locator("table").last
         expect(trend.locator("td[data-title='not a night']")).to_have_text(["-", "smoke", "partial"])
@@ -83,6 +83,7 @@ def test_an_inconclusive_run_is_neutral_and_a_scripted_one_is_not_credited_to_a_
     with opened(reported(site, "format-1-gym")) as page:
         expect(page.locator("h2").first).to_contain_text("Inconclusive: pass^1 changed by -33.3 points")
         expect(page.locator(".verdict")).to_have_css("background-color", "rgb(246, 248, 250)")
+        expect(page.locator(".verdict ul").first).not_to_contain_text("changed by")
 
 
 def test_conformance_is_grouped_by_defect_and_one_button_copies_a_bug_report(site):

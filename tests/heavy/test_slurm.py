@@ -31,7 +31,7 @@ def test_four_scripted_cells_run_although_smg_rejects_the_flag_of_one(site, swee
     collected = site.abgate("collect", "abgate-runs")
 
     assert (result.code, collected.code) == (1, 1)
-    assert "4 leg(s): 1 could not run, 3 inconclusive" in collected.output
+    assert "4 legs: 1 could not run, 3 inconclusive" in collected.output
     assert "error: unrecognized arguments: --enable-gone" in collected.output
     script = next(site.path.glob("abgate-runs/night-old/latest/logs/slurm/*.sh")).read_text()
     assert ("wckey" in script, "#SBATCH --mem=16384M" in script) == (False, True)

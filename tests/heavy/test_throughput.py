@@ -4,11 +4,15 @@ import itertools
 import json
 
 import pytest
+from playwright.sync_api import expect
 
 from pytest_abgate.scripted.families import FAMILIES
 from pytest_abgate.scripted.folder import generated_card, model_folder
+from tests.support.browser import opened
 
 pytestmark = pytest.mark.heavy
+SMALLEST_TEXT = """Math.min(...[...document.querySelectorAll(".curves text")].map(
+    (text) => parseFloat(getComputedStyle(text).fontSize) * text.ownerSVGElement.getScreenCTM().a))"""
 
 
 @pytest.fixture
@@ -36,7 +40,21 @@ def test_real_smg_is_measured_under_inferencex_s_keys(site, load):
     assert point["tput_per_gpu"] == pytest.approx(point["total_token_throughput"] / 2)
     assert point["median_intvty"] == pytest.approx(1 / point["median_tpot"])
     assert point["median_ttft"] >= 0.6
-    assert "Throughput against interactivity" in (site.folder / "report.html").read_text()
+    with opened(site.folder / "report.html") as page:
+        expect(page.locator(".curves polyline")).to_have_count(2)
+        expect(page.locator(".abgate")).to_contain_text("Tokens a second per user are unknown for scripted")
+
+
+def test_the_page_of_two_engines_that_stream_has_both_curves_and_is_legible_on_a_phone(site, load):
+    quick, slow = ({"kind": "smg", "scripted_worker": "vllm", "script": {"delay": each}} for each in (0.05, 0.3))
+    site.leg(**load, venv=load["harness_venv"], concurrency=[1, 2], repeats=1, baseline=quick, candidate=slow)
+    site.run()
+
+    with opened(site.folder / "report.html", width=390) as page:
+        expect(page.locator(".curves g.series-1 text")).to_have_text(["conc. 1", "conc. 2"])
+        expect(page.locator(".curves g.series-0 circle")).to_have_count(2)
+        expect(page.locator(".curves")).to_contain_text("tokens a second per user")
+        assert page.evaluate(SMALLEST_TEXT) >= 10
 
 
 def test_the_arms_alternate_and_failed_requests_are_an_error(site, load):

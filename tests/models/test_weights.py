@@ -35,7 +35,7 @@ def test_half_a_download_is_not_taken_for_the_weights(arm, tmp_path):
 
 @pytest.mark.parametrize(
     ("files", "problem"),
-    [((), "has no config.json"), (("config.json", "model.safetensors.index.json"), "lacks 2 weight file(s)")],
+    [((), "has no config.json"), (("config.json", "model.safetensors.index.json"), "lacks 2 weight files")],
 )
 def test_a_staged_folder_that_holds_no_whole_model_is_refused(arm, tmp_path, files, problem):
     (tmp_path / "models/a/b").mkdir(parents=True)

@@ -42,6 +42,8 @@ def test_the_threshold_example_names_the_right_cell_and_plays_its_baseline_once(
     assert len({row["baseline_cost"] for row in whole["rows"]}) == 1
     assert [row["matrix.routes.routes.routed.base_threshold"] for row in whole["rows"]] == [0, 0.2, 0.5, 0.8, 1]
     assert "a random mix of the two models" in (site.path / "all.html").read_text()
+    assert "0.5 (chosen)" in (site.path / "all.html").read_text()
+    assert (site.path / "all.html").read_text().count('<circle class="ring"') == 2
     weak = json.loads((site.path / "abgate-runs/threshold-base_threshold0.0/latest/summary.json").read_text())
     assert {each["served_by"] for each in weak["lost"]} == {"weak"}
 

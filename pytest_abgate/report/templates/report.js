@@ -51,7 +51,10 @@
     else getSelection().selectAllChildren(source);
     const isCopied = document.execCommand("copy");
     source.hidden = wasHidden && isCopied;
+    button.dataset.label ??= button.textContent;
     button.textContent = isCopied ? "copied" : "selected";
+    if (isCopied) button.focus();
+    setTimeout(() => (button.textContent = button.dataset.label), 2000);
   }
 
   document.addEventListener("click", ({ target }) => {

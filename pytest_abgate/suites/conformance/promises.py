@@ -11,7 +11,7 @@ from pytest_abgate.errors import counted
 from pytest_abgate.json_text import Json
 from pytest_abgate.judge.arguments import typed
 from pytest_abgate.judge.checks import excerpt
-from pytest_abgate.judge.contract import miscounts, zero_usage
+from pytest_abgate.judge.contract import BAD_LOGPROBS, miscounts, zero_usage
 from pytest_abgate.judge.prompts import TEXT_IS_MISSING, holds, prompt_differences
 from pytest_abgate.judge.settings import asks_for_a_grammar, missing_grammar
 from pytest_abgate.records import EngineInput, Fault, Reply, Request
@@ -142,7 +142,7 @@ def missing_logprobs(wanted: int, scored: Sequence[ScoredToken], parts: Mapping[
 
 
 def _of_logprobs(kind: str, detail: str) -> Fault:
-    return Fault(name="ignored_control", kind=kind, detail=detail, part="fields", field="logprobs")
+    return Fault(name=BAD_LOGPROBS.name, kind=kind, detail=detail, part="fields", field="logprobs")
 
 
 def _usage_is_true(answered: Answered) -> Iterator[Fault]:

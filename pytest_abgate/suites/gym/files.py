@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from pytest_abgate.errors import InputError
+from pytest_abgate.errors import InputError, counted
 from pytest_abgate.files import files_starting, read_objects, read_text
 from pytest_abgate.json_text import loads
 from pytest_abgate.records import Harness, PairKey, Routing
@@ -115,7 +115,7 @@ def _read_file(
     # Gym appends to this file, so it can hold failures of an earlier, larger run.
     if stale := [key for key in failures if planned and key not in planned]:
         notices.append(
-            f"{_beside(file, _FAILED).name} has {len(stale)} failure(s) outside the plan, which are left out."
+            f"Left out: {counted(len(stale), 'failure')} in {_beside(file, _FAILED).name}, outside the plan."
         )
     for key in stale:
         del failures[key]

@@ -199,7 +199,7 @@ def _lacks(environment: Environment) -> Iterator[str]:
         if set(declared) != {"False"}:
             yield f"{name} {NEEDS_RAY}"
         elif absent:
-            yield f"{name} lacks the module(s) {', '.join(sorted(absent))}. Run `{_install_command(folder, absent)}`."
+            yield f"{name} cannot import {', '.join(sorted(absent))}. Run `{_install_command(folder, absent)}`."
         files, command = _FILES.get(implementation, ([], ""))
         if missing := [str(folder / file) for file in files if not (folder / file).exists()]:
             yield f"{name} lacks {' and '.join(missing)}. Run `{command.format(python=sys.executable, folder=folder)}`."
