@@ -8,7 +8,6 @@ import re
 from benchmarks.nightly import new_site, ours
 from benchmarks.scale import seconds_to_open
 from pytest_abgate.records import PairKey
-from pytest_abgate.report.html import anchor
 
 
 def main() -> None:
@@ -23,9 +22,9 @@ def main() -> None:
             *(gzip.decompress(base64.b64decode(each)).decode() for each in packed.values()),
         ]
         turns = {re.findall(r'id="([^"]+)"', view)[0]: view.count("<h5>turn") for view in views}
-        longest = {anchor(PairKey(each["domain"], each["task"], each["trial"])): 0 for each in summary["lost"]}
+        longest = {PairKey(each["domain"], each["task"], each["trial"]).node: 0 for each in summary["lost"]}
         for each in site.episodes:
-            if (name := anchor(PairKey(each["domain"], each["task"], each["trial"]))) in longest:
+            if (name := PairKey(each["domain"], each["task"], each["trial"]).node) in longest:
                 longest[name] = max(longest[name], each["turns"])
         whole = sum(turns.get(name) == count for name, count in longest.items())
         print(

@@ -13,10 +13,10 @@ from pytest_abgate.legs.schema import Arm, Table
 from pytest_abgate.legs.validation import validate
 from pytest_abgate.models.files import real_files
 from pytest_abgate.scripted.cue import Output
-from pytest_abgate.scripted.derivation import CALL, TEXT, NotDerivableError, derive
+from pytest_abgate.scripted.derivation import CALL, TEXT, NotDerivableError, NoToolTurnsError, derive
 from pytest_abgate.scripted.families import FAMILIES, HARMONY, family_of
 from pytest_abgate.scripted.family import Family, family_from
-from pytest_abgate.scripted.folder import GENERATED_NAMES, UnusableError, generated_card
+from pytest_abgate.scripted.folder import GENERATED_NAMES
 from pytest_abgate.scripted.model_facts import chat_template_in, special_tokens
 
 Token = Annotated[str, Field(min_length=1)]
@@ -39,24 +39,16 @@ def family_for(arm: Arm) -> Family:
         return _derived(arm.template_text, real.folder)
     except NotDerivableError as error:
         why = real.problem if real.problem and not arm.template_text else str(error)
+        has_no_tool_turns = isinstance(error, NoToolTurnsError)
     # No parser reads a scripted arm's markup, so any family will do for a model that has none.
     if known or arm.kind == "scripted":
         return known or FAMILIES["qwen"]
-    if _has_no_tool_turns(arm.template_text, real.folder):
+    if has_no_tool_turns:
         return PLAIN
     raise InputError(
         f'the scripted model has no markup for "{arm.model}": {why}. Give it a chat_template that renders calls, or '
         f"set script.family to a family's TOML file or to one of {', '.join(FAMILIES)}."
     )
-
-
-def _has_no_tool_turns(own: str | None, real: Path | None) -> bool:
-    """Whether there is a chat template that renders a question, and refuses a call with its result."""
-    template = template_of(own, real)
-    try:
-        return template is not None and not generated_card(PLAIN, template).has_tool_turns
-    except UnusableError:
-        return False
 
 
 def template_of(own: str | None, real: Path | None) -> str | None:
@@ -87,7 +79,7 @@ def _derived(own: str | None, real: Path | None) -> Family:
     try:
         return derive(template, names or GENERATED_NAMES)
     except NotDerivableError as error:
-        raise NotDerivableError(f"its chat template gives no family, since {error}") from None
+        raise type(error)(f"its chat template gives no family, since {error}") from None
 
 
 class MarkupTable(Table):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from pytest_abgate.errors import InputError
 from pytest_abgate.host.places import cache_dir
 from pytest_abgate.legs.schema import Arm
-from pytest_abgate.models.family_choice import family_for, template_of
+from pytest_abgate.models.family_choice import PLAIN, family_for, template_of
 from pytest_abgate.models.files import RealFiles, needs_trust, real_files, small_files, trusts_code
 from pytest_abgate.scripted.families import HARMONY
 from pytest_abgate.scripted.family import Family
@@ -27,11 +27,15 @@ def stand_in(arm: Arm) -> StandIn:
     family = family_for(arm)
     real = real_files(arm)
     try:
-        return _stand_in(family, real, arm.template_text, cache_dir(), with_code=trusts_code(arm))
+        made = _stand_in(family, real, arm.template_text, cache_dir(), with_code=trusts_code(arm))
     except UnusableError as error:
         raise InputError(f"{arm.model}: {error}.") from None
     except OSError as error:
         raise InputError(f"cannot write the scripted model to {cache_dir()}: {error}. Set XDG_CACHE_HOME.") from None
+    if family is PLAIN:
+        cannot = "The chat template has no tool turns, so no call can be scripted. For calls, set script.family."
+        return made._replace(notice=f"{cannot} {made.notice or ''}".strip())
+    return made
 
 
 @functools.cache

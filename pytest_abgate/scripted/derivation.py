@@ -78,6 +78,10 @@ class NotDerivableError(Exception):
     """A template does not show how its model writes calls. The message gives the reason."""
 
 
+class NoToolTurnsError(NotDerivableError):
+    """A template refuses a call, or leaves it out."""
+
+
 class _Frame(NamedTuple):
     """What a template writes around the assistant's text and calls."""
 
@@ -122,7 +126,7 @@ def _probe_that_renders_calls(template: str, variables: Mapping[str, str]) -> Pr
         if CALL.name in turn and CALL.arguments["probe_key"] in turn and "None" not in turn:
             return probe
         outcomes.insert(0, "it does not render tool calls")
-    raise NotDerivableError(outcomes[0])
+    raise NoToolTurnsError(outcomes[0])
 
 
 def _frame(probe: Probe) -> _Frame:

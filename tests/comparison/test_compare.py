@@ -238,7 +238,7 @@ def test_a_side_is_not_overwritten_by_a_path_that_starts_with_a_tilde(tmp_path, 
         ("empty-judge.json", 2, (0, 3), None, "the judge's reply has no result for an assertion"),
         ("gym-nested-output.jsonl", 0, (2, 2), 0.5, ""),
         ("gym-same-question.jsonl", 0, (3, 3), pytest.approx(2 / 3), "Rollouts without indices"),
-        ("gym-stale-larger", 0, (3, 3), 1, "1 failure outside the plan"),
+        ("gym-stale-larger", 0, (3, 3), 1, "Left out: 1 failure in"),
         ("trial-is-counter.json", 0, (6, 6), 0.5, ""),
     ],
 )

@@ -22,6 +22,11 @@ def test_each_api_s_own_defects_are_found_and_named(site):
 
 
 @pytest.mark.slow
+def only_chat(standin):
+    """The stand-in answers cues by itself. It names an engine only so that it counts as scripted."""
+    return standin.arm(engine="scripted", env={"ENGINE": "{engine_url}"})
+
+
 def test_an_arm_against_itself_shows_no_difference_in_any_api(site):
     site.leg(**LEG, baseline=arm("smg"), domains="shapes, requests, stops, thinking, history")
     result = site.run("--leg-gate", "-k", "whole or stream5")
@@ -32,8 +37,8 @@ def test_an_arm_against_itself_shows_no_difference_in_any_api(site):
 
 
 def test_in_an_api_that_the_baseline_does_not_serve_the_candidate_is_judged_by_itself(site):
-    site.leg(**LEG | {"apis": "chat, responses, messages"}, baseline=site.baseline.arm())
-    result = site.run("-k", "one-call-whole", "--leg-gate")
+    site.leg(**LEG | {"apis": "chat, responses, messages"}, baseline=only_chat(site.baseline))
+    result = site.run("-k", "one-call-whole", "--leg-gate", "-v")
 
     assert (result.code, result.counts["skipped"]) == (1, 1)
     assert "since on command, /v1/responses is not served" in result.output
@@ -43,7 +48,9 @@ def test_in_an_api_that_the_baseline_does_not_serve_the_candidate_is_judged_by_i
 
 
 def test_an_api_that_no_arm_serves_leaves_the_run_incomplete(site):
-    site.leg(**LEG | {"apis": "chat, messages", "baseline": site.baseline.arm(), "candidate": site.candidate.arm()})
+    site.leg(
+        **LEG | {"apis": "chat, messages", "baseline": only_chat(site.baseline), "candidate": only_chat(site.candidate)}
+    )
     result = site.run("-k", "one-call-whole")
 
     assert (result.code, "Take that API out of apis" in result.output) == (1, True)

@@ -129,7 +129,16 @@ def test_init_writes_the_repositorys_legs_and_never_overwrites(site):
     assert (site.path / "legs.toml").read_bytes() == (ROOT / "legs.toml").read_bytes()
     names = [leg["name"] for leg in tomllib.loads((site.path / "legs.toml").read_text())["leg"]]
     newer = ["qwen3.8", "deepseek-v4.1", "minimax-m3", "glm-5.3-flash"]
-    assert names == [*NIGHTLY, *newer, "demo", "demo-real", "demo-real-tau2", "demo-routing", "mmlu-redux"]
+    assert names == [
+        *NIGHTLY,
+        *newer,
+        "demo",
+        "demo-real",
+        "demo-real-tau2",
+        "demo-engine",
+        "demo-routing",
+        "mmlu-redux",
+    ]
     assert [line.split()[0] for line in site.abgate("legs").output.splitlines()] == ["leg", *names]
     site.write("legs.toml", "mine")
     assert site.abgate("init").code == 4
@@ -166,7 +175,7 @@ def test_a_process_that_exits_while_starting_has_its_fatal_line_quoted(site):
     result = site.run()
 
     assert (result.code, result.counts) == (1, {"failed": 1, "error": 20})
-    assert "exited with code 0: torch.OutOfMemoryError: CUDA out of memory" in site.summary["incomplete"]["candidate"]
+    assert "CUDA out of memory; then command exited with code 0" in site.summary["incomplete"]["candidate"]
     assert "gpu_memory_utilization" not in result.output
     assert result.output.count("ERROR at setup") == 3
     assert site.summary["overall"]["pass1"]["candidate"] is None

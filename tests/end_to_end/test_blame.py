@@ -95,7 +95,7 @@ def test_an_arm_that_exits_leaves_its_episodes_unscored_and_the_others_kept(site
 
     assert (result.code, summary["verdict"]["state"]) == (1, "incomplete")
     assert list(summary["incomplete"]) == ["candidate"]
-    assert f"exited with code {code}: RuntimeError: the engine fell over" in summary["incomplete"]["candidate"]
+    assert f"the engine fell over; then command exited with code {code}" in summary["incomplete"]["candidate"]
     assert {each["reward"] for each in site.scored()} == {1}
     assert site.scored("baseline")
     assert summary["overall"]["pass1"]["delta"] == 0

@@ -135,7 +135,7 @@ def test_a_changed_prompt_fails_unless_the_arms_were_given_different_templates(s
     # Only this one shows what the frontend hands to the template: SMG a null, and the scripted arm an empty text.
     site.write("both.jinja", own.replace("m.content or ''", "m.content"))
     site.starter()
-    result = site.pytest("--leg", "qwen3.6", *CONFORMANCE, "-k", "history-call", f"--leg-set={setting}")
+    result = site.pytest("--leg", "qwen3.6", *CONFORMANCE, "-k", "history-call", f"--leg-set={setting}", "-v")
 
     assert site.summary["verdict"]["state"] == state
     assert ("finding: prompt_changed" in result.output) == (state == "parity")

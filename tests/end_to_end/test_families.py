@@ -81,12 +81,12 @@ def test_a_lone_template_or_a_family_s_file_is_enough_offline(site, keys):
     ("keys", "message"),
     [
         ({}, "its id is unknown, and no chat template of it is at hand"),
-        ({"chat_template": "plain.jinja"}, "it does not render tool calls"),
+        ({"chat_template": "strict.jinja"}, "it cannot render a question with a tool on offer"),
         ({"script": {"family": "empty.toml"}}, "a plain turn cannot be written"),
     ],
 )
 def test_a_model_without_a_family_is_refused_with_the_reason(site, keys, message):
-    site.write("plain.jinja", "{% for message in messages %}{{ message.content or '' }}{% endfor %}")
+    site.write("strict.jinja", "{{ raise_exception('no tools') if tools else messages[0].content }}")
     site.write("empty.toml", 'calls = "<call/>"')
     site.leg(model="moonshotai/Kimi-K3", **LEG, **keys)
     result = site.run()

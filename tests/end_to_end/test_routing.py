@@ -34,7 +34,7 @@ def test_recovered_errors_are_counted_exactly_and_block_nothing(site):
     assert (
         tokens["total"] == tokens["prompt"] + tokens["completion"] + tokens["classifier"] > routed["router"]["tokens"]
     )
-    assert "disagree" not in result.output
+    assert "disagree" not in str(site.summary["verdict"]["findings"])
     used = counts["models"] | counts["classifiers"]
     dollars = sum(
         used[name]["prompt"] * each["input"] + used[name]["completion"] * each["output"]
@@ -42,7 +42,7 @@ def test_recovered_errors_are_counted_exactly_and_block_nothing(site):
     )
     assert routed["cost"]["per_solved"] == pytest.approx(dollars / 1e6 / 12)
     assert 0 < routed["latency"]["median"] <= routed["latency"]["p95"]
-    assert "tokens are not dollars" in result.output
+    assert "tokens are not dollars" in (site.folder / "summary.md").read_text()
     assert [each["version"] for each in routed["programs"]] == ["0.3.0"]
     assert len(routed["hashes"]["routes"]) == 64
     assert {each["key"] for each in router.strong.everything} == {f"Bearer {KEY}"}
@@ -80,7 +80,7 @@ def test_errors_that_the_router_retries_away_are_counted(site):
     counted = site.summary["candidate"]["router"]
 
     assert (result.code, counted["errors"], counted["retried"], counted["fallbacks"]) == (0, 2, 2, 0)
-    assert "2 calls succeeded on a retry" in result.output
+    assert "2 calls succeeded on a retry" in str(site.summary["verdict"]["findings"])
 
 
 def test_another_client_of_the_proxy_is_flagged(site):
@@ -89,7 +89,7 @@ def test_another_client_of_the_proxy_is_flagged(site):
     site.quiz(**router.arms(url=url) | {"baseline": {"kind": "url", "url": url, "model": "fixed"}})
     router.strong.set(hold=True)
     router.classifier.set(hold=True)
-    run = site.start_leg()
+    run = site.start_leg("-v")
     wait_for(lambda: router.strong.held and router.classifier.held)
     router.strong.set()
     wait_for(lambda: site.scored("baseline"))

@@ -57,7 +57,7 @@ def test_products_entries_and_exclusions_become_ordinary_legs(file):
         ("matrix = { tp = [2], exclude = [{ pt = 2 }] }", "m", "which is no axis"),
         ("matrix = { concurency = [2] }", "m-concurency2", 'Did you mean "concurrency"'),
         ("tp = 4\nep = 3", "m", "ep = 3, which does not divide tp = 4"),
-        ("tp = 3\nnodes = 2", "m", "do not divide among 2 nodes"),
+        ("tp = 3\nnodes = 2", "m", "2 nodes cannot share"),
         ("min_score = { retial = 0.5 }", "m", 'Did you mean "retail"'),
         ('min_score = "high"', "m", "min_score must be a valid number"),
     ],

@@ -124,15 +124,13 @@ def test_a_reward_without_a_call_to_the_arm_is_no_score(tmp_path):
 
 def test_an_api_without_a_wire_is_refused_and_not_blamed_on_the_arm(tmp_path):
     async def play(episode):
-        await ask(episode, "completions")
+        await ask(episode, "embeddings")
         return Scored(0.0)
 
     run = run_leg(tmp_path, play=play)
 
     assert {(each.reward, each.blame) for each in run.episodes} == {(None, "harness")}
-    assert (
-        "/v1/completions, an API that the tap cannot read. Have it call /v1/chat/completions" in run.episodes[0].cause
-    )
+    assert "/v1/embeddings, an API that the tap cannot read. Have it call /v1/chat/completions" in run.episodes[0].cause
 
 
 def test_an_added_fault_is_named_with_its_advice_and_is_kept_in_the_saved_run(tmp_path):

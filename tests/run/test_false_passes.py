@@ -98,7 +98,7 @@ def test_runaway_text_that_the_simulator_refuses_scores_0_at_once(night, finish)
 def test_a_simulator_that_refuses_a_good_reply_costs_an_attempt_which_is_counted_and_shown(night, capsys):
     night.user.behaviour = when(lambda call: call.number == 1, error(400))
     summary = night.run(baseline=None, min_score=1, tasks=1)
-    main(["report", str(night.run_folder)])
+    main(["report", str(night.run_folder), "-v"])
     output = capsys.readouterr().out
 
     assert summary.candidate.dropped_attempts == {"the user simulator failed": 1}

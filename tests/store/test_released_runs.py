@@ -25,6 +25,10 @@ def summary_of(folder):
     """Without the verdict's sentences, which may be reworded."""
     summary = json.loads((folder / "summary.json").read_text())
     summary["verdict"] = {key: summary["verdict"][key] for key in ("state", "p", "bare_rule")}
+    for loss in summary["lost"] if summary.get("throughput") else ():
+        del loss["detail"]
+    if summary["verdict"]["state"] == "incomplete":
+        del summary["verdict"]["bare_rule"]  # Earlier releases gave its answer on a part of the pairs.
     return summary
 
 

@@ -68,7 +68,7 @@ def test_a_throughput_leg_has_a_row_for_each_arm_and_concurrency_and_a_curve(tmp
 
     assert [(row["arm"], row["conc"]) for row in read] == [(arm, conc) for arm in ("scripted", "smg") for conc in "12"]
     assert round(float(read[-1]["tput_per_gpu"]), 1) == 273.9
-    assert "against tokens a second per user" in page.read_text()
+    assert page.read_text().count("<polyline") == 2
 
 
 def as_a_cell(fixture, folder, matrix, cell, **candidate):

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from pytest_abgate.json_text import Json
 from pytest_abgate.judge.catalogue import FaultCatalogue
+from pytest_abgate.models.family_choice import PLAIN
 from pytest_abgate.records import Request
 from pytest_abgate.scripted.card import render_prompt, thinking_switch
 from pytest_abgate.scripted.cue import Cue, Output
@@ -104,7 +105,7 @@ def can_express(wire: Wire, case: Case) -> bool:
 
 def prepare(case: Case, model: Model, served_as: str, tools: Sequence[Json] | None = None) -> Prepared:
     """Prepare a case, or raise `UnplayableError`. `tools` take the place of the case's own."""
-    if (tools or case.tools) and not model.card.has_tool_turns:
+    if (tools or case.tools) and (not model.card.has_tool_turns or model.family.name == PLAIN.name):
         raise UnplayableError("the chat template has no tool turns")
     if case.opening is None and not _takes_a_system_message(model):
         case = case.model_copy(update={"opening": ()})
