@@ -31,7 +31,7 @@ test-real: .venv/.installed $(HEAVY)
 bench: .venv/.installed $(foreach name,gym vllm bfcl templates,.envs/$(name)/.installed)
 	for name in $(or $(ONLY),slots cpu tap recording cross_check requests rerun scale largest gym markups gym_domains bfcl bfcl_calibration pooling logprobs_calibration); do $(BIN)/python -m benchmarks.$$name || exit; done
 
-stacks: .venv/.installed $(foreach name,vllm sglang dynamo litellm,.envs/$(name)/.installed)
+stacks: .venv/.installed $(foreach name,vllm sglang dynamo litellm templates,.envs/$(name)/.installed)
 	$(BIN)/python -m benchmarks.stacks
 
 lint: .venv/.installed

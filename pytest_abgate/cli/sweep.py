@@ -171,12 +171,12 @@ def _legs_meant(word: str, runs: Sequence[RunStatus], file: Path) -> list[str]:
 def _show(runs: Iterable[RunStatus], arguments: argparse.Namespace) -> int:
     """Print the table of these runs, save it in the forms that were asked for, and return the exit code."""
     whole = collection.collect(runs)
-    for command in publish_on_github(overview.as_markdown(whole), overview.annotations(whole)):
-        print(command)
-    for line in overview.as_lines(whole):
-        say(line)
     save_json(arguments.json, whole)
     save(arguments.markdown, lambda: overview.as_markdown(whole))
     save(arguments.html, lambda: overview.as_html(whole, Path(arguments.html).expanduser()))
     save(arguments.csv, lambda: as_csv(whole.rows))
+    for command in publish_on_github(overview.as_markdown(whole), overview.annotations(whole)):
+        print(command)
+    for line in overview.as_lines(whole):
+        say(line)
     return int(any(not run.finished or (arguments.gate and run.status != "ok") for run in whole.legs))

@@ -105,7 +105,7 @@ def throughput_plot(curves: Mapping[str, Sequence[Mapping[str, Any] | None]]) ->
 
     return Plot(
         Axis.around(
-            "concurrency" if unstreamed else "tokens a second per user", [0, *(each[across] for each in everything)]
+            "concurrency" if unstreamed else "tokens a second per user", [0, 4, *(each[across] for each in everything)]
         ),
         Axis.around(
             "tokens a second per GPU" if per_gpu else "tokens a second", [0, *(each[up] for each in everything)]

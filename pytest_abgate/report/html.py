@@ -237,7 +237,7 @@ def _grid(results: Results) -> Grid:
         places[domain] += 1
         telling = any(pair.outcome not in ("even", "both 0", "scored", "skipped") for pair in pairs)
         if not large or (telling and shown < _MOST_CELLS):
-            short = task.removeprefix(f"{domain}_")
+            short = task.removeprefix(f"{domain}_").removeprefix("line-")
             columns.append(GridColumn(short if len(short) <= 9 else f"#{places[domain]}", pairs))
             shown += len(pairs)
     return Grid(domains, len(results.manifest.pairs) - shown)

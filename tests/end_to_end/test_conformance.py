@@ -84,7 +84,7 @@ def test_an_arm_against_itself_shows_no_difference_and_what_both_fail_is_shown_a
 def test_a_failure_is_a_bug_report_whose_command_reproduces_it_and_two_runs_agree(site):
     site.starter()
     site.write("cases.toml", CASES)
-    result = site.pytest(*SMALL, "--leg-gate")
+    result = site.pytest(*SMALL, "--leg-gate", "-v")
     report = (site.folder / "failures.md").read_text().partition("### custom task-sku-whole.t0")[2].partition("#")[0]
 
     assert result.code == 1
@@ -105,7 +105,7 @@ def test_a_failure_is_a_bug_report_whose_command_reproduces_it_and_two_runs_agre
 def test_known_failures_do_not_trip_the_gate_and_mended_ones_are_pointed_out(site):
     site.starter()
     site.write("cases.toml", CASES + KNOWN)
-    result = site.pytest(*SMALL, "--leg-gate")
+    result = site.pytest(*SMALL, "--leg-gate", "-v")
 
     assert (result.code, result.counts["xfailed"], site.summary["verdict"]["state"]) == (0, 11, "parity")
     assert 'mended: the known failure "one-call" passes now. Remove it' in result.output
@@ -198,7 +198,7 @@ def test_a_case_that_fails_only_once_is_called_flaky_and_is_a_defect_all_the_sam
     for times in (1, 2):
         site.candidate.set(match="parallel-whole", say="No.", after=0, times=times * 2 - 1)
         site.leg(suite="conformance", model="scripted-qwen", domains="shapes", candidate=site.candidate.arm())
-        result = site.run("-k", "task-parallel-whole", f"--leg-dir=run-{times}")
+        result = site.run("-k", "task-parallel-whole", f"--leg-dir=run-{times}", "-v")
         states.append(("finding: flaky" in result.output, "verdict: regression" in result.output))
 
     assert states == [(True, True), (False, True)]
