@@ -39,6 +39,7 @@ class JunitWriter:
 
     def __init__(self, config: pytest.Config, plugin: LogXML) -> None:
         self._config, self._plugin = config, plugin
+        self._properties: dict[tuple[object, ...], Any] = {}
 
     @classmethod
     def find(cls, config: pytest.Config) -> "JunitWriter | None":
@@ -55,6 +56,13 @@ class JunitWriter:
     def switch_off(self) -> None:
         self._config.pluginmanager.unregister(self._plugin)
         del self._config.stash[xml_key]
+
+    def share_properties(self) -> None:
+        """Have the test that just ended share its properties with any earlier test that has the same."""
+        case = self._plugin.node_reporters_ordered[-1].to_xml()
+        if len(case) == 1 and case[0].tag == "properties":
+            values = tuple(value for each in case[0] for value in each.attrib.values())
+            case[0] = self._properties.setdefault(values, case[0])
 
 
 class HtmlWriter:

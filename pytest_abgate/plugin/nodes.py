@@ -3,6 +3,7 @@
 The items do no work. Each is told its result, and only then run, so pytest-timeout never charges it for the wait.
 """
 
+import functools
 import itertools
 import os
 from collections.abc import Iterator, Sequence
@@ -73,7 +74,7 @@ class LegItem(pytest.Item):
         """Give the item the outcome that it will report when it is run."""
         status, reason = outcome.status, outcome.reason
         self.status, self.text, self.seconds = status, "\n".join([reason, *outcome.details]), outcome.seconds
-        self.user_properties += outcome.properties.items()
+        self.user_properties += (_shared(*each) for each in outcome.properties.items())
         if status == "xfailed":
             # Not pytest.xfail(), which --runxfail would turn into a pass.
             self.add_marker(pytest.mark.xfail(reason=reason, strict=False))
@@ -91,6 +92,12 @@ class LegItem(pytest.Item):
     def reportinfo(self) -> tuple[Path, int, str]:
         # pytest -v would print the dots of a name that ends the node id as "::".
         return self.path, 0, " ".join(node.name for node in self.listchain()[2:])
+
+
+@functools.lru_cache(maxsize=64, typed=True)
+def _shared(name: str, value: object) -> tuple[str, object]:
+    """Most tests have the same few properties, and pytest keeps each test's to the end."""
+    return name, value
 
 
 class PairItem(LegItem):

@@ -118,4 +118,7 @@ class ReportFiles:
             return
         if isinstance(plugin := self._writers.get(HTML), HtmlWriter):
             plugin.drop_reports(nodeid)
+        if isinstance(plugin := self._writers.get(JUNIT), JunitWriter):
+            plugin.share_properties()
         drop_uncounted_reports(self._config, nodeid)
+        self._current.user_properties.clear()

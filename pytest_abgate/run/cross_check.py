@@ -19,6 +19,7 @@ from pytest_abgate.models.files import vocabulary_of
 from pytest_abgate.models.stand_in import stand_in
 from pytest_abgate.plan.leg_plan import LegPlan
 from pytest_abgate.records import (
+    EpisodeCheck,
     PairCheck,
     PairKey,
     Role,
@@ -63,6 +64,7 @@ class CrossCheck:
         self._recording = plan.suite.recording(plan.leg) or Recording(writer)
         self._left = dict.fromkeys(records.to_cross_check())
         self._total = len(self._left)
+        self._last: tuple[EpisodeCheck, ...] = ()
         self._deadline = asyncio.timeout(None)
 
     async def run(self) -> None:
@@ -147,7 +149,10 @@ class CrossCheck:
             started = running_time()
             results = await checker.check_pair(key)
             episodes = tuple(episode for episode, _ in results)
+            # Most pairs of a large run have the same result, so one copy of that serves them all.
+            self._last = episodes = self._last if episodes == self._last else episodes
             check = PairCheck(**key._asdict(), episodes=episodes, seconds=round(running_time() - started, 3))
+            check.model_fields_set.clear()
             await self._save(check, [detail for _, details in results for detail in details])
             self._note_progress()
 

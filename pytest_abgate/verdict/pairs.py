@@ -74,7 +74,7 @@ class Seen(NamedTuple):
         return Cause(difference.fault, difference.turns[0], difference.detail, difference.kind or None)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Pair:
     """Both arms' episodes of one trial of a task, and what comparing them showed."""
 
