@@ -21,12 +21,6 @@ def test_each_api_s_own_defects_are_found_and_named(site):
     assert not [test for test in failed if test.startswith(("responses-one-call", "messages-switched-on-text"))]
 
 
-@pytest.mark.slow
-def only_chat(standin):
-    """The stand-in answers cues by itself. It names an engine only so that it counts as scripted."""
-    return standin.arm(engine="scripted", env={"ENGINE": "{engine_url}"})
-
-
 def test_an_arm_against_itself_shows_no_difference_in_any_api(site):
     site.leg(**LEG, baseline=arm("smg"), domains="shapes, requests, stops, thinking, history")
     result = site.run("--leg-gate", "-k", "whole or stream5")
@@ -37,7 +31,7 @@ def test_an_arm_against_itself_shows_no_difference_in_any_api(site):
 
 
 def test_in_an_api_that_the_baseline_does_not_serve_the_candidate_is_judged_by_itself(site):
-    site.leg(**LEG | {"apis": "chat, responses, messages"}, baseline=only_chat(site.baseline))
+    site.leg(**LEG | {"apis": "chat, responses, messages"}, baseline=site.baseline.scripted_arm())
     result = site.run("-k", "one-call-whole", "--leg-gate", "-v")
 
     assert (result.code, result.counts["skipped"]) == (1, 1)
@@ -49,7 +43,12 @@ def test_in_an_api_that_the_baseline_does_not_serve_the_candidate_is_judged_by_i
 
 def test_an_api_that_no_arm_serves_leaves_the_run_incomplete(site):
     site.leg(
-        **LEG | {"apis": "chat, messages", "baseline": only_chat(site.baseline), "candidate": only_chat(site.candidate)}
+        **LEG
+        | {
+            "apis": "chat, messages",
+            "baseline": site.baseline.scripted_arm(),
+            "candidate": site.candidate.scripted_arm(),
+        }
     )
     result = site.run("-k", "one-call-whole")
 
@@ -114,5 +113,5 @@ def test_the_report_says_that_vllm_gives_no_ids_in_these_apis(site):
     site.write("conftest.py", HARNESS)
     site.leg(suite="asking", domains="all", model="scripted-qwen", scripted=True, baseline=arm("vllm"), candidate=smg)
 
-    assert "vLLM and SGLang give token ids only in Chat Completions" in site.run().output
+    assert "vLLM and SGLang give token ids only in Chat Completions" in site.run("-v").output
     assert not site.summary["cross_check"]["equivalent"]

@@ -1,6 +1,5 @@
 """Who is to blame decides the score: a live arm's bad answer is 0, and an outage is never a score."""
 
-import re
 
 import pytest
 
@@ -62,7 +61,7 @@ def test_rate_limits_are_retried_after_the_time_that_they_name_and_counted(site)
     assert result.counts == {"passed": 2}
     assert min(second - first, third - second) >= 2
     assert (site.summary["candidate"]["retries"], site.summary["baseline"]["retries"]) == (2, 0)
-    assert re.search(r"^retries +0 +2$", result.output, re.MULTILINE)
+    assert "| retries | 0 | 2 |" in (site.folder / "summary.md").read_text()
 
 
 @pytest.mark.slow

@@ -209,4 +209,4 @@ def test_a_wrong_setting_of_real_smg_is_named(site, wrong, named):
         known_faults="altered_value",
     )
 
-    assert re.search(named, site.run().output)
+    assert re.search(named, site.run("-v").output)

@@ -55,8 +55,8 @@ def test_every_family_runs_on_real_smg_and_its_defects_are_named(site, family):
     assert summary["verdict"]["state"] == "regression"
     assert summary["baseline"]["faults"] == {}
     # Frontends render harmony's prompt with code of their own, which the scripted arm lacks.
-    assert ("has no prompt to compare with" in result.output) == (family == "harmony")
-    assert set(summary["cases"]) == {*BUILT_IN, "retail", "airline", "telecom"}
+    assert ("has no prompt to compare with" in str(summary["defects"])) == (family == "harmony")
+    assert set(summary["cases"]) == {*BUILT_IN, "sampling", "grammars", "edges", "retail", "airline", "telecom"}
     assert defects(summary).items() >= SMG_DEFECTS[family].items()
     assert not defects(summary).keys() & {
         "one-call-whole",
@@ -122,7 +122,7 @@ def test_a_tau2_legs_domains_leave_the_parser_cases_in_and_the_other_commands_wo
 
     assert {line.split("::")[2] for line in collected.splitlines() if "::task-" in line} == {*BUILT_IN, "retail"}
     assert site.abgate("doctor", "qwen3.6", *options).code == 0
-    assert "needs no GPU or simulator" in site.abgate("plan", "qwen3.6", *options).output
+    assert "One difference decides" in site.abgate("plan", "qwen3.6", *options).output
 
 
 @pytest.mark.parametrize(
@@ -197,7 +197,7 @@ def test_a_case_that_fails_only_once_is_called_flaky_and_is_a_defect_all_the_sam
     states = []
     for times in (1, 2):
         site.candidate.set(match="parallel-whole", say="No.", after=0, times=times * 2 - 1)
-        site.leg(suite="conformance", model="scripted-qwen", domains="shapes", candidate=site.candidate.arm())
+        site.leg(suite="conformance", model="scripted-qwen", domains="shapes", candidate=site.candidate.scripted_arm())
         result = site.run("-k", "task-parallel-whole", f"--leg-dir=run-{times}", "-v")
         states.append(("finding: flaky" in result.output, "verdict: regression" in result.output))
 

@@ -26,11 +26,11 @@ def test_the_differences_between_vllm_and_smg_are_found(site, run, family):
     assert "only the baseline fails" in findings
     # vLLM holds GLM to a grammar whenever tools are sent. What that forbids is a difference, and no failure of vLLM's.
     assert "http_error" not in site.summary["baseline"]["faults"]
-    assert family != "glm" or "it forbids what the model wrote" in result.output
+    assert family != "glm" or "it forbids what the model wrote" in str(site.summary["defects"])
 
 
 def test_vllm_streams_every_step_as_a_chunk_however_busy_it_is(site, run):
-    run(*LEGS["qwen"], "--leg-set=suite=conformance", "--leg-set=candidate.kind=scripted", "-k", "stream1")
+    run(*LEGS["qwen"], "--leg-set=suite=conformance", "--leg-set=candidate.kind=scripted", "-k", "shapes and stream1")
     lines = lzma.decompress((site.folder / "wire/baseline/shapes/task-no-call-stream1.t0.jsonl.xz").read_bytes())
     stream = json.loads(lines.splitlines()[0])["response"]
     events = [json.loads(line[5:]) for line in stream.splitlines() if line.startswith("data: {")]

@@ -173,7 +173,7 @@ def test_all_that_the_domains_lack_is_named_at_once_with_its_remedy(site, gym):
     assert (result.code, site.folder.exists(), "[mcqa]" in result.output) == (4, False, False)
     assert re.search(r"\[math_with_judge\] [^[]*math_verify[^[]*requirements.txt", result.output)
     assert re.search(r"\[wordle\] [^[]*guesses.txt[^[]*generate_data.py", result.output)
-    assert re.search(r"\[tau2\] [^[]*lacks the module", result.output)
+    assert re.search(r"\[tau2\] [^[]*cannot import", result.output)
     assert "Choose one of structured_outputs/" in result.output
 
 

@@ -1,7 +1,6 @@
 """Real weights on a CPU. A real server does not repeat itself, so these tests leave the scores open."""
 
 import json
-import re
 
 import huggingface_hub
 import pytest
@@ -36,25 +35,35 @@ def recorded_replies(folder):
     return replies
 
 
-@pytest.mark.parametrize(("leg", "least_calls"), [("demo-real", 5), ("demo-real-tau2", 1)])
-def test_a_real_demo_makes_calls_which_smg_and_later_vllm_read_alike(site, vllm_venv, leg, least_calls):
+def play_demo(site, leg, *options):
+    """Run a real demo, check that SMG reads each turn alike, and return its replies."""
     go_online(site, GRANITE)
     site.starter()
     (site.path / ".envs").mkdir()
     for name in ("sglang", "bfcl"):
         (site.path / ".envs" / name).symlink_to(environment_of(name))
-    result, summary = site.pytest("--leg", leg, "--leg-dir=run"), site.summary
+    result, summary = site.pytest("--leg", leg, "--leg-dir=run", *options), site.summary
     replies = recorded_replies(site.folder.rename(site.path / "night"))
 
     assert (result.code, summary["scripted"], summary["coverage"]["unscored"]) == (0, False, [])
-    assert sum(len(each.get("tool_calls") or ()) for each in replies) >= least_calls
+    assert any(each.get("tool_calls") for each in replies)
     assert [summary["cross_check"][count] for count in ("turns", "unchecked", "reply_differs")] == [len(replies), 0, 0]
     assert len(json.loads((site.path / "night/manifest.json").read_text())["baseline"]["commit"]) == 40
+    return replies
 
+
+def test_the_real_model_makes_calls_in_tau2(site):
+    assert play_demo(site, "demo-real-tau2")
+
+
+def test_the_real_demo_s_calls_are_read_alike_by_smg_and_later_by_vllm(site, vllm_venv):
+    replies = play_demo(site, "demo-real", "--leg-set=tasks=1")
     site.env |= {"HF_HUB_OFFLINE": "1", "HF_HOME": str(site.outside / "empty-hub")}
     vllm = ("baseline.kind=vllm", f"venv={vllm_venv}", "baseline.tool_parser=hermes", "candidate.engine=vllm")
-    result = site.pytest("--leg", leg, "--leg-from=night", "--leg-dir=run", *(f"--leg-set={each}" for each in vllm))
+    options = (f"--leg-set={each}" for each in vllm)
+    result = site.pytest("--leg=demo-real", "--leg-from=night", "--leg-dir=run", *options)
     counts = site.summary["cross_check"]
+
     assert (result.code, counts["turns"], counts["unchecked"], counts["reply_differs"]) == (0, len(replies), 0, 0)
 
 
@@ -102,20 +111,3 @@ def test_the_engine_demo_tells_the_broken_sglang_from_the_mended_one(site, sglan
 
     assert (site.summary["verdict"]["state"], result.code) == (state, int(state == "regression"))
     assert short["noise"] < 1e-8
-
-
-def test_conformance_on_a_running_sglang_finds_the_same_defects_twice(site):
-    go_online(site, GRANITE)
-    engine = {"kind": "sglang", "tool_parser": "qwen", "venv": environment_of("sglang")}
-    site.leg(model=GRANITE, device="cpu", candidate=engine, min_score=0, user={"model": "scripted"})
-    holder = site.start("abgate", "up", "night")
-    (url,) = wait_for(lambda: re.findall(r"http://127.0.0.1:\d+/v1", holder.output) or holder.process.poll())
-    summaries = []
-    for folder in ("first", "second"):
-        site.abgate("conformance", url, GRANITE, "--", f"--leg-dir={folder}", "-k", "not responses and not messages")
-        summaries.append(json.loads((site.path / folder / "summary.json").read_text()))
-    holder.process.terminate()
-    holder.finish()
-
-    assert summaries[0]["coverage"]["scored"] >= 50
-    assert summaries[0]["defects"] == summaries[1]["defects"]

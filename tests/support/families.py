@@ -25,7 +25,7 @@ SMG_DEFECTS = {
     | {
         "padded-whole": "altered_value",
         "json-schema-on-whole": "empty_reply",
-        "logprobs-of-a-call-whole": "ignored_control",
+        "logprobs-of-a-call-whole": "bad_logprobs",
         "unclosed-think-whole": "call_in_reasoning",
         "unknown-tool-stream1": "markup_in_content",
     },

@@ -139,6 +139,10 @@ class Standin:
     def arm(self, **keys):
         return {"kind": "command", "command": [*self.command, "--port", "{port}"], **keys}
 
+    def scripted_arm(self):
+        """The stand-in answers cues by itself. It names an engine only so that conformance sends it cues."""
+        return self.arm(engine="scripted", env={"ENGINE": "{engine_url}"})
+
     def serve(self):
         port = self.site.ports.take()
         self.process = subprocess.Popen([*self.command, "--port", str(port)], stdout=subprocess.DEVNULL)
@@ -177,6 +181,8 @@ class Site:
         self.env = {name: value for name, value in os.environ.items() if not name.startswith(dropped)}
         self.env |= {"ABGATE_LOCK_DIR": str(root / "locks"), "XDG_CACHE_HOME": str(root / "cache"), "COLUMNS": "250"}
         self.env |= {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "PYTHONUNBUFFERED": "1"}
+        # Tests run side by side, and an engine's threads would spin while they wait for a core.
+        self.env["OMP_NUM_THREADS"] = "1"
         # Without what it has learnt of a model's class, vLLM imports itself once more at every start.
         self.env["VLLM_CACHE_ROOT"] = str(ROOT / ".envs" / "vllm" / "cache")
         self.baseline, self.candidate, self.user = (Standin(self, name) for name in ("baseline", "candidate", "user"))
