@@ -125,6 +125,8 @@ def _reasons(decision: Decision, gaps: Sequence[str]) -> Iterator[str]:
     yield from (_doubt(each, decision) for each in decision.doubts)
     if state in ("parity", "inconclusive"):
         yield from _without_regression(decision)
+        if refused := [pair for pair in decision.pairs if pair.refusal]:
+            yield f"both arms refuse {counted(len(refused), 'request')}; first at {refused[0].key}"
     elif agreement and ledger and not ledger.regressions:
         yield _agreement(agreement)
 

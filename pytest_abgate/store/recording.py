@@ -53,7 +53,8 @@ class Recording:
         rules, pairs = self.manifest.rules, self.manifest.pairs
         roles = [role for role in rules.recorded if role in as_recorded] or rules.recorded
         missing = [(role, key) for key in pairs for role in roles if (role, key) not in self._episodes]
-        was_cut_short = not self.folder.episodes().keys() >= set(missing)
+        ended = self.folder.episodes()
+        was_cut_short = any((role, key) not in ended and key.node not in rules.unusable for role, key in missing)
         is_allowed = len({key for _, key in missing}) <= rules.max_unscored * len(pairs) + 1e-9
         return 0 if is_allowed and not was_cut_short else len(missing)
 

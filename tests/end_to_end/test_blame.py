@@ -1,6 +1,5 @@
 """Who is to blame decides the score: a live arm's bad answer is 0, and an outage is never a score."""
 
-
 import pytest
 
 from tests.support.site import wait_for

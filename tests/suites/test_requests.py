@@ -8,6 +8,7 @@ from pytest_abgate import InputError, read_run
 from pytest_abgate.cli.main import main
 from pytest_abgate.scripted.cue import Output, ToolCall
 from pytest_abgate.suites.requests.lines import UnusableLineError, read_line
+from pytest_abgate.suites.requests.suite import RequestsSuite
 from tests.support.night import error, when
 from tests.support.requests import CALL, TOOLS, asking, completion, write_lines
 
@@ -18,7 +19,7 @@ STREAM = 'data: {"choices": [{"delta": {"content": "H"}}]}\n\ndata: {"choices": 
 
 def run(night, *lines, **keys):
     write_lines(night.folder / "log.jsonl", *lines)
-    return night.run(**{"suite": "requests", "requests": "log.jsonl", "tasks": None} | keys)
+    return night.run(**{"suite": "requests", "requests": "log.jsonl", "tasks": 1} | keys)
 
 
 @pytest.mark.parametrize(
@@ -135,6 +136,7 @@ def test_unusable_lines_are_counted_and_a_refusal_by_both_arms_is_the_same(night
     manifest = json.loads((night.run_folder / "manifest.json").read_text())
 
     assert (summary.verdict.state, summary.cross_check.same, summary.cross_check.turns) == ("parity", 2, 2)
+    assert summary.verdict.reasons[-1] == "both arms refuse 1 request; first at log task-line-2.t0"
     assert (summary.coverage.scored, summary.coverage.unusable) == (2, ("line 3 of log.jsonl holds an image",))
     assert not [path for path in night.run_folder.rglob("*") if path.is_file() and b"Get it" in path.read_bytes()]
 
@@ -142,6 +144,20 @@ def test_unusable_lines_are_counted_and_a_refusal_by_both_arms_is_the_same(night
     (night.run_folder / "manifest.json").write_text(json.dumps(manifest))
     assert main(["report", str(night.run_folder)]) == 2
     assert "1 of 3 lines cannot be used" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("mode", ["concurrent", "shadow"])
+def test_requests_that_arms_have_played_are_cross_checked_and_can_be_checked_again(night, monkeypatch, mode):
+    # The scripted arms stand for real ones here, so they have to play.
+    monkeypatch.setattr(RequestsSuite, "fitted", lambda suite, leg, kinds, scripted: (leg, kinds))
+    played = run(night, HELLO, HELLO | {"temperature": -1}, "{", max_unscored=0.4, mode=mode, **SCRIPTED)
+    recording = night.run_folder.rename(night.folder / "recording")
+    again = night.run(suite="recorded", recording=recording, tasks=None, **SCRIPTED)
+
+    for summary in (played, again):
+        assert (summary.verdict.state, summary.scoring, summary.coverage.scored) == ("parity", "requests", 2)
+        assert (summary.cross_check.equivalent, summary.overall.pass1.baseline) == (True, None)
+        assert summary.verdict.reasons[-1].startswith("both arms refuse 1 request")
 
 
 @pytest.mark.parametrize(

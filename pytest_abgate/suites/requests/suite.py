@@ -59,8 +59,9 @@ class RequestsLeg(Leg):
         if not patterns or not isinstance(patterns, list) or not all(isinstance(each, str) for each in patterns):
             raise InputError("requests has to name a JSON Lines file, or a list of files or patterns.")
         files = list(dict.fromkeys(file for each in patterns for file in _matching(v.located(each, info))))
-        fixed = {"requests": files, "trials": 1, "replay_turns": 0, "stop_early": False, "min_score": None}
-        return {"domains": list(_by_domain(map(Path, files)))} | table | fixed
+        # A cap in the file's defaults is meant for benchmarks, and would leave most lines out without a word.
+        fixed = {"tasks": 0, "trials": 1, "replay_turns": 0, "stop_early": False, "min_score": None}
+        return {"domains": list(_by_domain(map(Path, files)))} | table | fixed | {"requests": files}
 
 
 def _matching(pattern: str) -> list[str]:
