@@ -1,9 +1,6 @@
 """Runs conformance on each stack, in each family and API, and writes the tables into docs/reference/stacks.md.
 
 With the names of stacks as arguments, it only prints their rows.
-
-
-With the names of stacks as arguments, it only prints their rows.
 """
 
 import contextlib

@@ -15,7 +15,10 @@ _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _PREFIX = re.compile(r"^(\([\w:-]+ pid=\d+\)\s*)?((ERROR|CRITICAL) [\d-]+ [\d:]+ \[[^\]]+\]\s*)?")
 _CAUSE = re.compile(r"^[\w.]*(Error|Exception)\b.*: |\berror: |\bpanicked at\b|^fatal\b|^Value error, ", re.IGNORECASE)
 _SUSPECT = re.compile(r"\b(error|fatal|critical|failed|out of memory|killed)\b", re.IGNORECASE)
-_ECHO = re.compile(r"see root cause above|see stack trace|Engine core initialization failed|EngineDeadError", re.I)
+_ECHO = re.compile(
+    "see root cause above|see stack trace|Engine core initialization failed|EngineDeadError|Application startup failed",
+    re.IGNORECASE,
+)
 
 
 OWN_LIMIT = (

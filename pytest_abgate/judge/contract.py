@@ -63,10 +63,11 @@ def failure(exchange: Exchange, *, is_valid: bool = True) -> Fault:
         kind = "the answer holds no completion"
         return Fault(name="http_error", kind=kind, detail=f"{kind}: {body[:200]}", part="status")
     table = as_table(loads(body))
+    table = as_table(table.get("response")) or table  # A failed stream of the Responses API wraps its error.
     error = table.get("error") or table.get("detail") or table or body
     message = as_text(as_table(error).get("message") or (error if isinstance(error, str) else body))
     cause = " ".join(_PARTICULARS.sub("…", message[:1000]).split())[:_LONGEST_CAUSE]
-    detail = exchange.error or f"{kind}: {body[:300]}"
+    detail = exchange.error or f"{kind}: {message[:300]}"
     return Fault(name="http_error", kind=f"{kind} ({cause})" if cause else kind, detail=detail, part="status")
 
 

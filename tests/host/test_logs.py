@@ -15,6 +15,13 @@ def test_a_setting_that_vllm_refuses_is_quoted_and_not_the_count_of_its_errors(t
     assert fatal_line(tmp_path / "log") == refusal
 
 
+def test_what_kept_an_application_from_starting_is_quoted_and_not_the_servers_last_word(tmp_path):
+    cause = "ImportError: this model needs another package"
+    (tmp_path / "log").write_text(f"{cause}\n\n[2026-01-01 00:00:00] ERROR:    Application startup failed. Exiting.\n")
+
+    assert fatal_line(tmp_path / "log") == cause
+
+
 def test_a_crash_of_our_scripted_engine_is_named_as_our_limit():
     line = "AttributeError: 'ScriptedExecutor' object has no attribute 'warm_up'"
 
