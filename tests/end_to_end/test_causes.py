@@ -9,7 +9,7 @@ from pytest_abgate.judge.catalogue import BUILT_IN_FAULTS
 from tests.support.site import wait_for
 
 RULES = {"http_error": {"status": 500}, "timeout": {"hold": True}}
-TESTED_ELSEWHERE = ("connection_error", "prompt_changed", "settings_differ", "reply_differs")
+TESTED_ELSEWHERE = ("connection_error", "prompt_changed", "settings_differ", "reply_differs", "bad_logprobs")
 """The first is no reply's fault, and the others need token ids."""
 KEYS = {
     "timeout": {"replay_turns": 0},
@@ -192,7 +192,7 @@ DROPS_ARGUMENTS = """{% for message in messages %}<|im_start|>{{ message.role }}
     [
         ({"tool_parser": "qwen"}, r"markup_in_content: 8 of 8 lost pairs;.*check candidate.tool_parser"),
         ({"reasoning_parser": "kimi"}, r"reasoning_in_content: first at .*check candidate.reasoning_parser"),
-        ({"gateway_args": "--chat-template t.jinja"}, r"prompt_drift: .*grows with the history.*chat template"),
+        ({"gateway_args": "--chat-template t.jinja"}, r"prompt_drift: .*grows with the history.*into a prompt"),
     ],
 )
 @pytest.mark.slow

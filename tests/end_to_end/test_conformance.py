@@ -11,6 +11,7 @@ from pytest_abgate.scripted.families import FAMILIES
 from pytest_abgate.suites.conformance.builtin_cases import BUILT_IN
 from tests.support.families import HERMES, LEGS, SMG_DEFECTS, defects
 
+GROUPS = (*BUILT_IN, "sampling", "grammars", "edges")
 CONFORMANCE = ("--leg-set", "suite=conformance", "--leg-set", "baseline.kind=scripted", "--leg-dir=run")
 SMALL = ("--leg", "qwen3.6", *CONFORMANCE, "--leg-set", "cases=cases.toml", "--leg-set", "domains=shapes,custom")
 CASES = r"""
@@ -56,7 +57,7 @@ def test_every_family_runs_on_real_smg_and_its_defects_are_named(site, family):
     assert summary["baseline"]["faults"] == {}
     # Frontends render harmony's prompt with code of their own, which the scripted arm lacks.
     assert ("has no prompt to compare with" in str(summary["defects"])) == (family == "harmony")
-    assert set(summary["cases"]) == {*BUILT_IN, "sampling", "grammars", "edges", "retail", "airline", "telecom"}
+    assert set(summary["cases"]) == {*GROUPS, "retail", "airline", "telecom"}
     assert defects(summary).items() >= SMG_DEFECTS[family].items()
     assert not defects(summary).keys() & {
         "one-call-whole",
@@ -120,7 +121,7 @@ def test_a_tau2_legs_domains_leave_the_parser_cases_in_and_the_other_commands_wo
     options = (*CONFORMANCE[:4], "--leg-set", "domains=retail")
     collected = site.pytest("--leg", "qwen3.6", *options, "--collect-only", "-q").output
 
-    assert {line.split("::")[2] for line in collected.splitlines() if "::task-" in line} == {*BUILT_IN, "retail"}
+    assert {line.split("::")[2] for line in collected.splitlines() if "::task-" in line} == {*GROUPS, "retail"}
     assert site.abgate("doctor", "qwen3.6", *options).code == 0
     assert "One difference decides" in site.abgate("plan", "qwen3.6", *options).output
 
