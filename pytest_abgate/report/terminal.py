@@ -14,6 +14,7 @@ Line = tuple[str, str | None]
 _MOST_LINES = 20
 """With the plugin's title, the reports' folder and one more command, that fills a screen of 24 lines."""
 _REASONS, _CAUSES, _COVERAGE, _NOTICES = 3, 2, 3, 2
+_REASONS_WITHOUT_A_CAUSE = 5
 _LOST_SHOWN = 40
 _COLOURS = {"regression": "yellow", "changed": "yellow", "incomplete": "red", "parity": "green"}
 
@@ -40,7 +41,8 @@ def _everything(parts: ReportContent) -> list[Line]:
 
 def _in_brief(parts: ReportContent, summary: Summary, room: int) -> list[Line]:
     """Fit the summary into so many lines. The last says what was left out."""
-    reasons, causes, notices = parts.reasons[:_REASONS], parts.causes[:_CAUSES], parts.notices[:_NOTICES]
+    causes, notices = parts.causes[:_CAUSES], parts.notices[:_NOTICES]
+    reasons = parts.reasons[: _REASONS if causes else _REASONS_WITHOUT_A_CAUSE]
     is_whole = summary.coverage is None or summary.coverage.scored == summary.coverage.pairs
     coverage = [] if is_whole else parts.coverage[:_COVERAGE]
     hints = [each for each in parts.findings if ENGINE_MAY_BE_BROKEN in each]

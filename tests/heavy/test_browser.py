@@ -33,7 +33,7 @@ def test_cells_open_their_pairs_and_a_script_in_a_reply_does_nothing(site):
             "<script>window.hit=1</script>\\x1b[2J"
         )
         page.click("a.cell.even")
-        expect(page.locator("#abgate-opened .start")).to_contain_text("3 turns that are the same on both arms")
+        expect(page.locator("#abgate-opened .start")).to_contain_text("The same on both arms: 3 turns")
         assert page.evaluate("window.hit") is None
 
     for path in (site.path / "worse/report.html", site.path / "compared.html"):

@@ -37,7 +37,7 @@ def test_a_collected_page_keeps_a_night_apart_from_the_cpu_checks_of_its_leg(sit
 def test_a_defect_of_logprobs_shows_its_field_and_a_placeholder_key_spoils_no_name(site):
     site.env["OPENAI_API_KEY"] = "sk-none"
     site.leg(suite="conformance", model="scripted-qwen", baseline=SCRIPTED, candidate=arm("smg"))
-    site.run("-k", "none-whole or logprobs-of-a-call-whole")
+    site.run("-k", "task-none-whole or logprobs-of-a-call-whole")
 
     assert "task-none-whole.t0" in site.junit()
     with opened(site.folder / "report.html") as page:
