@@ -184,6 +184,14 @@ def test_a_leg_that_cannot_work_is_refused_before_anything_starts(engines, keys,
         assert engines.plan(**keys).tasks
 
 
+def test_a_scripted_leg_writes_its_prompts_with_the_tokenizer_that_its_engines_load(engines):
+    vllm = {"kind": "vllm"}
+    plan = engines.plan(model="scripted-qwen", scripted=True, baseline=vllm, candidate=vllm)
+    vocabulary = vocabulary_of(plan.arms["candidate"].stand_in.folder)
+
+    assert "<|im_start|>" in vocabulary.decode(plan.tasks.by_key["short", "0"].data.prompt)
+
+
 def test_arms_with_different_vocabularies_are_refused(engines):
     other = write_model(engines.folder / "other", ["<b>"])
 

@@ -10,6 +10,7 @@ from pytest_abgate.errors import InputError, suggest
 from pytest_abgate.legs import values as v
 from pytest_abgate.legs.schema import Arm, Leg
 from pytest_abgate.models.files import real_files, token_names, vocabulary_of
+from pytest_abgate.models.stand_in import stand_in
 from pytest_abgate.records import Asked, Harness, Role
 from pytest_abgate.scripted.model_facts import context_length
 from pytest_abgate.stacks.kind import Kind
@@ -86,7 +87,7 @@ class LogprobsSuite(Suite[LogprobsLeg]):
         alone = {role: kinds[role].engine_alone(arm) for role, arm in leg.arms.items()}
         for role, (kind, _) in alone.items():
             _require_its_part(role, kind, scripted=scripted)
-        changed = leg.model_copy(update={role: arm for role, (_, arm) in alone.items()})
+        changed = leg.model_copy(update={"scripted": scripted, **{role: arm for role, (_, arm) in alone.items()}})
         return changed, {role: kind for role, (kind, _) in alone.items()}
 
     def catalog(self, leg: LogprobsLeg) -> Catalog:
@@ -157,7 +158,7 @@ def _files_of(arm: Arm) -> Path | None:
 
 def _model_folder(leg: LogprobsLeg) -> Path:
     """Find the tokenizer that both arms share. Arms whose ids mean other tokens are refused."""
-    baseline, candidate = (_files_of(arm) for arm in leg.arms.values())
+    baseline, candidate = (stand_in(arm).folder if leg.scripted else _files_of(arm) for arm in leg.arms.values())
     if baseline and candidate:
         _require_same_vocabulary(baseline, candidate, "the baseline's model and the candidate's")
     if (folder := leg.tokenizer or baseline or candidate) is None:
