@@ -76,11 +76,14 @@ class LegSession:
             finally:
                 session.items, session.testscollected = items, len(items)
             self._run_items(session, [] if self._server else user_tests)
-        except KeyboardInterrupt as interrupt:
+        except KeyboardInterrupt as caught:
             self._cleanup.enter_context(signals_held())
-            self._on_interrupt(session, interrupt)
-            raise
-        return result
+            interrupt = caught
+        else:
+            return result
+        # Inside `except`, pytest would print the interrupt above each failure, as if it were a part of it.
+        self._on_interrupt(session, interrupt)
+        raise interrupt
 
     def _start(self, pairs: Sequence[PairItem], user_tests: Sequence[pytest.Item]) -> None:
         """Open the run's folder and start the run, if any pair is selected or any test needs an arm."""

@@ -204,6 +204,8 @@ class Tap:
             body = await request.read()
         except web.HTTPRequestEntityTooLarge:
             return _refusal(413, f"the request is larger than the tap's limit of {MAX_BODY_BYTES >> 20} MiB")
+        except ConnectionResetError:
+            return _refusal(400, "the harness hung up in the middle of its request")
         if channel.failed or token not in self._channels:
             return _refusal(410, "this episode has ended")
 

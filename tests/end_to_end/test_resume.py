@@ -31,7 +31,7 @@ def test_an_interrupted_run_is_incomplete_and_resumes_with_only_what_is_missing(
 
     assert (result.code, result.counts) == (2, {"passed": 2, "failed": 1})
     assert site.summary["verdict"]["state"] == "incomplete"
-    assert site.junit()["verdict"].find("failure") is not None
+    assert site.junit()["verdict"].find("failure").text.startswith("incomplete: interrupted by")
     assert "Incomplete: this run gives no verdict" in (site.folder / "report.html").read_text()
 
     with (site.folder / "episodes.jsonl").open("a") as journal:

@@ -4,6 +4,7 @@ import asyncio
 import email.utils
 import io
 import time
+from urllib.parse import urlsplit
 
 import aiohttp
 import pytest
@@ -61,6 +62,21 @@ def test_a_request_without_the_token_reaches_no_model():
     result, _, received = through_the_tap(lambda post, address: post(f"{address.origin}/{'0' * 32}/agent/v1"))
 
     assert (result[0], received) == (403, [])
+
+
+def test_a_harness_that_is_ended_in_the_middle_of_a_request_leaves_no_traceback(caplog):
+    async def half_a_request(_, address):
+        url = urlsplit(f"{address.url('agent')}/chat/completions")
+        reader, writer = await asyncio.open_connection(url.hostname, url.port)
+        writer.write(f"POST {url.path} HTTP/1.1\r\nHost: tap\r\nContent-Length: 9\r\n".encode())
+        writer.write(b"Expect: 100-continue\r\n\r\n")
+        await reader.readline()
+        writer.close()
+        await writer.wait_closed()
+
+    _, _, received = through_the_tap(half_a_request)
+
+    assert (received, caplog.text) == ([], "")
 
 
 def test_a_request_over_the_limit_is_refused_with_the_limit():
