@@ -7,7 +7,7 @@ CONDA := $(firstword $(shell command -v micromamba; command -v mamba; command -v
 FROM_CONDA_FORGE = $(CONDA) create -q -y --override-channels -c conda-forge -p
 COMPILE := $(UV) pip compile -q --no-header --no-annotate --python-version
 
-.PHONY: demo demo-real demo-engine demo-routing test test-real bench stacks lint pins
+.PHONY: demo demo-real demo-engine demo-routing test test-slow test-real bench stacks lint pins
 
 demo: .venv/.installed
 	$(BIN)/pytest --leg demo
@@ -25,8 +25,12 @@ demo-routing: .venv/.installed .envs/gym/.installed
 test: .venv/.installed
 	$(BIN)/pytest -n 4 --dist worksteal $(ARGS)
 
+test-slow: .venv/.installed
+	$(BIN)/pytest -m "slow and not heavy" -n 4 --dist worksteal $(ARGS)
+
+# An engine takes gigabytes of memory, so only two of these tests run at a time.
 test-real: .venv/.installed $(HEAVY)
-	$(BIN)/pytest -m "heavy or slow" -n 2 --maxschedchunk 1 $(ARGS)
+	$(BIN)/pytest -m heavy -n 2 --maxschedchunk 1 $(ARGS)
 
 bench: .venv/.installed $(foreach name,gym vllm bfcl templates,.envs/$(name)/.installed)
 	for name in $(or $(ONLY),slots cpu tap recording cross_check requests rerun scale largest gym markups gym_domains bfcl bfcl_calibration pooling logprobs_calibration); do $(BIN)/python -m benchmarks.$$name || exit; done

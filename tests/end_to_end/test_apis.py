@@ -21,6 +21,7 @@ def test_each_api_s_own_defects_are_found_and_named(site):
     assert not [test for test in failed if test.startswith(("responses-one-call", "messages-switched-on-text"))]
 
 
+@pytest.mark.slow
 def test_an_arm_against_itself_shows_no_difference_in_any_api(site):
     site.leg(**LEG, baseline=arm("smg"), domains="shapes, requests, stops, thinking, history")
     result = site.run("--leg-gate", "-k", "whole or stream5")
@@ -41,6 +42,7 @@ def test_in_an_api_that_the_baseline_does_not_serve_the_candidate_is_judged_by_i
     ]
 
 
+@pytest.mark.slow
 def test_an_api_that_no_arm_serves_leaves_the_run_incomplete(site):
     site.leg(
         **LEG
@@ -94,6 +96,7 @@ def pytest_abgate_suites():
 """
 
 
+@pytest.mark.slow
 def test_the_tap_records_and_checks_both_apis_for_any_suite(site):
     site.write("conftest.py", HARNESS)
     smg = arm("smg") | {"scripted_worker": "builtin"}

@@ -25,6 +25,7 @@ def test_a_live_arms_bad_answer_scores_0_and_is_never_asked_again(site):
     ("options", "cause"),
     [((), "no answer within 3000 s"), (["--timeout=2000"], "the episode's 2000 s (--timeout) ran out")],
 )
+@pytest.mark.slow
 def test_a_request_that_hangs_on_a_live_arm_scores_0_and_is_never_asked_again(site, options, cause):
     site.quiz(request_timeout=3000)
     site.candidate.set(hold=True, match=TASK_1)
@@ -176,6 +177,7 @@ def test_a_simulator_that_stumbles_costs_a_second_attempt_and_no_score(site):
 
 
 @pytest.mark.parametrize("probes", [True, False])
+@pytest.mark.slow
 def test_a_lasting_outage_of_the_simulator_stops_the_run(site, probes):
     site.quiz(tasks=100, concurrency=4, user={"model": "sim", "url": site.user.serve()}, quick=True)
     site.user.set(status=401, after=6, probes=probes)

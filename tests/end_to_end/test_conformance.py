@@ -129,6 +129,7 @@ def test_a_tau2_legs_domains_leave_the_parser_cases_in_and_the_other_commands_wo
 @pytest.mark.parametrize(
     ("setting", "state"), [("candidate.chat_template=own.jinja", "parity"), ("chat_template=both.jinja", "changed")]
 )
+@pytest.mark.slow
 def test_a_changed_prompt_fails_unless_the_arms_were_given_different_templates(site, setting, state):
     own = "{% for m in messages %}{{ m.content or '' }}\n{% endfor %}"
     own += "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"

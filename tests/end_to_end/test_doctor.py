@@ -91,6 +91,7 @@ def test_up_ends_when_an_arm_dies_and_quotes_no_error_that_the_arm_lived_through
     assert "an optional part" not in result.output
 
 
+@pytest.mark.slow
 def test_doctor_says_what_an_installed_vllm_lacks(site):
     def install(name, version):
         info = f"engine/lib/python3.11/site-packages/{name}-{version}.dist-info"

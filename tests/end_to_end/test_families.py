@@ -68,6 +68,7 @@ def test_the_faultless_frontend_obeys_the_thinking_switch_of_a_model_without_a_t
 
 
 @pytest.mark.parametrize("keys", [{"chat_template": "own.jinja"}, {"script": {"family": "acme.toml"}}])
+@pytest.mark.slow
 def test_a_lone_template_or_a_family_s_file_is_enough_offline(site, keys):
     site.write("own.jinja", TEMPLATE)
     site.write("acme.toml", FAMILY)

@@ -126,6 +126,7 @@ def test_an_endpoint_that_dies_behind_the_router_stops_the_run(site):
     assert {each["reward"] for each in site.scored()} <= {1}
 
 
+@pytest.mark.slow
 def test_a_checkout_is_built_and_bound_to_loopback(site):
     router = Router(site)
     cargo = site.write(
@@ -176,6 +177,7 @@ def test_list_prices_apply_to_a_hosted_model_and_not_to_ones_own(site):
     )
 
 
+@pytest.mark.slow
 def test_a_url_arm_and_a_router_become_ready_on_a_model_that_refuses_max_tokens(site):
     router = Router(site)
     for model in (router.strong, site.baseline):

@@ -160,6 +160,7 @@ def test_report_rebuilds_the_same_reports_and_keeps_the_users_own_tests(site):
     assert 'id="retail::task-1.t0"' in (site.folder / "report.html").read_text()
 
 
+@pytest.mark.slow
 def test_a_lone_candidate_is_judged_by_its_floor(site):
     site.write("test_mine.py", "def test_each(arm): assert arm.name")
     site.quiz(baseline=False, tasks=4, min_score=0.75, replay_turns=5, checks=["test_mine.py"])

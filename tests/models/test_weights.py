@@ -57,6 +57,7 @@ def download(arm, hub, tmp_path):
     return fetch
 
 
+@pytest.mark.slow
 def test_a_download_needs_no_listing_is_tried_three_times_and_goes_under_model_cache(arm, hub, download, tmp_path):
     hub.lists_files, hub.refusals = False, 2
     folder = download()

@@ -211,6 +211,7 @@ def test_a_nightly_leg_checks_the_engine_behind_its_gateway_with_the_same_flags(
     assert reference.argv[2].endswith("reference_server.py")
 
 
+@pytest.mark.slow
 def test_each_request_is_a_test_and_shards_reruns_and_collect_work(engines, site):
     engines.candidate.fault = "long"
     engines.write_leg(site.path, domains="short, long", tasks=4)
