@@ -53,13 +53,16 @@ def main(count: int) -> None:
         arms = {"baseline": arm("smg"), "candidate": arm("smg")}
         site.leg(suite="requests", requests="log.jsonl", model=QWEN, model_cache="models", scripted=True, **arms)
         write_requests(site.path / "log.jsonl", count)
-        theirs, own = bare(site), check(site, memory=True)
+        # Reading each process's memory takes CPU time, so the run that is timed does without.
+        theirs, own = bare(site), check(site)
         print(f"requests: {count:,} take {own}; the bare sender takes {theirs}")
         print(
             f"requests: {own.wall / theirs.wall:.2f} times the bare sender's time (required: at most 1.5)", flush=True
         )
-        write_requests(site.path / "log.jsonl", 10 * count)
-        peaks = [each.peak["runner"] / 1e6 for each in (own, check(site, memory=True))]
+        peaks = []
+        for size in (count, 10 * count):
+            write_requests(site.path / "log.jsonl", size)
+            peaks.append(check(site, memory=True).peak["runner"] / 1e6)
         print(f"requests: {peaks[0]:.0f} MB, and {peaks[1]:.0f} MB at ten times as many (required: at most twice)")
 
 
