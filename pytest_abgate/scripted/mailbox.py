@@ -4,12 +4,13 @@ A gateway passes the header `x-request-id` on to its engine, and nothing else th
 prompt. So the run puts a ticket into that header, and each side leaves a note under the ticket's name.
 """
 
+import contextlib
 import json
 import os
 import re
 import secrets
 from array import array
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -35,9 +36,21 @@ class Note(NamedTuple):
     """What the output means, as a cue, where that is known. Our own frontend has no parser to find it out."""
 
 
-def _packed(note: Note) -> bytes:
+def _write(path: str, note: Note) -> None:
     head = json.dumps([len(note.prompt), note.settings, note.was_cut, note.meaning]).encode()
-    return b"\n".join([head, (note.prompt + note.output).tobytes()])
+    with open(path, "wb") as file:
+        file.write(b"\n".join([head, (note.prompt + note.output).tobytes()]))
+
+
+def _read(path: str) -> Note | None:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            head, _, data = file.read().partition(b"\n")
+    except FileNotFoundError:
+        return None
+    length, settings, was_cut, meaning = json.loads(head)
+    ids = array("I", data)
+    return Note(ids[:length], ids[length:], settings, was_cut, meaning)
 
 
 def new_ticket() -> str:
@@ -48,8 +61,8 @@ class Mailbox:
     """The folder of one arm's notes."""
 
     def __init__(self, folder: str | Path) -> None:
-        self._folder = Path(folder)
-        self.plays_back = self._path(_FOR_PROBES, "order").exists()
+        self._folder = str(folder)
+        self.plays_back = os.path.exists(self._path(_FOR_PROBES, "order"))
         """Whether the engine has to write recorded outputs, and not its own."""
 
     @classmethod
@@ -58,54 +71,48 @@ class Mailbox:
 
     def start_playback(self, answer_to_probes: "array[int]") -> None:
         """Make the engine that is started next play recorded outputs back. A request without a ticket gets this one."""
-        self._folder.mkdir(exist_ok=True)
+        os.makedirs(self._folder, exist_ok=True)
         self.order(_FOR_PROBES, answer_to_probes, was_cut=False)
 
     def order(self, ticket: str, output: "array[int]", *, was_cut: bool, meaning: str = "") -> None:
         """Tell the engine what to write for the request with this ticket."""
         # Nobody looks for an order before its request is sent, so it needs no draft.
-        self._path(ticket, "order").write_bytes(_packed(Note(array("I"), output, was_cut=was_cut, meaning=meaning)))
+        _write(self._path(ticket, "order"), Note(array("I"), output, was_cut=was_cut, meaning=meaning))
 
     def has_an_order_for(self, request_id: str) -> bool:
         name = self._name_for(request_id)
-        return name is not None and self._path(name, "order").exists()
+        return name is not None and os.path.exists(self._path(name, "order"))
 
     def ordered(self, request_id: str) -> Note:
         """Read what the engine has to write for a request."""
         name = self._name_for(request_id)
-        note = self._read(self._path(name, "order")) if name else None
-        return note or self._read(self._path(_FOR_PROBES, "order")) or Note(array("I"), array("I"))
+        note = _read(self._path(name, "order")) if name else None
+        return note or _read(self._path(_FOR_PROBES, "order")) or Note(array("I"), array("I"))
 
     def report(
-        self, request_id: str, prompt: Iterable[int], output: Iterable[int], settings: dict[str, Any] | None
+        self, request_id: str, prompt: Sequence[int], output: Sequence[int], settings: dict[str, Any] | None
     ) -> None:
         """Tell the run what the engine got and wrote."""
         if name := self._name_for(request_id):
             draft = self._path(name, "draft")
-            draft.write_bytes(_packed(Note(array("I", prompt), array("I", output), settings)))
-            draft.replace(self._path(name, "report"))
+            # A slice of protobuf's list is a plain list, which is quicker to convert.
+            _write(draft, Note(array("I", prompt[:]), array("I", output), settings))
+            os.replace(draft, self._path(name, "report"))
 
     def _name_for(self, request_id: str) -> str | None:
         if ticket := _TICKET.search(request_id):
             return ticket[0]
-        is_awaited = self.plays_back and self._path(LOST, "order").exists()
+        is_awaited = self.plays_back and os.path.exists(self._path(LOST, "order"))
         return LOST if is_awaited and "HEALTH_CHECK" not in request_id else None
 
     def collect(self, ticket: str) -> Note | None:
         """Read the engine's report, if it left one, and clear the ticket's notes away."""
-        note = self._read(self._path(ticket, "report"))
+        note = _read(self._path(ticket, "report"))
         for side in ("order", "report"):
-            self._path(ticket, side).unlink(missing_ok=True)
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(self._path(ticket, side))
         return note
 
-    def _path(self, ticket: str, side: str) -> Path:
-        return self._folder / f"{ticket}.{side}"
-
-    def _read(self, path: Path) -> Note | None:
-        try:
-            head, _, data = path.read_bytes().partition(b"\n")
-        except FileNotFoundError:
-            return None
-        length, settings, was_cut, meaning = json.loads(head)
-        ids = array("I", data)
-        return Note(ids[:length], ids[length:], settings, was_cut, meaning)
+    def _path(self, ticket: str, side: str) -> str:
+        """A path is a plain string here, since `Path` objects add a quarter to the time that a note takes."""
+        return f"{self._folder}/{ticket}.{side}"
