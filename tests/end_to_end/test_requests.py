@@ -19,6 +19,7 @@ def write_leg(site, *lines, **keys):
     site.leg(**{"suite": "requests", "requests": "*.jsonl", "model": "scripted-qwen", "scripted": True} | keys)
 
 
+@pytest.mark.heavy
 def test_smg_1_13_leaves_the_tools_out_under_choice_none_and_that_line_is_named(site):
     old = SMG | {"venv": environment_of("smg-1.12")}
     write_leg(site, *PLAIN, asking("Hello", tools=TOOLS, tool_choice="none"), baseline=old, candidate=SMG)
