@@ -56,7 +56,7 @@ from pytest_abgate.records.results import (
     Sample,
     Usage,
 )
-from pytest_abgate.records.tokens import Difference, EpisodeCheck, PairCheck, TurnDetail, TurnTokens
+from pytest_abgate.records.tokens import Difference, EpisodeCheck, PairCheck, RetriedError, TurnDetail, TurnTokens
 
 __all__ = [
     "DEFAULT_TOLERANCE",
@@ -99,6 +99,7 @@ __all__ = [
     "Replayed",
     "Reply",
     "Request",
+    "RetriedError",
     "Role",
     "RouterCounts",
     "Routing",

@@ -38,6 +38,14 @@ class Difference(Record):
     """The conditions of these turns that may have brought the difference about."""
 
 
+class RetriedError(Record):
+    """A connection error that a frontend gave in a turn, after which the request was sent again."""
+
+    arm: Role
+    turn: int
+    detail: str
+
+
 class EpisodeCheck(Record):
     """The cross-check of one recorded episode. A turn can count as differing in several ways."""
 
@@ -56,6 +64,7 @@ class EpisodeCheck(Record):
     conversation: str | None = None
     """A hash of all the episode's output ids, which tells conversations apart."""
     differences: tuple[Difference, ...] = ()
+    connection_errors: tuple[RetriedError, ...] = ()
 
 
 class PairCheck(Record):

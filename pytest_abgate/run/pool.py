@@ -49,9 +49,9 @@ def arm_health(plan: LegPlan, role: Role, launch: Launch, client: Client) -> Hea
     arm = plan.leg.arm(role)
     key, billed = key_from(arm.api_key_env), billed_models(plan, role)
     # Where one failed request is proof of a defect, it must not be taken for the close of an idle connection.
-    is_exact = plan.suite.always_scripted
+    reuses = not plan.suite.always_scripted
     wire = COMPLETIONS if plan.suite.checks_engines else CHAT
-    endpoint = Endpoint(arm.model, launch.url, key, wire=wire, reuses_connections=not is_exact, billed_models=billed)
+    endpoint = Endpoint(arm.model, launch.url, key, wire=wire, reuses_connections=reuses, billed_models=billed)
     if plan.arms[role].backend == "playback":
         # The engine would otherwise take a probe for a request that has lost its ticket.
         endpoint = dataclasses.replace(endpoint, headers=headers_with(new_ticket()))

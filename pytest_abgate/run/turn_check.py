@@ -25,6 +25,7 @@ from pytest_abgate.records import (
     EpisodeCheck,
     Exchange,
     PairKey,
+    RetriedError,
     Role,
     TurnDetail,
     TurnTokens,
@@ -75,7 +76,14 @@ class Frontend:
         asked = asyncio.get_running_loop().time()
         answer, tokens = await self._ask(turn, body.encode(), meaning)
         response = answer.body.decode(errors="replace")
-        exchange = Exchange(party="agent", wire=wire.name, request=body, status=200, response=response)
+        exchange = Exchange(
+            party="agent",
+            wire=wire.name,
+            request=body,
+            status=200,
+            response=response,
+            connection_error=answer.connection_error,
+        )
         if answer.ok and (reading := Reading(exchange, streamed, tokens)).reply:
             if tokens is None:
                 raise UncheckedError(f"the {self.role} did not pass the request's id on to its engine")
@@ -104,6 +112,24 @@ class Frontend:
         if own:
             self._keep_tickets.add(shape)
         return answer, own or next(iter(lost), None)
+
+
+@dataclass
+class _Sender:
+    """Sends one turn to every frontend, in as many forms as it takes, and notes each one's first connection error."""
+
+    frontends: Mapping[Role, Frontend]
+    number: int
+    """The turn's number in its episode."""
+    connection_errors: dict[Role, RetriedError] = field(default_factory=dict)
+
+    async def read(self, turn: TurnCheck, *, streamed: bool, meaning: str = "") -> dict[Role, Reading]:
+        readings = {}
+        for role, frontend in self.frontends.items():
+            readings[role] = await frontend.read(turn, streamed=streamed, meaning=meaning)
+            if error := readings[role].exchange.connection_error:
+                self.connection_errors.setdefault(role, RetriedError(arm=role, turn=self.number, detail=error))
+        return readings
 
 
 def unchecked(episode: Episode, reason: str) -> EpisodeCheck:
@@ -136,13 +162,15 @@ class EpisodeChecker:
         for each in recorded or ():
             if each.exchange.error and not self._failure_counts(episode):
                 continue
+            sender = _Sender(self.frontends, each.number)
             try:
                 turn = self._turn_of(each)
-                whole, streamed = await self._readings(turn, episode.arm)
+                whole, streamed = await self._readings(sender, turn, episode.arm)
             except UncheckedError as reason:
                 tally.unchecked[str(reason)] += 1
             else:
                 tally.add(each.number, turn, turn.findings(whole, streamed), whole, streamed)
+            tally.connection_errors += sender.connection_errors.values()
         return tally.result(recorded or ()), tally.details
 
     def _failure_counts(self, episode: Episode) -> bool:
@@ -162,9 +190,9 @@ class EpisodeChecker:
             raise UncheckedError("the turn's token ids were not recorded")
         return TurnCheck(recorded.exchange, recorded.tokens, self.decoder, self.rules, self.catalogue)
 
-    async def _readings(self, turn: TurnCheck, played_by: Role) -> tuple[Readings, Readings]:
+    async def _readings(self, sender: _Sender, turn: TurnCheck, played_by: Role) -> tuple[Readings, Readings]:
         """Get the whole and the streamed readings of a turn."""
-        as_asked = await self._read(turn, streamed=turn.request.streamed)
+        as_asked = await sender.read(turn, streamed=turn.request.streamed)
         if not turn.compares_replies:
             return _in_one_form(turn, dict.fromkeys(ROLES, turn.as_recorded) | as_asked)
         if self.rules.recording is None and played_by in as_asked:
@@ -173,11 +201,8 @@ class EpisodeChecker:
         if not any(each.reply for each in as_asked.values()):
             raise UncheckedError(f"both frontends failed; the candidate gave {as_asked['candidate'].shown}")
         if turn.request.streamed:
-            return await self._read(turn, streamed=False), as_asked
-        return as_asked, await self._read(turn, streamed=True) if self.rules.streams else {}
-
-    async def _read(self, turn: TurnCheck, *, streamed: bool) -> dict[Role, Reading]:
-        return {role: await frontend.read(turn, streamed=streamed) for role, frontend in self.frontends.items()}
+            return await sender.read(turn, streamed=False), as_asked
+        return as_asked, await sender.read(turn, streamed=True) if self.rules.streams else {}
 
     def _as_it_was(self, recorded: Reading, again: Reading, role: Role) -> Reading:
         """Hold a frontend's reading of its own turn against what the same build did earlier in this run.
@@ -223,19 +248,20 @@ class RequestChecker:
     async def check_pair(self, key: PairKey) -> list[Checked]:
         api, body, meaning = self._tasks[key.task_key].data.read()
         exchange, tally = Exchange(party="agent", wire=api, request=body), _Tally("baseline", 1)
-        turn = self._turn(exchange, self._filler, compares_replies=False)
+        turn, sender = self._turn(exchange, self._filler, compares_replies=False), _Sender(self._frontends, 1)
         try:
             if api != CHAT.name and self._rules.without_an_engine:
                 raise UncheckedError("a scripted arm serves only Chat Completions")
-            readings = await self._read(turn, _FILLER, streamed=turn.request.streamed)
+            readings = await sender.read(turn, streamed=turn.request.streamed, meaning=self._cue(_FILLER))
             whole, streamed = _in_one_form(turn, readings)
             if meaning and all(each.tokens for each in readings.values()):
                 turn = self._turn(exchange, self._written(meaning, readings, turn))
-                whole, streamed = await self._read_both_forms(turn, meaning)
+                whole, streamed = await self._read_both_forms(sender, turn, meaning)
         except UncheckedError as reason:
             tally.unchecked[str(reason)] += 1
         else:
             tally.add(1, turn, turn.findings(whole, streamed), whole, streamed)
+        tally.connection_errors += sender.connection_errors.values()
         return [(tally.result(()), tally.details)]
 
     def _written(self, meaning: Output, readings: Readings, turn: TurnCheck) -> TurnTokens:
@@ -248,14 +274,15 @@ class RequestChecker:
         ids = self._engine.ids_for(dataclasses.replace(meaning, calls=calls), prompt, grammar)
         return TurnTokens(got.prompt, array("I", ids[: turn.request.max_tokens or None]))
 
-    async def _read_both_forms(self, turn: TurnCheck, meaning: Output) -> tuple[Readings, Readings]:
+    async def _read_both_forms(self, sender: _Sender, turn: TurnCheck, meaning: Output) -> tuple[Readings, Readings]:
+        read = functools.partial(sender.read, turn, meaning=self._cue(meaning))
         if not self._rules.streams:
-            return _in_one_form(turn, await self._read(turn, meaning, streamed=turn.request.streamed))
-        return await self._read(turn, meaning, streamed=False), await self._read(turn, meaning, streamed=True)
+            return _in_one_form(turn, await read(streamed=turn.request.streamed))
+        return await read(streamed=False), await read(streamed=True)
 
-    async def _read(self, turn: TurnCheck, meaning: Output, *, streamed: bool) -> Readings:
-        cue = str(Cue("logged", output=meaning)) if self._rules.without_an_engine else ""
-        return {role: await each.read(turn, streamed=streamed, meaning=cue) for role, each in self._frontends.items()}
+    def _cue(self, meaning: Output) -> str:
+        """Tell a scripted arm what the output means, since it has no parser to read that from the ids."""
+        return str(Cue("logged", output=meaning)) if self._rules.without_an_engine else ""
 
 
 class _Tally:
@@ -264,6 +291,7 @@ class _Tally:
     def __init__(self, played_by: Role, attempt: int) -> None:
         self.unchecked: Counter[str] = Counter()
         self.details: list[TurnDetail] = []
+        self.connection_errors: list[RetriedError] = []
         self._played_by, self._attempt = played_by, attempt
         self._counts: Counter[str] = Counter()
         self._differences: dict[tuple[object, ...], Difference] = {}
@@ -308,6 +336,7 @@ class _Tally:
             unchecked=dict(self.unchecked),
             conversation=hashlib.sha256(b"".join(outputs)).hexdigest()[:16] if outputs else None,
             differences=tuple(self._differences.values()),
+            connection_errors=tuple(self.connection_errors),
         )
 
 

@@ -130,11 +130,11 @@ def decide(
     ledger = Ledger(manifest, pairs) if agreement or scoring in ("exact", "requests") else None
     ignored = set(_ignored_faults(manifest, pairs, faults, agreement, len(answers)))
     counted = [{name: each for name, each in faults.by_task[role].items() if name not in ignored} for role in ROLES]
-    if scoring == "exact":
-        # Only this fault fails no test, because the request is sent again.
-        counted = [{name: each[name] for name in each.keys() & {CONNECTION_ERROR.name}} for each in counted]
     has_two_scores = scoring in ("paired", "cross-checked")
-    excess = excess_faults(counted[0], counted[1]) if has_two_scores or scoring == "exact" else []
+    if ledger and not has_two_scores:
+        # The ledger has every fault but this one, which fails no test because the request is sent again.
+        counted = [{name: each[name] for name in each.keys() & {CONNECTION_ERROR.name}} for each in counted]
+    excess = excess_faults(counted[0], counted[1]) if has_two_scores or ledger else []
     scores = decide_by_scores(comparison, rules.tolerance, faults=excess, stopped_after=stopped_after)
     candidate_scores = _candidate_scores(manifest, pairs, comparison)
     gaps = list(doubts.gaps_of(manifest, pairs, comparison))
@@ -195,7 +195,8 @@ def _ignored_faults(
     yield from catalogue_of(manifest.rules).findings
     yield from manifest.rules.known_faults
     entries = KnownEntries(manifest).entries
-    turns = replayed + sum(pair.candidate.turns for pair in pairs if pair.candidate)
+    played = sum(pair.candidate.turns for pair in pairs if pair.candidate)
+    turns = agreement.counts.turns if agreement and not played else replayed + played
     yield from (
         name for name, seen in faults.totals("candidate").items() if accepts_a_count(entries, name, seen, turns)
     )

@@ -1,10 +1,11 @@
-"""Counts the faults that a run's wire and its replay showed."""
+"""Counts the faults that a run's wire and its replay showed, and the connection errors of its cross-check."""
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from pytest_abgate.judge.contract import CONNECTION_ERROR
 from pytest_abgate.judge.replay import STREAM_MISMATCH, drift_gaps, is_a_mismatch, lost_its_calls, replay_faults
 from pytest_abgate.records import ROLES, Fault, PairKey, Replayed, ReplayMode, Role
 from pytest_abgate.stats.significance import excess_faults
@@ -63,6 +64,9 @@ def faults_seen(pairs: Sequence[Pair], answers: Answers, known_faults: Sequence[
         for role, sightings in pair.sightings.items():
             for sighting in sightings:
                 faults.add(role, pair.key, sighting.turn, sighting.fault)
+        for episode in pair.check.episodes if pair.check else ():
+            for error in episode.connection_errors:
+                faults.add(error.arm, pair.key, error.turn, Fault(name=CONNECTION_ERROR.name, detail=error.detail))
     for own_answers in zip(*answers, strict=True):
         for answer, fault in replay_faults(own_answers):
             is_accepted = is_a_mismatch(fault) and STREAM_MISMATCH.name in known_faults

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from pytest_abgate.judge.catalogue import BUILT_IN_FAULTS, catalogue_of
 from pytest_abgate.judge.comparison import Basis, basis_of_a_case, judge
-from pytest_abgate.judge.contract import HTTP_ERROR, TIMEOUT
+from pytest_abgate.judge.contract import CONNECTION_ERROR, HTTP_ERROR, TIMEOUT
 from pytest_abgate.judge.prompts import PROMPT_CHANGED
 from pytest_abgate.judge.turns import signs_of
 from pytest_abgate.records import ROLES, Cases, Difference, Episode, Fault, Manifest, PairKey, Request, Role, Turn
@@ -113,7 +113,9 @@ class PairJudge:
         """Judge a request of the user's by its cross-check and, where real arms got it, by their statuses."""
         baseline, candidate, refusal = pair.baseline, pair.candidate, None
         if baseline and candidate:
-            theirs, ours = self._status(baseline), self._status(candidate)
+            turns = [next(iter(self._turns_of(each) or ()), Turn()) for each in (baseline, candidate)]
+            pair = dataclasses.replace(pair, sightings=dict(zip(ROLES, map(_connection_errors, turns), strict=True)))
+            theirs, ours = _status(baseline, turns[0]), _status(candidate, turns[1])
             has_shown = any(
                 each.difference.fault == HTTP_ERROR.name and each.status != "shared" for each in pair.differences
             )
@@ -128,13 +130,6 @@ class PairJudge:
             refusal = next((each.difference.detail for each in pair.differences), "an error")
         even = dataclasses.replace(pair, ruling="even", status=p.REFUSED if refusal else "exact", refusal=refusal)
         return self._lost_to_the_worst(pair) or even
-
-    def _status(self, episode: Episode) -> str:
-        """The status of an episode's one request, or else what came in its place."""
-        (turn, *_) = self._turns_of(episode) or [Turn()]
-        if episode.reward and not turn.error:
-            return "200"
-        return str(turn.status) if turn.status and turn.status != 200 else "an answer without a reply"
 
     def _lost_to_the_worst(self, pair: Pair) -> Pair | None:
         if (worst := self._worst(pair.differences)) is None:
@@ -217,6 +212,17 @@ class PairJudge:
             differences=self._seen(pair, None, (each.as_difference(1) for each in findings)),
             baseline_has_no_prompt=basis.is_scripted and has_no_prompt and pair.key.task in cases.with_prompts,
         )
+
+
+def _status(episode: Episode, turn: Turn) -> str:
+    """The status of an episode's one request, or else what came in its place."""
+    if episode.reward and not turn.error:
+        return "200"
+    return str(turn.status) if turn.status and turn.status != 200 else "an answer without a reply"
+
+
+def _connection_errors(turn: Turn) -> tuple[FaultAtTurn, ...]:
+    return tuple(each for each in p.faults_in([turn]) if each.fault.name == CONNECTION_ERROR.name)
 
 
 def _difference(fault: Fault, arm: Role | None, lead: str = "") -> Difference:

@@ -48,6 +48,17 @@ def test_a_logged_response_shows_a_parser_s_defect(site):
     assert "get.id came back as 7" in (site.folder / "failures.md").read_text()
 
 
+@pytest.mark.parametrize("how", ["resets_some_first_tries", "fails_some_first_tries"])
+def test_a_build_whose_retries_succeed_is_a_regression_by_its_connection_errors(site, how):
+    spoiled = SMG | {"gateway_command": [sys.executable, SUPPORT / "spoiler.py", how]}
+    write_leg(site, *(asking(f"Hello {number}") for number in range(90)), baseline=SMG, candidate=spoiled)
+    result, verdict = site.run("--leg-gate"), site.summary["verdict"]
+
+    assert (result.code, verdict["state"], verdict["cause_names"]) == (1, "regression", ["connection_error"])
+    assert site.summary["cross_check"]["equivalent"]
+    assert site.summary["baseline"]["faults"] == {}
+
+
 @pytest.mark.heavy
 def test_vllm_and_sglang_are_compared_on_requests_whose_ids_they_replace(site):
     lines = [*PLAIN, asking("Hello", n=2, temperature=0.5), asking("Hi", system="Be brief.", max_tokens=9), LOGGED]

@@ -80,6 +80,17 @@ def test_the_proxy_by_itself_spoils_nothing(site, recording, arguments):
     assert site.summary["cross_check"]["equivalent"]
 
 
+def test_a_build_that_resets_connections_fails_on_a_recording_until_that_is_accepted(site):
+    site.quiz(**LEG | {"tasks": 10})
+    site.run()
+    site.folder.rename(site.path / "night")
+    arguments = ("--leg-from=night", spoiled("resets_some_first_tries"))
+
+    assert gate(site, *arguments) == (1, "regression", set())
+    assert site.summary["verdict"]["cause_names"] == ["connection_error"]
+    assert gate(site, *arguments, "--leg-set=known_faults=connection_error") == (0, "parity", set())
+
+
 def test_a_dropped_grammar_is_a_regression(site):
     site.quiz(**LEG | {"tasks": 1}, sampling={"response_format": {"type": "json_object"}})
     site.run()

@@ -1,5 +1,6 @@
 """The user's own requests: how lines are read, and what the verdict makes of them."""
 
+import itertools
 import json
 
 import pytest
@@ -121,6 +122,14 @@ def test_one_request_that_only_the_candidate_refuses_is_a_regression_on_that_lin
     assert (summary.verdict.state, [each.task for each in summary.lost]) == ("regression", ["line-3"])
     assert "unknown field" in summary.lost[0].detail
     assert read_run(night.run_folder).summary.verdict == summary.verdict
+
+
+def test_a_real_arm_whose_retries_succeed_is_a_regression_by_its_connection_errors(night):
+    calls = itertools.count()
+    night.candidate.behaviour = when(lambda call: next(calls) % 2, error(502))
+    verdict = run(night, *(asking(f"Hello {number}") for number in range(12)), concurrency=1).verdict
+
+    assert (verdict.state, verdict.cause_names) == ("regression", ("connection_error",))
 
 
 def test_a_file_whose_requests_are_all_refused_measured_nothing(night):

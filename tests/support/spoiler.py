@@ -4,6 +4,7 @@ Its first argument names one of the functions below, and the rest go to `smg lau
 which it may change, and returns None or a function that changes the answer's status and body.
 """
 
+import itertools
 import json
 import re
 import subprocess
@@ -16,6 +17,8 @@ from aiohttp import web
 from pytest_abgate.host.ports import Ports
 from pytest_abgate.scripted.frontend import stream_events
 from pytest_abgate.wire.chat import completion_of
+
+_REQUESTS, _FAILED = itertools.count(1), set()
 
 
 def each_message(change):
@@ -107,6 +110,24 @@ def fails_every_stream(path, request):
     return (lambda status, body: (500, '{"error": {"message": "no"}}')) if request.get("stream") else None
 
 
+def fails_some_first_tries(path, request):
+    return (lambda status, body: (502, "Bad Gateway")) if _is_due_to_fail(request) else None
+
+
+def resets_some_first_tries(path, request):
+    if _is_due_to_fail(request):
+        raise ConnectionResetError
+
+
+def _is_due_to_fail(request):
+    """Every third request fails, but none twice, so that its retry gets the right answer."""
+    text = json.dumps(request)
+    if next(_REQUESTS) % 3 or text in _FAILED:
+        return False
+    _FAILED.add(text)
+    return True
+
+
 def zeroes_the_usage(path, request):
     return lambda status, body: (status, re.sub(r'(_tokens": ?)\d+', r"\g<1>0", body))
 
@@ -155,7 +176,11 @@ def main():
 
     async def forward(http):
         request = await http.json() if http.can_read_body else None
-        change = spoil(http.path, request) if request else None
+        try:
+            change = spoil(http.path, request) if request else None
+        except ConnectionResetError:
+            http.transport.abort()
+            return web.Response()
         url, headers = f"http://127.0.0.1:{arguments[place]}{http.path}", {}
         if "x-request-id" in http.headers:
             headers["x-request-id"] = http.headers["x-request-id"]
