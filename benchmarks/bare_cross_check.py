@@ -17,6 +17,7 @@ from smg_grpc_proto import vllm_engine_pb2_grpc
 
 from pytest_abgate.host.ports import Ports
 from pytest_abgate.scripted.grpc_worker import Output, Worker
+from pytest_abgate.stacks.smg import PLAYBACK_TREE_TOKENS
 
 SLOTS = 16
 START_SECONDS = 120
@@ -60,6 +61,7 @@ async def main(file: str, folder: str, *parser_flags: str) -> None:
     await server.start()
     flags = [f"--model-path={folder}", f"--worker-urls=grpc://127.0.0.1:{worker_port}", *parser_flags]
     flags += ["--host=127.0.0.1", f"--port={port}", "--prometheus-host=127.0.0.1", f"--prometheus-port={metrics_port}"]
+    flags.append(f"--max-tree-size={PLAYBACK_TREE_TOKENS}")
     smg = await asyncio.create_subprocess_exec(Path(sys.executable).with_name("smg"), "launch", *flags)
     try:
         async with aiohttp.ClientSession(f"http://127.0.0.1:{port}") as session:

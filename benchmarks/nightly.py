@@ -51,7 +51,9 @@ def nightly(delay: float) -> Iterator[Site]:
             role: {"kind": "url", "url": getattr(site, role).set(delay=delay).serve()}
             for role in ("baseline", "candidate")
         }
-        site.leg(model="m", tasks=30, trials=2, concurrency=SLOTS, replay_turns=0, scripted=True, **arms)
+        # The stock runner takes each domain's first tasks.
+        tasks = {"tasks": 30, "sample": "first", "trials": 2}
+        site.leg(model="m", concurrency=SLOTS, replay_turns=0, scripted=True, **tasks, **arms)
         yield site
 
 

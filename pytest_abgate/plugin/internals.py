@@ -4,8 +4,11 @@ pyproject.toml has the matching upper bounds.
 """
 
 import argparse
+import sys
+from collections.abc import Collection
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+from xml.etree.ElementTree import Element
 
 import pytest
 from _pytest.junitxml import LogXML, xml_key
@@ -34,12 +37,36 @@ def drop_uncounted_reports(config: pytest.Config, nodeid: str) -> None:
         uncounted.pop()
 
 
+def keep_only_the_count(config: pytest.Config, nodeids: Collection[str]) -> None:
+    """Replace the terminal's reports of these passed tests with one stand-in, unless an option is to list them."""
+    terminal = config.pluginmanager.get_plugin("terminalreporter")
+    if terminal is None or terminal.hasopt("p") or terminal.hasopt("P") or config.option.durations is not None:
+        return
+    stand_in = pytest.TestReport("legs.toml", ("legs.toml", None, "a pair"), {}, "passed", None, "call")
+    reports = terminal.stats.get("passed", [])
+    reports[:] = [stand_in if report.nodeid in nodeids else report for report in reports]
+
+
+class _PassedCase(NamedTuple):
+    """Stands in for the junit plugin's record of a test, which takes five times the memory."""
+
+    classname: str
+    name: str
+    time: str
+    properties: Element
+
+    def to_xml(self) -> Element:
+        case = Element("testcase", classname=self.classname, name=self.name, time=self.time)
+        case.append(self.properties)
+        return case
+
+
 class JunitWriter:
     """A handle on pytest's junit plugin, whose path is otherwise fixed at start-up."""
 
     def __init__(self, config: pytest.Config, plugin: LogXML) -> None:
         self._config, self._plugin = config, plugin
-        self._properties: dict[tuple[object, ...], Any] = {}
+        self._properties: dict[tuple[object, ...], Element] = {}
 
     @classmethod
     def find(cls, config: pytest.Config) -> "JunitWriter | None":
@@ -57,12 +84,14 @@ class JunitWriter:
         self._config.pluginmanager.unregister(self._plugin)
         del self._config.stash[xml_key]
 
-    def share_properties(self) -> None:
-        """Have the test that just ended share its properties with any earlier test that has the same."""
-        case = self._plugin.node_reporters_ordered[-1].to_xml()
-        if len(case) == 1 and case[0].tag == "properties":
+    def shrink_last_case(self) -> None:
+        """Keep the test that just ended in less memory, if it holds only properties. Equal properties are shared."""
+        reporters: list[Any] = self._plugin.node_reporters_ordered
+        case = reporters[-1].to_xml()
+        if len(case) == 1 and case[0].tag == "properties" and list(case.attrib) == ["classname", "name", "time"]:
             values = tuple(value for each in case[0] for value in each.attrib.values())
-            case[0] = self._properties.setdefault(values, case[0])
+            classname, name, time = map(sys.intern, case.attrib.values())
+            reporters[-1] = _PassedCase(classname, name, time, self._properties.setdefault(values, case[0]))
 
 
 class HtmlWriter:

@@ -14,6 +14,7 @@ import pytest
 
 from pytest_abgate.plan.leg_plan import LegPlan
 from pytest_abgate.plugin.fixture_values import LocalRunAccess
+from pytest_abgate.plugin.internals import keep_only_the_count
 from pytest_abgate.records import PairKey, slug
 from pytest_abgate.report.outcomes import VERDICT, Outcome, Status, of_pair
 from pytest_abgate.run.background import BackgroundRun
@@ -103,6 +104,8 @@ def _shared(name: str, value: object) -> tuple[str, object]:
 class PairItem(LegItem):
     """The test that reports one pair."""
 
+    __slots__ = ("key",)
+
     def __init__(self, *, key: PairKey, **arguments: Any) -> None:
         super().__init__(**arguments)
         self.key = key
@@ -110,6 +113,20 @@ class PairItem(LegItem):
 
 class VerdictItem(LegItem):
     """The test that reports the leg's verdict."""
+
+
+def free_passed_pairs(session: pytest.Session) -> None:
+    """Let go of the items and the reports of the pairs that have passed. They are most of a large leg's memory."""
+    passed = [item for item in session.items if _is_a_passed_pair(item)]
+    session.items[:] = [item for item in session.items if not _is_a_passed_pair(item)]
+    keep_only_the_count(session.config, {item.nodeid for item in passed})
+    for item in passed:
+        # The keywords point back at their item, and the garbage collector skips all that collection made.
+        item.keywords = {}
+
+
+def _is_a_passed_pair(item: pytest.Item) -> bool:
+    return isinstance(item, PairItem) and item.status == "passed"
 
 
 class PairQueue:

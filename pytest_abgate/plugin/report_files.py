@@ -119,6 +119,6 @@ class ReportFiles:
         if isinstance(plugin := self._writers.get(HTML), HtmlWriter):
             plugin.drop_reports(nodeid)
         if isinstance(plugin := self._writers.get(JUNIT), JunitWriter):
-            plugin.share_properties()
+            plugin.shrink_last_case()
         drop_uncounted_reports(self._config, nodeid)
         self._current.user_properties.clear()

@@ -13,7 +13,7 @@ from pytest_abgate.plan.leg_plan import LegPlan
 from pytest_abgate.plan.manifest import describe_run
 from pytest_abgate.plugin.fixture_values import LocalRunAccess, needs_of
 from pytest_abgate.plugin.internals import is_controller, tear_down_everything, typed_options
-from pytest_abgate.plugin.nodes import LegItem, PairItem, PairQueue
+from pytest_abgate.plugin.nodes import LegItem, PairItem, PairQueue, free_passed_pairs
 from pytest_abgate.plugin.progress import ProgressPrinter
 from pytest_abgate.plugin.selection import Gate, Selection, leg_dir, usage_errors
 from pytest_abgate.plugin.session_end import SessionEnd, signals_held, signals_interrupting
@@ -22,6 +22,9 @@ from pytest_abgate.report.files import withdraw_reports, write_interim_reports
 from pytest_abgate.report.outcomes import of_verdict
 from pytest_abgate.run.background import BackgroundRun
 from pytest_abgate.run.opening import open_run
+
+_FREE_EVERY = 5_000
+"""The number of pairs after which those that passed are freed. A smaller leg keeps all its items."""
 
 
 class LegSession:
@@ -133,8 +136,10 @@ class LegSession:
         for item, following in itertools.zip_longest(early, early[1:], fillvalue=anchor or after_leg):
             self._run_item(session, item, following)
         if anchor and self._pairs:
-            for pair in self._pairs:
+            for number, pair in enumerate(self._pairs, start=1):
                 self._run_item(session, pair, anchor if self._pairs.waiting or self._verdict_due else after_leg)
+                if number % _FREE_EVERY == 0:
+                    free_passed_pairs(session)
             if self._verdict_due:
                 self._run_item(session, self._verdict_with_outcome(), after_leg)
         for item, following in itertools.zip_longest(late, late[1:]):

@@ -43,10 +43,17 @@ def when(moment: str) -> str:
     return f"{moment.replace('T', ' ')[:16]} UTC"
 
 
+_NO_FIELDS: set[str] = set()
+
+
 class Record(BaseModel):
     """The base of all records, which are frozen pydantic models."""
 
     model_config = ConfigDict(frozen=True, defer_build=True)
+
+    def save_memory(self) -> None:
+        """Free pydantic's note of which fields were given. It takes up to 2 kB a record, and a run never reads it."""
+        object.__setattr__(self, "__pydantic_fields_set__", _NO_FIELDS)
 
 
 class PairKey(NamedTuple):

@@ -299,7 +299,7 @@ class Manifest(Record):
                 *arm.hashes.values(),
             }
             names |= {program.version or "" for program in arm.programs}
-        return names.union(*({key.domain, key.task, key.node} for key in self.whole))
+        return names | {name for key in self.whole for name in (key.domain, key.task, key.node)}
 
     def arm(self, role: Role) -> ArmRecord:
         arm = self.baseline if role == "baseline" else self.candidate

@@ -46,7 +46,9 @@ class BackgroundRun:
         `episodes_done` is given the results so far, before the cross-check starts.
         """
         self.writer = writer
-        self.results = Results(RunRecords.load(writer))
+        records = RunRecords.load(writer)
+        records.share_keys(plan.tasks.pairs)
+        self.results = Results(records)
         self._plan = plan
         self._tests_needing = {role: set(users.get(role, ())) for role in ROLES}
         self._ready_arms: dict[Role, ReadyArm] = {}
@@ -58,7 +60,7 @@ class BackgroundRun:
         events = RunEvents(
             self._arm_ready, self._completed_pairs.put, self._settle, lambda: episodes_done(self.results)
         )
-        self._runner = LegRunner(plan, writer, self.results.records, events)
+        self._runner = LegRunner(plan, writer, records, events)
         self.progress = self._runner.progress
         records = self.results.records
         self._roles_to_start = {role for role in plan.players if self._tests_needing[role] or records.has_work(role)}

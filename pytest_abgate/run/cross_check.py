@@ -152,7 +152,7 @@ class CrossCheck:
             # Most pairs of a large run have the same result, so one copy of that serves them all.
             self._last = episodes = self._last if episodes == self._last else episodes
             check = PairCheck(**key._asdict(), episodes=episodes, seconds=round(running_time() - started, 3))
-            check.model_fields_set.clear()
+            check.save_memory()
             await self._save(check, [detail for _, details in results for detail in details])
             self._note_progress()
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from pytest_abgate.host import programs
-from pytest_abgate.host.flags import flag
+from pytest_abgate.host.flags import flag, value_in
 from pytest_abgate.host.ports import LOOPBACK
 from pytest_abgate.host.programs import Installed, own_program
 from pytest_abgate.legs import values as v
@@ -19,6 +19,8 @@ from pytest_abgate.stacks.kind import Kind, Launch, Place, Step, grpc_url, local
 from pytest_abgate.stacks.scripting import builtin_worker, harmony_environment, has_builtin_worker, through_mailbox
 
 _PARSER_FLAGS = {"tool_parser": "--tool-call-parser", "reasoning_parser": "--reasoning-parser"}
+PLAYBACK_TREE_TOKENS = 1 << 20
+"""The prompt tokens that SMG remembers in a cross-check. It has only one worker, and its default takes 600 MB."""
 
 
 class SmgArm(GatewayArm):
@@ -59,6 +61,8 @@ class Smg(Kind[SmgArm]):
         if arm.device == "cpu":
             # SGLang's worker fails SMG's checks for as long as it reads a prompt, which can take minutes on a CPU.
             argv += ("--disable-health-check",)
+        if place.playback and value_in((*command, *arm.gateway_args), "--max-tree-size") is None:
+            argv += ("--max-tree-size", str(PLAYBACK_TREE_TOKENS))
         argv += ("--shutdown-grace-period-secs", "0", *arm.gateway_args)
         # SMG answers /health before it has a worker. It notices a late worker only after 30 s, so it starts second.
         package = "smg" if Path(command[0]).name == "smg" else None

@@ -159,7 +159,7 @@ class Saved:
     """Reads an episode's model calls, if the results come from a run of ours."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Task:
     """One problem of a benchmark. Each arm plays it once for each trial."""
 

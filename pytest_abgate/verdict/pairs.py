@@ -1,7 +1,7 @@
 """A pair: both episodes, where they first differed, and why the candidate lost, if it did."""
 
 import dataclasses
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -74,6 +74,11 @@ class Seen(NamedTuple):
         return Cause(difference.fault, difference.turns[0], difference.detail, difference.kind or None)
 
 
+# The pairs of a large run share these.
+_NO_SIGHTINGS: Mapping[Role, tuple[FaultAtTurn, ...]] = dict.fromkeys(ROLES, ())
+_NO_SIGNS: Mapping[Role, Signs] = {}
+
+
 @dataclass(frozen=True, slots=True)
 class Pair:
     """Both arms' episodes of one trial of a task, and what comparing them showed."""
@@ -81,7 +86,7 @@ class Pair:
     key: PairKey
     baseline: Episode | None
     candidate: Episode | None
-    sightings: dict[Role, tuple[FaultAtTurn, ...]] = field(default_factory=lambda: dict.fromkeys(ROLES, ()))
+    sightings: Mapping[Role, tuple[FaultAtTurn, ...]] = field(default_factory=lambda: _NO_SIGHTINGS)
     """The faults that each arm showed."""
     divergence: Divergence | None = None
     cause: Cause | None = None
@@ -90,7 +95,7 @@ class Pair:
     """Whether both engines said what prompt they got."""
     ruling: Outcome | None = None
     """The outcome, if it is decided by something other than which reward is higher."""
-    signs: dict[Role, Signs] = field(default_factory=dict)
+    signs: Mapping[Role, Signs] = field(default_factory=lambda: _NO_SIGNS)
     damaged: bool = False
     """Whether a transcript could not be read. Neither arm's faults are then known, so that the counts stay fair."""
     check: PairCheck | None = None

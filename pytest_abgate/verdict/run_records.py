@@ -70,6 +70,12 @@ class RunRecords:
             details_of=folder.details,
         )
 
+    def share_keys(self, keys: Iterable[PairKey]) -> None:
+        """Use these objects for the manifest's equal keys, so that a large run does not hold each key twice."""
+        shared = {key: key for key in keys}
+        pairs = tuple(shared.get(key, key) for key in self.manifest.pairs)
+        self.manifest = self.manifest.model_copy(update={"pairs": pairs})
+
     def scored(self, role: Role, key: PairKey) -> Episode | None:
         """Return an arm's episode if it has a reward, and None otherwise."""
         episode = self.episodes.get((role, key))
@@ -141,8 +147,7 @@ class RunRecords:
     def add(self, attempt: Attempt) -> None:
         """Add an episode that has just been played. Its turns are kept for a while, as its pair is about to end."""
         episode = attempt.episode
-        # pydantic's note of the fields that were given takes 2 kB an episode, and a run never reads it.
-        episode.model_fields_set.clear()
+        episode.save_memory()
         if earlier := self.episodes.get((episode.arm, episode.key)):
             self.dropped[episode.arm].append(earlier)
         self.episodes[episode.arm, episode.key] = episode

@@ -42,6 +42,29 @@ def test_a_healthy_night_passes_and_writes_every_report(site):
     }
 
 
+FREES_OFTEN = """
+from pytest_abgate.plugin import session
+
+session._FREE_EVERY = 2
+
+def pytest_sessionfinish(session):
+    print("items left:", *sorted(item.name for item in session.items))
+"""
+
+
+def test_a_large_leg_frees_its_passed_pairs_and_still_reports_them_all(site):
+    site.quiz(tasks=4)
+    site.candidate.set(**LOSES_TASK_1)
+    site.write("conftest.py", (site.path / "conftest.py").read_text() + FREES_OFTEN)
+    result = site.run()
+
+    assert "items left: task-1.t0 verdict" in result.output
+    assert result.counts == {"passed": 4, "xfailed": 1}
+    assert len(site.junit()) == 5
+    assert site.pytest("--leg=night", "--lf").counts == {"xfailed": 1, "deselected": 3}
+    assert len(set(re.findall(r"PASSED \S+task-\d", site.pytest("--leg=night", "-rp").output))) == 3
+
+
 @pytest.mark.parametrize(
     ("options", "code", "counts"),
     [

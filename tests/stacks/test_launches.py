@@ -1,6 +1,7 @@
 """What each engine is told of its device, its ports and its chat template."""
 
 import json
+import re
 import socket
 
 import pytest
@@ -49,6 +50,15 @@ def test_no_server_takes_an_engine_on_the_cpu_for_dead_because_it_is_slow(device
     assert ("VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS" in vllm.env) == is_patient
     assert ("--watchdog-timeout" in sglang.argv) == is_patient
     assert ("--disable-health-check" in smg.argv) == is_patient
+
+
+@pytest.mark.parametrize(("own", "size"), [("", "1048576"), ("--max-tree-size 7", "7")])
+def test_smg_remembers_few_prompts_in_a_cross_check_unless_the_arm_says_otherwise(own, size):
+    plan = starter("qwen3.6", f"candidate.gateway_args={own or '--log-json'}")
+    live, played_back = (steps(each, "candidate")[-1].shell() for each in (plan, plan.as_frontends()))
+
+    assert re.findall(r"--max-tree-size (\d+)", played_back) == [size]
+    assert ("--max-tree-size" in live) == bool(own)
 
 
 @pytest.fixture
