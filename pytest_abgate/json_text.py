@@ -37,13 +37,17 @@ def request_in(body: str) -> Json:
 
 def is_deeper_than(value: Any, levels: int) -> bool:
     """Whether a value has more than this many levels of lists and objects."""
-    level = [value]
-    for _ in range(levels + 1):
-        containers = [each for each in level if isinstance(each, _CONTAINERS)]
+    containers = [value] if isinstance(value, _CONTAINERS) else []
+    for _ in range(levels):
         if not containers:
             return False
-        level = [item for each in containers for item in (each.values() if isinstance(each, dict) else each)]
-    return True
+        containers = [
+            item
+            for each in containers
+            for item in (each.values() if isinstance(each, dict) else each)
+            if isinstance(item, _CONTAINERS)
+        ]
+    return bool(containers)
 
 
 def clipped(value: Any, levels: int = _KEPT_LEVELS) -> Any:

@@ -1,6 +1,7 @@
 """The names that every layer uses, and the base of all records."""
 
 import datetime
+import functools
 import hashlib
 import re
 from typing import Literal, NamedTuple
@@ -24,6 +25,7 @@ def other(role: Role) -> Role:
     return "candidate" if role == "baseline" else "baseline"
 
 
+@functools.lru_cache(maxsize=1024)
 def slug(text: str) -> str:
     """Make text safe in a shell and as one path component. Long or odd text gets a hash, so that it stays unique."""
     if re.fullmatch(r"\w[\w-]{0,39}", text, re.ASCII):

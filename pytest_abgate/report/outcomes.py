@@ -54,7 +54,8 @@ def of_pair(key: PairKey, results: Results, if_unscored: Status) -> Outcome:
     if details and (case or pair.check):
         properties["report"] = "\n".join(details)
     seconds = max((each.seconds for each in (pair.baseline, pair.candidate, pair.check) if each), default=0.0)
-    return Outcome(status, headline(pair, results), details, properties, seconds)
+    reason = "" if status == "passed" else headline(pair, results)
+    return Outcome(status, reason, details, properties, seconds)
 
 
 def of_verdict(summary: Summary, *, gate: bool) -> Outcome:

@@ -61,8 +61,9 @@ class Health:
         self, body: bytes, timeout: float | None, wire: Wire, headers: Mapping[str, str] | None = None
     ) -> Answer:
         """Send a real request to an arm, with retries."""
-        endpoint = dataclasses.replace(self.endpoint, headers={**self.endpoint.headers, **(headers or {})})
-        events = []
+        endpoint, events = self.endpoint, []
+        if headers:
+            endpoint = dataclasses.replace(endpoint, headers={**endpoint.headers, **headers})
 
         def heard(answer: Answer) -> None:
             self.heard(answer)
