@@ -53,12 +53,14 @@ def main(count: int) -> None:
         arms = {"baseline": arm("smg"), "candidate": arm("smg")}
         site.leg(suite="requests", requests="log.jsonl", model=QWEN, model_cache="models", scripted=True, **arms)
         write_requests(site.path / "log.jsonl", count)
-        # Reading each process's memory takes CPU time, so the run that is timed does without.
-        theirs, own = bare(site), check(site)
-        print(f"requests: {count:,} take {own}; the bare sender takes {theirs}")
-        print(
-            f"requests: {own.wall / theirs.wall:.2f} times the bare sender's time (required: at most 1.5)", flush=True
-        )
+        # Reading each process's memory takes CPU time, so the runs that are timed do without.
+        walls = {bare: 0.0, check: 0.0}
+        for sender in (bare, check, check, bare):
+            measured = sender(site)
+            walls[sender] += measured.wall
+            print(f"  {sender.__name__}: {measured}", flush=True)
+        ratio = walls[check] / walls[bare]
+        print(f"requests: {count:,} take {ratio:.2f} times the bare sender's time (required: at most 1.5)", flush=True)
         peaks = []
         for size in (count, 10 * count):
             write_requests(site.path / "log.jsonl", size)

@@ -141,7 +141,8 @@ class CrossCheck:
         self._note_progress()
         queue = iter(list(self._left))
         async with asyncio.TaskGroup() as group:
-            for _ in range(self._plan.leg.concurrency):
+            # A turn goes to one frontend after the other, and `concurrency` is meant for each of them.
+            for _ in range(self._plan.leg.concurrency * len(self._plan.tokens.frontends)):
                 group.create_task(self._check_from(queue, checker))
 
     async def _check_from(self, queue: Iterator[PairKey], checker: EpisodeChecker | RequestChecker) -> None:

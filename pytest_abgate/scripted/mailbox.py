@@ -62,7 +62,8 @@ class Mailbox:
 
     def __init__(self, folder: str | Path) -> None:
         self._folder = str(folder)
-        self.plays_back = os.path.exists(self._path(_FOR_PROBES, "order"))
+        self._without_an_order = _read(self._path(_FOR_PROBES, "order"))
+        self.plays_back = self._without_an_order is not None
         """Whether the engine has to write recorded outputs, and not its own."""
 
     @classmethod
@@ -70,7 +71,7 @@ class Mailbox:
         return cls(os.environ[VARIABLE]) if VARIABLE in os.environ else None
 
     def start_playback(self, answer_to_probes: "array[int]") -> None:
-        """Make the engine that is started next play recorded outputs back. A request without a ticket gets this one."""
+        """Make the engine that is started next play recorded outputs back. A request without an order gets this one."""
         os.makedirs(self._folder, exist_ok=True)
         self.order(_FOR_PROBES, answer_to_probes, was_cut=False)
 
@@ -87,7 +88,7 @@ class Mailbox:
         """Read what the engine has to write for a request."""
         name = self._name_for(request_id)
         note = _read(self._path(name, "order")) if name else None
-        return note or _read(self._path(_FOR_PROBES, "order")) or Note(array("I"), array("I"))
+        return note or self._without_an_order or Note(array("I"), array("I"))
 
     def report(
         self, request_id: str, prompt: Sequence[int], output: Sequence[int], settings: dict[str, Any] | None
