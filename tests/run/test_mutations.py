@@ -130,7 +130,7 @@ class Replaying:
     def __init__(self, readings):
         self.readings = readings
 
-    async def read(self, turn, *, streamed):
+    async def read(self, turn, *, streamed, meaning):
         return self.readings[turn.exchange.request, streamed]
 
 
