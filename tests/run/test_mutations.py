@@ -138,8 +138,9 @@ class Replaying:
 def test_no_change_of_one_leaf_gets_a_green_gate(night, monkeypatch, baseline):
     readings, checkers, read, check = {role: {} for role in ROLES}, [], Frontend.read, EpisodeChecker.check
 
-    async def reading_and_keeping(frontend, turn, *, streamed):
-        kept = readings[frontend.role][turn.exchange.request, streamed] = await read(frontend, turn, streamed=streamed)
+    async def reading_and_keeping(frontend, turn, *, streamed, meaning):
+        kept = await read(frontend, turn, streamed=streamed, meaning=meaning)
+        readings[frontend.role][turn.exchange.request, streamed] = kept
         return kept
 
     with monkeypatch.context() as patch:
