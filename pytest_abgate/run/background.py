@@ -62,7 +62,6 @@ class BackgroundRun:
         )
         self._runner = LegRunner(plan, writer, records, events)
         self.progress = self._runner.progress
-        records = self.results.records
         self._roles_to_start = {role for role in plan.players if self._tests_needing[role] or records.has_work(role)}
         for role in ROLES:
             if not self._tests_needing[role]:

@@ -104,11 +104,12 @@ class Frontend:
         wire, ticket = WIRES[turn.exchange.wire], new_ticket()
         shape, timeout = (wire.name, turn.request.choices > 1), self.plan.leg.request_timeout or None
         names = [ticket] if shape in self._keep_tickets else [ticket, LOST]
-        # An engine writes the filler by itself. Only its report of a request without a ticket has to be asked for.
+        # An engine writes the filler without an order. But only an order has it report a request that lost its ticket.
         needs_an_order = turn.compares_replies or self.role in turn.rules.without_an_engine
         async with self._one_at_a_time if LOST in names else contextlib.nullcontext():
-            for name in names if needs_an_order else names[1:]:
-                self.mailbox.order(name, turn.recorded.output, was_cut=turn.was_cut, meaning=meaning)
+            for name in names:
+                if needs_an_order or name == LOST:
+                    self.mailbox.order(name, turn.recorded.output, was_cut=turn.was_cut, meaning=meaning)
             answer = await self.health.ask(body, timeout, wire, headers_with(ticket))
             own, *lost = (tokens_in(self.mailbox.collect(name)) for name in names)
         if own:

@@ -64,7 +64,9 @@ def faults_seen(pairs: Sequence[Pair], answers: Answers, known_faults: Sequence[
         for role, sightings in pair.sightings.items():
             for sighting in sightings:
                 faults.add(role, pair.key, sighting.turn, sighting.fault)
-        for episode in pair.check.episodes if pair.check else ():
+        if pair.check is None:
+            continue
+        for episode in pair.check.episodes:
             for error in episode.connection_errors:
                 faults.add(error.arm, pair.key, error.turn, Fault(name=CONNECTION_ERROR.name, detail=error.detail))
     for own_answers in zip(*answers, strict=True):

@@ -113,9 +113,11 @@ class PairJudge:
         """Judge a request of the user's by its cross-check and, where real arms got it, by their statuses."""
         baseline, candidate, refusal = pair.baseline, pair.candidate, None
         if baseline and candidate:
-            turns = [next(iter(self._turns_of(each) or ()), Turn()) for each in (baseline, candidate)]
-            pair = dataclasses.replace(pair, sightings=dict(zip(ROLES, map(_connection_errors, turns), strict=True)))
-            theirs, ours = _status(baseline, turns[0]), _status(candidate, turns[1])
+            their_turn, our_turn = self._first_turn(baseline), self._first_turn(candidate)
+            pair = dataclasses.replace(
+                pair, sightings={"baseline": _connection_errors(their_turn), "candidate": _connection_errors(our_turn)}
+            )
+            theirs, ours = _status(baseline, their_turn), _status(candidate, our_turn)
             has_shown = any(
                 each.difference.fault == HTTP_ERROR.name and each.status != "shared" for each in pair.differences
             )
@@ -130,6 +132,11 @@ class PairJudge:
             refusal = next((each.difference.detail for each in pair.differences), "an error")
         even = dataclasses.replace(pair, ruling="even", status=p.REFUSED if refusal else "exact", refusal=refusal)
         return self._lost_to_the_worst(pair) or even
+
+    def _first_turn(self, episode: Episode) -> Turn:
+        """An episode's first turn, or an empty one if it has none that can be read."""
+        turns = self._turns_of(episode)
+        return turns[0] if turns else Turn()
 
     def _lost_to_the_worst(self, pair: Pair) -> Pair | None:
         if (worst := self._worst(pair.differences)) is None:
