@@ -52,15 +52,23 @@ def arm_health(plan: LegPlan, role: Role, launch: Launch, client: Client) -> Hea
     reuses = not plan.suite.always_scripted
     wire = COMPLETIONS if plan.suite.checks_engines else CHAT
     endpoint = Endpoint(arm.model, launch.url, key, wire=wire, reuses_connections=reuses, billed_models=billed)
-    if plan.arms[role].backend == "playback":
+    plays_back = plan.arms[role].backend == "playback"
+    if plays_back:
         # The engine would otherwise take a probe for a request that has lost its ticket.
         endpoint = dataclasses.replace(endpoint, headers=headers_with(new_ticket()))
     path = (launch.steps[-1].ready_path if launch.steps else None) or "/health"
     # A probe would be counted by a router, and would disturb a measurement of speed.
     is_router = bool(plan.arms[role].kind.stats_paths)
-    spare = is_router or plan.suite.needs_quiet_arms
-    health_url = _root_of(launch.url) + path
-    return Health(client, endpoint, plan.leg.request_timeout, health_url=health_url, spare=spare, is_router=is_router)
+    return Health(
+        client,
+        endpoint,
+        plan.leg.request_timeout,
+        health_url=_root_of(launch.url) + path,
+        spare=is_router or plan.suite.needs_quiet_arms,
+        is_router=is_router,
+        # A frontend over playback has no network or GPU to lose, and if it dies, the cross-check stops.
+        can_have_outages=not plays_back,
+    )
 
 
 @contextlib.contextmanager

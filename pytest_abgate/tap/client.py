@@ -6,6 +6,7 @@ import dataclasses
 import errno
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
+from types import SimpleNamespace
 
 import aiohttp
 
@@ -20,10 +21,18 @@ from pytest_abgate.tap.retries import RetryRule, retry_after
 from pytest_abgate.wire.protocol import Wire
 
 
-def _session(connector: aiohttp.TCPConnector) -> aiohttp.ClientSession:
+def _session(connector: aiohttp.TCPConnector, *traces: aiohttp.TraceConfig) -> aiohttp.ClientSession:
     return aiohttp.ClientSession(
-        connector=connector, timeout=aiohttp.ClientTimeout(total=None), cookie_jar=aiohttp.DummyCookieJar()
+        connector=connector,
+        timeout=aiohttp.ClientTimeout(total=None),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        trace_configs=list(traces),
     )
+
+
+async def _note_reuse(session: aiohttp.ClientSession, context: SimpleNamespace, details: object) -> None:
+    """Called by aiohttp when a request is about to go over a connection that has served an earlier one."""
+    context.trace_request_ctx.was_kept = True
 
 
 class Client:
@@ -35,11 +44,13 @@ class Client:
 
     def __init__(self, secrets: Secrets) -> None:
         self._secrets = secrets
+        trace = aiohttp.TraceConfig()
+        trace.on_connection_reuseconn.append(_note_reuse)
         # No connection cap. Idle ones are dropped before uvicorn drops them, which would look like a failure.
-        self._session = _session(aiohttp.TCPConnector(limit=0, keepalive_timeout=2))
+        self._session = _session(aiohttp.TCPConnector(limit=0, keepalive_timeout=2), trace)
         self._single_use_session = _session(aiohttp.TCPConnector(limit=0, force_close=True))
         self._without_reuse: set[str | None] = set()
-        """The URLs at which a kept connection has failed. Each later request to them gets a new connection."""
+        """The URLs that have dropped a connection. Each later request to them gets a new connection."""
 
     async def close(self) -> None:
         await self._session.close()
@@ -56,7 +67,7 @@ class Client:
             return None
 
     def _get(self, url: str) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
-        return self._session.get(url, allow_redirects=False, proxy=proxy_for(url))
+        return self._single_use_session.get(url, allow_redirects=False, proxy=proxy_for(url))
 
     async def page(self, url: str) -> str | None:
         """GET a URL and return its body, or None if anything but a 200 comes back."""
@@ -112,14 +123,24 @@ class Client:
         url = f"{endpoint.url}/{wire.path}"
         reuses = endpoint.reuses_connections and endpoint.url not in self._without_reuse
         session = self._session if reuses else self._single_use_session
+        connection = SimpleNamespace(was_kept=False)
         try:
-            response = await session.post(url, data=body, headers=headers, allow_redirects=False, proxy=proxy_for(url))
+            response = await session.post(
+                url,
+                data=body,
+                headers=headers,
+                allow_redirects=False,
+                proxy=proxy_for(url),
+                trace_request_ctx=connection,
+            )
+        except aiohttp.ClientConnectorError:
+            raise
         except aiohttp.ClientConnectionError as error:
-            if not reuses or isinstance(error, aiohttp.ClientConnectorError):
-                raise
-            # Nothing tells a reset from the close of an idle connection. With new connections, the next reset is clear.
+            # On a kept connection, nothing tells a reset from an idle close. On new ones, every later reset is clear.
             self._without_reuse.add(endpoint.url)
-            return Answer(trouble=f"connection failed: {error}", retryable=True, may_be_an_idle_close=True)
+            return Answer(
+                trouble=f"connection failed: {error}", retryable=True, may_be_an_idle_close=connection.was_kept
+            )
         async with response:
             data = bytearray()
             async for chunk in response.content.iter_any():

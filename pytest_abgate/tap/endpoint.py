@@ -134,7 +134,7 @@ class Answer:
     retryable: bool = False
     """Whether the connection failed, so that the request is worth sending again."""
     may_be_an_idle_close: bool = False
-    """Whether a connection that may have been idle closed before any response began. That is no server's fault."""
+    """Whether a kept connection closed before any response began. That is no server's fault."""
     seconds: float = 0.0
     """The time spent waiting for the server over all tries, without the pauses between them."""
     retries: int = 0

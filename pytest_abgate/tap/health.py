@@ -37,6 +37,7 @@ class Health:
         spare: bool = False,
         limit_tokens: bool = True,
         is_router: bool = False,
+        can_have_outages: bool = True,
     ) -> None:
         """Start tracking an endpoint.
 
@@ -48,7 +49,7 @@ class Health:
         self._health_url, self._spare = health_url, spare
         self._patience = max(request_timeout or _WITHOUT_TIMEOUT, SILENT_AFTER)
         self._probes = endpoint.wire.probes(endpoint.model, limit_tokens=limit_tokens)
-        self._connection_errors = ConnectionErrors(is_router=is_router)
+        self._connection_errors = ConnectionErrors(is_router=is_router, can_have_outages=can_have_outages)
         self._in_flight = 0
         self._is_failing = False
         self._failed_probes = 0
@@ -171,19 +172,24 @@ class Health:
 
 
 class ConnectionErrors:
-    """Follows all the answers of one arm. Errors with no answered request between them are one event."""
+    """Follows all the answers of one arm, and says which of its connection errors count.
 
-    def __init__(self, *, is_router: bool) -> None:
-        self._is_router = is_router
-        self._within_event = False
+    Errors with no answered request between them may be one outage, so they are one event. Where an arm cannot have an
+    outage, each error is an event, since requests that were sent together also fail together.
+    """
+
+    def __init__(self, *, is_router: bool, can_have_outages: bool = True) -> None:
+        self._is_router, self._can_have_outages = is_router, can_have_outages
+        self._within_outage = False
 
     def starts_event(self, answer: Answer) -> bool:
         """Take note of an answer, and return whether it is a connection error that starts a new event."""
         if answer.status is not None and answer.status < 500:
-            self._within_event = False
+            self._within_outage = False
             return False
         # A router's 502 is about a model behind it.
         is_error = answer.retryable or (answer.status == 502 and not self._is_router)
-        starts = is_error and not self._within_event
-        self._within_event = self._within_event or is_error
-        return starts
+        if not is_error or self._within_outage:
+            return False
+        self._within_outage = self._can_have_outages
+        return True
