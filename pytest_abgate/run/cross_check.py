@@ -5,7 +5,7 @@ import contextlib
 import functools
 import importlib
 from array import array
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -101,8 +101,7 @@ class CrossCheck:
     async def _frontends(self, folders: Mapping[Role, Path], answer_to_probes: "array[int]") -> AsyncIterator[_Started]:
         """Start the frontends on these model folders, and stop them on the way out."""
         plan, roles = self._plan, tuple(folders)
-        if len({each.read_bytes() for folder in folders.values() for each in folder.glob("tokenizer.json")}) > 1:
-            raise RunError("the arms have different tokenizers, so neither can read the other's ids")
+        require_one_tokenizer(folders.values())
         logs = self._writer.logs / "cross-check"
         logs.mkdir(exist_ok=True)
         async with reserved_pool(plan, roles, logs, self._progress.notes.put) as (pool, client):
@@ -174,6 +173,15 @@ class CrossCheck:
     def _note_progress(self) -> None:
         self._postpone_deadline()
         self._progress.phase = f"cross-check: {self._total - len(self._left)}/{self._total} pairs"
+
+
+def require_one_tokenizer(folders: Iterable[Path]) -> None:
+    """Refuse a cross-check between the models in these folders if their tokenizers differ."""
+    if len({each.read_bytes() for folder in folders for each in folder.glob("tokenizer.json")}) > 1:
+        raise RunError(
+            "the arms have different tokenizers, so neither can read the other's ids. "
+            "Give both the same one, or set cross_check = false"
+        )
 
 
 def decoder_for(kept: Path, own_templates: Sequence[str] = ()) -> Decoder:

@@ -17,7 +17,7 @@ from pytest_abgate.plan.leg_plan import LegPlan
 from pytest_abgate.plan.paid_models import billed_models, prices_of
 from pytest_abgate.records import ROLES, Charge, Ending, Episode, PairKey, Replayed, Role, RouterCounts, Routing
 from pytest_abgate.run import held_arms
-from pytest_abgate.run.cross_check import CrossCheck
+from pytest_abgate.run.cross_check import CrossCheck, require_one_tokenizer
 from pytest_abgate.run.episodes import EpisodeRunner, EpisodeServices
 from pytest_abgate.run.players import GuardedPlayer, Simulators, player_context
 from pytest_abgate.run.pool import ArmPool, counting
@@ -186,6 +186,8 @@ class LegRunner:
         require_passed(await preflight.run(to_check, tasks, self._players.values()))
         self.progress.phase = "fetching weights"
         await pool.fetch_weights(roles, {role: self._records.manifest.arm(role) for role in plan.roles})
+        if plan.tokens.frontends:
+            require_one_tokenizer(map(pool.source, roles))
         self.progress.phase = "waiting for GPUs"
         await pool.reserve(roles)
         self.progress.phase = ""

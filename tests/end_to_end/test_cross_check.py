@@ -161,6 +161,14 @@ def test_a_defect_that_loses_no_pair_has_a_rerun_command_too(site):
     assert f"    pytest legs.toml::night::{PAIR}" in result.output
 
 
+def test_arms_with_different_tokenizers_are_refused_before_they_start(site):
+    site.quiz(**LEG | {"candidate": SMG | {"model": "scripted-qwen"}}, scripted=True, cross_check=True)
+    result = site.run()
+
+    assert (result.code, site.episodes) == (1, [])
+    assert "the arms have different tokenizers" in result.output
+
+
 def test_a_shadow_night_plays_only_the_baseline_and_still_finds_the_defect(site):
     site.quiz(**LEG, mode="shadow", script=SLIPS_ONCE)
     result = site.run()
