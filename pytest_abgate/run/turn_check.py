@@ -119,19 +119,19 @@ class Frontend:
 
 @dataclass
 class _Sender:
-    """Sends one turn to every frontend, in as many forms as it takes, and notes each one's first connection error."""
+    """Sends one turn to every frontend, in as many forms as it takes, and tells the tally of connection errors."""
 
     frontends: Mapping[Role, Frontend]
     number: int
     """The turn's number in its episode."""
-    connection_errors: dict[Role, RetriedError] = field(default_factory=dict)
+    tally: "_Tally"
 
     async def read(self, turn: TurnCheck, *, streamed: bool, meaning: str = "") -> dict[Role, Reading]:
         readings = {}
         for role, frontend in self.frontends.items():
             readings[role] = await frontend.read(turn, streamed=streamed, meaning=meaning)
             if error := readings[role].exchange.connection_error:
-                self.connection_errors.setdefault(role, RetriedError(arm=role, turn=self.number, detail=error))
+                self.tally.add_connection_error(RetriedError(arm=role, turn=self.number, detail=error))
         return readings
 
 
@@ -165,7 +165,7 @@ class EpisodeChecker:
         for each in recorded or ():
             if each.exchange.error and not self._failure_counts(episode):
                 continue
-            sender = _Sender(self.frontends, each.number)
+            sender = _Sender(self.frontends, each.number, tally)
             try:
                 turn = self._turn_of(each)
                 whole, streamed = await self._readings(sender, turn, episode.arm)
@@ -173,7 +173,6 @@ class EpisodeChecker:
                 tally.unchecked[str(reason)] += 1
             else:
                 tally.add(each.number, turn, turn.findings(whole, streamed), whole, streamed)
-            tally.connection_errors += sender.connection_errors.values()
         return tally.result(recorded or ()), tally.details
 
     def _failure_counts(self, episode: Episode) -> bool:
@@ -251,7 +250,8 @@ class RequestChecker:
     async def check_pair(self, key: PairKey) -> list[Checked]:
         api, body, meaning = self._tasks[key.task_key].data.read()
         exchange, tally = Exchange(party="agent", wire=api, request=body), _Tally("baseline", 1)
-        turn, sender = self._turn(exchange, self._filler, compares_replies=False), _Sender(self._frontends, 1)
+        turn = self._turn(exchange, self._filler, compares_replies=False)
+        sender = _Sender(self._frontends, 1, tally)
         try:
             if api != CHAT.name and self._rules.without_an_engine:
                 raise UncheckedError("a scripted arm serves only Chat Completions")
@@ -264,7 +264,6 @@ class RequestChecker:
             tally.unchecked[str(reason)] += 1
         else:
             tally.add(1, turn, turn.findings(whole, streamed), whole, streamed)
-        tally.connection_errors += sender.connection_errors.values()
         return [(tally.result(()), tally.details)]
 
     def _written(self, meaning: Output, readings: Readings, turn: TurnCheck) -> TurnTokens:
@@ -294,10 +293,14 @@ class _Tally:
     def __init__(self, played_by: Role, attempt: int) -> None:
         self.unchecked: Counter[str] = Counter()
         self.details: list[TurnDetail] = []
-        self.connection_errors: list[RetriedError] = []
         self._played_by, self._attempt = played_by, attempt
         self._counts: Counter[str] = Counter()
         self._differences: dict[tuple[object, ...], Difference] = {}
+        self._connection_errors: dict[tuple[Role, int], RetriedError] = {}
+
+    def add_connection_error(self, error: RetriedError) -> None:
+        """Keep each arm's first error in a turn, in however many forms that turn was sent."""
+        self._connection_errors.setdefault((error.arm, error.turn), error)
 
     def add(self, number: int, turn: TurnCheck, found: Sequence[Finding], whole: Readings, streamed: Readings) -> None:
         differing = {_counted_as(each) for each in found if not each.is_shared}
@@ -339,7 +342,7 @@ class _Tally:
             unchecked=dict(self.unchecked),
             conversation=hashlib.sha256(b"".join(outputs)).hexdigest()[:16] if outputs else None,
             differences=tuple(self._differences.values()),
-            connection_errors=tuple(self.connection_errors),
+            connection_errors=tuple(self._connection_errors.values()),
         )
 
 

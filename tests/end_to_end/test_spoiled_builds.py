@@ -91,6 +91,13 @@ def test_a_build_that_resets_connections_fails_on_a_recording_until_that_is_acce
     assert gate(site, *arguments, "--leg-set=known_faults=connection_error") == (0, "parity", set())
 
 
+def test_a_build_that_resets_connections_fails_a_shadow_night(site):
+    site.quiz(**LEG | {"tasks": 18}, mode="shadow")
+
+    assert gate(site, spoiled("resets_some_first_tries")) == (1, "regression", set())
+    assert site.summary["verdict"]["cause_names"] == ["connection_error"]
+
+
 def test_a_dropped_grammar_is_a_regression(site):
     site.quiz(**LEG | {"tasks": 1}, sampling={"response_format": {"type": "json_object"}})
     site.run()
