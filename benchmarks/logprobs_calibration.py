@@ -66,7 +66,7 @@ def state_of(draw: Random, size: Size, domain: str, noise: float, kl: float) -> 
         theirs = _reply(draw, size.tokens * (1 + is_sampler), kl, asked, listed=is_sampler)
         own, scores = _reply(draw, size.tokens, noise, asked, listed=False) if asked == Asked() else (None, None)
         baseline = Logprobs.model_construct(sampled=own, scores_of_its_own=scores)
-        requests.append(Measured(PairKey(domain, str(number), 0), "", asked, *theirs, baseline))
+        requests.append(Measured(PairKey(domain, str(number), 0), "", asked, *theirs, baseline, {}))
     return judge_domain(requests, DEFAULT_MAX_KL).state
 
 

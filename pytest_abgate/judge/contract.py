@@ -38,7 +38,7 @@ TIMEOUT = FaultType(
 )
 CONNECTION_ERROR = FaultType(
     "connection_error",
-    meaning="The arm reset a connection or answered 502. Errors with no answer between them count once",
+    meaning="The arm reset a connection or answered 502. One outage counts once",
     advice="the candidate's log, and its connections to its workers",
     harmless_to_scores=True,
 )

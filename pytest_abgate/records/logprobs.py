@@ -44,6 +44,8 @@ class Logprobs(Record):
     sampled: SampledReply | None = None
     scores_of_its_own: TokenScores | None = None
     scores_of_the_candidate: TokenScores | None = None
+    connection_error: str | None = None
+    """The reset or the 502 that an earlier attempt at this request met."""
 
 
 class LogprobRules(Record):

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from pytest_abgate.errors import counted
+from pytest_abgate.judge.contract import CONNECTION_ERROR
 from pytest_abgate.records import PairKey, when
 from pytest_abgate.report import logprobs
 from pytest_abgate.report.tables import main_table, spending_note, spending_table, spending_trade_off, spent_count
@@ -135,7 +136,7 @@ def _sentence(summary: Summary, reasons: Sequence[str]) -> str:
     if verdict.state == "regression":
         if verdict.only_under_floor or not summary.baseline:
             how = "is under its floor"
-        elif summary.logprobs:
+        elif summary.logprobs and CONNECTION_ERROR.name not in verdict.cause_names:
             how = "does not compute the model as the reference does"
         else:
             how = f"is worse than {summary.baseline.name}"

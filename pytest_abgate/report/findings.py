@@ -130,7 +130,7 @@ def findings(decision: Decision, explained: Collection[str], advice: Advice) -> 
             yield f"the baseline has significantly more {name}: {counts}"
         if decision.comparison.all_zero and not decision.gaps:
             yield "both arms scored 0 throughout, so the scores show nothing"
-    elif ledger and not manifest.rules.cases:
+    elif decision.engine_check or (ledger and not manifest.rules.cases):
         yield from fault_findings(decision.faults, explained, advice)
     if ledger and decision.agreement:
         yield from _of_the_cross_check(ledger, decision.agreement)

@@ -53,8 +53,9 @@ def verdict_summary(decision: Decision, unfinished: Sequence[str]) -> VerdictSum
             f"no verdict: this is shard {manifest.shard}. `abgate report` joins them" if manifest.shard else _NO_VERDICT
         )
         summary = VerdictSummary(state="incomplete" if gaps and manifest.shard else None, reasons=(*gaps, why))
-        return _with_causes(summary, _causes(decision, list(findings.loss_causes(decision.pairs, advice))), manifest)
-    causes, scores = _causes(decision, findings.causes(decision, advice)), decision.scores
+        losses = _domains_as_causes(decision) or list(findings.loss_causes(decision.pairs, advice))
+        return _with_causes(summary, losses, manifest)
+    causes, scores = [*_domains_as_causes(decision), *findings.causes(decision, advice)], decision.scores
     summary = VerdictSummary(
         state=decision.state,
         reasons=tuple(_reasons(decision, gaps)),
@@ -70,10 +71,10 @@ def verdict_summary(decision: Decision, unfinished: Sequence[str]) -> VerdictSum
     return _with_causes(summary, causes, manifest)
 
 
-def _causes(decision: Decision, in_other_suites: list[CauseLine]) -> list[CauseLine]:
-    """In the logprobs suite, each cause is a domain."""
+def _domains_as_causes(decision: Decision) -> list[CauseLine]:
+    """In the logprobs suite, each domain that is over its limit is a cause."""
     if decision.engine_check is None:
-        return in_other_suites
+        return []
     lost: dict[str, dict[PairKey, str]] = {}
     for pair in decision.pairs:
         if pair.cause:
@@ -110,6 +111,7 @@ def _reasons(decision: Decision, gaps: Sequence[str]) -> Iterator[str]:
         return
     if decision.engine_check:
         yield from logprobs.differences(decision.engine_check)
+        yield from _worse(decision)
         yield from logprobs.the_other_domains(decision.engine_check)
         if state == "changed":
             yield 'that does not say which engine is right. To find out, set baseline.kind = "reference"'

@@ -134,7 +134,7 @@ def decide(
     if ledger and not has_two_scores:
         # The ledger has every fault but this one, which fails no test because the request is sent again.
         counted = [{name: each[name] for name in each.keys() & {CONNECTION_ERROR.name}} for each in counted]
-    excess = excess_faults(counted[0], counted[1]) if has_two_scores or ledger else []
+    excess = excess_faults(counted[0], counted[1]) if has_two_scores or ledger or engine_check else []
     scores = decide_by_scores(comparison, rules.tolerance, faults=excess, stopped_after=stopped_after)
     candidate_scores = _candidate_scores(manifest, pairs, comparison)
     gaps = list(doubts.gaps_of(manifest, pairs, comparison))

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pytest_abgate.records import Asked, Logprobs, PairKey, SampledReply, TokenScores
+from pytest_abgate.judge.contract import CONNECTION_ERROR
+from pytest_abgate.records import Asked, Fault, Logprobs, PairKey, SampledReply, TokenScores
 from pytest_abgate.stats import divergence as stats
 from pytest_abgate.stats.significance import Floats
-from pytest_abgate.verdict.pairs import Cause, Pair
+from pytest_abgate.verdict.pairs import Cause, FaultAtTurn, Pair, Sightings
 from pytest_abgate.verdict.run_records import RunRecords
 from pytest_abgate.verdict.summary import LogprobDomain, LogprobSummary, SamplerSetting, Stretch, WorstToken
 
@@ -31,6 +32,8 @@ class Measured(NamedTuple):
     sampled: SampledReply
     scores: TokenScores
     baseline: Logprobs
+    sightings: Sightings
+    """The connection error that each arm met on an earlier attempt, if any."""
 
     @property
     def k3(self) -> Floats:
@@ -57,7 +60,14 @@ def _measured(records: RunRecords, key: PairKey) -> Measured | None:
     is_whole = 0 < len(sampled.ids) == len(sampled.logprobs) == len(sampled.texts) == len(scores.logprobs)
     if not is_whole or scores.ids != sampled.ids or baseline.prompt != candidate.prompt:
         return None
-    return Measured(key, candidate.prompt_end, candidate.asked, sampled, scores, baseline)
+    sightings: Sightings = {"baseline": _connection_errors(baseline), "candidate": _connection_errors(candidate)}
+    return Measured(key, candidate.prompt_end, candidate.asked, sampled, scores, baseline, sightings)
+
+
+def _connection_errors(record: Logprobs) -> tuple[FaultAtTurn, ...]:
+    if record.connection_error is None:
+        return ()
+    return (FaultAtTurn(1, Fault(name=CONNECTION_ERROR.name, detail=record.connection_error)),)
 
 
 class EngineCheck:
@@ -89,6 +99,7 @@ class EngineCheck:
         """Mark the requests that show why their domain is over its limit. In a rerun, each stands for itself."""
         if (request := self.requests.get(pair.key)) is None:
             return dataclasses.replace(pair, ruling="unscored", damaged=True)
+        pair = dataclasses.replace(pair, sightings=request.sightings)
         domain = self.summary.domains[pair.key.domain]
         is_suspect = domain.state == "over" or not self._is_whole_run
         if is_suspect and (detail := _what_is_wrong(request, domain)):

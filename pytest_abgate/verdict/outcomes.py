@@ -185,7 +185,7 @@ class PairJudge:
             found = [each.as_difference(1) for each in judge(None, ours, self._basis(pair, cases))]
             # An API that only the candidate serves is no change for the worse, but another grammar may be.
             found += [_difference(each, None, "only on the baseline, ") for each in reasons if each.part == "settings"]
-        sightings: dict[Role, tuple[FaultAtTurn, ...]] = {"baseline": (), "candidate": p.faults_in([ours])}
+        sightings: p.Sightings = {"baseline": (), "candidate": p.faults_in([ours])}
         judged = dataclasses.replace(pair, sightings=sightings, differences=self._seen(pair, None, found))
         return self._lost_to_the_worst(judged) or skipped
 

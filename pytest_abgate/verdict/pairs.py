@@ -61,6 +61,10 @@ class FaultAtTurn:
     fault: Fault
 
 
+Sightings = Mapping[Role, tuple[FaultAtTurn, ...]]
+"""The faults that each arm showed in one pair."""
+
+
 class Seen(NamedTuple):
     """One difference that exact evidence found in a pair."""
 
@@ -75,7 +79,7 @@ class Seen(NamedTuple):
 
 
 # The pairs of a large run share these.
-_NO_SIGHTINGS: Mapping[Role, tuple[FaultAtTurn, ...]] = dict.fromkeys(ROLES, ())
+_NO_SIGHTINGS: Sightings = dict.fromkeys(ROLES, ())
 _NO_SIGNS: Mapping[Role, Signs] = {}
 
 
@@ -86,7 +90,7 @@ class Pair:
     key: PairKey
     baseline: Episode | None
     candidate: Episode | None
-    sightings: Mapping[Role, tuple[FaultAtTurn, ...]] = field(default_factory=lambda: _NO_SIGHTINGS)
+    sightings: Sightings = field(default_factory=lambda: _NO_SIGHTINGS)
     """The faults that each arm showed."""
     divergence: Divergence | None = None
     cause: Cause | None = None
@@ -167,7 +171,7 @@ def _same_input(first: Turn, second: Turn) -> bool:
 
 def diagnose_alone(candidate: Episode, turns: Sequence[Turn]) -> Pair:
     """Make the pair of a scored episode in a leg without a baseline."""
-    sightings: dict[Role, tuple[FaultAtTurn, ...]] = {"baseline": (), "candidate": faults_in(turns)}
+    sightings: Sightings = {"baseline": (), "candidate": faults_in(turns)}
     ruling: Outcome = "scored" if candidate.reward else "scored 0"
     return Pair(candidate.key, None, candidate, sightings, ruling=ruling, signs={"candidate": signs_of(turns)})
 
@@ -206,7 +210,7 @@ def _has_prompt(turn: Turn) -> bool:
 def _cause(
     candidate: Episode,
     turns: Sequence[Turn],
-    sightings: dict[Role, tuple[FaultAtTurn, ...]],
+    sightings: Sightings,
     divergence: Divergence | None,
     harmless: Collection[str],
 ) -> Cause:

@@ -5,11 +5,13 @@ import math
 import re
 
 import pytest
+from aiohttp import web
 
 from pytest_abgate import InputError, read_run
 from pytest_abgate.cli.main import main
 from pytest_abgate.models.files import vocabulary_of
 from pytest_abgate.plan.manifest import describe_run
+from pytest_abgate.report.content import content_of
 from pytest_abgate.suites.logprobs.suite import DOMAINS
 from tests.support.setups import starter, steps
 from tests.support.site import ROOT
@@ -118,6 +120,34 @@ def test_one_bad_answer_is_never_a_pass_and_is_not_asked_again(engines, edit, ca
 
     assert (summary.verdict.state, summary.coverage.scored) == ("incomplete", 5)
     assert cause in summary.incomplete["url"]
+
+
+def reset(http):
+    http.transport.abort()
+    return web.Response()
+
+
+@pytest.mark.parametrize("fail", [reset, lambda http: web.Response(status=502)], ids=["reset", "502"])
+def test_an_engine_whose_second_attempts_succeed_is_a_regression_by_its_connection_errors(engines, fail):
+    def is_a_first_attempt():
+        prompts = [each["prompt"] for each in engines.candidate.requests]
+        return prompts.count(prompts[-1]) == 1
+
+    engines.candidate.fail = lambda http: fail(http) if is_a_first_attempt() else None
+    summary = engines.run(domains="short", tasks=8)
+
+    assert (summary.verdict.state, states(summary)) == ("regression", {"short": "under"})
+    assert summary.verdict.reasons[0].startswith("connection_error: 8 on the candidate, 0 on the baseline")
+    assert content_of(summary).sentence == "Regression: url is worse than toy-reference (connection_error)."
+    assert read_run(engines.run_folder).summary.verdict == summary.verdict
+
+
+def test_a_single_reset_is_only_a_finding(engines):
+    engines.candidate.fail = lambda http: reset(http) if len(engines.candidate.requests) == 4 else None
+    verdict = engines.run(domains="short").verdict
+
+    assert verdict.state == "parity"
+    assert verdict.findings[0].startswith("connection_error: first at short")
 
 
 def test_logprobs_that_belong_to_the_token_before_are_a_regression(engines):

@@ -66,6 +66,8 @@ class Engine:
         """The sampling settings that it uses, whatever a request asks for."""
         self.has_a_cache = self.has_batches = True
         self.edit = lambda answer: None
+        self.fail = lambda http: None
+        """It may drop a request's connection, or return a response to give in place of the right one."""
         self.requests = []
         self._cached, self._in_flight, self._turn = {}, 0, asyncio.Lock()
         app = web.Application()
@@ -79,6 +81,8 @@ class Engine:
     async def _complete(self, http):
         request = await http.json()
         self.requests.append(request)
+        if "cache_salt" in request and (failure := self.fail(http)) is not None:
+            return failure
         async with asyncio.Lock() if self.has_batches else self._turn:
             self._in_flight += 1
             try:

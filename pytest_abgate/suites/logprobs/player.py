@@ -40,12 +40,18 @@ class _TryAgainError(Exception):
     """A request measured nothing, for a reason that says nothing against the engine."""
 
 
+class _BadGatewayError(Exception):
+    """The engine answered 502, which counts like a reset."""
+
+
 class LogprobsPlayer:
     """Plays one arm's requests, one at a time, so that only `batched` ones have company."""
 
     def __init__(self, context: PlayerContext, vocabulary: Vocabulary, timeout: float) -> None:
         assert context.token_api is not None
         self._api, self._vocabulary, self._timeout = context.token_api, vocabulary, timeout or None
+        self._connection_errors: dict[tuple[str, str], str] = {}
+        """What each task's first failed connection said. It is recorded with the attempt that succeeds."""
 
     async def start(self) -> None:
         connector = aiohttp.TCPConnector(limit=0, force_close=True)
@@ -56,14 +62,20 @@ class LogprobsPlayer:
 
     async def play(self, episode: EpisodeRequest) -> EpisodeResult:
         assert episode.arm is not None
+        task = (episode.task.domain, episode.task.id)
         try:
             logprobs = await self._logprobs(episode.arm, episode.task.data, episode.candidate_reply)
         except BadLogprobsError as error:
             return Unmeasured(str(error), final=True)
         except TimeoutError:
             return Unmeasured(f"no answer within {self._timeout:g} s. Raise request_timeout, or lower isl", final=True)
-        except (_TryAgainError, aiohttp.ClientError) as error:
-            return Unmeasured(str(error) or type(error).__name__)
+        except _TryAgainError as error:
+            return Unmeasured(str(error))
+        except (_BadGatewayError, aiohttp.ClientError) as error:
+            cause = str(error) or type(error).__name__
+            self._connection_errors.setdefault(task, cause)
+            return Unmeasured(cause)
+        logprobs = logprobs.model_copy(update={"connection_error": self._connection_errors.pop(task, None)})
         written = len(logprobs.sampled.ids) if logprobs.sampled else 0
         return Scored(1.0, logprobs=logprobs, usage=Usage(calls=1, prompt=len(logprobs.prompt), completion=written))
 
@@ -161,6 +173,8 @@ class LogprobsPlayer:
         async with asking as response:
             if response.status != 200:
                 failed = Answer(status=response.status, body=await response.read())
+                if response.status == 502:
+                    raise _BadGatewayError(failed.error)
                 raise (_TryAgainError if failed.is_temporary else BadLogprobsError)(failed.error)
             yield response
 
