@@ -133,9 +133,9 @@ class Client:
                 proxy=proxy_for(url),
                 trace_request_ctx=connection,
             )
-        except aiohttp.ClientConnectorError:
-            raise
         except aiohttp.ClientConnectionError as error:
+            if not reuses or isinstance(error, aiohttp.ClientConnectorError):
+                raise
             # On a kept connection, nothing tells a reset from an idle close. On new ones, every later reset is clear.
             self._without_reuse.add(endpoint.url)
             return Answer(

@@ -48,6 +48,27 @@ def test_requests_share_a_connection():
     assert connections < 10
 
 
+def test_a_probe_that_is_reset_while_the_arm_starts_does_not_end_the_sharing():
+    connections = []
+
+    async def model(request):
+        connections.append(request.transport)
+        if len(connections) == 1:
+            request.transport.abort()
+        return web.Response(body=b"{}")
+
+    async def main():
+        async with serving(model) as (client, url):
+            arm = Health(client, Endpoint("m", url), 300)
+            assert (await arm.probe(300)).retryable
+            for _ in range(20):
+                await arm.ask(b"{}", 300, CHAT)
+
+    asyncio.run(main())
+
+    assert len(set(connections)) < 10
+
+
 def test_a_server_that_drops_kept_connections_has_no_fault_and_its_retry_is_counted(in_process):
     answers, _ = ask(6, lambda overall, on_its_connection: on_its_connection > 1)
 
