@@ -23,8 +23,19 @@ UNREACHABLE = 3
 
 _TRIES = 3
 _PAUSE_SECONDS = 2
-# Other formats of the same weights, which some repositories carry and no engine of ours reads.
-_UNUSED = ("original/*", "metal/*", "onnx/*", "*.gguf", "*.h5", "*.msgpack", "*.onnx", "*.ot", "*.tflite")
+_OTHER_FORMATS = ("original/*", "metal/*", "onnx/*", "*.gguf", "*.h5", "*.msgpack", "*.onnx", "*.ot", "*.tflite")
+_LEFT_BY_TRAINING = (
+    "checkpoint-*/*",
+    "runs/*",
+    "*_results.json",
+    "optimizer.*",
+    "scheduler.pt",
+    "rng_state*.pth",
+    "trainer_state.json",
+    "training_args.bin",
+)
+_UNUSED = (".gitattributes", *_OTHER_FORMATS, *_LEFT_BY_TRAINING)
+"""The files that some repositories carry, and that no engine of ours reads. They can be larger than the model."""
 _USUAL_FILES = (
     "generation_config.json",
     "preprocessor_config.json",

@@ -75,6 +75,13 @@ def test_a_download_that_fails_three_times_quotes_the_error(hub, download):
         download()
 
 
+def test_what_training_left_in_a_repository_is_not_downloaded(hub, download):
+    leftovers = ("checkpoint-500/model.safetensors", "runs/1/events", "train_results.json", "optimizer.pt")
+    hub.files = SHARDED | dict.fromkeys(leftovers, b"large")
+
+    assert {file.name for file in download().iterdir()} == set(SHARDED)
+
+
 def test_a_cached_model_follows_the_hub_unless_a_revision_is_named(hub, download):
     first = download()
     hub.tags["v1"], fetched = hub.commit, len(hub.downloads)
