@@ -59,7 +59,7 @@ def test_an_api_that_no_arm_serves_leaves_the_run_incomplete(site):
 
 def test_an_unknown_api_is_refused_with_a_suggestion(site):
     site.leg(**LEG | {"apis": "response"})
-    result = site.run()
+    result = site.abgate_in_process("plan", "night")
 
     assert result.code == 4
     assert 'Did you mean "responses"?' in result.output

@@ -125,7 +125,7 @@ def test_the_printed_commands_can_be_pasted_into_a_shell(site):
 
 
 def test_init_writes_the_repositorys_legs_and_never_overwrites(site):
-    assert site.abgate("init").code == 0
+    assert site.abgate_in_process("init").code == 0
     assert (site.path / "legs.toml").read_bytes() == (ROOT / "legs.toml").read_bytes()
     names = [leg["name"] for leg in tomllib.loads((site.path / "legs.toml").read_text())["leg"]]
     newer = ["qwen3.8", "deepseek-v4.1", "minimax-m3", "glm-5.3-flash"]
@@ -139,9 +139,9 @@ def test_init_writes_the_repositorys_legs_and_never_overwrites(site):
         "demo-routing",
         "mmlu-redux",
     ]
-    assert [line.split()[0] for line in site.abgate("legs").output.splitlines()] == ["leg", *names]
+    assert [line.split()[0] for line in site.abgate_in_process("legs").output.splitlines()] == ["leg", *names]
     site.write("legs.toml", "mine")
-    assert site.abgate("init").code == 4
+    assert site.abgate_in_process("init").code == 4
     assert (site.path / "legs.toml").read_text() == "mine"
 
 

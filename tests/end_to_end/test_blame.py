@@ -39,19 +39,6 @@ def test_a_request_that_hangs_on_a_live_arm_scores_0_and_is_never_asked_again(si
 
 
 @pytest.mark.slow
-def test_a_candidate_that_corrupts_some_calls_is_not_rescued_by_reruns(site):
-    site.quiz(tasks=40, concurrency=1)
-    site.candidate.set(fault="bad_arguments", every=10)
-    site.run()
-    lost = list(rewards(site).values()).count(0)
-
-    assert lost >= 7
-    assert len(site.episodes) == 80
-    assert site.summary["candidate"]["faults"] == {"bad_arguments": lost}
-    assert site.summary["verdict"]["state"] == "regression"
-
-
-@pytest.mark.slow
 def test_rate_limits_are_retried_after_the_time_that_they_name_and_counted(site):
     site.quiz(tasks=1)
     site.candidate.set(status=429, headers={"Retry-After": "2"}, times=2)
@@ -156,24 +143,6 @@ def test_32_episodes_finish_against_a_simulator_that_admits_one_call_in_three(si
     assert site.run().counts == {"passed": 33}
     assert {each["attempt"] for each in site.episodes} == {1}
     assert site.summary["simulator"]["retries"] >= 2 * 64
-
-
-def test_a_simulator_out_of_credit_stops_the_run_without_a_retry_and_names_billing(site):
-    site.quiz(tasks=1, user={"model": "sim", "url": site.user.serve()})
-    site.user.set(status=429, body="insufficient_quota", after=0, probes=True)
-
-    assert site.run().code == 1
-    assert "check its billing" in site.summary["verdict"]["reasons"][0]
-    assert len(site.user.requests) <= 2
-
-
-def test_a_simulator_that_stumbles_costs_a_second_attempt_and_no_score(site):
-    site.quiz(tasks=1, user={"model": "sim", "url": site.user.serve()})
-    site.user.set(say="", times=1)
-
-    assert site.run().counts == {"passed": 2}
-    assert {each["blame"] for each in site.episodes} == {"user", None}
-    assert any("reply could not be used: no content and no calls" in str(each["cause"]) for each in site.episodes)
 
 
 @pytest.mark.parametrize("probes", [True, False])

@@ -1,85 +1,26 @@
-"""Each fault, injected end to end, is named rightly. Where the arms merely differ, no cause is invented."""
+"""A user finds the cause of a loss: in the reports, with `abgate show` and `replay`, and on real SMG."""
 
 import json
 import re
 
 import pytest
 
-from pytest_abgate.judge.catalogue import BUILT_IN_FAULTS
 from tests.support.site import wait_for
-
-RULES = {"http_error": {"status": 500}, "timeout": {"hold": True}}
-TESTED_ELSEWHERE = ("connection_error", "prompt_changed", "settings_differ", "reply_differs", "bad_logprobs")
-"""The first is no reply's fault, and the others need token ids."""
-KEYS = {
-    "timeout": {"replay_turns": 0},
-    # Replayed, a reply that is always cut also loses its calls.
-    "truncated": {"replay_turns": 0},
-    "ignored_control": {"sampling": {"parallel_tool_calls": False}},
-}
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("fault", [name for name in BUILT_IN_FAULTS if name not in TESTED_ELSEWHERE])
-def test_each_fault_of_the_catalogue_is_named_and_decides_unless_it_is_a_finding(site, fault):
-    many = 48 if fault == "stream_mismatch" else 8
-    site.quiz(**{"tasks": many, "replay_turns": 3 * many} | KEYS.get(fault, {}))
-    site.candidate.set(**RULES.get(fault, {"fault": fault}))
+def test_a_candidate_that_hangs_on_every_task_is_a_regression_by_its_timeouts(site):
+    site.quiz(tasks=8)
+    site.candidate.set(hold=True)
     run = site.start_leg()
-    if fault == "timeout":
-        wait_for(lambda: len(site.scored("baseline")) == len(site.candidate.held) == many)
-        site.skip_time(300)
+    wait_for(lambda: len(site.scored("baseline")) == len(site.candidate.held) == 8)
+    site.skip_time(300)
     run.finish()
     summary = site.summary
-    verdict = summary["verdict"]
-    # A call that only a stream drops has the name that it would have in a whole reply.
-    name = "lost_call" if fault == "stream_mismatch" else fault
 
-    assert (summary["baseline"]["faults"], list(summary["candidate"]["faults"])) == ({}, [name])
-    assert any(line.startswith(f"{name}: ") for line in verdict["causes"] + verdict["findings"])
-    assert any(line.startswith(f"{name}: ") for line in verdict["reasons"]) == (fault not in BUILT_IN_FAULTS.findings)
-    if not summary["lost"]:
-        assert verdict["state"] == ("inconclusive" if fault in BUILT_IN_FAULTS.findings else "regression")
-
-
-def test_harmless_differences_count_for_nothing_and_the_arms_share_every_user_turn(site):
-    site.quiz(tasks=8, replay_turns=24, user={"model": "sim", "url": site.user.serve()})
-    site.candidate.set(fault="harmless")
-    site.run()
-    summary = site.summary
-
-    assert summary["baseline"]["faults"] == summary["candidate"]["faults"] == {}
-    assert summary["verdict"]["findings"] == []
-    assert summary["replay"] == {"requests": 24, "changed": {"baseline": 0, "candidate": 0}}
-    assert len(site.user.requests) == summary["simulator"]["calls"] == 8 * 2
-
-
-def test_a_sequential_leg_shares_user_turns_but_trials_never_do(site):
-    site.quiz(tasks=2, trials=2, mode="sequential", user={"model": "sim", "url": site.user.serve()})
-    site.candidate.set(say="Something else.", match="retail/1/")
-    site.run()
-
-    # Two turns for each of four pairs, and one more for each pair whose arms parted.
-    assert len(site.user.requests) == 4 * 2 + 2
-
-
-def test_a_known_fault_is_reported_and_decides_nothing(site):
-    site.quiz(tasks=8, known_faults="finish_mismatch")
-    site.candidate.set(fault="finish_mismatch")
-
-    assert site.run("--leg-gate").code == 0
-    assert site.summary["verdict"]["findings"][0].startswith("finish_mismatch: first at retail task-0.t0, turn 1")
-
-
-def test_a_fault_that_the_harness_ignores_is_not_called_the_cause_of_a_loss(site):
-    site.quiz(tasks=1)
-    site.candidate.set(fault="another_choice+finish_mismatch")
-    site.run()
-
-    assert (site.summary["lost"][0]["cause"], list(site.summary["candidate"]["faults"])) == (
-        "the arms chose differently",
-        ["finish_mismatch"],
-    )
+    assert (summary["baseline"]["faults"], list(summary["candidate"]["faults"])) == ({}, ["timeout"])
+    assert summary["verdict"]["causes"][0].startswith("timeout: ")
+    assert any(line.startswith("timeout: ") for line in summary["verdict"]["reasons"])
 
 
 def test_a_lost_pair_names_the_turn_both_replies_and_the_check_but_invents_no_cause(site):
@@ -111,16 +52,6 @@ def test_replay_sends_one_fixed_sample_to_both_arms_some_streamed_and_some_with_
     assert any(
         "The next step" in message.get("reasoning_content", "") for each in replayed for message in each["messages"]
     )
-
-
-def test_calls_that_stray_from_the_recording_without_a_fault_are_a_finding(site):
-    site.quiz(tasks=8, replay_turns=24)
-    site.candidate.set(fault="another_choice", after=24)
-    site.run()
-    verdict = site.summary["verdict"]
-
-    assert verdict["state"] == "inconclusive"
-    assert "differ from the recorded ones 16 times, and the control's 0" in verdict["findings"][0]
 
 
 @pytest.mark.slow

@@ -94,15 +94,6 @@ def test_pairs_that_both_fail_or_only_the_baseline_fails_pass(site):
     assert properties(site.junit()["task-2.t0"])["outcome"] == "won"
 
 
-def test_zero_throughout_on_both_arms_is_a_broken_set_up(site):
-    site.quiz(tasks=10)
-    site.baseline.set(say="No.")
-    site.candidate.set(say="No.")
-
-    assert site.run().code == 1
-    assert site.summary["verdict"]["state"] == "incomplete"
-
-
 @pytest.mark.slow
 def test_the_printed_command_and_lf_rerun_only_the_lost_pair(site):
     site.quiz(tasks=1)

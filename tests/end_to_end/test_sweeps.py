@@ -104,7 +104,7 @@ def test_a_resume_takes_no_other_leg_s_run_for_its_own_and_failed_checks_fail_th
 
 
 def test_nothing_to_collect_is_an_error(site):
-    result = site.abgate("collect", ".")
+    result = site.abgate_in_process("collect", ".")
 
     assert (result.code, "nothing to collect" in result.output) == (4, True)
 
@@ -198,8 +198,9 @@ def test_a_floor_fails_arms_that_are_equally_bad_and_log_text_is_no_workflow_com
 
 def test_the_github_matrix_holds_the_nightly_legs_or_those_that_are_named(site):
     site.starter()
-    nightly = json.loads(site.abgate("legs", "--github-matrix", "--", "").output)["include"]
-    named = site.abgate("legs", "--github-matrix", "dsr1", "--legs-file", ROOT / "examples/deepseek-r1.toml")
+    nightly = json.loads(site.abgate_in_process("legs", "--github-matrix", "--", "").output)["include"]
+    example = ROOT / "examples/deepseek-r1.toml"
+    named = site.abgate_in_process("legs", "--github-matrix", "dsr1", "--legs-file", example)
 
     assert [each["runner"] for each in nightly] == ["4-gpu-h100"] * 2 + ["blackwell"] * 4 + ["4-gpu-h100"] + [
         "blackwell"

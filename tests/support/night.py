@@ -18,7 +18,7 @@ from pytest_abgate.scripted import frontend
 from pytest_abgate.scripted.frontend import stream_events, whole_completion
 from tests.support import faults, standin
 from tests.support.in_process import run_plan
-from tests.support.site import SUPPORT, toml
+from tests.support.site import SUPPORT, lines_of, toml
 
 CONFTEST = f"""
 import runpy
@@ -61,8 +61,19 @@ def resetting(call):
     return web.Response()
 
 
-def faulty(name):
-    return lambda call: faults.inject(name, call.request, call.reply)
+def faulty(*names):
+    def behaviour(call):
+        for name in names:
+            faults.inject(name, call.request, call.reply)
+
+    return behaviour
+
+
+def saying(text):
+    def behaviour(call):
+        call.reply["choices"][0] |= {"message": {"role": "assistant", "content": text}, "finish_reason": "stop"}
+
+    return behaviour
 
 
 def when(condition, behaviour):
@@ -124,6 +135,11 @@ class Night:
         (self.folder / "legs.toml").write_text("\n".join(["[[leg]]", *lines]))
         (self.folder / "conftest.py").write_text(CONFTEST)
         return self._play(resume=False)
+
+    @property
+    def attempts(self):
+        """Every line of the journal, the attempts that were played again included."""
+        return lines_of(self.run_folder / "episodes.jsonl")
 
     def resume(self):
         return self._play(resume=True)

@@ -114,8 +114,7 @@ class Standin:
         if "call" in rules:
             output = Output(calls=(ToolCall(*rules["call"]),))
         whole = whole_completion({**request, "max_tokens": None}, output, MODEL, frontend.prompt_of(request, MODEL))
-        for fault in rules.get("fault", "").split("+"):
-            faults.inject(fault, request, whole)
+        faults.inject(rules.get("fault"), request, whole)
         if request.get("stream"):
             return web.Response(text="".join(stream_events(whole)), content_type="text/event-stream")
         return web.json_response(whole)
