@@ -84,7 +84,7 @@ def test_a_dead_arm_passes_no_irrelevance_entry_and_the_worker_has_no_key(site, 
 
 def test_vllm_and_smg_give_their_engines_the_same_settings_by_default(site, vllm_venv):
     site.starter()
-    keys = ("suite=bfcl", f"harness_venv={environment_of('bfcl')}", f"venv={vllm_venv}", "tasks=1")
+    keys = ("suite=bfcl", f"harness_venv={environment_of('bfcl')}", f"venv={vllm_venv}", "tasks=1", "mode=shadow")
     site.pytest("--leg=qwen3.6", "--leg-scripted", "--leg-dir=run", *(f"--leg-set={each}" for each in keys))
     counts = site.summary["cross_check"]
 

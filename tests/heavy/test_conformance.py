@@ -16,6 +16,15 @@ def run(site, vllm_venv):
     return lambda *options: site.start("pytest", *options, f"--leg-set=venv={vllm_venv}", "--leg-dir=run").finish()
 
 
+def streamed_thoughts(site):
+    """The reasoning in each chunk of a stream for which vLLM's engine wrote one token at each step."""
+    lines = lzma.decompress((site.folder / "wire/baseline/shapes/task-no-call-stream1.t0.jsonl.xz").read_bytes())
+    stream = json.loads(lines.splitlines()[0])["response"]
+    events = [json.loads(line[5:]) for line in stream.splitlines() if line.startswith("data: {")]
+    thoughts = [each["delta"].get("reasoning") for event in events for each in event["choices"]]
+    return list(filter(None, thoughts))
+
+
 @pytest.mark.parametrize("family", ["qwen", "glm"])
 def test_the_differences_between_vllm_and_smg_are_found(site, run, family):
     result = run(*LEGS[family], "--leg-set=suite=conformance")
@@ -27,17 +36,10 @@ def test_the_differences_between_vllm_and_smg_are_found(site, run, family):
     # vLLM holds GLM to a grammar whenever tools are sent. What that forbids is a difference, and no failure of vLLM's.
     assert "http_error" not in site.summary["baseline"]["faults"]
     assert family != "glm" or "it forbids what the model wrote" in str(site.summary["defects"])
-
-
-def test_vllm_streams_every_step_as_a_chunk_however_busy_it_is(site, run):
-    run(*LEGS["qwen"], "--leg-set=suite=conformance", "--leg-set=candidate.kind=scripted", "-k", "shapes and stream1")
-    lines = lzma.decompress((site.folder / "wire/baseline/shapes/task-no-call-stream1.t0.jsonl.xz").read_bytes())
-    stream = json.loads(lines.splitlines()[0])["response"]
-    events = [json.loads(line[5:]) for line in stream.splitlines() if line.startswith("data: {")]
-    thoughts = [each["delta"].get("reasoning") for event in events for each in event["choices"]]
-
-    assert list(filter(None, thoughts))[:3] == ["L", "e", "t"]
-    assert max(len(each or "") for each in thoughts) <= 2
+    # However busy vLLM is, it sends each step as a chunk of its own.
+    thoughts = streamed_thoughts(site)
+    assert thoughts[:3] == ["L", "e", "t"]
+    assert max(map(len, thoughts)) <= 2
 
 
 def test_harmony_plays_tau2_on_both_real_arms_which_differ_only_in_their_prompts(site, run):
@@ -55,7 +57,8 @@ def test_harmony_plays_tau2_on_both_real_arms_which_differ_only_in_their_prompts
 
 def test_a_real_chat_template_shows_a_difference_that_the_generated_one_cannot(site, run, smollm):
     site.env["HF_HUB_CACHE"] = str(smollm)
-    result = run(*HERMES, "--leg-set=model=HuggingFaceTB/SmolLM2-135M-Instruct", "--leg-smoke", "--leg-scripted")
+    keys = ("model=HuggingFaceTB/SmolLM2-135M-Instruct", "candidate.scripted_worker=builtin", "cross_check=false")
+    result = run(*HERMES, *(f"--leg-set={each}" for each in keys), "--leg-smoke", "--leg-scripted")
 
     assert "The tokenizer and chat template are the real ones" in result.output
     assert [site.summary["overall"]["pass1"][arm] for arm in ("baseline", "candidate")] == [1, 0]

@@ -51,7 +51,7 @@ def test_a_flag_that_vllm_rejects_is_quoted(site, qwen):
 
 
 def test_a_parser_that_vllm_lacks_is_named_before_it_starts(site, qwen):
-    result = site.abgate("doctor", "qwen3.6", "--scripted", "--set", "baseline.reasoning_parser=qwen33")
+    result = site.abgate("doctor", "qwen3.6", "--scripted", OWN_WORKER, "--set", "baseline.reasoning_parser=qwen33")
 
     assert result.code == 1
     assert 'baseline.reasoning_parser is "qwen33", which vllm does not know. Did you mean "qwen3"?' in result.output
