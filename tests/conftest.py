@@ -1,6 +1,8 @@
 import contextlib
+import gc
 from pathlib import Path
 
+import certifi
 import huggingface_hub
 import psutil
 import pytest
@@ -11,10 +13,19 @@ from tests.support.hub import Hub  # noqa: E402
 from tests.support.site import ROOT, Site, environment_of  # noqa: E402
 
 
+def pytest_collection_finish():
+    # The collector would otherwise walk all the imports again and again.
+    gc.freeze()
+
+
 @pytest.fixture
 def site(tmp_path):
     """Fails the test if anything that it made the product start is still running."""
     site = Site(tmp_path)
+    # A site that is offline speaks no TLS, and aiohttp reads every certificate as it is imported. httpx insists on one.
+    certificate = site.outside / "one.pem"
+    certificate.write_text("".join(certifi.contents().partition("-----END CERTIFICATE-----\n")[:2]))
+    site.env["SSL_CERT_FILE"] = str(certificate)
     yield site
     left = site.processes()
     described = [process.name() for process in left]

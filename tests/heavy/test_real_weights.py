@@ -1,7 +1,9 @@
 """Real weights on a CPU. A real server does not repeat itself, so these tests leave the scores open."""
 
 import json
+import os
 
+import certifi
 import huggingface_hub
 import pytest
 from huggingface_hub.errors import HfHubHTTPError
@@ -21,6 +23,7 @@ def go_online(site, model):
             raise
         pytest.skip(f"the hub refuses the weights of {model}: {error}")
     site.env |= {"HF_HUB_OFFLINE": "0", "HF_HOME": huggingface_hub.constants.HF_HOME}
+    site.env["SSL_CERT_FILE"] = os.environ.get("SSL_CERT_FILE", certifi.where())
 
 
 def recorded_replies(folder):

@@ -14,7 +14,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from xml.etree import ElementTree
 
-import certifi
 import psutil
 import pytest
 
@@ -201,10 +200,6 @@ class Site:
         self.write("legs.toml", text)
 
     def quiz(self, *more, quick=False, **keys):
-        # Nothing here speaks TLS, and aiohttp reads all the certificates as it is imported. httpx insists on one.
-        certificate = self.outside / "one.pem"
-        certificate.write_text("".join(certifi.contents().partition("-----END CERTIFICATE-----\n")[:2]))
-        self.env["SSL_CERT_FILE"] = str(certificate)
         self.write("conftest.py", CONFTEST + QUICK_PATIENCE * quick)
         arms = {"baseline": self.baseline.arm(), "candidate": self.candidate.arm()}
         usual = {
