@@ -31,6 +31,7 @@ def test_an_arm_against_itself_shows_no_difference_in_any_api(site):
     assert sum(each["differ"] + each["flaky"] for each in site.summary["cases"].values()) == 0
 
 
+@pytest.mark.slow
 def test_in_an_api_that_the_baseline_does_not_serve_the_candidate_is_judged_by_itself(site):
     site.leg(**LEG | {"apis": "chat, responses, messages"}, baseline=site.baseline.scripted_arm())
     result = site.run("-k", "one-call-whole", "--leg-gate", "-v")

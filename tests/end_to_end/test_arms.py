@@ -145,6 +145,7 @@ def test_init_writes_the_repositorys_legs_and_never_overwrites(site):
     assert (site.path / "legs.toml").read_text() == "mine"
 
 
+@pytest.mark.slow
 def test_weights_that_are_not_staged_are_downloaded_once_with_the_token(site, programs, hub):
     site.env |= {"HF_ENDPOINT": hub.url, "HF_HOME": str(site.outside / "hf"), "HF_TOKEN": "hf_secret_token_123"}
     site.env |= {"HF_HUB_OFFLINE": "0", "HF_HUB_DISABLE_XET": "1"}

@@ -9,6 +9,7 @@ import pytest
 from tests.support.site import SUPPORT, alive
 
 
+@pytest.mark.slow
 def test_doctor_and_a_run_both_list_every_problem_at_once(site):
     site.user.set(key="the-right-key")
     site.env |= {"SIM_KEY": "the-wrong-key", "PYTHONPATH": str(SUPPORT / "nvml"), "FAKE_NVML": "gpus.json"}

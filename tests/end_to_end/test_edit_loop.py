@@ -25,6 +25,7 @@ def build(site, text, path="target/smg"):
     draft.replace(site.path / path)
 
 
+@pytest.mark.slow
 def test_a_command_stands_in_front_of_the_engine_that_we_start(site):
     command = "smg launch --worker-urls http://127.0.0.1:{engine_port} --host 127.0.0.1 --port {port} "
     command += "--prometheus-host 127.0.0.1 --prometheus-port {spare_port}"

@@ -44,6 +44,7 @@ def test_abgate_sees_the_kind_and_the_core_gives_it_its_gpus(site):
     assert "CUDA_VISIBLE_DEVICES=3" in shlex.split(command)
 
 
+@pytest.mark.slow
 def test_a_kind_in_conftest_a_suite_behind_an_entry_point_and_the_fixtures_work_together(site):
     site.write("checks.py", CHECKS)
     site.write("installed/echo.py", (ROOT / "benchmarks" / "echo.py").read_text())

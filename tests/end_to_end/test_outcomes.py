@@ -52,6 +52,7 @@ def pytest_sessionfinish(session):
 """
 
 
+@pytest.mark.slow
 def test_a_large_leg_frees_its_passed_pairs_and_still_reports_them_all(site):
     site.quiz(tasks=4)
     site.candidate.set(**LOSES_TASK_1)

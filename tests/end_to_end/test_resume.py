@@ -95,6 +95,7 @@ def test_resume_refuses_naming_each_difference_and_changes_nothing(site):
     assert site.run("--leg-resume", "--leg-set", "domain_timeout=9999").code == 0
 
 
+@pytest.mark.slow
 def test_resume_refuses_another_version_of_a_program(site):
     smg = site.write("build/smg", '#!/bin/sh\n[ "$1" = --version ] && cat version.txt')
     smg.chmod(0o755)

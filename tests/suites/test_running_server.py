@@ -115,6 +115,7 @@ def test_a_running_baseline_beside_a_scripted_candidate_is_refused(night):
         night.run(suite="conformance", candidate={"kind": "scripted"})
 
 
+@pytest.mark.slow
 def test_one_command_needs_only_a_url_and_a_model(night, site):
     night.candidate.behaviour = server(ignores=["stop"])
     result = site.abgate("conformance", night.candidate.http.make_url("/"), "m", "--", "-k", "stops")

@@ -36,6 +36,7 @@ def test_only_like_nights_are_pooled_and_the_task_stays_the_unit(night):
     assert (pool["p"], pool["shows_a_drop"], whole["legs"][0]["status"]) == (0.5, False, "ok")
 
 
+@pytest.mark.slow
 def test_six_nights_find_a_drop_of_five_points_and_raise_few_false_alarms():
     assert share_that_shows_a_drop(0.05, 6, 200) >= 0.9
     assert share_that_shows_a_drop(0, 6, 200) <= 0.05
