@@ -14,7 +14,7 @@ from tests.support.site import ROOT, Site, environment_of  # noqa: E402
 
 
 def pytest_collection_finish():
-    # The collector would otherwise walk all the imports again and again.
+    # The garbage collector would otherwise walk all the imports again and again.
     gc.freeze()
 
 

@@ -19,6 +19,7 @@ def test_a_candidate_that_hangs_on_every_task_is_a_regression_by_its_timeouts(si
     summary = site.summary
 
     assert (summary["baseline"]["faults"], list(summary["candidate"]["faults"])) == ({}, ["timeout"])
+    assert summary["verdict"]["state"] == "regression"
     assert summary["verdict"]["causes"][0].startswith("timeout: ")
     assert any(line.startswith("timeout: ") for line in summary["verdict"]["reasons"])
 

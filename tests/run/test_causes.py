@@ -52,7 +52,7 @@ def test_a_sequential_leg_shares_user_turns_but_trials_never_do(night):
 
 def test_a_known_fault_is_reported_and_decides_nothing(night):
     night.candidate.behaviour = faulty("finish_mismatch")
-    summary = night.run(known_faults="finish_mismatch")
+    summary = night.run(tasks=8, tolerance=None, known_faults="finish_mismatch")
 
     assert of_verdict(summary, gate=True).status == "passed"
     assert summary.verdict.findings[0].startswith("finish_mismatch: first at retail task-0.t0, turn 1")
