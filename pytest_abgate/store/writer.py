@@ -74,6 +74,8 @@ def _write_durably(files: Sequence[tuple[Path, bytes]]) -> None:
             opened = [(stack.enter_context(_create(path)), data) for path, data in files[start : start + _OPEN_FILES]]
             for file, data in opened:
                 journal.write_all(file, data)
+                # On Linux, this advice starts the writing, so the syncs below need not wait for each file in turn.
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
             for file, _ in opened:
                 os.fdatasync(file)
 

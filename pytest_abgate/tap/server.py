@@ -157,7 +157,7 @@ class Tap:
     """The HTTP server that takes the harnesses' model calls, and hands each call to its episode's channel."""
 
     def __init__(self) -> None:
-        self._channels: dict[str, tuple[EpisodeChannel, set[asyncio.Task[Answer]]]] = {}
+        self._channels: dict[str, tuple[EpisodeChannel, set[asyncio.Task[object]]]] = {}
         self._origin = ""
         app = web.Application(client_max_size=MAX_BODY_BYTES)
         app.router.add_post("/{token}/{party}/v1/{path:.*}", self._handle)
@@ -209,17 +209,22 @@ class Tap:
         if channel.failed or token not in self._channels:
             return _refusal(410, "this episode has ended")
 
-        call = asyncio.create_task(channel.call(party, wire, body))
+        # aiohttp handles each request in a task of its own, which `open` cancels if the episode ends meanwhile.
+        call = asyncio.current_task()
+        assert call is not None
         calls.add(call)
-        await asyncio.wait((call,))
-        calls.discard(call)
-        if call.cancelled():
-            return _refusal(410, "this episode has ended")
         try:
-            answer = call.result()
+            answer = await channel.call(party, wire, body)
+        except asyncio.CancelledError:
+            if token in self._channels:
+                raise
+            call.uncancel()
+            return _refusal(410, "this episode has ended")
         except HostError as error:
             channel.refusal = str(error)
             return _refusal(400, channel.refusal)
+        finally:
+            calls.discard(call)
         if not answer.ok and not channel.passes_on(answer):
             # The real answer is on record. This status is one that no client retries or sleeps on.
             return _refusal(400, f"the {party} failed: {answer.error}")
