@@ -28,9 +28,9 @@ test: .venv/.installed
 test-slow: .venv/.installed
 	$(BIN)/pytest -m "slow and not heavy" -n 4 --dist worksteal $(ARGS)
 
-# An engine takes gigabytes of memory, so only two of these tests run at a time.
+# An engine takes gigabytes of memory, so only three of these tests run at a time. Two would often leave a core idle.
 test-real: .venv/.installed $(HEAVY)
-	$(BIN)/pytest -m heavy -n 2 --maxschedchunk 1 $(ARGS)
+	$(BIN)/pytest -m heavy -n 3 --maxschedchunk 1 $(ARGS)
 
 bench: .venv/.installed $(foreach name,gym vllm bfcl templates,.envs/$(name)/.installed)
 	for name in $(or $(ONLY),slots cpu tap recording cross_check requests rerun scale largest gym markups gym_domains bfcl bfcl_calibration pooling logprobs_calibration); do $(BIN)/python -m benchmarks.$$name || exit; done
@@ -101,6 +101,10 @@ $(UV):
 	$(UV) pip sync -q --compile-bytecode --python $(@D) $<
 	$(UV) pip install -q --compile-bytecode --python $(@D) --no-deps bfcl-eval==2026.3.23
 	touch $@
+
+.envs/python3.11/bin/python:
+	$(if $(CONDA),,$(error this Python comes from conda-forge: install micromamba))
+	$(FROM_CONDA_FORGE) $(abspath .envs/python3.11) python=3.11
 
 .envs/actionlint/.installed:
 	$(if $(CONDA),,$(error actionlint comes from conda-forge: install micromamba))
