@@ -79,6 +79,35 @@ def test_a_harness_that_is_ended_in_the_middle_of_a_request_leaves_no_traceback(
     assert (received, caplog.text) == ([], "")
 
 
+def test_ending_an_episode_refuses_its_call_in_flight_and_records_nothing(caplog):
+    async def main():
+        asked = asyncio.Event()
+
+        async def silent_model(_):
+            asked.set()
+            await asyncio.Event().wait()
+
+        client, tap = Client(Secrets()), Tap()
+        await tap.start()
+        async with (
+            test_utils.RawTestServer(silent_model, host="127.0.0.1") as server,
+            aiohttp.ClientSession() as session,
+        ):
+            health = Health(client, Endpoint("m", str(server.make_url("/v1"))), 300)
+            channel = EpisodeChannel("baseline", client, {"agent": health}, SharedTurns(), 300)
+            with tap.open(channel) as address:
+                call = asyncio.ensure_future(session.post(f"{address.url('agent')}/chat/completions", data=b"{}"))
+                await asked.wait()
+            async with await call as response:
+                status = response.status
+        await client.close()
+        await tap.stop()
+        return status, channel.exchanges, channel.failed
+
+    assert asyncio.run(main()) == (410, [], None)
+    assert caplog.text == ""
+
+
 def test_a_request_over_the_limit_is_refused_with_the_limit():
     result, _, received = through_the_tap(lambda post, address: post(address.url("agent"), bytes(MAX_BODY_BYTES + 1)))
 
