@@ -28,9 +28,9 @@ test: .venv/.installed
 test-slow: .venv/.installed
 	$(BIN)/pytest -m "slow and not heavy" -n 4 --dist worksteal $(ARGS)
 
-# An engine takes gigabytes of memory, so only three of these tests run at a time. Two would often leave a core idle.
+# An engine takes gigabytes of memory, so only two of these tests run at a time.
 test-real: .venv/.installed $(HEAVY)
-	$(BIN)/pytest -m heavy -n 3 --maxschedchunk 1 $(ARGS)
+	$(BIN)/pytest -m heavy -n 2 --maxschedchunk 1 $(ARGS)
 
 bench: .venv/.installed $(foreach name,gym vllm bfcl templates,.envs/$(name)/.installed)
 	for name in $(or $(ONLY),slots cpu tap recording cross_check requests rerun scale largest gym markups gym_domains bfcl bfcl_calibration pooling logprobs_calibration); do $(BIN)/python -m benchmarks.$$name || exit; done
