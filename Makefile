@@ -4,6 +4,7 @@ BIN := .venv/bin
 UV := .envs/uv/bin/uv
 HEAVY := $(foreach name,vllm gym lm-eval sglang sglang-0.5 dynamo bfcl actionlint smg-1.12 templates,.envs/$(name)/.installed)
 CONDA := $(firstword $(shell command -v micromamba; command -v mamba; command -v conda; true))
+REQUIRE_CONDA = $(if $(CONDA),,$(error $@ needs conda-forge: install micromamba))
 FROM_CONDA_FORGE = $(CONDA) create -q -y --override-channels -c conda-forge -p
 COMPILE := $(UV) pip compile -q --no-header --no-annotate --python-version
 
@@ -103,10 +104,10 @@ $(UV):
 	touch $@
 
 .envs/python3.11/bin/python:
-	$(if $(CONDA),,$(error this Python comes from conda-forge: install micromamba))
+	$(REQUIRE_CONDA)
 	$(FROM_CONDA_FORGE) $(abspath .envs/python3.11) python=3.11
 
 .envs/actionlint/.installed:
-	$(if $(CONDA),,$(error actionlint comes from conda-forge: install micromamba))
+	$(REQUIRE_CONDA)
 	$(FROM_CONDA_FORGE) $(abspath $(@D)) actionlint=1.7.12 shellcheck jq
 	touch $@

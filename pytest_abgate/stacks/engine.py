@@ -21,8 +21,8 @@ ENGINE_KEYS = ("tool_parser", "reasoning_parser", "tp", "max_model_len", "gpu_me
 CPU_BATCH_SECONDS = 24 * 3600
 """The time that an engine on a CPU gets for one batch. By default, both engines exit once a batch has run for 300 s."""
 _WITHOUT_GPUS = {"CUDA_VISIBLE_DEVICES": "", "VLLM_TARGET_DEVICE": "cpu", "HF_HUB_OFFLINE": "1"}
-_WITHOUT_COLLECTIONS = "import atexit, gc; gc.disable(); atexit.register(gc.freeze)\n"
-"""The start of a flag parser's source. Collecting garbage would take a quarter of its time, and free little."""
+_NO_GARBAGE_COLLECTION = "import atexit, gc; gc.disable(); atexit.register(gc.freeze)\n"
+"""The first line of each flag parser's source. The garbage collector would take a quarter of the parser's time."""
 _USAGE_ERROR = 2
 _PARSING_SECONDS = 300
 
@@ -110,7 +110,7 @@ class Engine(Kind[Keys]):
         """
         if not self.flag_parser_source or step.argv[1:2] != ("serve",) or program.python is None:
             return
-        command = [str(program.python), "-P", "-c", _WITHOUT_COLLECTIONS + self.flag_parser_source, *step.argv[1:]]
+        command = [str(program.python), "-P", "-c", _NO_GARBAGE_COLLECTION + self.flag_parser_source, *step.argv[1:]]
         try:
             environment = {**program.environment, **expand(step.env), **_WITHOUT_GPUS}
             parsed = subprocess.run(

@@ -210,21 +210,21 @@ class Tap:
             return _refusal(410, "this episode has ended")
 
         # aiohttp handles each request in a task of its own, which `open` cancels if the episode ends meanwhile.
-        call = asyncio.current_task()
-        assert call is not None
-        calls.add(call)
+        this_task = asyncio.current_task()
+        assert this_task is not None
+        calls.add(this_task)
         try:
             answer = await channel.call(party, wire, body)
         except asyncio.CancelledError:
             if token in self._channels:
                 raise
-            call.uncancel()
+            this_task.uncancel()
             return _refusal(410, "this episode has ended")
         except HostError as error:
             channel.refusal = str(error)
             return _refusal(400, channel.refusal)
         finally:
-            calls.discard(call)
+            calls.discard(this_task)
         if not answer.ok and not channel.passes_on(answer):
             # The real answer is on record. This status is one that no client retries or sleeps on.
             return _refusal(400, f"the {party} failed: {answer.error}")

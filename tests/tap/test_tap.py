@@ -1,6 +1,7 @@
 """The tap's own guards, with a real server behind it."""
 
 import asyncio
+import contextlib
 import email.utils
 import io
 import time
@@ -18,6 +19,25 @@ from pytest_abgate.tap.retries import retry_after
 from pytest_abgate.tap.server import EpisodeChannel, SharedTurns, Tap
 
 
+@contextlib.asynccontextmanager
+async def tap_in_front_of(model):
+    """Serve the handler `model`, and yield a tap, a channel that leads to the model, and a function that posts."""
+    app = web.Application()
+    app.router.add_post("/v1/chat/completions", model)
+    client, tap = Client(Secrets()), Tap()
+    await tap.start()
+    async with test_utils.TestServer(app, host="127.0.0.1") as server, aiohttp.ClientSession() as session:
+
+        async def post(url, body=b"{}"):
+            async with session.post(f"{url}/chat/completions", data=io.BytesIO(body)) as response:
+                return response.status, await response.read()
+
+        health = Health(client, Endpoint("m", str(server.make_url("/v1"))), 300)
+        yield tap, EpisodeChannel("baseline", client, {"agent": health}, SharedTurns(), 300), post
+    await client.close()
+    await tap.stop()
+
+
 def through_the_tap(scenario):
     """Runs `scenario(post, url)`, and returns its result, the line, and the bodies that reached the model."""
     received = []
@@ -27,23 +47,10 @@ def through_the_tap(scenario):
         return web.Response(body=b"x" * (MAX_BODY_BYTES + 1) if received[-1] == b"big" else b' {"choices":  [] }')
 
     async def main():
-        app = web.Application()
-        app.router.add_post("/v1/chat/completions", model)
-        client, tap = Client(Secrets()), Tap()
-        await tap.start()
-        async with test_utils.TestServer(app, host="127.0.0.1") as server, aiohttp.ClientSession() as session:
-
-            async def post(url, body=b"{}"):
-                async with session.post(f"{url}/chat/completions", data=io.BytesIO(body)) as response:
-                    return response.status, await response.read()
-
-            health = Health(client, Endpoint("m", str(server.make_url("/v1"))), 300)
-            channel = EpisodeChannel("baseline", client, {"agent": health}, SharedTurns(), 300)
+        async with tap_in_front_of(model) as (tap, channel, post):
             with tap.open(channel) as address:
                 result = await scenario(post, address)
             afterwards = await post(address.url("agent"))
-        await client.close()
-        await tap.stop()
         assert afterwards[0] == 403
         return result, channel, received
 
@@ -87,21 +94,11 @@ def test_ending_an_episode_refuses_its_call_in_flight_and_records_nothing(caplog
             asked.set()
             await asyncio.Event().wait()
 
-        client, tap = Client(Secrets()), Tap()
-        await tap.start()
-        async with (
-            test_utils.RawTestServer(silent_model, host="127.0.0.1") as server,
-            aiohttp.ClientSession() as session,
-        ):
-            health = Health(client, Endpoint("m", str(server.make_url("/v1"))), 300)
-            channel = EpisodeChannel("baseline", client, {"agent": health}, SharedTurns(), 300)
+        async with tap_in_front_of(silent_model) as (tap, channel, post):
             with tap.open(channel) as address:
-                call = asyncio.ensure_future(session.post(f"{address.url('agent')}/chat/completions", data=b"{}"))
+                call = asyncio.create_task(post(address.url("agent")))
                 await asked.wait()
-            async with await call as response:
-                status = response.status
-        await client.close()
-        await tap.stop()
+            status, _ = await call
         return status, channel.exchanges, channel.failed
 
     assert asyncio.run(main()) == (410, [], None)
